@@ -1,0 +1,33 @@
+"""The errors that users see. Each message is a sentence or two: the file, the place, the cause and a way out."""
+
+
+class InspectorError(Exception):
+    """The base of all our errors. The command line prints it without a traceback and exits with `exit_status`."""
+
+    exit_status = 2
+
+
+class InputError(InspectorError, ValueError):
+    """A model, a data file or an argument cannot be used."""
+
+
+class RunError(InspectorError):
+    """A runtime is absent, rejects a model, or stops while running it. `node` names the op where that is known."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, node: str | None = None) -> None:
+        super().__init__(message)
+        self.node = node
+
+
+class BlockedError(InspectorError):
+    """A conversion that has blockers was asked for its result."""
+
+    exit_status = 1
+
+
+class VerificationError(InspectorError):
+    """A converted model differs from its source, or could not be compared with it."""
+
+    exit_status = 1

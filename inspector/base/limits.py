@@ -1,0 +1,16 @@
+"""Sizes past which input is refused. All are far above real use; docs/limits.md lists them."""
+
+MAX_NESTING = 64
+"""Depth of blocks in a prototxt, and of subgraphs and function calls in ONNX."""
+
+MAX_NODES = 1_000_000
+"""Ops in a model, counted after its functions are inlined."""
+
+MAX_RANK = 32
+"""Axes of a tensor."""
+
+MAX_ELEMENTS = 2**33
+"""Elements of one tensor."""
+
+MAX_GENERATED_BYTES = 2**29
+"""Bytes that constant folding, or emulation, may add to one model beyond what its files hold."""

@@ -1,0 +1,48 @@
+"""Small pieces of wording and markup, shared by messages, reprs and views."""
+
+import difflib
+import html
+from collections.abc import Iterable, Sequence
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    """`count(2, "op")` is "2 ops"."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def shape_text(shape: Sequence[int | str | None] | None) -> str:
+    """`1×3×H×?`; "scalar" for no axes, and "?" when even their number is unknown."""
+    if shape is None:
+        return "?"
+    return "×".join("?" if size is None else str(size) for size in shape) or "scalar"
+
+
+def bytes_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.0f} TB"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the nearest known names; empty when none is near."""
+    near = difflib.get_close_matches(name, list(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def printable(text: str) -> str:
+    """Text from a model with its control characters spelled out, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def escape(value: object) -> str:
+    """A value as HTML text. Dollars and backslashes get elements of their own, which keeps MathJax off them."""
+    return html.escape(str(value)).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
+
+
+def html_summary(title: str, rows: Iterable[tuple[str, object]]) -> str:
+    """A titled table of labelled values: the HTML repr of most results."""
+    cell = 'style="text-align:left;vertical-align:top;white-space:pre-wrap"'
+    body = "".join(f"<tr><th {cell}>{escape(label)}</th><td {cell}>{escape(value)}</td></tr>" for label, value in rows)
+    return f'<div><b>{escape(title)}</b><table style="margin-left:0">{body}</table></div>'

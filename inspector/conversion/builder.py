@@ -1,0 +1,185 @@
+"""What a rule works with. Each target format's subclass adds the call that emits one of its ops."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from inspector.base.text import count, shape_text
+from inspector.conversion.registry import Refusal, Registry, Results
+from inspector.conversion.steps import Declined
+from inspector.graph import Graph, Node, Tensor
+
+T = TypeVar("T")
+
+
+@dataclass
+class Draft:
+    """What the current step has done so far. Every field is a list that only grows, so a form can be rolled back."""
+
+    nodes: list[Node] = field(default_factory=list)
+    tensors: list[Tensor] = field(default_factory=list)
+    main: list[str] = field(default_factory=list)
+    fused: list[Node] = field(default_factory=list)
+    inputs: list[tuple[str, str]] = field(default_factory=list)
+    why: list[str] = field(default_factory=list)
+    emulations: list[str] = field(default_factory=list)
+    declined: list[Declined] = field(default_factory=list)
+
+
+class Builder(ABC):
+    """A rule reads its operands from the builder, emits ops through it, and returns their results.
+
+    Values are Tensors. One that `is_constant` belongs to no graph until an emitted op uses it. Emitted nodes and
+    tensors have scratch names until the step ends; the driver then names them after the source op.
+    """
+
+    def __init__(self, source: Graph, rules: Registry, to: str) -> None:
+        self.source, self.rules, self.to = source, rules, to
+        self.values: dict[str, Tensor] = {}
+        """What stands for each source tensor that has been converted."""
+        self.draft = Draft()
+        self._inlining = False
+        self._serial = 0
+
+    # For rules
+
+    def value(self, name: str) -> Tensor:
+        """What stands for a source tensor in the converted model."""
+        tensor = self.source.tensors[name]
+        if tensor.is_constant:
+            return tensor
+        value = self.values[name]
+        if not self._inlining and not value.is_constant:
+            self.draft.inputs.append((value.name, name))
+        return value
+
+    def inputs(self, node: Node, at_least: int = 0) -> list[Any]:
+        """The op's operands, with None for those left out, and padded with None to a length of `at_least`."""
+        names = (*node.inputs, *[""] * (at_least - len(node.inputs)))
+        return [self.value(name) if name else None for name in names]
+
+    def weights(self, node: Node) -> list[Tensor]:
+        """A Caffe layer's blobs."""
+        return [self.source.tensors[name] for name in node.weights]
+
+    def output(self, node: Node, index: int = 0) -> Tensor:
+        """The source op's own result, for its shape and type."""
+        return self.source.tensors[node.outputs[index]]
+
+    def is_used(self, name: str) -> bool:
+        return bool(name) and (bool(self.source.readers[name]) or name in self.source.outputs)
+
+    def follower(self, node: Node, *ops: str) -> Node | None:
+        """The op, of one of these types, that alone reads the node's one result and could be fused with it."""
+        if len(node.writes) != 1 or (name := node.writes[0]) in self.source.outputs:
+            return None
+        readers = self.source.readers[name]
+        if len(readers) != 1 or (reader := readers[0]).op not in ops or reader.domain or reader.problems:
+            return None
+        rule = self.rules.find(self.source.format, reader.domain, reader.op, self.to)
+        ready = all(n == name or n in self.values or self.source.tensors[n].is_constant for n in reader.reads)
+        return reader if ready and (rule is None or rule.builtin) else None
+
+    def fuse(self, follower: Node) -> None:
+        """Take a `follower` into this step. The rule then returns the results of the last op that it took."""
+        self.draft.fused.append(follower)
+
+    def explain(self, sentence: str) -> None:
+        """Say why the step emits what it does. Without this, the rule's docstring says it."""
+        self.draft.why.append(sentence)
+
+    def emulate(self, sentence: str) -> None:
+        """Mark the step as emulated, saying what with: an index table, or an approximation and its error."""
+        self.draft.emulations.append(sentence)
+
+    def first(self, *forms: Callable[[], T]) -> T:
+        """Try the forms in order. What a form did before it raised Refusal is undone, and the next is tried."""
+        lists = vars(self.draft).values()
+        for form in forms[:-1]:
+            lengths = [len(items) for items in lists]
+            try:
+                return form()
+            except Refusal as refusal:
+                for items, length in zip(lists, lengths, strict=True):
+                    del items[length:]
+                name = getattr(getattr(form, "func", form), "__name__", "").strip("_").replace("_", " ")
+                self.draft.declined.append(Declined("a form" if name == "<lambda>" else name, refusal.reason))
+        return forms[-1]()
+
+    def inline(self, body: Graph, operands: Mapping[str, Tensor]) -> list[Tensor]:
+        """Convert a whole graph, of either format, within this step. `operands` stand for its inputs."""
+        outer = self.source, self.values, self._inlining
+        self.source, self.values, self._inlining = body, dict(operands), True
+        try:
+            done: set[Node] = set()
+            for node in body.nodes:
+                if node not in done and not all(body.tensors[name].is_constant for name in node.writes):
+                    self.values.update(self.apply(node))
+                    done.update(fused for fused in self.draft.fused if body.by_name.get(fused.name) is fused)
+            return [self.value(name) for name in body.outputs]
+        finally:
+            self.draft.fused[:] = [node for node in self.draft.fused if body.by_name.get(node.name) is not node]
+            self.source, self.values, self._inlining = outer
+
+    # For subclasses and the driver
+
+    def scratch_name(self) -> str:
+        self._serial += 1
+        return f"\0{self._serial}"
+
+    def add(self, node: Node, tensors: Sequence[Tensor], *, main: bool = False) -> None:
+        """Record an emitted node with the tensors that it brings: its results, and the constants that it uses.
+
+        Their names are scratch names, except for a constant of the source that is used as it is. The `main` node, or
+        else the last, takes the source op's name.
+        """
+        self.draft.nodes.append(node)
+        self.draft.tensors.extend(tensors)
+        if main:
+            self.draft.main.append(node.name)
+
+    def apply(self, node: Node) -> dict[str, Tensor]:
+        """Run the node's rule, and check what it returns. The result maps source tensors to their values."""
+        rule = self.rules.find(self.source.format, node.domain, node.op, self.to)
+        if rule is None:
+            raise Refusal(f"It needs {node.op}, for which there is no rule.")
+        fused = len(self.draft.fused)
+        returned: Results = rule.function(node, self)
+        last = self.draft.fused[-1] if len(self.draft.fused) > fused else node
+        results = [returned] if isinstance(returned, Tensor) else returned
+        if not isinstance(results, Sequence) or not all(r is None or isinstance(r, Tensor) for r in results):
+            raise TypeError(f"a rule returns the tensors that it emitted, not {type(returned).__name__}")
+        values = {name: value for name, value in zip(last.outputs, results, strict=False) if name and value}
+        for name in last.writes:
+            if name in values:
+                _check_shape(self.source.tensors[name], values[name])
+            elif self.is_used(name):
+                raise ValueError(f"it returned {count(len(values), 'tensor')}, and none for {name!r}")
+        return values
+
+    @abstractmethod
+    def declare(self, tensor: Tensor) -> Tensor:
+        """The input of the converted model, of the same name, that stands for this source tensor."""
+
+    @abstractmethod
+    def copy(self, value: Tensor) -> Tensor:
+        """Emit an op whose result equals `value`, which may be a constant."""
+
+    def needs_copy(self, name: str) -> bool:
+        """Whether this output of the model needs a copy of its own, though an op of this step computes it."""
+        return False
+
+    @abstractmethod
+    def finish(self, graph: Graph) -> Graph:
+        """Turn the emitted nodes into a whole model of the format. Nodes keep their names; new ones may be added."""
+
+
+def _check_shape(wanted: Tensor, got: Tensor) -> None:
+    if wanted.shape is None or got.shape is None:
+        return
+    sizes = zip(wanted.shape, got.shape, strict=False)
+    if len(wanted.shape) != len(got.shape) or any(
+        isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes
+    ):
+        raise ValueError(f"it gave {wanted.name!r} the shape {shape_text(got.shape)}, not {shape_text(wanted.shape)}")

@@ -1,0 +1,149 @@
+"""The exporter registry: which rule turns which op into which format."""
+
+import importlib
+import inspect
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from inspector.base.errors import InputError
+from inspector.graph import Node, Tensor
+
+Results = Tensor | Sequence[Tensor | None]
+"""What a rule returns: a tensor for each of the op's outputs, or None for one that nothing reads."""
+
+RuleFunction = TypeVar("RuleFunction", bound=Callable[..., Any])
+
+ANY_OP = "*"
+"""The op of a rule that takes whatever has no rule of its own."""
+
+_OTHER_FORMAT = {"onnx": "caffe", "caffe": "onnx"}
+
+
+class Refusal(Exception):
+    """Raised by a rule, or one of its forms, that cannot say an op exactly. The driver adds the op's name and type."""
+
+    def __init__(self, reason: str, way_out: str = "") -> None:
+        super().__init__(f"{reason} {way_out}".strip())
+        self.reason, self.way_out = reason, way_out
+
+
+class Key(NamedTuple):
+    source: str
+    domain: str
+    op: str
+    to: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    key: Key
+    function: Callable[[Node, Any], Results]
+    builtin: bool
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", repr(self.function))
+
+    @property
+    def summary(self) -> str:
+        """The first paragraph of the function's docstring."""
+        return " ".join((self.function.__doc__ or "").split("\n\n")[0].split())
+
+    @property
+    def source_code(self) -> str:
+        try:
+            return inspect.getsource(self.function)
+        except (OSError, TypeError):
+            return f"# The source of {self.name} is not available."
+
+
+def _keys(ops: Sequence[str], to: str, source: str | None, domain: str) -> list[Key]:
+    for name in (to, source or to):
+        if name not in _OTHER_FORMAT:
+            raise InputError(f"A rule converts between the formats 'onnx' and 'caffe', not {name!r}.")
+    if not ops or not all(isinstance(op, str) for op in ops):
+        raise InputError('Name the op that the rule converts, as in @rules.rule("Relu", to="caffe").')
+    return [Key(source or _OTHER_FORMAT[to], domain, op, to) for op in ops]
+
+
+_BUILTIN: dict[Key, Rule] = {}
+
+
+def builtin(*ops: str, to: str, source: str | None = None, domain: str = "") -> Callable[[RuleFunction], RuleFunction]:
+    """Declare one of the rules that we ship."""
+
+    def declare(function: RuleFunction) -> RuleFunction:
+        for key in _keys(ops, to, source, domain):
+            if key in _BUILTIN:
+                raise ValueError(f"{key} has two built-in rules.")
+            _BUILTIN[key] = Rule(key, function, builtin=True)
+        return function
+
+    return declare
+
+
+class Registry:
+    """The built-in rules, with a user's own on top. Registering a rule here changes no other registry.
+
+    >>> rules = Registry()
+    >>> @rules.rule("Relu", to="caffe")
+    ... def relu(node, b):
+    ...     return b.layer("ReLU", b.inputs(node))
+    >>> rules.find("onnx", "", "Relu", "caffe").builtin
+    False
+    """
+
+    def __init__(self) -> None:
+        self._own: dict[Key, Rule] = {}
+        self._loaded: set[str] = set()
+        self._watchers: list[weakref.WeakMethod[Callable[[], None]]] = []
+
+    def rule(
+        self, *ops: str, to: str, source: str | None = None, domain: str = ""
+    ) -> Callable[[RuleFunction], RuleFunction]:
+        """Register the decorated function for these ops, in place of any earlier rule.
+
+        `to` and `source` are formats, not targets; `source` defaults to the other one.
+        """
+        keys = _keys(ops, to, source, domain)
+
+        def register(function: RuleFunction) -> RuleFunction:
+            self._own.update({key: Rule(key, function, builtin=False) for key in keys})
+            self._watchers = [watcher for watcher in self._watchers if watcher() is not None]
+            for watcher in tuple(self._watchers):
+                if method := watcher():
+                    method()
+            return function
+
+        return register
+
+    def find(self, source: str, domain: str, op: str, to: str) -> Rule | None:
+        self._load(to)
+        key, fallback = Key(source, domain, op, to), Key(source, "", ANY_OP, to)
+        return self._own.get(key) or _BUILTIN.get(key) or self._own.get(fallback) or _BUILTIN.get(fallback)
+
+    def copy(self) -> "Registry":
+        twin = Registry()
+        twin._own = dict(self._own)
+        return twin
+
+    def watch(self, method: Callable[[], None]) -> None:
+        """Call a bound method after each registration, for as long as its object lives."""
+        if (watcher := weakref.WeakMethod(method)) not in self._watchers:
+            self._watchers.append(watcher)
+
+    def __iter__(self) -> Iterator[Rule]:
+        for to in _OTHER_FORMAT:
+            self._load(to)
+        return iter(sorted((_BUILTIN | self._own).values(), key=lambda rule: rule.key))
+
+    def _load(self, to: str) -> None:
+        if to not in self._loaded:
+            importlib.import_module(f"inspector.conversion.to_{to}")
+            self._loaded.add(to)
+
+    def __repr__(self) -> str:
+        own = ", ".join(f"{key.op} to {key.to}" for key in self._own)
+        return f"<Registry: the built-in rules{f', and yours for {own}' if own else ''}>"

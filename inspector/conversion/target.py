@@ -1,0 +1,57 @@
+"""What a model is converted for."""
+
+import importlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from inspector.base.errors import InputError
+from inspector.base.text import suggestion
+from inspector.conversion.builder import Builder
+from inspector.conversion.registry import Registry
+from inspector.graph import Graph
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target(ABC):
+    """Each format's subclass adds, as data, what its targets have and lack."""
+
+    format: ClassVar[str]
+    name: str
+    description: str = ""
+
+    @abstractmethod
+    def shaped(self, graph: Graph) -> Graph:
+        """The graph with the input axes fixed or freed as this target wants, and a note for each that was."""
+
+    @abstractmethod
+    def builder(self, source: Graph, rules: Registry) -> Builder: ...
+
+
+_TARGETS: dict[str, Target] = {}
+
+
+def add_target(target: Target) -> Target:
+    """Make a target known by its name, to `convert` and to the views."""
+    _TARGETS[target.name] = target
+    return target
+
+
+def targets(*formats: str) -> list[Target]:
+    """The known targets of these formats, or of all."""
+    formats = formats or ("onnx", "caffe")
+    for name in formats:
+        importlib.import_module(f"inspector.conversion.to_{name}")
+    return [target for name in formats for target in _TARGETS.values() if target.format == name]
+
+
+def find_target(target: str | Target) -> Target:
+    if isinstance(target, Target):
+        return target
+    for name in ("onnx", "caffe") if target == "onnx" else ("caffe", "onnx"):
+        for known in targets(name):
+            if known.name == target:
+                return known
+    raise InputError(
+        f"There is no target named {target!r}.{suggestion(target, _TARGETS)} The targets are {', '.join(_TARGETS)}."
+    )

@@ -1,0 +1,166 @@
+"""A model: ops in running order, and the tensors between them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from inspector.base.errors import InputError
+from inspector.base.text import bytes_text, count, html_summary, shape_text, suggestion
+from inspector.graph.node import Node, Problem
+from inspector.graph.tensor import Tensor
+
+if TYPE_CHECKING:
+    import networkx
+
+FORMAT_TITLES = {"onnx": "ONNX", "caffe": "Caffe"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    format: str
+    """`onnx` or `caffe`."""
+    name: str
+    nodes: tuple[Node, ...]
+    """In an order in which they can run. Caffe's input and data layers are `inputs`, not nodes."""
+    tensors: Mapping[str, Tensor]
+    """Every tensor that a node, `inputs` or `outputs` names."""
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """For a free axis, a size at which the model is known to work."""
+    given: frozenset[str] = frozenset()
+    """The inputs whose shapes came from the user and not from the file."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    """What was decided on the user's behalf while opening it."""
+    problems: tuple[Problem, ...] = ()
+    """Those of the model as a whole, such as having no weights. Ops hold their own."""
+    files: tuple[Path, ...] = ()
+    """What it was read from, the main file first."""
+    native: Any = None
+    """The format's own record of all that is not a node or a tensor: opsets and functions, or the dialect."""
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def producers(self) -> Mapping[str, Node]:
+        return {name: node for node in self.nodes for name in node.writes}
+
+    @cached_property
+    def readers(self) -> Mapping[str, tuple[Node, ...]]:
+        """For every tensor, the nodes that read it."""
+        found: dict[str, list[Node]] = {name: [] for name in self.tensors}
+        for node in self.nodes:
+            for name in dict.fromkeys(node.reads):
+                found[name].append(node)
+        return {name: tuple(nodes) for name, nodes in found.items()}
+
+    @cached_property
+    def order(self) -> Mapping[str, int]:
+        """Each node's index in `nodes`."""
+        return {node.name: index for index, node in enumerate(self.nodes)}
+
+    @cached_property
+    def nx(self) -> "networkx.MultiDiGraph":
+        """A frozen networkx view: ops are nodes, by name, and tensors are edges, keyed by the reader's operand index.
+
+        Nodes carry `op`, `attrs` and `node`. Edges carry `tensor` (its name), `shape` and `dtype`.
+        """
+        import networkx
+
+        view: networkx.MultiDiGraph = networkx.MultiDiGraph(name=self.name, format=self.format)
+        view.add_nodes_from((n.name, {"op": n.op, "attrs": n.attrs, "node": n}) for n in self.nodes)
+        for node in self.nodes:
+            for index, name in enumerate((*node.inputs, *node.captures)):
+                if producer := self.producers.get(name):
+                    tensor = self.tensors[name]
+                    view.add_edge(producer.name, node.name, index, tensor=name, shape=tensor.shape, dtype=tensor.dtype)
+        networkx.freeze(view)
+        return view
+
+    @property
+    def title(self) -> str:
+        """What messages call the model."""
+        return self.files[0].name if self.files else self.name or "the model"
+
+    @property
+    def weights(self) -> list[Tensor]:
+        """The constants that no op computes."""
+        return [t for name, t in self.tensors.items() if t.is_constant and name not in self.producers]
+
+    def node(self, name: str) -> Node:
+        if name not in self.by_name:
+            raise InputError(f"{self.title} has no op named {name!r}.{suggestion(name, self.by_name)}")
+        return self.by_name[name]
+
+    def tensor(self, name: str) -> Tensor:
+        if name not in self.tensors:
+            raise InputError(f"{self.title} has no tensor named {name!r}.{suggestion(name, self.tensors)}")
+        return self.tensors[name]
+
+    def check_usable(self) -> None:
+        """Raise if a problem of the whole model stops it from being run or written."""
+        for problem in self.problems:
+            if problem.blocks:
+                raise InputError(f"{self.title}: {problem}")
+
+    def part(self, nodes: Iterable[Node], outputs: Iterable[str] | None = None) -> "Graph":
+        """These nodes as a model of their own, in time proportional to their number.
+
+        What they read from other nodes becomes an input, or a weight if it is constant. The outputs default to all
+        that they write.
+        """
+        chosen = tuple(sorted(nodes, key=lambda node: self.order[node.name]))
+        written = dict.fromkeys(name for node in chosen for name in node.writes)
+        results = tuple(written if outputs is None else outputs)
+        names = dict.fromkeys((*(name for node in chosen for name in node.reads), *written, *results))
+        tensors = {name: self.tensors[name] for name in names}
+        inputs = tuple(name for name, tensor in tensors.items() if name not in written and not tensor.is_constant)
+        return replace(self, nodes=chosen, tensors=tensors, inputs=inputs, outputs=results)
+
+    def cut(self, inputs: Iterable[str] = (), outputs: Iterable[str] = ()) -> "Graph":
+        """The model from the tensors `inputs` to the tensors `outputs`. Either defaults to the model's own."""
+        starts = dict.fromkeys(self.tensor(name).name for name in inputs)
+        ends = tuple(self.tensor(name).name for name in outputs) or self.outputs
+        needed, kept = set(ends), []
+        for node in reversed(self.nodes):
+            if any(name in needed and name not in starts for name in node.writes):
+                kept.append(node)
+                needed.update(node.reads)
+        for name in starts:
+            if name not in needed:
+                raise InputError(f"{self.title}: {name!r} does not lead to {', '.join(map(repr, ends))}.")
+            if self.producers.get(name) in kept:
+                raise InputError(
+                    f"{self.title}: {self.producers[name].name!r} writes {name!r} and other tensors that the part "
+                    "needs. Cut at all of them."
+                )
+        part = self.part(kept, ends)
+        tensors = dict(part.tensors)
+        for name in (*starts, *ends):
+            tensors[name] = replace(tensors[name], label="", data=None if name in starts else tensors[name].data)
+        return replace(part, tensors=tensors, inputs=tuple(dict.fromkeys((*starts, *part.inputs))))
+
+    def _ports(self, names: Iterable[str]) -> str:
+        return ", ".join(f"{name} ({shape_text(self.tensors[name].shape)})" for name in names) or "none"
+
+    def __repr__(self) -> str:
+        ports = f"{self._ports(self.inputs)} → {self._ports(self.outputs)}"
+        return f"<{FORMAT_TITLES[self.format]} graph {self.title!r}: {count(len(self.nodes), 'op')}, {ports}>"
+
+    def _repr_html_(self) -> str:
+        ops = Counter(node.op for node in self.nodes).most_common()
+        rows = [
+            ("Inputs", self._ports(self.inputs)),
+            ("Outputs", self._ports(self.outputs)),
+            ("Ops", ", ".join(f"{number} {op}" for op, number in ops[:12]) + ", …" * (len(ops) > 12)),
+            ("Weights", bytes_text(sum(tensor.nbytes for tensor in self.weights))),
+            *(("Note", note) for note in self.notes),
+            *(("Problem", str(problem)) for problem in self.problems),
+        ]
+        return html_summary(f"{self.title}: {FORMAT_TITLES[self.format]}, {count(len(self.nodes), 'op')}", rows)

@@ -1,0 +1,60 @@
+"""One op: an ONNX node or a Caffe layer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something wrong with an op or a model, found when it was opened."""
+
+    reason: str
+    way_out: str = ""
+    blocks: bool = True
+    """Whether it stops running and converting. A complaint that does not is only shown."""
+
+    def __str__(self) -> str:
+        return f"{self.reason} {self.way_out}".strip()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    name: str
+    """Unique in its graph, and never empty."""
+    op: str
+    inputs: tuple[str, ...]
+    """Tensor names in operand order, with "" for an optional operand that is left out."""
+    outputs: tuple[str, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    """The attributes that the file sets, under the format's own names, as plain Python values."""
+    domain: str = ""
+    weights: tuple[str, ...] = ()
+    """Constants that the op owns apart from its operands: a Caffe layer's blobs."""
+    captures: tuple[str, ...] = ()
+    """Tensors that the bodies of an If, Loop or Scan read from around them."""
+    position: int = -1
+    """Its index among the ops in the file."""
+    label: str | None = None
+    """The name in the file, where that is empty or not unique."""
+    scope: tuple[str, ...] = ()
+    """The nested modules that it came from, where the exporter recorded them."""
+    problems: tuple[Problem, ...] = ()
+    native: Any = None
+    """The format's own record of the op. The names above win over any in it, so `dataclasses.replace` can rewire."""
+
+    @property
+    def file_name(self) -> str:
+        return self.name if self.label is None else self.label
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """Every tensor that the op needs."""
+        return tuple(name for name in (*self.inputs, *self.weights, *self.captures) if name)
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return tuple(name for name in self.outputs if name)
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name!r} {self.op}>"

@@ -1,0 +1,38 @@
+"""What every runtime is: something that runs a graph and yields its tensors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from inspector.graph import Graph
+
+Arrays = Mapping[str, np.ndarray]
+
+Session = Callable[[Arrays], Iterator[tuple[str, np.ndarray]]]
+"""Takes a model's inputs by name, and yields (name, values) for each tensor that it was opened for.
+
+It can be called again, and never writes to its inputs. When it stops midway it raises RunError, after yielding what
+it has. What it holds is freed with it.
+"""
+
+
+class Runtime(ABC):
+    name: str
+    """What users call it: the argument of `runtimes.get` and `--runtime`."""
+    formats: tuple[str, ...]
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The name and version, as reports give them."""
+
+    def absence(self) -> str | None:
+        """Why it cannot be used on this machine and how to get it, or None when it can."""
+        return None
+
+    @abstractmethod
+    def open(self, graph: Graph, tensors: Sequence[str] | None = None) -> Session:
+        """Prepare to compute `tensors`, by default the graph's outputs. Raises RunError if it rejects the graph."""
+
+    def run(self, graph: Graph, inputs: Arrays, tensors: Sequence[str] | None = None) -> dict[str, np.ndarray]:
+        return dict(self.open(graph, tensors)(inputs))
