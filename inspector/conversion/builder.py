@@ -13,6 +13,11 @@ from inspector.graph import Graph, Node, Tensor
 T = TypeVar("T")
 
 
+def is_scratch(name: str) -> bool:
+    """Whether a name is one of `Builder.scratch_name`'s, which last only until the step ends."""
+    return name.startswith("\0")
+
+
 @dataclass
 class Draft:
     """What the current step has done so far. Every field is a list that only grows, so a form can be rolled back."""
@@ -131,8 +136,9 @@ class Builder(ABC):
     def add(self, node: Node, tensors: Sequence[Tensor], *, main: bool = False) -> None:
         """Record an emitted node with the tensors that it brings: its results, and the constants that it uses.
 
-        Their names are scratch names, except for a constant of the source that is used as it is. The `main` node, or
-        else the last, takes the source op's name.
+        Their names are scratch names, except for a constant of the source that is used as it is. A new
+        constant's `label`, such as "weight", ends its lasting name. The `main` node, or else the last, takes the source
+        op's name.
         """
         self.draft.nodes.append(node)
         self.draft.tensors.extend(tensors)

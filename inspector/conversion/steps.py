@@ -7,7 +7,7 @@ from typing import Literal
 
 from inspector.base.text import bytes_text, count, html_summary
 from inspector.conversion.registry import Rule
-from inspector.graph import Node
+from inspector.graph import Node, Tensor
 
 
 class Status(StrEnum):
@@ -66,6 +66,8 @@ class Step:
     """For each tensor that the emitted nodes take from earlier steps, the source tensor that it stands for."""
     tensors: Mapping[str, str] = field(default_factory=dict)
     """For each source tensor that the step computes, the tensor of the same shape that it became."""
+    constants: Mapping[str, Tensor] = field(default_factory=dict)
+    """The source tensors that the rule worked out itself, such as prior boxes, and their values."""
     rule: Rule | None = None
     why: str = ""
     """Why it emits what it does, in a sentence or two."""

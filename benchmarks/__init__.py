@@ -1,0 +1,1 @@
+"""Benchmarks. Run one from the top of the repository: `python -m benchmarks.compare`."""

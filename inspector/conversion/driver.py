@@ -1,0 +1,216 @@
+"""The pass that runs each op's rule, keeps going after a refusal, and writes the record."""
+
+import traceback
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from inspector.base import limits
+from inspector.base.errors import InputError
+from inspector.base.progress import track
+from inspector.base.text import bytes_text
+from inspector.conversion.builder import Draft, is_scratch
+from inspector.conversion.conversion import Conversion
+from inspector.conversion.naming import Namer
+from inspector.conversion.preparation import Preparation
+from inspector.conversion.registry import Refusal, Registry, Rule
+from inspector.conversion.steps import Status, Step
+from inspector.conversion.target import Target, find_target
+from inspector.graph import Graph, Node, Tensor
+
+_WRITE_A_RULE = "Write a rule for it, or cut the model before it."
+
+
+def convert(graph: Graph, to: str | Target, rules: Registry | None = None) -> Conversion:
+    """Convert as much of the graph as can be converted. What cannot is listed in the result's `blockers`."""
+    target = find_target(to)
+    if graph.format == target.format == "onnx":
+        raise InputError(f"{graph.title} is an ONNX model already. Choose a Caffe target, such as 'caffe'.")
+    return _Driver(target.shaped(graph), target, Registry() if rules is None else rules).run()
+
+
+class _Driver:
+    def __init__(self, source: Graph, target: Target, rules: Registry) -> None:
+        self.source, self.target, self.rules = source, target, rules
+        self.preparation = Preparation(source, rules, target.format)
+        self.graph, self.steps = self.preparation.graph, list(self.preparation.steps)
+        self.builder = target.builder(self.graph, rules)
+        self.namer = Namer(source, self.graph)
+        self.outputs = frozenset(self.graph.outputs)
+        self.nodes: list[Node] = []
+        self.tensors: dict[str, Tensor] = {}
+        self.holes: list[str] = []
+        self.shapeless: dict[str, str] = {}
+        """Tensors whose shapes a blocker keeps unknown, and that blocker's name."""
+        self.added_bytes = 0
+        for name in self.graph.inputs:
+            self.builder.values[name] = self.tensors[name] = self.builder.declare(self.graph.tensors[name])
+
+    def run(self) -> Conversion:
+        done: set[Node] = set()
+        for node in track(self.preparation.pending, f"Converting to {self.target.name}"):
+            if node not in done:
+                self.steps.append(self._convert(node))
+                done.update(self.steps[-1].consumed)
+        result = self._finish()
+        return Conversion(self.source, self.graph, result, self.target, self.rules, tuple(self.steps))
+
+    def _convert(self, node: Node) -> Step:
+        self.builder.draft = draft = Draft()
+        rule = self.rules.find(self.graph.format, node.domain, node.op, self.target.format)
+        # A user's rule is trusted to deal with whatever the reader could not.
+        if (problems := [p for p in node.problems if p.blocks]) and (rule is None or rule.builtin):
+            reasons, ways_out = (
+                " ".join(part) for part in zip(*((p.reason, p.way_out) for p in problems), strict=True)
+            )
+            return self._fail(node, rule, Status.UNSUPPORTED if rule else Status.NO_RULE, reasons, ways_out.strip())
+        if rule is None:
+            op = f"{node.op} of the domain {node.domain}" if node.domain else node.op
+            return self._fail(node, rule, Status.NO_RULE, f"No rule converts {op} to {self.target.name}.")
+        if blocker := self._waits_for(node):
+            reason = f"Its input's shape depends on {blocker!r}, which could not be converted."
+            return self._fail(node, rule, Status.BLOCKED, reason, f"Deal with {blocker!r} first.")
+        try:
+            values = self.builder.apply(node)
+            return self._commit(node, rule, draft, values)
+        except Refusal as refusal:
+            return self._fail(node, rule, Status.UNSUPPORTED, refusal.reason, refusal.way_out)
+        except InputError as error:
+            return self._fail(node, rule, Status.UNSUPPORTED, str(error))
+        except Exception as error:
+            way_out = "Please report this; meanwhile, write a rule for it." if rule.builtin else "Correct the rule."
+            return self._fail(node, rule, Status.CRASHED, _crash_text(rule, error), way_out)
+
+    def _commit(self, node: Node, rule: Rule, draft: Draft, values: dict[str, Tensor]) -> Step:
+        consumed = (node, *draft.fused)
+        status = Status.EMULATED if draft.emulations else _status_by_count(len(draft.nodes))
+        main = draft.main[0] if draft.main else draft.nodes[-1].name if draft.nodes else None
+        results, copies = self._results(values)
+        added = self._charge(consumed, draft)
+        emitted, tensors = self._emit(draft, node.name, results, main or (draft.nodes[-1].name if copies else None))
+        values = {name: tensors.get(value.name, value) for name, value in values.items()}
+        self.builder.values.update(values)
+        why = " ".join(dict.fromkeys((*(draft.why or [rule.summary]), *draft.emulations))).strip()
+        return self._step(
+            consumed,
+            status,
+            rule,
+            emitted=emitted,
+            inputs=dict(draft.inputs),
+            tensors={name: value.name for name, value in values.items() if not value.is_constant} | copies,
+            constants={name: value for name, value in values.items() if value.is_constant},
+            why=why,
+            added_bytes=added,
+        )
+
+    def _results(self, values: dict[str, Tensor]) -> tuple[dict[str, str], dict[str, str]]:
+        """Which scratch tensor takes which source name, and the outputs of the model that had to be copied for that."""
+        results: dict[str, str] = {}
+        copies = {}
+        for name, value in values.items():
+            is_new = is_scratch(value.name) and not value.is_constant and value.name not in results
+            if name in self.outputs and (not is_new or self.builder.needs_copy(name)):
+                results[self.builder.copy(value).name] = copies[name] = name
+            elif is_new:
+                results[value.name] = name
+        return results, copies
+
+    def _charge(self, consumed: tuple[Node, ...], draft: Draft) -> int:
+        """The bytes of constants that the step adds. A small file must not grow into gigabytes."""
+        read = (self.graph.tensors[name] for node in consumed for name in node.reads)
+        added = sum(t.nbytes for t in draft.tensors if t.is_constant) - sum(t.nbytes for t in read if t.is_constant)
+        if self.added_bytes + added > limits.MAX_GENERATED_BYTES:
+            raise Refusal(
+                f"Its tables take {bytes_text(added)}, which brings the model past the limit of "
+                f"{bytes_text(limits.MAX_GENERATED_BYTES)} of added constants.",
+                "Use a smaller input, or a target that has the op.",
+            )
+        self.added_bytes += max(added, 0)
+        return max(added, 0)
+
+    def _emit(
+        self, draft: Draft, stem: str, results: dict[str, str], main: str | None
+    ) -> tuple[tuple[Node, ...], dict[str, Tensor]]:
+        nodes, tensors = self.namer.settle(draft, stem, results, main)
+        self.nodes += nodes
+        self.tensors.update({tensor.name: tensor for tensor in tensors.values()})
+        return tuple(nodes), tensors
+
+    def _waits_for(self, node: Node) -> str | None:
+        return next((self.shapeless[name] for name in node.reads if name in self.shapeless), None)
+
+    def _fail(self, node: Node, rule: Rule | None, status: Status, reason: str, way_out: str = "") -> Step:
+        """The op's results become stand-in inputs, so that the ops after it are still tried."""
+        blocker = self._waits_for(node) if status is Status.BLOCKED else None
+        for name in node.writes:
+            tensor = self.graph.tensors[name]
+            if _is_shapeless(tensor, self.graph):
+                self.shapeless[name] = blocker or node.name
+            stand_in = Tensor(name, tensor.dtype, tensor.shape)
+            try:
+                stand_in = self.builder.declare(stand_in)
+            except (Refusal, InputError):
+                self.shapeless[name] = blocker or node.name
+            self.builder.values[name] = self.tensors[name] = stand_in
+            self.holes.append(name)
+        return self._step((node,), status, rule, reason=reason, way_out=way_out or _WRITE_A_RULE, blocked_by=blocker)
+
+    def _step(self, consumed: tuple[Node, ...], status: Status, rule: Rule | None, **fields: Any) -> Step:
+        origins = self.preparation.origins(consumed)
+        title = " + ".join(f"{node.name} ({node.op})" for node in consumed)
+        if origins[0] != consumed[0].name:
+            title += f" in {origins[0]}"
+        declined = tuple(dict.fromkeys(self.builder.draft.declined))
+        return Step(len(self.steps), "rule", title, status, consumed, origins, rule=rule, declined=declined, **fields)
+
+    def _finish(self) -> Graph:
+        """Write the outputs that no rule computed, then let the format complete the model."""
+        self.builder.draft = draft = Draft()
+        constant = [name for name in self.graph.outputs if self.graph.tensors[name].is_constant]
+        constants = {name: replace(self.graph.tensors[name], name="") for name in constant}
+        self._emit(draft, "output", {self.builder.copy(tensor).name: name for name, tensor in constants.items()}, None)
+        read = {name for node in self.nodes for name in node.reads}
+        holes = set(self.holes)
+        inputs = (*self.graph.inputs, *(name for name in self.holes if name in read))
+        outputs = tuple(name for name in self.graph.outputs if name not in holes)
+        tensors = {name: tensor for name, tensor in self.tensors.items() if name not in holes or name in read}
+        plain = Graph(
+            self.target.format, self.source.name, tuple(self.nodes), tensors, inputs, outputs, self.graph.sizes
+        )
+        result = self.builder.finish(plain)
+        self.steps = [
+            replace(step, emitted=tuple(result.by_name[node.name] for node in step.emitted)) for step in self.steps
+        ]
+        recorded = {node for step in self.steps for node in step.emitted}
+        if added := tuple(node for node in result.nodes if node not in recorded):
+            written = {name for node in added for name in node.writes}
+            sources = {value.name: name for name, value in self.builder.values.items()}
+            self.steps.append(
+                Step(
+                    len(self.steps),
+                    "finish",
+                    "Finish the outputs",
+                    Status.COMPOSED,
+                    emitted=added,
+                    inputs={n: sources[n] for node in added for n in node.inputs if n in sources and n not in written},
+                    tensors={name: name for name in constant},
+                    why="These ops give the converted model exactly the outputs that the source has.",
+                )
+            )
+        return result
+
+
+def _status_by_count(emitted: int) -> Status:
+    return (Status.FOLDED, Status.DIRECT, Status.COMPOSED)[min(emitted, 2)]
+
+
+def _is_shapeless(tensor: Tensor, graph: Graph) -> bool:
+    """Where the inputs have free axes, an unknown size is ordinary; only an unknown rank stops a rule."""
+    return tensor.shape is None or (not tensor.is_fixed and all(graph.tensors[n].is_fixed for n in graph.inputs))
+
+
+def _crash_text(rule: Rule, error: Exception) -> str:
+    file = getattr(getattr(rule.function, "__code__", None), "co_filename", None)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    place = f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
+    return f"The rule {rule.name} failed{place}: {type(error).__name__}: {str(error).rstrip('.')}."

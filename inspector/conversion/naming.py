@@ -1,0 +1,59 @@
+"""Giving what a step emitted its lasting names."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from inspector.conversion.builder import Draft, is_scratch
+from inspector.graph import Graph, Node, Tensor
+
+
+class _Names:
+    """Hands out names that nothing else has."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._uses = dict.fromkeys(taken, 1)
+
+    def fresh(self, wanted: str) -> str:
+        name = wanted
+        while name in self._uses:
+            self._uses[wanted] += 1
+            name = f"{wanted}_{self._uses[wanted]}"
+        self._uses[name] = 1
+        return name
+
+
+class Namer:
+    """A name of the source is only ever given to the node or the tensor that stands for it."""
+
+    def __init__(self, *sources: Graph) -> None:
+        self._nodes = _Names(node.name for graph in sources for node in graph.nodes)
+        self._tensors = _Names(name for graph in sources for name in graph.tensors)
+
+    def settle(
+        self, draft: Draft, stem: str, results: Mapping[str, str], main: str | None
+    ) -> tuple[list[Node], dict[str, Tensor]]:
+        """The draft's nodes renamed, and its tensors renamed, by their scratch names.
+
+        `results` maps scratch names to the source tensors that they stand for. The node `main` is named `stem`, the
+        others after it and their type, and the remaining tensors after the node that writes or holds them.
+        """
+        drafted = {tensor.name: tensor for tensor in draft.tensors}
+        names, nodes = dict(results), []
+        for node in draft.nodes:
+            name = stem if node.name == main else self._nodes.fresh(f"{stem}/{node.op.lower()}")
+            for index, read in enumerate(node.reads):
+                if is_scratch(read) and read not in names:
+                    names[read] = self._tensors.fresh(f"{name}.{drafted[read].label or index}")
+            for written in node.writes:
+                if written not in names:
+                    names[written] = self._tensors.fresh(name)
+            inputs, outputs, weights = (
+                tuple(names.get(n, n) for n in group) for group in (node.inputs, node.outputs, node.weights)
+            )
+            nodes.append(replace(node, name=name, inputs=inputs, outputs=outputs, weights=weights))
+        tensors = {
+            old: replace(t, name=names.get(old, old), label="" if t.is_constant else names.get(t.label, t.label))
+            for old, t in drafted.items()
+            if old in names or not is_scratch(old)
+        }
+        return nodes, tensors
