@@ -1,0 +1,30 @@
+"""Files to Graph and back. These functions hand a graph to the package of its format, imported on first use."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+
+from inspector.formats.loading import load
+from inspector.graph import Graph, Node
+
+__all__ = ["load", "node_text", "with_shapes", "write"]
+
+
+def _package(graph: Graph) -> ModuleType:
+    return importlib.import_module(f"inspector.formats.{graph.format}")
+
+
+def write(graph: Graph, path: Path) -> None:
+    """Write the graph's files straight to `path`. `inspector.save` does it so that a failure leaves no trace."""
+    _package(graph).write(graph, path)
+
+
+def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -> Graph:
+    """The same model, with every shape worked out again for these input shapes."""
+    return _package(graph).with_shapes(graph, shapes)
+
+
+def node_text(graph: Graph, node: Node) -> str:
+    """The op as its format writes it, without bulk weights."""
+    return _package(graph).node_text(graph, node)

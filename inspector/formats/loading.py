@@ -1,0 +1,114 @@
+"""From what a user names to a Graph: which files belong together, and which reader takes them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from inspector.base.errors import InputError
+from inspector.base.files import PathLike
+from inspector.formats.detect import kind_of
+from inspector.graph import Graph
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Shapes = Mapping[str, Sequence[int | str] | str]
+
+
+def load(
+    model: "PathLike | ModelProto",
+    weights: PathLike | Literal[False] | None = None,
+    *,
+    shapes: Shapes | None = None,
+    dialect: str | None = None,
+    random_weights: int | None = None,
+    stages: Sequence[str] = (),
+    level: int = 0,
+) -> Graph:
+    """Open an ONNX file or ModelProto, or a Caffe prototxt, caffemodel or both, in either order.
+
+    `weights` defaults to the caffemodel beside the prototxt, and False opens the prototxt alone. `shapes` sets input
+    shapes by name; a letter leaves that axis free. The rest is for Caffe: the fork that the file was written for, a
+    seed for random weights, and the stages and level that choose its layers.
+    """
+    given = {name: parse_shape(name, shape) for name, shape in shapes.items()} if shapes else None
+    if not isinstance(model, str | os.PathLike):
+        if type(model).__name__ != "ModelProto":
+            raise InputError(f"A model is the path of a file or an onnx.ModelProto, not {type(model).__name__}.")
+        from inspector.formats import onnx
+
+        return onnx.read(model, shapes=given)
+
+    paths = [Path(path).expanduser() for path in (model, *([weights] if weights else []))]
+    files = {kind_of(path): path for path in paths}
+    if len(paths) == 2 and files.keys() != {"prototxt", "caffemodel"}:
+        kinds = " and ".join(f"{path} is {_TITLES[kind_of(path)]}" for path in paths)
+        raise InputError(f"{kinds}. Only a prototxt and a caffemodel go together.")
+    if "onnx" in files:
+        from inspector.formats import onnx
+
+        if random_weights is not None:
+            raise InputError(
+                f"{paths[0]}: is an ONNX model, which has its own weights. Random ones are for a prototxt."
+            )
+        return onnx.read(files["onnx"], shapes=given)
+
+    from inspector.formats import caffe
+
+    prototxt, caffemodel, notes = files.get("prototxt"), files.get("caffemodel"), []
+    if prototxt and weights is None and random_weights is None:
+        caffemodel = _weights_beside(prototxt)
+        if caffemodel and caffemodel.stem != prototxt.stem:
+            notes.append(f"The weights are from {caffemodel.name}, the only caffemodel beside {prototxt.name}.")
+    elif caffemodel and not prototxt:
+        prototxt = next((p for p in _beside(caffemodel, ".prototxt") if p.stem == caffemodel.stem), None)
+        if prototxt:
+            notes.append(f"The layers are from {prototxt.name}, which lies beside {caffemodel.name}.")
+    for path in {prototxt, caffemodel} - {None, *paths}:
+        assert path is not None
+        if (kind := kind_of(path)) != ("prototxt" if path is prototxt else "caffemodel"):
+            raise InputError(f"{path}: is {_TITLES[kind]}, in spite of its name.")
+    options: dict[str, Any] = {"dialect": dialect, "random_weights": random_weights, "stages": stages, "level": level}
+    graph = caffe.read(prototxt, caffemodel, shapes=given, **options)
+    return replace(graph, notes=(*notes, *graph.notes)) if notes else graph
+
+
+_TITLES = {"onnx": "an ONNX model", "prototxt": "a prototxt", "caffemodel": "a caffemodel"}
+
+
+def parse_shape(name: str, shape: Sequence[int | str] | str) -> tuple[int | str, ...]:
+    """A shape from a sequence or from text such as "N,3,224,224"."""
+    if isinstance(shape, str):
+        parts = [part.strip() for part in shape.strip("[]() ").replace("×", ",").split(",")]
+        parts = parts[0].split("x") if len(parts) == 1 and any(map(str.isdigit, parts[0])) else parts
+        shape = [int(part) if part.isdecimal() else part for part in (parts if parts[-1] else parts[:-1])]
+    for size in shape:
+        if not (size.isidentifier() if isinstance(size, str) else isinstance(size, Integral) and size > 0):
+            raise InputError(
+                f"The shape of {name!r} has the size {size!r}. Each is a whole number above 0, or a letter for a free "
+                "axis, as in N,3,224,224."
+            )
+    return tuple(size if isinstance(size, str) else int(size) for size in shape)
+
+
+def _beside(path: Path, suffix: str) -> list[Path]:
+    # Hidden files include the "._name" companions that macOS leaves on other systems' disks.
+    try:
+        found = (other for other in path.parent.iterdir() if other.suffix.lower() == suffix and other != path)
+        return sorted(other for other in found if not other.name.startswith(".") or other.stem == path.stem)
+    except OSError as error:
+        raise InputError(f"{path.parent}: cannot be listed ({error.strerror}). Name both files.") from error
+
+
+def _weights_beside(prototxt: Path) -> Path | None:
+    found = _beside(prototxt, ".caffemodel")
+    found = [path for path in found if path.stem == prototxt.stem] or found
+    if len(found) > 1:
+        raise InputError(
+            f"{prototxt}: which weights belong to it: {', '.join(path.name for path in found)}? Name them with "
+            "--weights (weights= in Python), or open it alone with --no-weights (weights=False)."
+        )
+    return found[0] if found else None
