@@ -1,0 +1,123 @@
+"""A declared op as ONNX's checker, shape inference and reference evaluator need it."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.defs import OpSchema
+
+from inspector.schemas.schema import Attribute, Port, Schema
+
+VERSION = 1
+
+_TYPES = {"int": "INT", "bool": "INT", "float": "FLOAT", "string": "STRING", "enum": "STRING", "tensor": "TENSOR"}
+
+_MAX_TRIAL_ELEMENTS = 2**26
+"""Shapes come from a trial run of `forward`, which is not worth its memory past this size."""
+
+
+def register(schema: Schema) -> None:
+    """Tell ONNX about the op, in place of any earlier declaration."""
+    ports = schema.inputs + schema.outputs
+    every_type = sorted(onnx.defs.get_schema("Shape").inputs[0].types)
+    definition = OpSchema(
+        schema.op,
+        schema.domain,
+        VERSION,
+        schema.doc,
+        inputs=[_formal(port) for port in schema.inputs],
+        outputs=[_formal(port) for port in schema.outputs],
+        type_constraints=[(f"T_{port.name}", every_type, "") for port in ports],
+        attributes=[_attribute(attribute) for attribute in schema.attributes.values()],
+    )
+    if schema.forward:
+        definition.set_type_and_shape_inference_function(partial(_infer, schema))
+    unregister(schema)
+    onnx.defs.register_schema(definition)
+
+
+def unregister(schema: Schema) -> None:
+    if onnx.defs.has(schema.op, schema.domain):
+        onnx.defs.deregister_schema(schema.op, VERSION, schema.domain)
+
+
+def reference_op(schema: Schema) -> type:
+    from onnx.reference.op_run import OpRun
+
+    def run(_: OpRun, *inputs: np.ndarray | None, **attributes: Any) -> tuple[np.ndarray, ...]:
+        return _forward(schema, inputs, attributes)
+
+    return type(schema.op, (OpRun,), {"op_domain": schema.domain, "_run": run})
+
+
+def _formal(port: Port) -> OpSchema.FormalParameter:
+    options = OpSchema.FormalParameterOption
+    option = options.Variadic if port.repeatable else options.Optional if port.optional else options.Single
+    return OpSchema.FormalParameter(port.name, f"T_{port.name}", port.doc, param_option=option, is_homogeneous=False)
+
+
+def _attribute(attribute: Attribute) -> OpSchema.Attribute:
+    kind = _TYPES[attribute.kind] + "S" * attribute.is_list
+    if attribute.default is None:
+        return OpSchema.Attribute(attribute.name, OpSchema.AttrType[kind], attribute.doc, required=attribute.required)
+    value = attribute.default
+    if attribute.kind == "tensor":
+        from_array = onnx.numpy_helper.from_array
+        value = list(map(from_array, value)) if attribute.is_list else from_array(value)
+    default = onnx.helper.make_attribute(attribute.name, value, attr_type=getattr(onnx.AttributeProto, kind))
+    return OpSchema.Attribute(attribute.name, default, attribute.doc)
+
+
+def _forward(schema: Schema, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[np.ndarray, ...]:
+    assert schema.forward
+    values = {
+        name: attribute.default if attributes.get(name) is None else attribute.check(attributes[name], schema.op)
+        for name, attribute in schema.attributes.items()
+    }
+    results = schema.forward(*inputs, **values)
+    return tuple(map(np.asarray, results if isinstance(results, tuple | list) else [results]))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _infer(schema: Schema, context: Any) -> None:
+    """Find the results' types and shapes by running `forward` on ones. They stay unknown if an input's are."""
+    inputs: list[np.ndarray | None] = []
+    for index in range(context.get_num_inputs()):
+        if not context.has_input(index):
+            inputs.append(None)
+        elif (trial := _trial_input(context, index)) is None:
+            return
+        else:
+            inputs.append(trial)
+    protos = {name: context.get_attribute(name) for name in schema.attributes}
+    attributes = {name: _plain(onnx.helper.get_attribute_value(proto)) for name, proto in protos.items() if proto}
+    try:
+        with np.errstate(all="ignore"):
+            results = _forward(schema, inputs, attributes)
+    except Exception as error:  # The user's code, on values that it may not expect.
+        raise onnx.shape_inference.InferenceError(f"The forward function of {schema.op} failed: {error}") from error
+    for index, result in enumerate(results[: context.get_num_outputs()]):
+        element = onnx.helper.np_dtype_to_tensor_dtype(result.dtype)
+        context.set_output_type(index, onnx.helper.make_tensor_type_proto(element, result.shape))
+
+
+def _trial_input(context: Any, index: int) -> np.ndarray | None:
+    if (constant := context.get_input_data(index)) is not None and not constant.external_data:
+        return onnx.numpy_helper.to_array(constant)
+    kind = context.get_input_type(index)
+    if kind is None or not kind.tensor_type.HasField("shape") or not kind.tensor_type.elem_type:
+        return None
+    dims = kind.tensor_type.shape.dim
+    shape = [dim.dim_value for dim in dims]
+    if not all(dim.HasField("dim_value") for dim in dims) or np.prod(shape, dtype=float) > _MAX_TRIAL_ELEMENTS:
+        return None
+    return np.ones(shape, onnx.helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type))
