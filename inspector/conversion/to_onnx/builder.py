@@ -1,0 +1,193 @@
+"""What a rule to ONNX emits its nodes through."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import groupby
+from typing import Any, overload
+
+import numpy as np
+import onnx
+
+from inspector.conversion.builder import Builder, Draft, is_scratch
+from inspector.conversion.registry import Refusal, Registry
+from inspector.conversion.to_onnx import operators
+from inspector.conversion.to_onnx.sizes import Extent, Size
+from inspector.formats.onnx import make_graph, make_node, to_proto
+from inspector.graph import Graph, Node, Shape, Tensor
+
+FLOAT = np.dtype(np.float32)
+
+
+class OnnxBuilder(Builder):
+    """The `b` of a rule to ONNX.
+
+    >>> def swish(node, b):
+    ...     (x,) = b.inputs(node)
+    ...     return b.op("Mul", [x, b.op("Sigmoid", [b.op("Mul", [x, 1.5])])])
+    """
+
+    def __init__(self, source: Graph, rules: Registry, opset: int) -> None:
+        super().__init__(source, rules, "onnx")
+        self.opset = opset
+        self._notes: list[str] = []
+        self._adopted: dict[Tensor, tuple[int, Tensor]] = {}
+        """For each constant that an op has used: where in a draft it was put, and under which name."""
+
+    @overload
+    def op(self, op: str, inputs: Sequence[Any] = (), /, *, outputs: int, **keywords: Any) -> list[Tensor]: ...
+
+    @overload
+    def op(self, op: str, inputs: Sequence[Any] = (), /, **keywords: Any) -> Tensor: ...
+
+    def op(self, op: str, inputs: Sequence[Any] = (), /, **keywords: Any) -> Tensor | list[Tensor]:
+        """Emit one standard ONNX operator and return its result, or a list of results if `outputs=` gives a number.
+
+        An operand is a tensor, None for one left out, or plain numbers, which become a constant of the right type.
+        A keyword names an attribute or an input, whichever the opset has: `axes=[1]` is right at every opset.
+        With `main=True` this node takes the layer's name, which otherwise goes to the last.
+        """
+        if isinstance(inputs, Tensor):
+            inputs = [inputs]
+        count, main = keywords.pop("outputs", None), keywords.pop("main", False)
+        given, attributes = operators.arrange(op, self.opset, inputs, keywords)
+        attributes = operators.typed(op, self.opset, attributes)
+        given = [self.vector(operand) if _holds_sizes(operand) else operand for operand in given]
+        operands = [None if operand is None else self._operand(op, given, index) for index, operand in enumerate(given)]
+        described = operators.results(op, self.opset, operands, attributes, count or 1)
+        results = [Tensor(self.scratch_name(), dtype, shape) for dtype, shape in described]
+        names = [operand.name if operand else "" for operand in operands]
+        self.add(make_node(self.scratch_name(), op, names, [r.name for r in results], attributes), results, main=main)
+        return results[0] if count is None else results
+
+    def note(self, sentence: str) -> None:
+        """Tell the user something about the converted model as a whole."""
+        self._notes.append(sentence)
+
+    def rank(self, x: Tensor) -> int:
+        return len(_known_shape(x))
+
+    def axis(self, x: Tensor, axis: int) -> int:
+        """The axis counted from the front."""
+        return axis + self.rank(x) if axis < 0 else axis
+
+    def dims(self, x: Tensor) -> list[Extent]:
+        """The sizes of the axes: ints where they are fixed, and otherwise `Size`s, which take the same arithmetic."""
+        shape = cache(lambda: self.op("Shape", [x]))
+
+        def pick(axis: int) -> Tensor:
+            return self.op("Gather", [shape(), [axis]])
+
+        return [
+            size if isinstance(size, int) else Size(self, partial(pick, axis), (x.name, axis))
+            for axis, size in enumerate(_known_shape(x))
+        ]
+
+    def vector(self, sizes: Sequence[Extent]) -> Tensor:
+        """The sizes as an int64 tensor with one axis: a constant when they are all fixed."""
+        parts: list[Tensor] = []
+        for is_free, run in groupby(sizes, key=lambda size: isinstance(size, Size)):
+            items: list[Any] = list(run)
+            parts += [size.tensor for size in items] if is_free else [Tensor.of(items, np.int64)]
+        if len(parts) > 1:
+            return self.op("Concat", parts, axis=0)
+        return parts[0] if parts else Tensor.of([], np.int64)
+
+    def reshape(self, x: Tensor, sizes: Sequence[Extent]) -> Tensor:
+        """`x` in this shape, in which one size may be -1. It emits as little as will do, and nothing if it can."""
+        wanted = [0 if isinstance(s, Size) and s.origin == (x.name, axis) else s for axis, s in enumerate(sizes)]
+        free = [axis for axis, size in enumerate(wanted) if isinstance(size, Size) or size == -1]
+        if len(free) == 1:
+            rest = math.prod(size for size in wanted if isinstance(size, int) and size != -1)
+            wanted[free[0]] = x.size // rest if x.is_fixed and rest else -1
+        copied = dict(enumerate(x.shape or ()))
+        shape = tuple(
+            copied.get(a) if s == 0 else s if isinstance(s, int) and s > 0 else None for a, s in enumerate(wanted)
+        )
+        if (
+            x.shape is not None
+            and len(shape) == len(x.shape)
+            and all(s in (0, copied[a]) for a, s in enumerate(wanted))
+        ):
+            return x
+        if x.is_constant and None not in shape:
+            return x.reshaped(Tensor("", shape=shape).dims)
+        return self.known_as(self.op("Reshape", [x, self.vector(wanted)]), shape)
+
+    def known_as(self, x: Tensor, shape: Shape | None) -> Tensor:
+        """Record what is known of the shape of a result of this step, beyond what ONNX inferred."""
+        if shape is None or shape == x.shape or x.is_constant or not is_scratch(x.name):
+            return x
+        inferred = x.shape or (None,) * len(shape)
+        merged = tuple(a if isinstance(a, int) or b is None else b for a, b in zip(inferred, shape, strict=True))
+        drafted = self.draft.tensors
+        index = next(index for index in reversed(range(len(drafted))) if drafted[index].name == x.name)
+        drafted[index] = replace(x, shape=merged)
+        return drafted[index]
+
+    def body(self, like: Sequence[Tensor], emit: Callable[..., Sequence[Tensor]]) -> onnx.GraphProto:
+        """The subgraph of a Scan or Loop. `emit` takes inputs `like` these, reads nothing else, and gives the outputs."""
+        outer, self.draft = self.draft, Draft()
+        try:
+            inputs = [Tensor(self.scratch_name(), tensor.dtype, tensor.shape) for tensor in like]
+            outputs = [self.copy(tensor) for tensor in emit(*inputs)]
+            draft = self.draft
+        finally:
+            self.draft = outer
+
+        def lasting(names: Sequence[str]) -> tuple[str, ...]:
+            return tuple(name.replace("\0", "body/") for name in names)
+
+        nodes = [
+            replace(node, name=lasting([node.name])[0], inputs=lasting(node.inputs), outputs=lasting(node.outputs))
+            for node in draft.nodes
+        ]
+        tensors = [replace(t, name=lasting([t.name])[0], label="") for t in (*inputs, *draft.tensors)]
+        ports = [lasting([tensor.name for tensor in side]) for side in (inputs, outputs)]
+        return to_proto(make_graph("body", nodes, {t.name: t for t in tensors}, *ports, opset=self.opset)).graph
+
+    def _operand(self, op: str, operands: Sequence[Any], index: int) -> Tensor:
+        operand = operands[index]
+        if not isinstance(operand, Tensor):
+            operand = Tensor.of(operand, operators.plain_type(op, self.opset, operands, index))
+        return self._adopt(operand, operators.parameter(op, self.opset, index)[0]) if operand.is_constant else operand
+
+    def _adopt(self, constant: Tensor, role: str) -> Tensor:
+        """The constant as a tensor of this step, added once however many of its ops read it."""
+        drafted = self.draft.tensors
+        index, adopted = self._adopted.get(constant, (len(drafted), constant))
+        if index < len(drafted) and drafted[index] is adopted:
+            return adopted
+        is_source = self.source.tensors.get(constant.name) is constant
+        adopted = constant if is_source else replace(constant, name=self.scratch_name(), label=constant.label or role)
+        self._adopted[constant] = len(drafted), adopted
+        drafted.append(adopted)
+        return adopted
+
+    # For the driver
+
+    def apply(self, node: Node) -> dict[str, Tensor]:
+        """ONNX's inference loses the names of free axes, and sizes that a Shape gives. The source has both."""
+        values = super().apply(node)
+        return {name: self.known_as(value, self.source.tensors[name].shape) for name, value in values.items()}
+
+    def declare(self, tensor: Tensor) -> Tensor:
+        return Tensor(tensor.name, FLOAT if tensor.dtype is None else tensor.dtype, tensor.shape)
+
+    def copy(self, value: Tensor) -> Tensor:
+        return self.op("Identity", [value])
+
+    def finish(self, graph: Graph) -> Graph:
+        model = make_graph(graph.name, graph.nodes, graph.tensors, graph.inputs, graph.outputs, opset=self.opset)
+        return replace(model, sizes=graph.sizes, notes=tuple(dict.fromkeys(self._notes)))
+
+
+def _holds_sizes(operand: Any) -> bool:
+    return isinstance(operand, list | tuple) and any(isinstance(item, Size) for item in operand)
+
+
+def _known_shape(x: Tensor) -> Shape:
+    if x.shape is None:
+        raise Refusal("The number of axes of its input is not known.", "Give the shapes of the model's inputs.")
+    return x.shape

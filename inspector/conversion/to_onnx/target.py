@@ -1,0 +1,37 @@
+"""The target `onnx`."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from inspector.base.errors import InputError
+from inspector.conversion.registry import Registry
+from inspector.conversion.target import Target, add_target
+from inspector.conversion.to_onnx.batch import with_free_batch
+from inspector.conversion.to_onnx.builder import OnnxBuilder
+from inspector.conversion.to_onnx.operators import NEWEST_OPSET
+from inspector.graph import Graph
+
+OLDEST_OPSET = 11
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnnxTarget(Target):
+    """Standard ONNX operators at one opset, as in `inspector.convert(graph, to=OnnxTarget(opset=13))`."""
+
+    format: ClassVar[str] = "onnx"
+    name: str = "onnx"
+    description: str = "Standard ONNX operators, for onnxruntime, OpenCV 5 and other runtimes."
+    opset: int = 17
+
+    def __post_init__(self) -> None:
+        if self.opset not in range(OLDEST_OPSET, NEWEST_OPSET + 1):
+            raise InputError(f"Opset {self.opset!r} cannot be written. Choose from {OLDEST_OPSET} to {NEWEST_OPSET}.")
+
+    def shaped(self, graph: Graph) -> Graph:
+        return with_free_batch(graph)
+
+    def builder(self, source: Graph, rules: Registry) -> OnnxBuilder:
+        return OnnxBuilder(source, rules, self.opset)
+
+
+add_target(OnnxTarget())
