@@ -1,0 +1,248 @@
+"""The outcome of a comparison, and its text, JSON and CSV forms."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import numpy as np
+
+from inspector.base.errors import InputError
+from inspector.base.text import count, html_summary, printable, shape_text, suggestion
+from inspector.comparison.findings import Culprit, Layer, Metrics, Verdict
+from inspector.graph import Graph
+
+if TYPE_CHECKING:
+    from inspector.conversion.conversion import Conversion
+
+SHOWN = 5
+"""How many findings of a kind the summaries list."""
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """Some ops as a model of their own, with real inputs and the outputs that the other side expects of them."""
+
+    graph: Graph
+    inputs: Mapping[str, np.ndarray]
+    expected: Mapping[str, np.ndarray]
+
+
+class Probe(Protocol):
+    """Runs the models again for one layer, so that a report need hold no activations."""
+
+    def tensors(self, layer: Layer, isolated: bool, sample: int) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def cases(self, layer: Layer) -> Mapping[str, Case]: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    a: Graph
+    """The reference. For a conversion, its source."""
+    b: Graph | None
+    """What was held to it. None for a dump."""
+    titles: tuple[str, str]
+    runtimes: tuple[str, str]
+    """What ran each side, with versions."""
+    samples: tuple[str, ...]
+    """What each set of inputs was."""
+    layers: tuple[Layer, ...]
+    culprits: tuple[Culprit, ...]
+    """In running order."""
+    probe: Probe
+    problems: tuple[str, ...] = ()
+    """What is wrong with the pair as a whole, such as a missing output."""
+    notes: tuple[str, ...] = ()
+    conversion: "Conversion | None" = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether everything was compared and nothing differs."""
+        return not (self.culprits or self.problems or self.not_compared)
+
+    @cached_property
+    def not_compared(self) -> tuple[Layer, ...]:
+        return tuple(layer for layer in self.layers if layer.verdict is Verdict.NOT_COMPARED)
+
+    @cached_property
+    def weak(self) -> tuple[Layer, ...]:
+        """The layers whose agreement says little."""
+        return tuple(layer for layer in self.layers if layer.weak)
+
+    @cached_property
+    def ranked(self) -> tuple[Layer, ...]:
+        """The layers by the damage that they do: the lowest isolated signal-to-noise ratio first."""
+        measured = [(layer.isolated.snr_db, layer.index) for layer in self.layers if layer.isolated]
+        return tuple(self.layers[index] for _, index in sorted(measured))
+
+    def by_node(self, side: Literal["a", "b"] = "a") -> dict[str, Layer]:
+        """For each node of a side that took part, its worst layer."""
+        return {name: layer for layer in sorted(self.layers, key=badness) for name in getattr(layer, side)}
+
+    def layer(self, key: Layer | Culprit | int | str) -> Layer:
+        """A layer by its index, or by the name of one of its nodes or tensors."""
+        if isinstance(key, Layer | Culprit):
+            return key if isinstance(key, Layer) else key.layer
+        if isinstance(key, int):
+            if not -len(self.layers) <= key < len(self.layers):
+                raise InputError(f"There is no layer {key}: the report has {count(len(self.layers), 'layer')}.")
+            return self.layers[key]
+        known = {layer.tensor_b: layer for layer in self.layers} | self.by_node("b")
+        known |= {layer.tensor_a: layer for layer in self.layers} | self.by_node("a")
+        if key not in known:
+            raise InputError(f"The report has no layer named {key!r}.{suggestion(key, known)}")
+        return known[key]
+
+    def tensors(
+        self, layer: Layer | Culprit | int | str, *, isolated: bool = False, sample: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A layer's values on both sides, in side a's layout, computed afresh. By default, on its worst sample.
+
+        Raises RunError when a side cannot compute them. The shapes differ where the verdict says so.
+        """
+        layer = self.layer(layer)
+        if sample is not None and not 0 <= sample < len(self.samples):
+            raise InputError(f"There is no sample {sample}: the report has {count(len(self.samples), 'sample')}.")
+        return self.probe.tensors(layer, isolated, layer.sample if sample is None else sample)
+
+    def assert_ok(self) -> None:
+        """For a user's own tests: raise AssertionError, with the summary, unless the report is ok."""
+        __tracebackhide__ = True
+        if not self.ok:
+            raise AssertionError(self.summary())
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in a few words."""
+        if self.ok:
+            return f"{count(len(self.layers), 'layer')} compared, no difference"
+        parts = [
+            count(len(self.culprits), "culprit") * bool(self.culprits),
+            count(len(self.problems), "problem") * bool(self.problems),
+            f"{len(self.not_compared):,} not compared" * bool(self.not_compared),
+        ]
+        return f"{', '.join(filter(None, parts))}, of {count(len(self.layers), 'layer')}"
+
+    def summary(self) -> str:
+        """A few lines for a terminal."""
+        lines = [f"{label}: {text}".replace("\n", "\n  ") for label, text in self._rows()]
+        return printable("\n".join([self._headline(), *lines]))
+
+    def _headline(self) -> str:
+        return f"{self.titles[0]} against {self.titles[1]}: {self.verdict}"
+
+    def _rows(self) -> list[tuple[str, str]]:
+        rows = [("Problem", problem) for problem in self.problems]
+        shown = self.culprits
+        if len(shown) > SHOWN:
+            shown = tuple(sorted(shown, key=_damage)[:SHOWN])
+            rows.append(("Worst first", f"{SHOWN} of the {len(self.culprits):,} culprits, by the damage that they do"))
+        for culprit in shown:
+            nodes = f"A: {_some(culprit.a)}; B: {_some(culprit.b)}"
+            lines = (f"{culprit.title}: {culprit.finding}", nodes, *(clue.text for clue in culprit.clues))
+            rows.append(("Culprit", "\n".join(lines)))
+        reasons: dict[str, list[str]] = {}
+        for layer in self.not_compared:
+            reasons.setdefault(layer.note, []).append(layer.name)
+        rows += [("Not compared", f"{_some(names)}. {reason}") for reason, names in list(reasons.items())[:SHOWN]]
+        if self.weak:
+            rows.append(("Weak evidence", f"{_some([layer.name for layer in self.weak])}. Real inputs would say more."))
+        isolated = [layer.isolated.max_rel for layer in self.layers if layer.isolated]
+        ends = [x.accumulated.max_rel for x in self.layers if x.accumulated and x.tensor_a in self.a.outputs]
+        if isolated:
+            at_outputs = f", {max(ends):.2g} accumulated at the outputs" if ends else ""
+            rows.append(("Largest error", f"{max(isolated):.2g} isolated{at_outputs}"))
+        rows += [("Note", note) for note in self.notes]
+        return [*rows, ("Ran", f"{' and '.join(dict.fromkeys(self.runtimes))}, on {_some(self.samples, '; ')}")]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The whole report as plain values. A figure that is not finite is None, as JSON has no such numbers."""
+        culprits = [
+            {
+                "a": list(culprit.a),
+                "b": list(culprit.b),
+                "layer": culprit.layer.index,
+                "verdict": culprit.layer.verdict.value,
+                "finding": culprit.finding,
+                "explanation": culprit.explanation,
+                "clues": [asdict(clue) for clue in culprit.clues],
+            }
+            for culprit in self.culprits
+        ]
+        return {
+            "ok": self.ok,
+            "culprits": culprits,
+            "problems": list(self.problems),
+            "notes": list(self.notes),
+            "models": dict(zip("ab", self.titles, strict=True)),
+            "runtimes": dict(zip("ab", self.runtimes, strict=True)),
+            "samples": list(self.samples),
+            "ranked": [layer.index for layer in self.ranked],
+            "layers": [_plain(asdict(layer)) for layer in self.layers],
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+    def to_csv(self) -> str:
+        """One row for each layer. Write it with `newline=""`."""
+        figures = [field.name for field in fields(Metrics)]
+        columns = [field.name for field in fields(Layer) if field.name not in _ERRORS]
+        stream = io.StringIO()
+        writer = csv.writer(stream)
+        writer.writerow([*columns, *(f"{error}_{figure}" for error in _ERRORS for figure in figures)])
+        for layer in self.layers:
+            errors = [getattr(layer, error) for error in _ERRORS]
+            numbers = [getattr(metrics, figure, None) for metrics in errors for figure in figures]
+            writer.writerow([*(_cell(column, getattr(layer, column)) for column in columns), *numbers])
+        return stream.getvalue()
+
+    def __repr__(self) -> str:
+        first = f"; first {self.culprits[0].title!r}" if self.culprits else ""
+        return f"<Report of {self.titles[0]!r} against {self.titles[1]!r}: {self.verdict}{first}>"
+
+    def _repr_html_(self) -> str:
+        return html_summary(self._headline(), self._rows())
+
+
+_ERRORS = ("accumulated", "isolated")
+
+
+def badness(layer: Layer) -> tuple[int, float]:
+    """A key that orders layers from best to worst."""
+    return layer.verdict.severity, layer.isolated.max_rel if layer.isolated else 0.0
+
+
+def _damage(culprit: Culprit) -> float:
+    layer = culprit.layer
+    return layer.isolated.snr_db if layer.isolated and layer.verdict is Verdict.DIFFERS else -math.inf
+
+
+def _some(names: tuple[str, ...] | list[str], separator: str = ", ") -> str:
+    more = f" and {len(names) - SHOWN:,} more" if len(names) > SHOWN else ""
+    return (separator.join(names[:SHOWN]) or "no op") + more
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return list(value)
+    if isinstance(value, Verdict):
+        return value.value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _cell(column: str, value: Any) -> Any:
+    """A spreadsheet runs text that starts with one of these signs as a formula, unless a quote comes first."""
+    if isinstance(value, tuple):
+        value = shape_text(value).replace("×", "x") if column.startswith("shape") else " ".join(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
