@@ -1,0 +1,57 @@
+"""Inspect, convert and debug ONNX and Caffe models.
+
+>>> import inspector
+>>> conversion = inspector.convert(inspector.examples.classifier(), to="caffe")
+>>> conversion.blockers
+()
+>>> inspector.compare(conversion).ok
+True
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+# Importing is most of a short command's time, so each name is imported when it is first used.
+_HOMES = {
+    "api.comparing": ("Report", "compare", "diff", "dump"),
+    "api.converting": ("Conversion", "convert"),
+    "api.models": ("draw", "run", "save"),
+    "base.errors": ("BlockedError", "InputError", "InspectorError", "RunError", "VerificationError"),
+    "conversion": ("Refusal", "Registry", "Status", "Step", "Target", "add_target", "find_target", "targets"),
+    "oplab.support": ("support",),
+    "conversion.templates": ("rule_template",),
+    "conversion.to_caffe": ("CaffeTarget",),
+    "conversion.to_onnx": ("OnnxTarget",),
+    "formats": ("load",),
+    "graph": ("Graph", "Node", "Tensor"),
+    "runtimes.inputs": ("ImageOptions", "read_inputs", "seeded_inputs"),
+}
+_PACKAGES = ("examples", "oplab", "runtimes", "schemas")
+
+if TYPE_CHECKING:
+    from inspector import examples, oplab, runtimes, schemas
+    from inspector.api.comparing import Report, compare, diff, dump
+    from inspector.api.converting import Conversion, convert
+    from inspector.api.models import draw, run, save
+    from inspector.base.errors import BlockedError, InputError, InspectorError, RunError, VerificationError
+    from inspector.conversion import Refusal, Registry, Status, Step, Target, add_target, find_target, targets
+    from inspector.conversion.templates import rule_template
+    from inspector.conversion.to_caffe import CaffeTarget
+    from inspector.conversion.to_onnx import OnnxTarget
+    from inspector.formats import load
+    from inspector.graph import Graph, Node, Tensor
+    from inspector.oplab.support import support
+    from inspector.runtimes.inputs import ImageOptions, read_inputs, seeded_inputs
+else:
+    __all__ = sorted(name for names in (*_HOMES.values(), _PACKAGES) for name in names)
+
+    def __getattr__(name: str) -> Any:
+        if name in _PACKAGES:
+            return importlib.import_module(f"inspector.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"inspector.{home}"), name)
+        raise AttributeError(f"module 'inspector' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

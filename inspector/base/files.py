@@ -18,7 +18,7 @@ def staged(path: PathLike, *, keep: Iterable[Path] = ()) -> Iterator[Path]:
     Files written beside the stand-in, such as weights, land beside `path`. None may replace a file in `keep`.
     """
     path, keep = Path(path), tuple(keep)
-    _check_replaceable(path, keep)
+    check_replaceable(path, keep)
     try:
         with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as scratch:
             new, old = Path(scratch, "new"), Path(scratch, "old")
@@ -27,7 +27,7 @@ def staged(path: PathLike, *, keep: Iterable[Path] = ()) -> Iterator[Path]:
             yield new / path.name
             companions = sorted(path.with_name(file.name) for file in new.iterdir() if file.name != path.name)
             for companion in companions:
-                _check_replaceable(companion, keep)
+                check_replaceable(companion, keep)
             if companions:
                 _swap([*companions, path], new, old)
             else:
@@ -36,7 +36,8 @@ def staged(path: PathLike, *, keep: Iterable[Path] = ()) -> Iterator[Path]:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}.") from error
 
 
-def _check_replaceable(path: Path, keep: tuple[Path, ...]) -> None:
+def check_replaceable(path: Path, keep: Iterable[Path]) -> None:
+    """Raise if `path` is a folder, or is one of the files in `keep` under any name."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder. Give the name of a file.")
     if path.exists() and any(source.exists() and path.samefile(source) for source in keep):

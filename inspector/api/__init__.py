@@ -1,0 +1,1 @@
+"""What joins the rooms for a user. `import inspector` offers these names."""

@@ -1,0 +1,98 @@
+"""Comparing anything with anything, and exporting the report."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from inspector import comparison as room
+from inspector.api.models import as_graph
+from inspector.base.errors import InputError
+from inspector.base.files import PathLike, staged
+from inspector.conversion import Conversion
+
+if TYPE_CHECKING:
+    from inspector.api.models import Model
+    from inspector.runtimes.runtime import Runtime
+
+
+class Report(room.Report):
+    """A report that can be exported."""
+
+    def to_html(self) -> str:
+        from inspector.drawing.html_report import html_report
+
+        return html_report(self)
+
+    def save(self, path: PathLike, form: Literal["html", "json", "csv"] | None = None) -> None:
+        """Write it as one self-contained HTML file, as JSON or as CSV; by default, as the name's ending says."""
+        forms = {"html": self.to_html, "htm": self.to_html, "json": self.to_json, "csv": self.to_csv}
+        text = forms.get(form or Path(path).suffix.lower().lstrip("."))
+        if text is None:
+            raise InputError(f"{path}: a report is saved as .html, .json or .csv.")
+        with staged(path, keep=(*self.a.files, *(self.b.files if self.b else ()))) as scratch:
+            scratch.write_text(text(), encoding="utf-8", newline="")
+
+    def export_culprit(self, folder: PathLike, culprit: room.Culprit | int = 0) -> list[Path]:
+        """Write a culprit as a minimal model with its real inputs and expected outputs. Returns the files."""
+        if isinstance(culprit, int):
+            if not -len(self.culprits) <= culprit < len(self.culprits):
+                raise InputError(f"There is no culprit {culprit}: the report has {len(self.culprits)}.")
+            culprit = self.culprits[culprit]
+        return room.export_culprit(self, culprit, folder)
+
+
+def is_dump(other: object) -> bool:
+    """Whether this stands for dumped tensors and not for a model."""
+    if isinstance(other, str | os.PathLike):
+        return Path(other).is_dir() or Path(other).suffix.lower() == ".npz"
+    return isinstance(other, Mapping)
+
+
+def compare(
+    a: "Conversion | Model",
+    b: Any = None,
+    inputs: Any = None,
+    *,
+    runtimes: "Sequence[str | Runtime | None]" = (None, None),
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Report:
+    """Compare layer by layer, and name the culprits.
+
+    Give a conversion; or two models; or a model and tensors dumped from a device (an .npz, a folder or a dict); or one
+    model and two `runtimes`. `inputs` defaults to seeded ones. `tolerance` is relative to each tensor's scale.
+    """
+    if isinstance(runtimes, str) or len(runtimes) != 2:
+        raise InputError("Give two runtimes, one for each side; None stands for the default.")
+    options: dict[str, Any] = {"runtimes": tuple(runtimes), "tolerance": tolerance, "seed": seed}
+    if isinstance(a, Conversion):
+        if b is not None:
+            raise InputError("A conversion is compared with its own source. Give its data as inputs=.")
+        report = room.compare_conversion(a, inputs, **options)
+    elif is_dump(b):
+        report = room.compare_dump(as_graph(a), b, inputs, runtime=runtimes[0], tolerance=tolerance)
+    elif b is None and not any(runtimes):
+        raise InputError("Give something to compare the model with: another model, dumped tensors, or two runtimes.")
+    else:
+        graph = as_graph(a)
+        report = room.compare_graphs(graph, graph if b is None else as_graph(b), inputs, **options)
+    return Report(**{field.name: getattr(report, field.name) for field in fields(report)})
+
+
+def diff(a: "Model", b: "Model") -> "room.Diff":
+    """The ops, attributes and weights that were added, removed or changed. Nothing is run."""
+    return room.diff(as_graph(a), as_graph(b))
+
+
+def dump(
+    model: "Model",
+    path: PathLike,
+    inputs: Any = None,
+    *,
+    form: Literal["npy", "raw", "txt"] = "npy",
+    runtime: "str | Runtime | None" = None,
+) -> None:
+    """Write every layer's output as vendors' tools do: to an .npz, or to a folder of files named after the layers."""
+    room.write_dump(as_graph(model), path, inputs, form=form, runtime=runtime)

@@ -1,0 +1,76 @@
+"""Converting, and saving a conversion only once its files have been checked."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from inspector import conversion as room
+from inspector import formats
+from inspector.api.models import as_graph, main_file
+from inspector.base.errors import InputError, RunError, VerificationError
+from inspector.base.files import PathLike, staged
+
+if TYPE_CHECKING:
+    from inspector.api.models import Model
+    from inspector.comparison import Report
+
+_SKIP = "To write it unchecked, use --no-verify (verify=False in Python)."
+
+
+class Conversion(room.Conversion):
+    """A conversion that can be saved."""
+
+    def save(self, path: PathLike, *, verify: bool = True, inputs: Any = None) -> str:
+        """Write the converted model, read it back, compare it layer by layer, and only then put it in place.
+
+        Returns what the comparison found. `inputs` gives it real data. Raises BlockedError or VerificationError, and
+        then leaves earlier files as they were.
+        """
+        path = main_file(path, self.result.format)
+        self.check_complete()
+        with staged(path, keep=self.source.files) as scratch:
+            formats.write(self.result, scratch)
+            return self._verify(scratch, inputs).summary() if verify else "Not verified."
+
+    def _verify(self, path: Path, inputs: Any) -> "Report":
+        from inspector.comparison import compare_conversion
+
+        try:
+            written = formats.load(path)
+            if written.format == "onnx":
+                _check_onnx(path)
+        except InputError as error:
+            raise VerificationError(f"Nothing was written: the converted model is not valid. {error}") from error
+        try:
+            report = compare_conversion(self.with_result(written), inputs)
+        except RunError as error:
+            raise VerificationError(f"Nothing was written: it could not be verified. {error} {_SKIP}") from error
+        if not report.ok:
+            advice = "" if report.culprits else f"\n{_SKIP}"
+            raise VerificationError(f"Nothing was written. {report.summary()}{advice}")
+        return report
+
+
+def _check_onnx(path: Path) -> None:
+    from onnx import checker, shape_inference
+
+    try:
+        checker.check_model(path, full_check=True)
+    except (checker.ValidationError, shape_inference.InferenceError) as error:
+        raise InputError(f"ONNX's checker says: {error}") from error
+
+
+def convert(
+    model: "Model", to: str | room.Target, *, rules: room.Registry | None = None, opset: int | None = None
+) -> Conversion:
+    """Convert a model for a target such as "onnx" or "caffe". Ops that cannot be converted become `blockers`.
+
+    `rules` adds a user's own rules to the built-in ones. `opset` is for ONNX, and defaults to 17.
+    """
+    target = room.find_target(to)
+    if opset is not None:
+        if target.format != "onnx":
+            raise InputError(f"An opset is for the target 'onnx', not for {target.name!r}.")
+        target = replace(target, opset=opset)  # type: ignore[call-arg]
+    done = room.convert(as_graph(model), target, rules)
+    return Conversion(**{field.name: getattr(done, field.name) for field in fields(done)})

@@ -1,0 +1,84 @@
+"""Running, saving and drawing one model."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from inspector import formats
+from inspector.base.errors import InputError
+from inspector.base.files import PathLike, staged
+from inspector.graph import Graph
+from inspector.graph.graph import FORMAT_TITLES
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from inspector.comparison import Report
+    from inspector.conversion import Conversion
+    from inspector.runtimes.runtime import Runtime
+
+    Model = Graph | PathLike | ModelProto
+
+
+def as_graph(model: "Model") -> Graph:
+    return model if isinstance(model, Graph) else formats.load(model)
+
+
+def run(
+    model: "Model", inputs: Any = None, *, all_layers: bool = False, runtime: "str | Runtime | None" = None
+) -> dict[str, np.ndarray]:
+    """The model's outputs by name; with `all_layers`, every op's as `<position in the file>:<output name>`.
+
+    `inputs` is anything that `read_inputs` takes, and defaults to seeded ones. The results of several samples are
+    stacked along a new first axis.
+    """
+    from inspector import runtimes
+    from inspector.runtimes.inputs import read_inputs, seeded_inputs
+
+    graph = as_graph(model)
+    graph.check_usable()
+    samples = [seeded_inputs(graph)] if inputs is None else read_inputs(graph, inputs)
+    if all_layers:
+        keys = {name: f"{n.position}:{graph.tensors[name].file_name}" for n in graph.nodes for name in n.writes}
+    else:
+        keys = {name: graph.tensors[name].file_name for name in graph.outputs}
+    runtime = runtimes.get(runtime) if isinstance(runtime, str) else runtime or runtimes.default(graph)
+    session = runtime.open(graph, list(keys))
+    results = [dict(session(sample)) for sample in samples]
+    if len(results) == 1:
+        return {key: results[0][name] for name, key in keys.items()}
+    for name in keys:
+        if len({result[name].shape for result in results}) > 1:
+            raise InputError(f"{graph.title}: the shape of {name!r} differs between samples. Run them one at a time.")
+    return {key: np.stack([result[name] for result in results]) for name, key in keys.items()}
+
+
+def main_file(path: PathLike, format: str) -> Path:
+    """The file that a model of this format is written to. Caffe's is the prototxt, whichever of its two is named."""
+    path = Path(path).expanduser()
+    suffix = path.suffix.lower()
+    if suffix in ((".onnx",) if format == "caffe" else (".prototxt", ".caffemodel")):
+        wanted = ".prototxt" if format == "caffe" else ".onnx"
+        raise InputError(f"{path}: the model is in {FORMAT_TITLES[format]} format. End the name with {wanted}.")
+    return path.with_suffix(".prototxt") if suffix == ".caffemodel" else path
+
+
+def save(graph: Graph, path: PathLike) -> None:
+    """Write a graph in its own format. If that fails, earlier files stay as they were."""
+    with staged(main_file(path, graph.format), keep=graph.files) as scratch:
+        formats.write(graph, scratch)
+
+
+def draw(subject: "Model | Conversion | Report", path: PathLike) -> None:
+    """Draw a model, a conversion's statuses or a report's errors, as .svg, .png, .pdf or self-contained .html."""
+    from inspector.comparison import Report
+    from inspector.conversion import Conversion
+    from inspector.drawing import save_drawing
+
+    if isinstance(subject, Report):
+        save_drawing(subject.a, path, report=subject)
+    elif isinstance(subject, Conversion):
+        save_drawing(subject.source, path, conversion=subject)
+    else:
+        save_drawing(as_graph(subject), path)

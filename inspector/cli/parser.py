@@ -1,0 +1,132 @@
+"""The command's arguments. This imports nothing heavy, so that --help answers at once."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+
+_MODEL = "an .onnx, .prototxt or .caffemodel file"
+_TARGET = "onnx, caffe (BVLC 1.0), caffe-master, caffe-ssd, caffe-opencv, caffe-npu or caffe-ppl"
+_RUNTIME = "numpy, onnxruntime, reference, caffe, opencv or opencv4"
+
+
+def parse(arguments: Sequence[str] | None) -> Namespace:
+    parser = ArgumentParser(
+        prog="graph-inspector",
+        description="Inspect, convert and debug ONNX and Caffe models.",
+        epilog="Exit status: 0 fine, 1 blockers or a mismatch, 2 input that cannot be used.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, add, summary in [
+        ("lab", _lab, "Open JupyterLab on the tour, or on a model."),
+        ("status", _status, "List every op's conversion status, and every blocker."),
+        ("convert", _convert, "Convert a model, verify it layer by layer, and write it."),
+        ("run", _run, "Run a model and write its outputs."),
+        ("compare", _compare, "Compare layer by layer, and name the culprits."),
+        ("diff", _diff, "List the ops, attributes and weights that differ, without running."),
+        ("draw", _draw, "Draw a model's graph."),
+    ]:
+        add(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+    args, rest = parser.parse_known_args(arguments)
+    if rest and args.command != "lab":
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    args.jupyter = rest
+    return args
+
+
+def _lab(parser: ArgumentParser) -> None:
+    parser.epilog = "Other options, written as --port=8899 or --no-browser, go to JupyterLab."
+    parser.add_argument("--dir", default="notebooks", help="where your copies of the notebooks go (default: notebooks)")
+    _model(parser, optional=True)
+
+
+def _status(parser: ArgumentParser) -> None:
+    _model(parser)
+    _target(parser, required=True)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _convert(parser: ArgumentParser) -> None:
+    _model(parser)
+    _target(parser, required=True)
+    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="an .onnx or .prototxt file")
+    parser.add_argument("--no-verify", action="store_true", help="write it without comparing it to the source")
+    _inputs(parser)
+
+
+def _run(parser: ArgumentParser) -> None:
+    _model(parser)
+    _inputs(parser)
+    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="an .npz file; with --dump, also a folder")
+    layers = parser.add_mutually_exclusive_group()
+    layers.add_argument("--all-layers", action="store_true", help="every op's outputs, as <position>:<name>")
+    layers.add_argument(
+        "--dump", choices=["npy", "raw", "txt"], help="every layer's output, as vendors' tools write it"
+    )
+    parser.add_argument("--runtime", metavar="NAME", help=_RUNTIME)
+
+
+def _compare(parser: ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help=f"the reference: {_MODEL}")
+    parser.add_argument(
+        "b", metavar="B", nargs="?", help="a model, or dumped tensors (.npz or a folder); omit with --to or --runtimes"
+    )
+    _reading(parser)
+    _target(parser, required=False)
+    _inputs(parser)
+    parser.add_argument("--runtimes", nargs=2, metavar=("FOR_A", "FOR_B"), help=_RUNTIME)
+    parser.add_argument("--tolerance", type=float, help="the largest error that passes, relative to a tensor's scale")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--html", metavar="FILE", help="also write a self-contained report")
+    parser.add_argument("--csv", metavar="FILE", help="also write a row for each layer")
+    parser.add_argument("--export-culprit", metavar="FOLDER", help="also write the first culprit as a minimal model")
+
+
+def _diff(parser: ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help=_MODEL)
+    parser.add_argument("b", metavar="B", help=_MODEL)
+    _reading(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _draw(parser: ArgumentParser) -> None:
+    _model(parser)
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="an .svg, .png, .pdf or .html file")
+    _target(parser, required=False)
+
+
+def _model(parser: ArgumentParser, *, optional: bool = False) -> None:
+    parser.add_argument("model", metavar="MODEL", nargs="?" if optional else None, help=_MODEL)
+    parser.add_argument("other", metavar="WEIGHTS", nargs="?", help="a Caffe model's other file, in either order")
+    _reading(parser)
+
+
+def _reading(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("reading a model").add_argument
+    add("--weights", action="append", default=[], metavar="FILE", help="default: the .caffemodel beside the prototxt")
+    add("--no-weights", action="store_true", help="open the prototxt alone")
+    add("--random-weights", type=int, nargs="?", const=0, metavar="SEED", help="give a prototxt seeded random weights")
+    add("--dialect", metavar="NAME", help="the fork of Caffe that the file was written for")
+    add("--stage", action="append", default=[], metavar="NAME", help="a Caffe stage to include; repeatable")
+    add("--level", type=int, default=0, help="the Caffe level (default: 0)")
+    add("--shape", action="append", default=[], metavar="NAME=1,3,224,224", help="a letter leaves that axis free")
+    add("--start", action="append", default=[], metavar="TENSOR", help="cut the model: begin at this tensor")
+    add("--end", action="append", default=[], metavar="TENSOR", help="cut the model: end at this tensor")
+
+
+def _target(parser: ArgumentParser, *, required: bool) -> None:
+    add = parser.add_argument_group("converting").add_argument
+    add("--to", required=required, metavar="TARGET", help=_TARGET)
+    add("--opset", type=int, help="for ONNX (default: 17)")
+    add("--rules", action="append", default=[], metavar="FILE", help="a Python file of your own rules and targets")
+
+
+def _inputs(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("input data").add_argument
+    add("--inputs", action="append", metavar="PATH", help=".npz, .npy, ONNX test data or images (default: seeded)")
+    add("--image-size", type=numbers, metavar="H,W", help="resize images (default: to the model's input)")
+    add("--channel-order", choices=["rgb", "bgr"], default="rgb", help="of images (default: rgb)")
+    add("--mean", type=numbers, default=(0.0,), metavar="M[,M,M]", help="subtracted from images' values of 0 to 255")
+    add("--scale", type=numbers, default=(1.0,), metavar="S[,S,S]", help="multiplies images, after the mean")
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    return tuple(float(part) for part in text.split(","))
