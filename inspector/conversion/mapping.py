@@ -1,0 +1,213 @@
+"""How a step carried its op's attributes and weights over, read from the ops on both sides.
+
+Rules do not declare this, so it is shown for a user's rule as for ours. Attributes pair by what their names mean, and
+weights by their values.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from inspector.base.errors import InputError
+from inspector.base.text import shape_text
+from inspector.conversion.conversion import Conversion
+from inspector.conversion.steps import Step
+from inspector.graph import Graph, Node, Stored, Tensor
+from inspector.schemas import describe
+
+MAX_READ = 2**18
+"""Elements of the largest weight that is read to see what was done to it. A step must show at once."""
+
+MAX_NODES = 24
+"""How many of a step's ops are looked at, on each side."""
+
+_MEANINGS = {
+    "kernel": ("kernel_shape", "kernel_size", "kernel_h", "kernel_w"),
+    "stride": ("strides", "stride", "stride_h", "stride_w"),
+    "padding": ("pads", "auto_pad", "pad", "pad_h", "pad_w"),
+    "dilation": ("dilations", "dilation"),
+    "rounding": ("ceil_mode", "round_mode"),
+    "epsilon": ("epsilon", "eps"),
+    "axis": ("axis", "axes", "concat_dim", "slice_dim"),
+    "order": ("perm", "order"),
+    "alpha": ("alpha", "negative_slope"),
+    "size": ("size", "local_size"),
+    "bias": ("bias", "k"),
+    "transposition": ("transB", "transpose"),
+    "parts": ("split", "slice_point"),
+    "repeats": ("repeats", "tiles"),
+    "hidden size": ("hidden_size", "num_output"),
+    "exponent": ("power", "Y"),
+}
+_MEANING_OF = {name: meaning for meaning, names in _MEANINGS.items() for name in names}
+
+_FOR_TRAINING = ("param", "include", "exclude", "propagate_down", "engine", "weight_filler", "bias_filler", "filler")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Field:
+    """An attribute of one op, or a small constant operand that serves as one."""
+
+    node: Node
+    name: str
+    value: Any
+    is_set: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class AttributeMap:
+    """Fields that mean the same thing. One side is empty when the other has no counterpart by name."""
+
+    source: tuple[Field, ...]
+    target: tuple[Field, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Weight:
+    node: Node
+    role: str
+    """Its name in the op's schema."""
+    tensor: Tensor
+
+    def __str__(self) -> str:
+        return f"{self.role} {shape_text(self.tensor.shape)}"
+
+
+@dataclass(frozen=True, slots=True)
+class WeightMap:
+    source: Weight | None
+    target: Weight | None
+    change: str
+    """What was done to the values, in a few words."""
+
+
+def attribute_maps(conversion: Conversion, step: Step) -> list[AttributeMap]:
+    """Every field that either side sets, beside what the other side has for it, set or by default."""
+    sides = (_fields(conversion.prepared, step.consumed), _fields(conversion.result, step.emitted))
+    meanings = dict.fromkeys(meaning for side in sides for meaning, fields in side.items() if _set(fields))
+    maps = []
+    for meaning in meanings:
+        source, target = (_set(side.get(meaning, [])) or _default(side.get(meaning, [])) for side in sides)
+        maps.append(AttributeMap(source, target))
+    return sorted(maps, key=lambda found: (not found.source, not found.target))
+
+
+def _set(fields: Sequence[Field]) -> tuple[Field, ...]:
+    return tuple(field for field in fields if field.is_set)
+
+
+def _default(fields: Sequence[Field]) -> tuple[Field, ...]:
+    """The default of the plainest name: `stride`, and not `stride_h`."""
+    known = [field for field in fields if field.value is not None and np.size(np.asarray(field.value, object))]
+    return tuple(sorted(known, key=lambda field: len(field.name))[:1])
+
+
+def _fields(graph: Graph, nodes: Sequence[Node]) -> Mapping[str, list[Field]]:
+    found: dict[str, list[Field]] = {}
+    for node in nodes[:MAX_NODES]:
+        described = describe(graph, node)
+        fields = [Field(node, s.name, s.value, s.is_set) for s in described.attributes if s.name not in _FOR_TRAINING]
+        for operand in described.inputs:
+            if operand.tensor and _is_setting(operand.tensor) and (values := _read(operand.tensor)) is not None:
+                fields.append(Field(node, operand.name, values.tolist()))
+        for field in fields:
+            found.setdefault(_MEANING_OF.get(field.name, field.name), []).append(field)
+    return found
+
+
+def _is_setting(tensor: Tensor) -> bool:
+    """ONNX passes shapes, axes and bounds as operands, where Caffe has fields."""
+    if not (tensor.is_constant and tensor.is_fixed and tensor.dtype is not None):
+        return False
+    return not tensor.shape or (len(tensor.shape) == 1 and tensor.size <= 10 and tensor.dtype.kind in "iu")
+
+
+def weight_maps(conversion: Conversion, step: Step) -> list[WeightMap]:
+    """Each constant that the step wrote, with the one that it came from; then those that it read and did not keep."""
+    sources = {weight: _read(weight.tensor) for weight in _weights(conversion.prepared, step.consumed)}
+    targets = {weight: _read(weight.tensor) for weight in _weights(conversion.result, step.emitted)}
+    found: dict[Weight, WeightMap] = {}
+    unused = dict(sources)
+    for relation in (_same_data, _same_values, _rearranged, _scaled, _unread):
+        for target, written in targets.items():
+            for source, read in tuple(unused.items()):
+                if target not in found and (change := relation(source.tensor, read, target.tensor, written)):
+                    found[target] = WeightMap(source, target, change)
+                    del unused[source]
+    maps = [found.get(target) or WeightMap(None, target, _origin(values)) for target, values in targets.items()]
+    fate = "not carried over as it is" if step.status.converted else "not converted"
+    return maps + [WeightMap(source, None, fate) for source in unused]
+
+
+def _weights(graph: Graph, nodes: Sequence[Node]) -> Iterator[Weight]:
+    for node in nodes[:MAX_NODES]:
+        described = describe(graph, node)
+        operands = [operand for operand in described.inputs if operand.tensor and not _is_setting(operand.tensor)]
+        for operand in (*operands, *described.weights):
+            if operand.tensor and operand.tensor.is_constant and operand.tensor.is_fixed:
+                yield Weight(node, operand.name, operand.tensor)
+
+
+Values = np.ndarray | None
+
+
+def _read(tensor: Tensor) -> Values:
+    """None for weights that are large, or that the model does not have."""
+    try:
+        return tensor.read() if tensor.size <= MAX_READ else None
+    except InputError:
+        return None
+
+
+def _copied(source: Tensor, target: Tensor) -> str:
+    change = "copied" if source.shape == target.shape else "reshaped"
+    return change if source.dtype == target.dtype else f"{change}, as {target.dtype}"
+
+
+def _same_data(source: Tensor, _read: Values, target: Tensor, _written: Values) -> str | None:
+    a, b = source.data, target.data
+    is_same_place = isinstance(a, Stored) and isinstance(b, Stored) and (a.file, a.offset) == (b.file, b.offset)
+    return _copied(source, target) if (a is b or is_same_place) and source.size == target.size else None
+
+
+def _same_values(source: Tensor, read: Values, target: Tensor, written: Values) -> str | None:
+    if read is None or written is None or not np.array_equal(read.ravel(), written.ravel()):
+        return None
+    return _copied(source, target)
+
+
+def _rearranged(source: Tensor, read: Values, target: Tensor, written: Values) -> str | None:
+    if read is None or written is None or read.size != written.size:
+        return None
+    for order in permutations(range(read.ndim)) if read.ndim <= 4 else ():
+        moved = read.transpose(order)
+        if moved.shape == written.shape and np.array_equal(moved, written):
+            return "transposed" if read.ndim == 2 else f"axes reordered as {order}"
+    return "same values in another order" if np.array_equal(np.sort(read, None), np.sort(written, None)) else None
+
+
+def _scaled(source: Tensor, read: Values, target: Tensor, written: Values) -> str | None:
+    if read is None or written is None or read.size != written.size or read.size < 2 or read.dtype.kind != "f":
+        return None
+    a, b = read.ravel().astype(np.float64), written.ravel().astype(np.float64)
+    largest = np.argmax(np.abs(a))
+    if not (np.isfinite(a).all() and a[largest] and b[largest]) or np.ptp(a) == 0:
+        return None
+    factor = b[largest] / a[largest]
+    if not np.allclose(a * factor, b, rtol=1e-5, atol=0):
+        return None
+    return f"multiplied by {factor:.6g}" if abs(factor) >= 1 else f"divided by {1 / factor:.6g}"
+
+
+def _unread(source: Tensor, read: Values, target: Tensor, written: Values) -> str | None:
+    is_unread = read is None and written is None and source.size == target.size
+    return "as many values; not read here" if is_unread else None
+
+
+def _origin(values: Values) -> str:
+    if values is not None and values.size and (values == values.flat[0]).all():
+        return f"made by the rule: {'all ' * (values.size > 1)}{float(values.flat[0]):.6g}"
+    return "made by the rule"
