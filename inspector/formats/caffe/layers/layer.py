@@ -1,0 +1,158 @@
+"""What every layer is: a frozen dataclass of its settings, with its shapes and its forward pass."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+import numpy as np
+
+from inspector.base.errors import InputError
+from inspector.formats.caffe.text import Message
+from inspector.graph import Shape
+
+Arrays = Sequence[np.ndarray]
+Shapes = Sequence[Shape]
+
+L = TypeVar("L", bound="Layer")
+
+
+class LayerError(InputError):
+    """Caffe would reject a layer, or what it computes is not certain. The sentences call the layer "it"."""
+
+    def __init__(self, reason: str, way_out: str = "") -> None:
+        super().__init__(f"{reason} {way_out}".strip())
+        self.reason, self.way_out = reason, way_out
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise LayerError(reason)
+
+
+def setting(default: Any, doc: str) -> Any:
+    """A field of the layer's `*_param` block, under Caffe's name. A default of None stands for "not set"."""
+    return field(default=default, metadata={"doc": doc})
+
+
+@dataclass(frozen=True)
+class Filler:
+    """What Caffe puts in a blob before it loads any weights."""
+
+    type: str = "constant"
+    value: float = 0.0
+
+
+ZEROS, ONES = Filler(), Filler(value=1.0)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Layer:
+    types: ClassVar[tuple[str, ...]] = ()
+    blocks: ClassVar[tuple[str, ...]] = ()
+    """The `*_param` blocks that hold its settings."""
+    dialects: ClassVar[tuple[str, ...]] = ()
+    """The dialects in which its type has this meaning. Empty for BVLC's, which hold wherever no other class does."""
+
+    bottoms: ClassVar[tuple[str, ...]] = ("x",)
+    """Names for its bottoms. One that ends in `?` is optional, and one that ends in `*` comes once or more."""
+    tops: ClassVar[tuple[str, ...]] = ("y",)
+    blobs: ClassVar[tuple[str, ...]] = ()
+
+    ignored: ClassVar[tuple[str, ...]] = ()
+    """Fields that cannot change its result. Any other field that is not a setting blocks the layer."""
+    neutral: ClassVar[Mapping[str, object]] = {}
+    """Fields whose meaning we do not know, with the one value at which they do nothing."""
+    doubt: ClassVar[str] = ""
+    """What its fork leaves uncertain. It blocks the layer until the user names the dialect."""
+
+    bottom_count: int = 1
+    top_count: int = 1
+    stored_count: int | None = None
+    """How many blobs the weights file holds for it, if it holds any."""
+    written: Message = field(default_factory=dict)
+    """The whole layer as the file has it, but for its blobs."""
+
+    @classmethod
+    def settings(cls) -> Mapping[str, dataclasses.Field[Any]]:
+        """The fields that a prototxt can set. Each has its documentation in `metadata["doc"]`."""
+        return _settings(cls)
+
+    @classmethod
+    def takes(cls, stored_count: int | None) -> bool:
+        """Whether this many stored blobs can be this class's, where a type has several meanings."""
+        return True
+
+    def meaning(self) -> object:
+        """Equal for two readings of one written layer if they compute the same."""
+        return type(self)
+
+    @property
+    def works_in_place(self) -> bool:
+        """Whether Caffe computes the right values when the first top is the first bottom."""
+        return False
+
+    @property
+    def shares_memory(self) -> bool:
+        """Whether Caffe makes the tops views of the first bottom."""
+        return False
+
+    def check(self) -> None:
+        """Raise LayerError for settings that are wrong whatever the shapes."""
+
+    def fillers(self) -> Mapping[str, Filler] | None:
+        """The blobs that it has with these settings, by name and in order. None if it takes whatever is stored."""
+        return {}
+
+    def assumed_rank(self, blobs: Sequence[Shape | None]) -> int | None:
+        """The number of axes to take a bottom to have when that is not known, if the layer implies one."""
+        return None
+
+    def blob_shapes(self, bottoms: Shapes) -> list[Shape]:
+        """The shape that each of `fillers` must have. Like `shapes`, it takes free and unknown axes."""
+        return []
+
+    def shapes(self, bottoms: Shapes, blobs: Shapes) -> Sequence[Shape | None]:
+        """The shapes of the tops. Raises LayerError where Caffe would reject the bottoms."""
+        return [bottoms[0]]
+
+    def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
+        """The tops, from float32 arrays that `shapes` accepts. It writes to none of them."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        changed = (name for name, known in self.settings().items() if getattr(self, name) != known.default)
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
+
+
+@cache
+def _settings(cls: type[Layer]) -> Mapping[str, dataclasses.Field[Any]]:
+    return {known.name: known for known in dataclasses.fields(cls) if "doc" in known.metadata}
+
+
+BUILTIN: dict[str, list[type[Layer]]] = {}
+"""For each type, a class for each of its meanings; the most widely used comes first."""
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, eq_default=False)
+def layer(*types: str, block: str = "", dialects: str = "") -> Callable[[type[L]], type[L]]:
+    """Make a class a frozen dataclass and the meaning of these types. Blocks and dialects are separated by spaces."""
+
+    def register(cls: type[L]) -> type[L]:
+        if "__annotations__" in vars(cls):
+            dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
+        cls.types, cls.blocks, cls.dialects = types, tuple(block.split()), tuple(dialects.split())
+        for name in types:
+            BUILTIN.setdefault(name, []).append(cls)
+        return cls
+
+    return register
+
+
+class InPlace(Layer):
+    """A layer that reads each element before it writes it."""
+
+    @property
+    def works_in_place(self) -> bool:
+        return True
