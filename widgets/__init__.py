@@ -1,0 +1,1 @@
+"""Views for Jupyter. They display what `inspector` works out."""

@@ -1,0 +1,150 @@
+"""Colours for the ops of a drawing, with a legend: by conversion status, by error, or by any mapping."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from inspector.conversion.steps import Status
+
+if TYPE_CHECKING:
+    from inspector.comparison import Report
+    from inspector.conversion import Conversion
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """How an op is painted, and what the legend calls it."""
+
+    colour: str
+    """As `#rrggbb`."""
+    label: str = ""
+    glyph: str = ""
+    """A sign that says the same as the colour, for those who cannot tell the colours apart."""
+    rank: float = 0
+    """A folded block takes the mark of highest rank inside it."""
+    is_alarm: bool = False
+    """Whether it must stand out at any zoom, and on the minimap."""
+
+    @property
+    def ink(self) -> str:
+        """The colour of text that is readable on it."""
+        red, green, blue = bytes.fromhex(self.colour[1:7])
+        return "#14181d" if 0.299 * red + 0.587 * green + 0.114 * blue > 150 else "#ffffff"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Colouring:
+    title: str
+    marks: Mapping[str, Mark]
+    """By node name. Ops that have none are painted grey."""
+    legend: tuple[Mark, ...] = ()
+
+    def worst(self, names: Iterable[str]) -> Mark | None:
+        return max((self.marks[name] for name in names if name in self.marks), key=lambda m: m.rank, default=None)
+
+    def __repr__(self) -> str:
+        return f"<Colouring by {self.title}: {', '.join(mark.label for mark in self.legend)}>"
+
+
+UNMARKED = Mark("#8d949c")
+
+STATUS_MARKS = {
+    status: Mark(colour, status.value, glyph, status.severity, status.is_blocker)
+    for status, colour, glyph in (
+        (Status.FOLDED, "#74808e", "–"),
+        (Status.DIRECT, "#2e7d4f", "✓"),
+        (Status.COMPOSED, "#2a6fb0", "+"),
+        (Status.EMULATED, "#e8b23a", "≈"),
+        (Status.BLOCKED, "#c9a9a0", "…"),
+        (Status.UNSUPPORTED, "#c9302c", "✕"),
+        (Status.NO_RULE, "#b3307f", "?"),
+        (Status.CRASHED, "#6b1d1d", "!"),
+    )
+}
+
+CULPRIT = Mark("#c9302c", "culprit", "✕", math.inf, is_alarm=True)
+NOT_COMPARED = Mark(UNMARKED.colour, "not compared", "?", -1)
+
+_RAMP = ("#fbeec1", "#f8d27c", "#f2a24b", "#df6b38", "#b53a3a", "#72204b")
+_CATEGORIES = ("#3465a8", "#e08a2e", "#2e7d4f", "#c9302c", "#8a4a9e", "#7a5138", "#e39ac4", "#25788c", "#b9bd4a")
+_COLOUR = re.compile("#[0-9a-fA-F]{6}")
+
+_ERROR_MARKS = (
+    (1e-6, Mark("#2e7d4f", "below 1e-6", "✓", 0)),
+    (1e-4, Mark("#9cc56b", "below 1e-4", "✓", 1)),
+    (1e-2, Mark("#f3d062", "below 1e-2", "≈", 2)),
+    (math.inf, Mark("#ec8f3c", "1e-2 or more", "≠", 3)),
+)
+
+
+def by_status(conversion: "Conversion") -> Colouring:
+    """Each source op by what became of it."""
+    marks = {name: STATUS_MARKS[status] for name, status in conversion.status.items()}
+    return _with_legend(f"Status for {conversion.target.name}", marks)
+
+
+def by_error(report: "Report", side: str = "a", kind: str = "isolated") -> Colouring:
+    """The ops of one side of a comparison, by their `isolated` or `accumulated` relative error. Culprits are red."""
+    marks: dict[str, Mark] = {}
+    for layer in report.layers:
+        error = getattr(layer, kind)
+        mark = NOT_COMPARED if error is None else _error_mark(error.relative)
+        for name in getattr(layer, side):
+            marks[name] = max(mark, marks.get(name, mark), key=lambda m: m.rank)
+    marks.update({name: CULPRIT for culprit in report.culprits for name in getattr(culprit, side)})
+    return _with_legend(f"{kind.capitalize()} error", marks)
+
+
+def _error_mark(error: float) -> Mark:
+    return next((mark for bound, mark in _ERROR_MARKS if error < bound), _ERROR_MARKS[-1][1])
+
+
+def by_mapping(
+    values: Mapping[str, Any], title: str = "Value", text: Callable[[float], str] | None = None
+) -> Colouring:
+    """Ops by a value each: numbers get a scale, `#rrggbb` stands for itself, and anything else is a category.
+
+    `text` words the numbers in the legend.
+    """
+    values = {name: value for name, value in values.items() if value is not None}
+    if values and all(isinstance(value, Real) and not isinstance(value, bool) for value in values.values()):
+        return _by_number(values, title, text or "{:.3g}".format)
+    tally = Counter(map(str, values.values()))
+    kinds = {}
+    for index, (label, _) in enumerate(tally.most_common()):
+        if _COLOUR.fullmatch(label):
+            kinds[label] = Mark(label, label)
+        elif index < len(_CATEGORIES):
+            kinds[label] = Mark(_CATEGORIES[index], label, rank=index)
+        else:
+            kinds[label] = Mark("#4a525c", "others", rank=len(_CATEGORIES))
+    return _with_legend(title, {name: kinds[str(value)] for name, value in values.items()})
+
+
+def _by_number(values: Mapping[str, float], title: str, text: Callable[[float], str]) -> Colouring:
+    """Equal steps, or equal ratios where positive values span more than a factor of 100."""
+    finite = [value for value in values.values() if math.isfinite(value)]
+    low, high = min(finite, default=0), max(finite, default=0)
+    least = min((value for value in finite if value > 0), default=high)
+    scale: Callable[[float], float] = float
+    if low >= 0 and high > 100 * least:
+        low, scale = least, lambda value: math.log(max(value, least))
+    span = scale(high) - scale(low) or 1.0
+    groups: dict[int, list[str]] = {}
+    for name, value in values.items():
+        share = (scale(value) - scale(low)) / span if math.isfinite(value) else None
+        groups.setdefault(-1 if share is None else min(int(share * len(_RAMP)), len(_RAMP) - 1), []).append(name)
+    marks = dict.fromkeys(groups.pop(-1, ()), Mark("#14181d", "not finite", "!", len(_RAMP)))
+    for step, names in groups.items():
+        ends = (text(extreme(values[name] for name in names)) for extreme in (min, max))
+        marks.update(dict.fromkeys(names, Mark(_RAMP[step], " to ".join(dict.fromkeys(ends)), rank=step)))
+    return _with_legend(title, marks)
+
+
+def _with_legend(title: str, marks: Mapping[str, Mark]) -> Colouring:
+    used = {id(mark): mark for mark in marks.values()}
+    return Colouring(title, marks, tuple(sorted(dict.fromkeys(used.values()), key=lambda mark: mark.rank)))

@@ -1,0 +1,163 @@
+"""Where each box and lane stands within its row.
+
+`dot` takes far more than linear time, so it only ever sees a segment of a few rows. Networks repeat themselves, and
+each distinct segment is laid out once.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+SPACE = 20.0
+"""The least room between neighbours in a row."""
+
+SEGMENT_SIZE = 400
+"""Columns and joints in a segment, after which it is cut where it is narrowest."""
+
+DOT_LIMIT = 1500
+"""Two rows alone can be larger than this. They are placed under their parents, without `dot`."""
+
+DRIFT = 500.0
+"""How far segments that follow one another may wander from the middle."""
+
+_POINTS_PER_INCH = 72
+
+_PULL = {(True, True): 4, (True, False): 1, (False, True): 1, (False, False): 8}
+"""How much a joint wants to be straight, by whether its ends are boxes: lanes most, then the main path."""
+
+Joint = tuple[int, int]
+"""The position of a parent in the row above, and the pull towards it."""
+
+Segment = tuple[tuple[tuple[float, tuple[Joint, ...]], ...], ...]
+"""Rows of (width, joints): all that decides a segment's layout."""
+
+
+@dataclass(slots=True, eq=False)
+class Column:
+    """Boxes and lanes that stand straight below one another, through rows in which nothing forks or joins."""
+
+    width: float
+    parents: list[tuple["Column", int]]
+    x: float = 0.0
+
+
+def place(rows: Sequence[Sequence[int]], widths: Sequence[float], parents: Sequence[Sequence[int]]) -> list[float]:
+    """The middle of each item. An item of no width is a lane, and an item's parents are in the row above it."""
+    column_of, bands = _columns(rows, widths, parents)
+    known: dict[Segment, list[list[float]]] = {}
+    if bands:
+        _spread(bands[0], [0.0] * len(bands[0]))
+    for start, end in _cuts(bands):
+        part = [sorted(bands[start], key=lambda column: column.x), *bands[start + 1 : end + 1]]
+        is_pinned = start > 0 and len(part[0]) > 1
+        segment = _segment(part)
+        if _size(part[1:]) + len(part[0]) > DOT_LIMIT:
+            _under_parents(part[1:])
+        elif start == 0:
+            _stack(part, _dot(segment, keep_top_order=False), is_pinned)
+        else:
+            if segment not in known:
+                known[segment] = _dot(segment, keep_top_order=is_pinned)
+            _stack(part, known[segment], is_pinned)
+    return [column_of[item].x for item in range(len(widths))]
+
+
+def _columns(
+    rows: Sequence[Sequence[int]], widths: Sequence[float], parents: Sequence[Sequence[int]]
+) -> tuple[dict[int, Column], list[list[Column]]]:
+    """Merge each row into the one above where they match one to one. What is left are bands of columns."""
+    column_of: dict[int, Column] = {}
+    bands: list[list[Column]] = []
+    for row in rows:
+        sole_parents = {parents[item][0] for item in row if len(parents[item]) == 1}
+        if bands and len(sole_parents) == len(row) == len(bands[-1]):
+            for item in row:
+                column = column_of[item] = column_of[parents[item][0]]
+                column.width = max(column.width, widths[item])
+        elif row:
+            for item in row:
+                joints = [(column_of[parent], _PULL[widths[parent] > 0, widths[item] > 0]) for parent in parents[item]]
+                column_of[item] = Column(widths[item], joints)
+            bands.append([column_of[item] for item in row])
+    return column_of, bands
+
+
+def _size(bands: Sequence[Sequence[Column]]) -> int:
+    return sum(1 + len(column.parents) for band in bands for column in band)
+
+
+def _cuts(bands: Sequence[Sequence[Column]]) -> Iterator[tuple[int, int]]:
+    """The first and last band of each segment. Neighbours share a band, which has one column wherever possible."""
+    sizes = [_size([band]) for band in bands]
+    start = 0
+    while start < len(bands) - 1:
+        end = start + 1
+        size = len(bands[start]) + sizes[end]
+        while len(bands[end]) > 1 and end < len(bands) - 1:
+            if size + sizes[end + 1] > SEGMENT_SIZE:
+                later_half = range(end, (start + end) // 2, -1)
+                end = min(later_half, key=lambda index: len(bands[index]))
+                break
+            end += 1
+            size += sizes[end]
+        yield start, end
+        start = end
+
+
+def _segment(bands: Sequence[Sequence[Column]]) -> Segment:
+    position = {column: index for band in bands for index, column in enumerate(band)}
+    top = tuple((column.width, ()) for column in bands[0])
+    rest = (
+        tuple((column.width, tuple((position[parent], pull) for parent, pull in column.parents)) for column in band)
+        for band in bands[1:]
+    )
+    return (top, *rest)
+
+
+def _dot(segment: Segment, keep_top_order: bool) -> list[list[float]]:
+    import pygraphviz
+
+    names = [[f"n{row}_{index}" for index in range(len(band))] for row, band in enumerate(segment)]
+    lines = [f'splines=none; nodesep={SPACE / _POINTS_PER_INCH}; node [shape=box, fixedsize=true, label=""]']
+    for row, band in enumerate(segment):
+        for name, (width, joints) in zip(names[row], band, strict=True):
+            lines.append(f"{name} [width={max(width, 1) / _POINTS_PER_INCH}]")
+            lines += [f"{names[row - 1][parent]} -> {name} [weight={pull}]" for parent, pull in joints]
+    lines += [f"{{rank=same; {'; '.join(band)}}}" for band in (names[0], names[-1])]
+    if keep_top_order:
+        lines += ["top [ordering=out]", *(f"top -> {name} [weight=0]" for name in names[0])]
+    plain = pygraphviz.AGraph(string="digraph {" + "\n".join(lines) + "}").draw(format="plain", prog="dot")
+    records = (line.split() for line in plain.decode().splitlines() if line.startswith("node "))
+    found = {name: round(float(x) * _POINTS_PER_INCH) for _, name, x, *_ in records}
+    return [[found[name] for name in band] for band in names]
+
+
+def _stack(bands: Sequence[Sequence[Column]], xs: list[list[float]], is_pinned: bool) -> None:
+    """Hang a segment below the one before. A column that has a band to itself goes on the middle line."""
+    if is_pinned:
+        shift = median(column.x - x for column, x in zip(bands[0], xs[0], strict=True))
+        middle = fmean(xs[-1]) + shift
+        shift -= middle - min(max(middle, -DRIFT), DRIFT)
+    else:
+        ends = [band[0] for band in (xs[0], xs[-1]) if len(band) == 1]
+        shift = -fmean(ends or xs[0])
+    for index, (band, wanted) in enumerate(zip(bands, xs, strict=True)):
+        if len(band) > 1 and (index > 0 or not is_pinned):
+            _spread(band, [x + shift for x in wanted])
+
+
+def _under_parents(bands: Sequence[Sequence[Column]]) -> None:
+    for band in bands:
+        _spread(band, [fmean([parent.x for parent, _ in column.parents] or [0.0]) for column in band])
+
+
+def _spread(band: Sequence[Column], wanted: Sequence[float]) -> None:
+    """Put columns where they are wanted, moving apart any that touch. `dot` lets unconnected parts do so."""
+    edge, pushed = -float("inf"), 0.0
+    for x, column in sorted(zip(wanted, band, strict=True), key=lambda pair: pair[0]):
+        column.x = max(x, edge + column.width / 2)
+        edge = column.x + column.width / 2 + SPACE - 2  # dot rounds, and its result should stand as it is
+        pushed += column.x - x
+    if pushed:
+        for column in band:
+            column.x -= pushed / len(band)

@@ -1,0 +1,55 @@
+"""Which row each box stands in, and which edges are too long to draw."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+NEAR = 8
+"""An edge that spans no more rows than this is always drawn."""
+
+FAR = 90
+"""A tensor that has a reader more rows away than this is shown as stubs."""
+
+LANES_PER_ROW = 24
+"""The most edges that may pass one row. Past that, the longest become stubs."""
+
+
+class Link(NamedTuple):
+    source: int
+    target: int
+    lane: int
+    """Links that carry the same tensor have the same number, and run together until they part."""
+
+
+def rank(count: int, links: Sequence[Link]) -> list[int]:
+    """Each box's row: as late as its readers allow, which keeps side branches beside the op that needs them.
+
+    The boxes must be numbered, and the links sorted by their targets, in running order.
+    """
+    rows = [0] * count
+    for source, target, _ in links:
+        rows[target] = max(rows[target], rows[source] + 1)
+    is_read = [False] * count
+    for source, target, _ in reversed(links):
+        latest = rows[target] - 1
+        rows[source] = min(rows[source], latest) if is_read[source] else latest
+        is_read[source] = True
+    return rows
+
+
+def far_links(rows: Sequence[int], links: Sequence[Link]) -> set[Link]:
+    """The links to draw as a pair of stubs, so that the lanes stay proportional to the number of rows."""
+    lanes: dict[int, list[Link]] = defaultdict(list)
+    for link in links:
+        if rows[link.target] - rows[link.source] > NEAR:
+            lanes[link.lane].append(link)
+    spans = {lane: (rows[group[0].source], max(rows[link.target] for link in group)) for lane, group in lanes.items()}
+    passing = [0] * (max(rows, default=0) + 1)
+    far: set[Link] = set()
+    for lane, (start, end) in sorted(spans.items(), key=lambda item: item[1][1] - item[1][0]):
+        if end - start > FAR or max(passing[start + 1 : end]) >= LANES_PER_ROW:
+            far.update(lanes[lane])
+        else:
+            for row in range(start + 1, end):
+                passing[row] += 1
+    return far

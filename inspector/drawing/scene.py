@@ -1,0 +1,135 @@
+"""The scene: boxes, routes and labels in their places. The canvas and matplotlib both paint it."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from inspector.base.text import count, shape_text
+from inspector.drawing.boxes import Box, Outline
+from inspector.drawing.colouring import UNMARKED, Colouring, Mark
+from inspector.drawing.families import FAMILY_COLOURS
+from inspector.drawing.labels import NAME_LENGTH, clipped
+from inspector.drawing.layout import Layout, Link, far_links, lay_out, rank
+from inspector.graph import Graph
+
+Label = tuple[int, float, float, str]
+"""An edge's number, and the left end, the baseline and the text of the shape that is written beside it."""
+
+_FAMILY_MARKS = {family: Mark(colour, family) for family, colour in FAMILY_COLOURS.items()}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scene:
+    outline: Outline
+    boxes: list[Box]
+    edges: list[Link]
+    """Between boxes, by their index. `tensors[edge.lane]` is what an edge carries."""
+    tensors: list[str]
+    layout: Layout
+
+    @property
+    def graph(self) -> Graph:
+        return self.outline.graph
+
+    @cached_property
+    def box_of(self) -> Mapping[str, int]:
+        """For every op of the graph: its own box, its folded block's, or that of the op that its constant goes to."""
+        found = {name: index for index, box in enumerate(self.boxes) for name in box.nodes}
+        return found | {name: found[reader] for name, reader in self.outline.hidden.items()}
+
+    def boxes_of(self, names: Iterable[str]) -> list[int]:
+        return list(dict.fromkeys(self.box_of[name] for name in names))
+
+    @cached_property
+    def labels(self) -> list[Label]:
+        """One shape for each tensor: below its op, or where that has several results, beside each edge's first bend."""
+        first_edges: dict[int, dict[int, int]] = {}
+        for index, edge in enumerate(self.edges):
+            if self.boxes[edge.source].kind != "input" and self.boxes[edge.target].kind != "output":
+                first_edges.setdefault(edge.source, {}).setdefault(edge.lane, index)
+        points, starts = self.layout.points.tolist(), self.layout.starts.tolist()
+        texts = {lane: self._shape(name) for lane, name in enumerate(self.tensors)}
+        labels = []
+        for lanes in first_edges.values():
+            is_one_shape = len(lanes) == 1 or len({texts[lane] for lane in lanes}) == 1
+            for lane, index in lanes.items():
+                x, y = points[starts[index]]
+                if is_one_shape or starts[index + 1] - starts[index] == 2:
+                    labels.append((index, x + 7, y + 14, texts[lane]))
+                else:
+                    x, y = points[starts[index] + 2]
+                    labels.append((index, x + 7, y - 5, texts[lane]))
+                if is_one_shape:
+                    break
+        return [label for label in labels if label[3]]
+
+    def _shape(self, name: str) -> str:
+        shape = self.graph.tensors[name].shape
+        if shape is None:
+            return ""
+        return shape_text([clipped(size, 8) if isinstance(size, str) else size for size in shape[:8]])
+
+    def marks(self, colouring: Colouring | None = None) -> list[Mark | None]:
+        """How each box is painted; by family when there is no colouring. Inputs, outputs and stubs have no mark."""
+        if colouring is None:
+            return [_FAMILY_MARKS.get(box.family) for box in self.boxes]
+        marks = [(colouring.worst(box.nodes) or UNMARKED) if box.nodes else None for box in self.boxes]
+        for name in self.outline.hidden:
+            if (mark := colouring.marks.get(name)) and mark.is_alarm:
+                marks[self.box_of[name]] = mark
+        return marks
+
+    def __repr__(self) -> str:
+        size = f"{self.layout.width:,.0f}×{self.layout.height:,.0f}"
+        return f"<Scene of {self.graph.title!r}: {count(len(self.boxes), 'box', 'boxes')}, {size}>"
+
+
+def build_scene(model: Graph | Outline, folded: Collection[str] = ()) -> Scene:
+    """Lay out a graph, with the blocks that `folded` names as single boxes."""
+    outline = model if isinstance(model, Outline) else Outline(model)
+    boxes: list[Box] = []
+    links: list[Link] = []
+    writers: dict[str, int] = {}
+    lanes: dict[str, int] = {}
+    for index, (box, reads, writes) in enumerate(outline.parts(folded)):
+        boxes.append(box)
+        links += [
+            Link(writers[name], index, lanes.setdefault(name, len(lanes)))
+            for name in dict.fromkeys(reads)
+            if name in writers
+        ]
+        for name in writes:
+            writers[name] = index
+    tensors = list(lanes)
+    ranks = rank(len(boxes), links)
+    if far := far_links(ranks, links):
+        links = _with_stubs(boxes, ranks, links, far, tensors)
+    return Scene(outline, boxes, links, tensors, lay_out([box.size for box in boxes], ranks, links))
+
+
+def _with_stubs(
+    boxes: list[Box], ranks: list[int], links: list[Link], far: set[Link], tensors: list[str]
+) -> list[Link]:
+    """Add a stub below each far link's source and one above its target, and link them in its place."""
+    kept = [link for link in links if link not in far]
+    readers: dict[int, list[Link]] = {}
+    for link in sorted(far):
+        readers.setdefault(link.lane, []).append(link)
+
+    def add_stub(lane: int, text: str, row: int, twin: int) -> int:
+        boxes.append(Box("stub", tensors[lane], text, twin=twin))
+        ranks.append(row)
+        return len(boxes) - 1
+
+    for lane, group in readers.items():
+        source, first = group[0].source, group[0].target
+        onward = f"↓ to {count(len(group), 'op') if len(group) > 1 else _called(boxes[first])}"
+        kept.append(Link(source, add_stub(lane, onward, ranks[source] + 1, first), lane))
+        for link in group:
+            stub = add_stub(lane, f"↑ from {_called(boxes[source])}", ranks[link.target] - 1, source)
+            kept.append(Link(stub, link.target, lane))
+    return kept
+
+
+def _called(box: Box) -> str:
+    return clipped(box.key, NAME_LENGTH - 4, keep_end=True)

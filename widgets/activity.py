@@ -1,0 +1,90 @@
+"""The line of a view that shows work in progress, and what went wrong."""
+
+import functools
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import ParamSpec
+
+from inspector.base.errors import InspectorError
+from inspector.base.progress import shown_by
+from inspector.base.text import escape
+from inspector.drawing import markup
+from widgets.markup import Markup
+
+P = ParamSpec("P")
+
+_REDRAW_SECONDS = 0.1
+
+
+class Activity(Markup):
+    """Jupyter hides what a widget's callback raises in its log. Here it appears in the view, which stays usable."""
+
+    def __init__(self) -> None:
+        super().__init__(actions={"dismiss": lambda _: self._clear()})
+        self._labels: list[str] = []
+        self._depth = 0
+        self._failure = ""
+
+    @contextmanager
+    def running(self, label: str = "") -> Iterator[None]:
+        """Show `label` and any progress while the block runs. Its error, or an interrupt, is shown and not raised."""
+        if not self._depth:
+            self._failure = ""
+        self._depth += 1
+        self._labels.append(label)
+        try:
+            self._show()
+            with shown_by(lambda title, total, done: _Bar(self, title, total, done)):
+                yield
+        except KeyboardInterrupt:
+            self._failure = escape(f"{label or 'The work'} was interrupted.")
+        except InspectorError as error:
+            self._failure = escape(error)
+        except Exception as error:
+            trace = markup.section("Traceback", markup.code(traceback.format_exc()), is_open=False)
+            self._failure = escape(f"{type(error).__name__}: {error}") + trace
+        finally:
+            self._depth -= 1
+            self._labels.remove(label)
+            self._show()
+
+    def guard(self, callback: Callable[P, object]) -> Callable[P, None]:
+        """The callback, running as in `running`."""
+
+        @functools.wraps(callback)
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
+            with self.running():
+                callback(*args, **kwargs)
+
+        return guarded
+
+    def _clear(self) -> None:
+        self._failure = ""
+        self._show()
+
+    def _show(self, progress: str = "") -> None:
+        label = next(filter(None, reversed(self._labels)), "")
+        progress = progress or (label and f"<progress></progress> {escape(label)}…")
+        busy = f'<div class="gi-progress" role="status">{progress}</div>' if progress else ""
+        dismiss = markup.button("Dismiss", "dismiss")
+        failure = f'<div class="gi-error gi-failure" role="alert"><div>{self._failure}</div>{dismiss}</div>'
+        self.html = busy + (failure if self._failure else "")
+
+
+class _Bar:
+    def __init__(self, activity: Activity, label: str, total: int, done: int) -> None:
+        self._activity, self._label, self._total, self._done = activity, label, total, done
+        self._shown_at = 0.0
+        self.update(0)
+
+    def update(self, n: int, /) -> None:
+        self._done += n
+        if time.monotonic() - self._shown_at > _REDRAW_SECONDS:
+            self._shown_at = time.monotonic()
+            text = escape(f"{self._label}: {self._done:,} of {self._total:,}")
+            self._activity._show(f'<progress value="{self._done}" max="{self._total}"></progress> {text}')
+
+    def close(self) -> None:
+        self._activity._show()

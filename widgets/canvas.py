@@ -1,0 +1,167 @@
+"""A graph on a canvas, with pan and zoom, a minimap and a legend. Names go in and out; the page only knows boxes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import traitlets
+
+from inspector.base.text import escape
+from inspector.drawing.assets import script
+from inspector.drawing.boxes import Outline
+from inspector.drawing.colouring import Colouring
+from inspector.drawing.packing import integers, pack, pack_colours, pack_scene
+from inspector.drawing.scene import Scene, build_scene
+from inspector.graph import Graph, Node
+from widgets.activity import Activity
+from widgets.base import WEB, ActionWidget
+
+Nodes = Iterable[str | Node] | str | Node
+"""Ops or their names: one, or any number, such as the result of a networkx query."""
+
+
+def node_names(graph: Graph, nodes: Nodes) -> tuple[str, ...]:
+    """Raises an InputError for a name that the graph does not have."""
+    several = [nodes] if isinstance(nodes, str | Node) else nodes
+    return tuple(graph.node(node.name if isinstance(node, Node) else node).name for node in several)
+
+
+class Canvas(ActionWidget):
+    _esm = script(WEB / "canvas.js")
+
+    selection = traitlets.Any((), help="The names of the selected ops. A click sets it, and so can Python.")
+    colouring = traitlets.Instance(Colouring, allow_none=True, help="With none, ops are coloured by family.")
+    revealed = traitlets.Int(0, help="Ops later than this in `reveal_in_order` are only hinted at.")
+
+    # The viewer's state: see VIEWER_STATE in viewer.js.
+    _height = traitlets.Int().tag(sync=True)
+    _searchable = traitlets.Bool(False).tag(sync=True)
+    _scene = traitlets.Bytes().tag(sync=True)
+    _colours = traitlets.Bytes().tag(sync=True)
+    _order = traitlets.Bytes().tag(sync=True)
+    _revealed = traitlets.Int().tag(sync=True)
+    _lit = traitlets.Bytes().tag(sync=True)
+    _selected = traitlets.Bytes().tag(sync=True)
+    _wanted = traitlets.Bytes().tag(sync=True)
+    _tools = traitlets.Unicode().tag(sync=True)
+    _found = traitlets.Unicode().tag(sync=True)
+    _panel = traitlets.Unicode().tag(sync=True)
+    _drawer = traitlets.Unicode().tag(sync=True)
+
+    scene: Scene
+    highlighted: tuple[str, ...] | None = None
+    _steps: Mapping[str, int] | None = None
+    _on_page: tuple[str, ...] | None = None
+    _serial = 0
+    _messages = 0
+
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        height: int = 560,
+        activity: Activity | None = None,
+        fold_constants: bool = True,
+        title: str = "",
+    ) -> None:
+        self.fold_constants = fold_constants
+        scene = build_scene(Outline(graph, fold_constants))  # first, so that an interrupt leaves no widget behind
+        actions = {"pick": self._picked, "open": lambda _: None}
+        super().__init__(activity, actions, _height=height, _tools=title and f"<b>{escape(title)}</b>")
+        self._show(scene)
+
+    @property
+    def graph(self) -> Graph:
+        return self.scene.graph
+
+    def set_graph(self, graph: Graph) -> None:
+        """Show another model, with nothing selected, highlighted or coloured."""
+        scene = build_scene(Outline(graph, self.fold_constants))
+        with self.hold_sync():
+            self.selection, self.colouring, self.highlighted, self._steps = (), None, None, None
+            self._show(scene)
+
+    def highlight(self, nodes: Nodes | None) -> None:
+        """Dim everything but these ops. None shows all alike again."""
+        self.highlighted = None if nodes is None else node_names(self.graph, nodes)
+        self._send_highlight()
+
+    def centre(self, nodes: Nodes) -> None:
+        """Bring these ops into view, or the first of them if they are too far apart."""
+        self._wanted = self._pack_boxes(self.scene.boxes_of(node_names(self.graph, nodes)))
+
+    def reveal_in_order(self, steps: Mapping[str, int] | None) -> None:
+        """Give each op the value of `revealed` from which it is shown. The layout stays as it is."""
+        self._steps = steps
+        self._send_order()
+
+    def close(self) -> None:
+        super().close()
+        self.__dict__.pop("scene", None)
+
+    def _show(self, scene: Scene, **further: Any) -> None:
+        self.scene = scene
+        self._serial += 1
+        self._on_page = None
+        with self.hold_sync():
+            self._scene = pack_scene(scene, serial=self._serial, **further)
+            self._wanted = b""
+            self._send_colours()
+            self._send_selection()
+            self._send_highlight()
+            self._send_order()
+
+    def _pack_boxes(self, boxes: list[int]) -> bytes:
+        """Each packet differs from the last, as the page may have moved on since the same boxes were sent."""
+        self._messages += 1
+        return pack(boxes=integers(boxes), number=self._messages)
+
+    @traitlets.validate("selection")
+    def _as_names(self, proposal: Mapping[str, Any]) -> tuple[str, ...]:
+        return () if proposal["value"] is None else node_names(self.graph, proposal["value"])
+
+    @traitlets.observe("selection")
+    def _send_selection(self, _change: object = None) -> None:
+        """What was picked on the page is not sent back to it, where it could undo a later click or key."""
+        if self.selection != self._on_page:
+            self._on_page = None
+            self._selected = self._pack_boxes(self.scene.boxes_of(self.selection))
+
+    @traitlets.observe("colouring")
+    def _send_colours(self, _change: object = None) -> None:
+        self._colours = pack_colours(self.scene, self.colouring)
+
+    @traitlets.observe("revealed")
+    def _send_revealed(self, _change: object) -> None:
+        self._revealed = self.revealed
+
+    def _send_highlight(self) -> None:
+        if self.highlighted is None:
+            self._lit = b""
+            return
+        boxes, lit = self.scene.boxes, set(self.scene.boxes_of(self.highlighted))
+        ends = [
+            end
+            for source, target, _ in self.scene.edges
+            for end, other in ((source, target), (target, source))
+            if other in lit and not boxes[end].nodes and (boxes[end].twin < 0 or boxes[end].twin in lit)
+        ]
+        self._lit = self._pack_boxes([*lit, *ends])
+
+    def _send_order(self) -> None:
+        """Outputs appear with the op that writes them, and stubs with the op that they hang on."""
+        if self._steps is None:
+            self._order = b""
+            return
+        boxes = self.scene.boxes
+        order = [max((self._steps.get(name, -1) for name in box.nodes), default=-1) for box in boxes]
+        for source, target, _ in self.scene.edges:
+            if not boxes[target].nodes:
+                order[target] = order[source]
+            elif boxes[source].kind == "stub":
+                order[source] = order[target]
+        self._order = pack(boxes=integers(order))
+
+    def _picked(self, pick: Mapping[str, Any]) -> None:
+        if pick["serial"] == self._serial:
+            self._on_page = tuple(name for index in pick["boxes"] for name in self.scene.boxes[index].nodes)
+            self.selection = self._on_page

@@ -1,0 +1,63 @@
+"""What the panels of one view have in common: the model, its conversion, the comparison, and what is selected."""
+
+from typing import Any
+
+import traitlets
+
+import inspector
+from inspector.conversion import Conversion, Registry, Target
+from inspector.graph import Graph
+from widgets.activity import Activity
+
+TABS = ("Graph", "Steps", "Compare")
+
+
+class Session(traitlets.HasTraits):
+    graph = traitlets.Instance(Graph, help="The source model, or the first side of a comparison.")
+    conversion = traitlets.Instance(Conversion, allow_none=True)
+    report = traitlets.Any(None)
+    selection = traitlets.Tuple(help="Names of ops of `graph`.")
+    step = traitlets.Int(0)
+    tab = traitlets.Enum(TABS, "Graph")
+
+    def __init__(
+        self,
+        graph: Graph,
+        conversion: Conversion | None = None,
+        report: Any = None,
+        inputs: Any = None,
+        rules: Registry | None = None,
+    ) -> None:
+        super().__init__(graph=graph, conversion=conversion, report=report)
+        self.inputs = inputs
+        self.rules = rules or (conversion.rules if conversion else Registry())
+        self.rules.watch(self._rules_changed)
+        self.activity = Activity()
+
+    def convert(self, to: str | Target | None) -> None:
+        """Convert for this target, or with None, for none. Any earlier comparison no longer holds."""
+        with self.activity.running(f"Converting to {getattr(to, 'name', to)}" if to else ""):
+            conversion = inspector.convert(self.graph, to=to, rules=self.rules) if to else None
+            with self.hold_trait_notifications():
+                self.report, self.conversion = None, conversion
+                self.step = min(self.step, max(len(conversion.steps) - 1, 0)) if conversion else 0
+                if conversion is None:
+                    self.tab = "Graph"
+
+    def compare(self) -> None:
+        """Compare the conversion with its source, layer by layer."""
+        if self.conversion is not None:
+            with self.activity.running("Comparing"):
+                self.report = inspector.compare(self.conversion, inputs=self.inputs)
+
+    def close(self) -> None:
+        self.unobserve_all()
+        self.report = self.conversion = None
+        self.activity.close()
+
+    def _rules_changed(self) -> None:
+        if (before := self.conversion) is not None:
+            was_compared = self.report is not None
+            self.convert(before.target)
+            if was_compared and self.report is None and self.conversion is not None and self.conversion.ok:
+                self.compare()

@@ -1,0 +1,13 @@
+// The page's half of widgets.markup.Markup.
+
+import { listenForActions, setHtml } from "../../inspector/drawing/web/actions.js";
+
+function render({ model, el }) {
+  const update = () => setHtml(el, model.get("html"));
+  el.classList.add("gi", "gi-markup");
+  listenForActions(el, (action, value) => model.send({ action, value }));
+  model.on("change:html", update);
+  update();
+}
+
+export default { render };
