@@ -1,4 +1,4 @@
-"""Users' own ops. Those in an ONNX domain are made known to ONNX too, whose checker and shape inference then take them."""
+"""Users' own ops. ONNX is told of them too, so that its checker and shape inference take them."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -6,16 +6,12 @@ from dataclasses import replace
 from enum import Enum
 from typing import Any
 
-import numpy as np
-
 from inspector.base.errors import InputError
 from inspector.graph import Graph
 from inspector.schemas import registry
-from inspector.schemas.schema import Attribute, Kind, Port, Schema
+from inspector.schemas.schema import KINDS, Attribute, Port, Schema
 
 Ports = str | Iterable[str] | Mapping[str, str]
-
-_REQUIRED: dict[type, Kind] = {int: "int", float: "float", bool: "bool", str: "string", np.ndarray: "tensor"}
 
 
 def one_of(*choices: str) -> Attribute:
@@ -112,10 +108,10 @@ def _attribute(op: str, name: str, given: Any) -> Attribute:
         attribute = replace(given, name=name)
     elif isinstance(given, Enum):
         attribute = Attribute(name, "enum", given.name, choices=tuple(type(given).__members__))
-    elif isinstance(given, type) and given in _REQUIRED:
-        attribute = Attribute(name, _REQUIRED[given], required=True)
-    elif getattr(given, "__origin__", None) is list and given.__args__[0] in _REQUIRED:
-        attribute = Attribute(name, _REQUIRED[given.__args__[0]], is_list=True, required=True)
+    elif isinstance(given, type) and given in KINDS:
+        attribute = Attribute(name, KINDS[given], required=True)
+    elif getattr(given, "__origin__", None) is list and given.__args__[0] in KINDS:
+        attribute = Attribute(name, KINDS[given.__args__[0]], is_list=True, required=True)
     elif isinstance(given, list | tuple) and given and isinstance(given[0], Attribute):
         attribute = replace(given[0], name=name, is_list=True, default=[item.default for item in given])
     else:

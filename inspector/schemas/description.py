@@ -87,7 +87,7 @@ def validate(graph: Graph, node: Node) -> list[str]:
     for name, value in node.attrs.items():
         if name in schema.attributes:
             complaints += _type_complaints(schema, schema.attributes[name], value)
-        elif not (schema.format == "caffe" and _is_general(name, value)):
+        elif not schema.is_open and not (schema.format == "caffe" and _is_general(name, value)):
             complaints.append(f"{node.op} has no attribute {name!r}.{suggestion(name, schema.attributes)}")
     for name, attribute in schema.attributes.items():
         if attribute.required and name not in node.attrs:

@@ -72,12 +72,9 @@ def _attribute(attribute: Attribute) -> OpSchema.Attribute:
 
 def _forward(schema: Schema, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[np.ndarray, ...]:
     assert schema.forward
-    values = {
-        name: attribute.default if attributes.get(name) is None else attribute.check(attributes[name], schema.op)
-        for name, attribute in schema.attributes.items()
-    }
-    results = schema.forward(*inputs, **values)
-    return tuple(map(np.asarray, results if isinstance(results, tuple | list) else [results]))
+    given = {name: value for name, value in attributes.items() if name in schema.attributes and value is not None}
+    values = {name: schema.attributes[name].check(value, schema.op) for name, value in given.items()}
+    return tuple(schema.apply(schema.forward, inputs, values))
 
 
 def _plain(value: Any) -> Any:
@@ -101,8 +98,7 @@ def _infer(schema: Schema, context: Any) -> None:
     protos = {name: context.get_attribute(name) for name in schema.attributes}
     attributes = {name: _plain(onnx.helper.get_attribute_value(proto)) for name, proto in protos.items() if proto}
     try:
-        with np.errstate(all="ignore"):
-            results = _forward(schema, inputs, attributes)
+        results = _forward(schema, inputs, attributes)
     except Exception as error:  # The user's code, on values that it may not expect.
         raise onnx.shape_inference.InferenceError(f"The forward function of {schema.op} failed: {error}") from error
     for index, result in enumerate(results[: context.get_num_outputs()]):

@@ -42,7 +42,7 @@ def get(op: str, namespace: str = "onnx", opset: int | None = None, dialect: str
 def of(graph: Graph, node: Node) -> Schema | None:
     """The schema of a node, at its model's opset or in its dialect."""
     if graph.format == "caffe":
-        return DECLARED.get(("caffe", node.op)) or caffe_layers.of(graph, node)
+        return DECLARED.get(("caffe", node.op)) or caffe_layers.of(node)
     from inspector.formats.onnx import opset
 
     return find(node.op, node.domain or "onnx", opset(graph, node.domain) or None)

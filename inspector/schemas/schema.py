@@ -1,5 +1,6 @@
 """What an op takes and gives, in the same terms for ONNX ops, Caffe layers and users' own ops."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -12,6 +13,8 @@ from inspector.base.text import html_summary, suggestion
 
 Kind = Literal["int", "float", "bool", "string", "enum", "tensor", "graph", "block", "value"]
 """The type of an attribute, or of its items. A `block` is a nested Caffe message; a `value` is anything else."""
+
+KINDS: dict[type, Kind] = {int: "int", float: "float", bool: "bool", str: "string", np.ndarray: "tensor"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +88,7 @@ class Attribute:
 
 _PLAIN: dict[str, Callable[[Any], Any]] = {"int": int, "float": float, "bool": bool, "tensor": np.asarray}
 
-_KINDS: list[tuple[Kind, type | tuple[type, ...]]] = [
+_VALUE_KINDS: list[tuple[Kind, type | tuple[type, ...]]] = [
     ("bool", (bool, np.bool_)),
     ("int", Integral),
     ("float", Real),
@@ -96,7 +99,7 @@ _KINDS: list[tuple[Kind, type | tuple[type, ...]]] = [
 
 
 def kind_of(value: Any) -> Kind:
-    return next((kind for kind, types in _KINDS if isinstance(value, types)), "value")
+    return next((kind for kind, types in _VALUE_KINDS if isinstance(value, types)), "value")
 
 
 def _fits(kind: Kind, value: Any) -> bool:
@@ -128,6 +131,10 @@ class Schema:
     """A Caffe layer's blobs."""
     since: int | None = None
     """The opset in which an ONNX op got this form."""
+    dialects: tuple[str, ...] = ()
+    """The forks of Caffe in which the layer has this meaning; empty for BVLC's."""
+    is_open: bool = False
+    """Whether it takes any attribute, as a layer from `declare_layer` does."""
     forward: Callable[..., Any] | None = None
     """A declared op's meaning in NumPy: takes the inputs in order and the attributes by name."""
 
@@ -151,6 +158,18 @@ class Schema:
         arguments = ", ".join([*map(str, self.inputs + self.weights), *attributes])
         return f"{self.op}({arguments}) → {', '.join(map(str, self.outputs)) or 'nothing'}"
 
+    def apply(self, function: Callable[..., Any], inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[np.ndarray]:
+        """Call the op's meaning in NumPy: with the inputs in order, and by name the attributes that it asks for."""
+        values = {name: each.default for name, each in self.attributes.items()} | dict(attrs)
+        parameters = inspect.signature(function).parameters if _is_python(function) else {}
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            values = {name: value for name, value in values.items() if name in parameters}
+        # An attribute that has no value leaves the function's own default in force.
+        own = {name for name, each in parameters.items() if each.default is not each.empty}
+        with np.errstate(all="ignore"):
+            results = function(*inputs, **{k: v for k, v in values.items() if v is not None or k not in own})
+        return [np.asarray(result) for result in (results if isinstance(results, tuple | list) else [results])]
+
     def __repr__(self) -> str:
         return f"<Schema {self.namespace} {self.signature}>"
 
@@ -162,6 +181,11 @@ class Schema:
             default = "required" if each.required else "no default" if each.default is None else f"{each.default!r}"
             rows.append((each.name, f"{each.type}, {default}. {first_paragraph(each.doc)}"))
         return html_summary(f"{self.op} ({self.namespace})", rows)
+
+
+def _is_python(function: Callable[..., Any]) -> bool:
+    """A ufunc takes no attribute, and a function written in C may not say what it takes."""
+    return not isinstance(function, np.ufunc) and not inspect.isbuiltin(function)
 
 
 def first_paragraph(doc: str) -> str:

@@ -1,0 +1,154 @@
+"""What came of running cases: one Check for each case on each route."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from inspector.base.text import count, escape
+from inspector.conversion import Conversion
+
+if TYPE_CHECKING:
+    from inspector.oplab.case import Case
+    from inspector.oplab.checking import Bench
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    REFUSE = "refuse"
+    """The target or the runtime turned the case down, and said why."""
+    SKIP = "skip"
+    """The runtime is absent, or lacks the op or the type."""
+    INVALID = "invalid"
+    """The choices do not make a valid op."""
+    KNOWN = "known failure"
+    FIXED = "unexpected pass"
+    """It passes, and is declared as a known failure."""
+    REFERENCE = "reference"
+    """This runtime gave the values that the others are held to."""
+
+    @property
+    def is_fault(self) -> bool:
+        return self in (Verdict.FAIL, Verdict.FIXED)
+
+
+@dataclass(frozen=True)
+class Route:
+    """A way to get a case's outputs: a column of the matrix."""
+
+    kind: Literal["source", "converted", "saved", "gradient"]
+    runtime: str
+    target: str = ""
+
+    @property
+    def group(self) -> str:
+        titles = {"source": "the op itself", "saved": "saved files", "converted": "to", "gradient": "gradient of"}
+        return f"{titles[self.kind]} {self.target}".strip()
+
+    def __str__(self) -> str:
+        return self.runtime if self.kind == "source" else f"{self.group} on {self.runtime}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check:
+    case: "Case"
+    route: Route
+    bench: "Bench"
+    verdict: Verdict
+    reason: str = ""
+    error: float | None = None
+    """The largest difference from the expected values, relative to their largest magnitude."""
+    expected: Mapping[str, np.ndarray] = field(default_factory=dict)
+    outputs: Mapping[str, np.ndarray] = field(default_factory=dict)
+    conversion: Conversion | None = None
+
+    def shrink(self) -> "Check":
+        """The same failure on the smallest case that still shows it."""
+        from inspector.oplab.shrinking import shrink
+
+        return shrink(self)
+
+    def __str__(self) -> str:
+        return f"{self.case.id}, {self.route}: {self.verdict}. {self.reason}".strip()
+
+    def __repr__(self) -> str:
+        return f"<Check {self}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results:
+    title: str
+    checks: tuple[Check, ...]
+
+    def __iter__(self) -> Iterator[Check]:
+        return iter(self.checks)
+
+    @cached_property
+    def by_case(self) -> Mapping["Case", Mapping[Route, Check]]:
+        """The rows of the matrix."""
+        rows: dict[Case, dict[Route, Check]] = {}
+        for check in self.checks:
+            rows.setdefault(check.case, {})[check.route] = check
+        return rows
+
+    @cached_property
+    def routes(self) -> tuple[Route, ...]:
+        return tuple(dict.fromkeys(check.route for check in self.checks))
+
+    @property
+    def failures(self) -> list[Check]:
+        """The checks that failed, and those that passed though they are declared as known failures."""
+        return [check for check in self.checks if check.verdict.is_fault]
+
+    @property
+    def invalid(self) -> list["Case"]:
+        return list(dict.fromkeys(check.case for check in self.having(Verdict.INVALID)))
+
+    def having(self, verdict: str) -> list[Check]:
+        return [check for check in self.checks if check.verdict is Verdict(verdict)]
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing failed, and something passed."""
+        return not self.failures and any(check.verdict is Verdict.PASS for check in self.checks)
+
+    @property
+    def summary(self) -> str:
+        tally = Counter(check.verdict for check in self.checks)
+        counted = (v for v in Verdict if tally[v] and v not in (Verdict.INVALID, Verdict.REFERENCE))
+        checks = ", ".join(f"{tally[verdict]:,} {verdict}" for verdict in counted) or "none"
+        invalid = f", {len(self.invalid):,} of them invalid" if self.invalid else ""
+        return f"{count(len(self.by_case), 'case')}{invalid}. Checks: {checks}."
+
+    def assert_ok(self) -> None:
+        """Raise AssertionError, with the first failures, unless `ok`."""
+        if not self.ok:
+            shown = self.failures or [check for check in self.checks if check.reason]
+            verdict = "" if self.failures else " Nothing passed."
+            raise AssertionError(f"{self.title}: {self.summary}{verdict}" + "".join(f"\n  {c}" for c in shown[:10]))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every check, ready for JSON."""
+        checks = [
+            {"case": c.case.id, "route": str(c.route), "verdict": c.verdict.value, "reason": c.reason, "error": c.error}
+            for c in self.checks
+        ]
+        return {"title": self.title, "ok": self.ok, "summary": self.summary, "checks": checks}
+
+    def __repr__(self) -> str:
+        return f"<Results of {self.title}: {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        """The count of each verdict on each route, and the first failures. `widgets.OpLab` shows every case."""
+        tally = Counter((check.route, check.verdict) for check in self.checks)
+        verdicts = [verdict for verdict in Verdict if any(tally[route, verdict] for route in self.routes)]
+        rows = [["", *verdicts], *([route, *(tally[route, v] or "" for v in verdicts)] for route in self.routes)]
+        body = "".join(f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row)}</tr>" for row in rows)
+        failures = "".join(f"<li>{escape(check)}</li>" for check in self.failures[:5])
+        title = f"<b>{escape(self.title)}</b>: {escape(self.summary)}"
+        return f'<div>{title}<table style="margin-left:0">{body}</table><ul>{failures}</ul></div>'
