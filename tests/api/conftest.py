@@ -1,0 +1,28 @@
+import subprocess
+import sys
+
+import pytest
+
+import inspector
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The working folder, holding the example models."""
+    inspector.examples.write(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def command(folder):
+    """Runs the command as a user does. No outcome may show a traceback."""
+
+    def run(*arguments, **options):
+        done = subprocess.run(
+            [sys.executable, "-m", "inspector", *map(str, arguments)], capture_output=True, text=True, **options
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run

@@ -1,0 +1,106 @@
+"""The record of a conversion, whatever the rules do."""
+
+import gc
+
+import numpy as np
+import onnx
+import pytest
+
+import inspector
+from inspector import Refusal, Status
+
+
+def model(body, outputs="float[1, 4] y", extra=""):
+    header = '<ir_version: 9, opset_import: ["" : 18, "local" : 1]>'
+    return inspector.load(onnx.parser.parse_model(f"{header} g (float[1, 4] x) => ({outputs}) {{ {body} }} {extra}"))
+
+
+def with_rule(op, function):
+    rules = inspector.Registry()
+    rules.rule(op, to="caffe")(function)
+    return rules
+
+
+def test_preparation_is_made_of_steps():
+    graph = model(
+        """[two] two = Constant <value_float = 2.0> ()  [call] a = local.Twice (x)  [dead] d = Exp (x)
+           [same] b = Identity (a)  [scale] y = Mul (b, two)""",
+        extra='<domain: "local", opset_import: ["" : 18]> Twice (p) => (q) { r = Relu (p) q = Add (r, r) }',
+    )
+    conversion = inspector.convert(graph, to="caffe")
+    assert [step.kind for step in conversion.steps] == ["expand", "fold", "drop", "rule", "rule", "rule", "rule"]
+    assert conversion.status == dict.fromkeys(["two", "call", "dead", "same"], "folded") | {"scale": "direct"}
+    assert conversion.detail("two") == "by step 1, Fold constants"
+    assert [node for step in conversion.steps for node in step.emitted] == list(conversion.result.nodes)
+    assert inspector.compare(conversion).ok
+
+
+def test_the_pass_goes_on_after_a_refusal_and_tells_blocked_from_blocker():
+    graph = model(
+        "[find] i = NonZero (x)  [cast] z = Cast <to = 1> (i)  [odd] a = Sigmoid (x)  [fine] y = Relu (a)",
+        "float[1, 4] y, float[2, n] z",
+    )
+
+    def refuse(node, b):
+        raise Refusal("Not today.", "Ask tomorrow.")
+
+    conversion = inspector.convert(graph, to="caffe", rules=with_rule("Sigmoid", refuse))
+    assert conversion.status == {"find": "unsupported", "cast": "blocked", "odd": "unsupported", "fine": "direct"}
+    assert conversion.step_of["cast"].blocked_by == "find"
+    assert [step.origins for step in conversion.blockers] == [("find",), ("odd",)]
+    assert conversion.blockers[1].outcome == "Not today. Ask tomorrow."
+
+
+@pytest.mark.parametrize(
+    ("rule", "said"),
+    [
+        (lambda node, b: 1 / 0, "ZeroDivisionError"),
+        (lambda node, b: None, "returns the tensors"),
+        (lambda node, b: [], "none for 'y'"),
+        (lambda node, b: b.layer("Tile", b.inputs(node), tiles=2), "1×8, not 1×4"),
+    ],
+)
+def test_a_faulty_rule_is_a_blocker(rule, said):
+    conversion = inspector.convert(model("y = Relu (x)"), to="caffe", rules=with_rule("Relu", rule))
+    (blocker,) = conversion.blockers
+    assert blocker.status is Status.CRASHED
+    assert said in blocker.reason
+    assert conversion.result.nodes == ()
+
+
+def test_a_declined_form_is_rolled_back():
+    def rule(node, b):
+        def with_a_fork_layer():
+            return b.layer("Permute", [b.layer("TanH", b.inputs(node))], order=[0, 1])
+
+        return b.first(with_a_fork_layer, lambda: b.layer("ReLU", b.inputs(node)))
+
+    (step,) = inspector.convert(model("[r] y = Relu (x)"), to="caffe", rules=with_rule("Relu", rule)).steps
+    assert [(node.name, node.op, node.outputs) for node in step.emitted] == [("r", "ReLU", ("y",))]
+    assert [form.form for form in step.declined] == ["with a fork layer"]
+
+
+def test_outputs_that_no_rule_computes(tmp_path):
+    graph = model(
+        "y = Identity (x)  c = Constant <value_floats = [1.0, 2.0]> ()  z = Relu (y)",
+        "float[1, 4] y, float[2] c, float[1, 4] z",
+    )
+    inspector.convert(graph, to="caffe").save(tmp_path / "out.prototxt")
+    got = inspector.run(tmp_path / "out.prototxt", {"x": np.float32([[-1, 2, -3, 4]])})
+    assert {k: v.tolist() for k, v in got.items()} == {"y": [[-1, 2, -3, 4]], "c": [1, 2], "z": [[0, 2, 0, 4]]}
+
+
+def test_a_users_rule_stays_in_its_registry_and_tells_watchers():
+    class Watcher:
+        def tell(self):
+            told.append(1)
+
+    told, watcher, rules = [], Watcher(), inspector.Registry()
+    rules.watch(watcher.tell)
+    rules.rule("Relu", to="caffe")(lambda node, b: None)
+    del watcher
+    gc.collect()
+    rules.rule("Relu", to="caffe")(lambda node, b: None)
+    assert told == [1]
+    assert not rules.copy().find("onnx", "", "Relu", "caffe").builtin
+    assert inspector.Registry().find("onnx", "", "Relu", "caffe").builtin
