@@ -18,6 +18,9 @@ class Word(str):
 
     __slots__ = ()
 
+    def __repr__(self) -> str:
+        return str(self)
+
 
 # The colon is part of a field name's token, which leaves a third fewer tokens. The last alternatives take a character
 # that starts no token, and the end of the text.

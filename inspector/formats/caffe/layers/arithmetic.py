@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ from inspector.formats.caffe.layers.layer import (
     InPlace,
     Layer,
     LayerError,
+    PartShapes,
     Shapes,
     layer,
     require,
@@ -26,6 +27,7 @@ from inspector.formats.caffe.layers.sizes import (
     broadcast,
     common,
     differ,
+    known_rank,
     product,
     replaced,
     shapes_differ,
@@ -57,6 +59,12 @@ class Eltwise(Layer):
         require(len(self.coeff) in (0, self.bottom_count), "It needs one coeff for each bottom, or none.")
         require(not self.coeff or self.operation != "PROD", "Caffe takes no coeff with PROD.")
 
+    def meaning(self) -> object:
+        return self.coefficients
+
+    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
+        return known_rank(bottoms)
+
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         return [common(bottoms)]
 
@@ -82,6 +90,9 @@ class PPLEltwise(Eltwise):
     def check(self) -> None:
         certain = len(self.coeff) <= self.bottom_count and not self.stored_count
         require(certain, "It has a coeff or a blob too many, as PPQ writes a constant operand, whose role is lost.")
+
+    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> None:
+        return None
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         return [broadcast(bottoms)]
@@ -225,7 +236,7 @@ class InnerProduct(Dense):
     axis: int = setting(1, "The first axis to flatten. Those before it are kept.")
     transpose: bool = setting(False, "The weights are stored as (inputs, num_output).")
 
-    def assumed_rank(self, blobs: Sequence[Shape | None]) -> int | None:
+    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
         return self.axis + 1 if self.axis >= 0 else None
 
     def blob_shapes(self, bottoms: Shapes) -> list[Shape]:

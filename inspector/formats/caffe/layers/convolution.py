@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from inspector.formats.caffe.layers.layer import (
     Filler,
     Layer,
     LayerError,
+    PartShapes,
     Shapes,
     layer,
     require,
@@ -173,7 +174,7 @@ class Filtering(Sliding):
     def fillers(self) -> Mapping[str, Filler]:
         return {"weight": self.weight_filler} | ({"bias": self.bias_filler} if self.bias_term else {})
 
-    def assumed_rank(self, blobs: Sequence[Shape | None]) -> int | None:
+    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
         if self.axis < 0 or not blobs or blobs[0] is None:
             return None
         return self.axis + len(blobs[0]) - 1

@@ -79,6 +79,9 @@ class Custom(Layer):
     def works_in_place(self) -> bool:
         return True
 
+    def check(self) -> None:
+        _ = self.declaration
+
     def fillers(self) -> None:
         return None
 

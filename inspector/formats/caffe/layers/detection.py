@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from inspector.formats.caffe.layers.layer import Arrays, Layer, Shapes, layer, require, setting
+from inspector.formats.caffe.layers.layer import Arrays, Layer, PartShapes, Shapes, layer, require, setting
 from inspector.formats.caffe.layers.pooling import Planar
 from inspector.formats.caffe.layers.sizes import common, differ, product, quotient, with_rank
 from inspector.graph import Shape
@@ -22,6 +22,7 @@ class PriorBox(Planar):
     """
 
     bottoms = ("features", "image")
+    dispute = "the default `clip`"
 
     min_size: tuple[float, ...] = setting((), "The sides of the squares, in pixels. SSD drops their fractions.")
     max_size: tuple[float, ...] = setting((), "For each min_size, adds a square of side sqrt(min_size * max_size).")
@@ -40,6 +41,11 @@ class PriorBox(Planar):
 
     def meaning(self) -> object:
         return self.clip
+
+    @property
+    def caveat(self) -> str:
+        cuts = any(math.isfinite(size) and self.whole(size) != size for size in (*self.min_size, *self.max_size))
+        return "PriorBox drops the fractions of its sizes, as SSD does. The dialect opencv keeps them." * cuts
 
     def whole(self, size: float) -> float:
         """A min_size or max_size as it is used."""
@@ -180,7 +186,7 @@ class DetectionOutput(Layer):
     def location_classes(self) -> int:
         return 1 if self.share_location else self.num_classes
 
-    def assumed_rank(self, blobs: object) -> int:
+    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int:
         return 3
 
     def check(self) -> None:

@@ -1,6 +1,7 @@
 """What every layer is: a frozen dataclass of its settings, with its shapes and its forward pass."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,6 +15,8 @@ from inspector.graph import Shape
 
 Arrays = Sequence[np.ndarray]
 Shapes = Sequence[Shape]
+PartShapes = Sequence[Shape | None]
+"""Shapes, of which some may be unknown down to their number of axes."""
 
 L = TypeVar("L", bound="Layer")
 
@@ -64,6 +67,8 @@ class Layer:
     """Fields that cannot change its result. Any other field that is not a setting blocks the layer."""
     neutral: ClassVar[Mapping[str, object]] = {}
     """Fields whose meaning we do not know, with the one value at which they do nothing."""
+    dispute: ClassVar[str] = "the meaning"
+    """What the forks disagree on, where its type has several meanings."""
     doubt: ClassVar[str] = ""
     """What its fork leaves uncertain. It blocks the layer until the user names the dialect."""
 
@@ -72,7 +77,7 @@ class Layer:
     stored_count: int | None = None
     """How many blobs the weights file holds for it, if it holds any."""
     written: Message = field(default_factory=dict)
-    """The whole layer as the file has it, but for its blobs."""
+    """Its fields as the file has them, but for its name, bottoms, tops and blobs."""
 
     @classmethod
     def settings(cls) -> Mapping[str, dataclasses.Field[Any]]:
@@ -98,6 +103,11 @@ class Layer:
         """Whether Caffe makes the tops views of the first bottom."""
         return False
 
+    @property
+    def caveat(self) -> str:
+        """What a user should know of how it is read, as a note on the whole model."""
+        return ""
+
     def check(self) -> None:
         """Raise LayerError for settings that are wrong whatever the shapes."""
 
@@ -105,7 +115,7 @@ class Layer:
         """The blobs that it has with these settings, by name and in order. None if it takes whatever is stored."""
         return {}
 
-    def assumed_rank(self, blobs: Sequence[Shape | None]) -> int | None:
+    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
         """The number of axes to take a bottom to have when that is not known, if the layer implies one."""
         return None
 
@@ -131,6 +141,13 @@ def _settings(cls: type[Layer]) -> Mapping[str, dataclasses.Field[Any]]:
     return {known.name: known for known in dataclasses.fields(cls) if "doc" in known.metadata}
 
 
+@cache
+def arity(names: tuple[str, ...]) -> range:
+    """How many bottoms or tops these names allow."""
+    least = sum(not name.endswith("?") for name in names)
+    return range(least, 2**31 if any("*" in name for name in names) else len(names) + 1)
+
+
 BUILTIN: dict[str, list[type[Layer]]] = {}
 """For each type, a class for each of its meanings; the most widely used comes first."""
 
@@ -140,7 +157,7 @@ def layer(*types: str, block: str = "", dialects: str = "") -> Callable[[type[L]
     """Make a class a frozen dataclass and the meaning of these types. Blocks and dialects are separated by spaces."""
 
     def register(cls: type[L]) -> type[L]:
-        if "__annotations__" in vars(cls):
+        if inspect.get_annotations(cls):
             dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
         cls.types, cls.blocks, cls.dialects = types, tuple(block.split()), tuple(dialects.split())
         for name in types:

@@ -1,14 +1,13 @@
 """The losses and Accuracy, with which a training net ends."""
 
 import math
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from inspector.base.text import shape_text
 from inspector.formats.caffe.layers.arithmetic import indices
-from inspector.formats.caffe.layers.layer import Arrays, Layer, LayerError, Shapes, layer, require, setting
+from inspector.formats.caffe.layers.layer import Arrays, Layer, LayerError, PartShapes, Shapes, layer, require, setting
 from inspector.formats.caffe.layers.normalization import softmax
 from inspector.formats.caffe.layers.sizes import as_4d, axis_of, common, differ, product
 from inspector.graph import Shape
@@ -24,7 +23,7 @@ class Loss(Layer):
     bottoms: tuple[str, ...] = ("scores", "labels")  # type: ignore[misc]
     tops: tuple[str, ...] = ("loss",)  # type: ignore[misc]
 
-    def assumed_rank(self, blobs: Sequence[Shape | None]) -> int | None:
+    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
         return 2
 
     def labels_for(self, scores: Shape) -> Shape:

@@ -42,7 +42,7 @@ def _standardized(x: np.ndarray, statistics: Arrays, eps: float) -> np.ndarray:
         y, variance = x - per_channel(statistics[0], x.ndim), per_channel(statistics[1], x.ndim)
     else:
         y, variance = _moments(x, (0, *range(2, x.ndim)))
-    y *= 1 / np.sqrt(variance + eps)
+    y /= np.sqrt(variance + eps)
     return y
 
 
@@ -65,6 +65,7 @@ class BatchNorm(InPlace):
 
     blobs = ("mean", "variance", "factor")
     ignored = ("update_global_stats",)
+    dispute = "the third blob"
 
     use_global_stats: bool | None = setting(None, "Use the stored statistics, not the batch's. True outside training.")
     moving_average_fraction: float = setting(0.999, "How slowly training changes the stored statistics.")
@@ -128,6 +129,7 @@ class BN(InPlace):
     """What the forks' three BN layers share: y = scale * standardized(x) + shift, with blobs of shape (1, C, 1, 1)."""
 
     blobs: tuple[str, ...] = ("scale", "shift", "mean", "variance")  # type: ignore[misc]
+    dispute = "the formula and eps"
 
     @property
     def epsilon(self) -> float:
@@ -161,6 +163,10 @@ class PSPNetBN(BN):
     @property
     def epsilon(self) -> float:
         return self.eps
+
+    @property
+    def caveat(self) -> str:
+        return "BN's fourth blob is read as the variance. Early TSN models hold 1 / sqrt(variance + eps) there instead."
 
 
 @layer("BN", block="bn_param", dialects="segnet ncnn")

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from inspector.formats.caffe.layers.convolution import Window
-from inspector.formats.caffe.layers.layer import Arrays, Layer, LayerError, Shapes, layer, require, setting
+from inspector.formats.caffe.layers.layer import Arrays, Layer, LayerError, PartShapes, Shapes, layer, require, setting
 from inspector.formats.caffe.layers.sizes import as_4d, differ, product, with_rank
 from inspector.graph import Dim, Shape
 
@@ -18,7 +18,7 @@ LOWEST = float(np.finfo(np.float32).min)
 class Planar(Layer):
     """A layer that takes batches of images."""
 
-    def assumed_rank(self, blobs: Sequence[Shape | None]) -> int | None:
+    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
         return 4
 
 

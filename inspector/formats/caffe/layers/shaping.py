@@ -2,19 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from inspector.base.text import shape_text
 from inspector.formats.caffe.layers.arithmetic import indices
-from inspector.formats.caffe.layers.layer import Arrays, Layer, Shapes, layer, require, setting
+from inspector.formats.caffe.layers.layer import Arrays, Layer, PartShapes, Shapes, layer, require, setting
 from inspector.formats.caffe.layers.pooling import Planar
 from inspector.formats.caffe.layers.sizes import (
     axis_of,
     common,
     differ,
+    known_rank,
     plus,
     product,
     quotient,
@@ -54,7 +54,7 @@ class Reshape(View):
         require(0 <= start <= end <= rank, f"Its axis and num_axes do not fit a bottom with {rank} axes.")
         return start, end
 
-    def assumed_rank(self, blobs: Sequence[Shape | None]) -> int | None:
+    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
         return max(len(self.shape), 1) if (self.axis, self.num_axes) == (0, -1) else None
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
@@ -81,7 +81,7 @@ class Flatten(View):
     axis: int = setting(1, "The first axis to merge.")
     end_axis: int = setting(-1, "The last axis to merge.")
 
-    def assumed_rank(self, blobs: Sequence[Shape | None]) -> int | None:
+    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
         return self.axis + 1 if self.axis >= 0 and self.end_axis == -1 else None
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
@@ -151,6 +151,9 @@ class Concat(Layer):
     @property
     def shares_memory(self) -> bool:
         return self.bottom_count == 1
+
+    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
+        return known_rank(bottoms)
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         axis = axis_of(self.along, bottoms[0])

@@ -22,6 +22,10 @@ def with_rank(shape: Shape, rank: int) -> Shape:
     return shape
 
 
+def known_rank(shapes: Iterable[Shape | None]) -> int | None:
+    return next((len(shape) for shape in shapes if shape is not None), None)
+
+
 def as_4d(shape: Shape) -> Shape:
     """Number, channels, height and width as Caffe's older layers see them: missing axes at the end are 1."""
     if len(shape) > 4:

@@ -1,0 +1,180 @@
+"""Putting a net's definition and its weights together into a Graph."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from inspector.base.errors import InputError
+from inspector.formats.caffe.blobs import FLOAT
+from inspector.formats.caffe.caffemodel import Caffemodel, StoredLayer
+from inspector.formats.caffe.decoding import Counts, Decoded, Evidence, decode
+from inspector.formats.caffe.definition import Definition, Entry, strictly_plain
+from inspector.formats.caffe.dialects import READERS, possible_dialects
+from inspector.formats.caffe.evidence import STRIPPED_ROUNDING, is_nvcaffe, is_ppq, restored, stripped_fields
+from inspector.formats.caffe.inputs import Input, declared_inputs, fed_inputs, feeder_note, is_feeder
+from inspector.formats.caffe.layers import BUILTIN, LayerError
+from inspector.formats.caffe.layers.losses import Loss
+from inspector.formats.caffe.net import Net, Original, outline
+from inspector.formats.caffe.schema import any_schema
+from inspector.formats.caffe.shapes import check_size, settle
+from inspector.formats.caffe.weights import NO_WEIGHTS, Binding, match_layers
+from inspector.formats.caffe.wiring import Link, Wiring
+from inspector.graph import Graph, Node, Problem, Tensor
+
+_HARMLESS = ("engine", "mem_param", "richness", "compile_net_state")
+"""Fields that Intel's Caffe and TSN add to a net, none of which changes a result."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """How a net is to be opened."""
+
+    dialect: str | None = None
+    numbering: str | None = None
+    """The dialect by whose numbers a caffemodel alone was decoded."""
+    seed: int | None = None
+    stages: Collection[str] = ()
+    level: int = 0
+    outputs: Sequence[str] = ()
+
+
+def assemble(definition: Definition, model: Caffemodel | None, request: Request) -> Graph:
+    """The InputError that this may raise is for the caller to put after the file's name."""
+    return _Assembly(definition, model, request).graph()
+
+
+class _Assembly:
+    def __init__(self, definition: Definition, model: Caffemodel | None, request: Request) -> None:
+        self.definition, self.model, self.request = definition, model, request
+        self.stored = model.layers if model else ()
+        self.header = strictly_plain(definition.header, "NetParameter", "the net")
+        self.notes = list(definition.notes)
+        self.inputs = {known.name: known for known in declared_inputs(self.header)}
+        self.attrs: dict[Entry, Mapping[str, Any]] = {}
+
+        stages = {*request.stages, *self.header.get("state", {}).get("stage", ())}
+        entries = [entry for entry in definition.entries if entry.runs("TEST", stages, request.level)]
+        if left_out := len(definition.entries) - len(entries):
+            self.notes.append(f"It is opened in its test phase, which leaves out {left_out:,} of the file's layers.")
+        stripped = stripped_fields(entries, self.stored)
+        settled = request.dialect or ("ppl" if is_ppq(stripped) else None)
+        if settled == "ppl" and stripped:
+            self.notes.append("Dilations and rounding modes that the prototxt lacks are taken from the weights file.")
+            entries = [restored(entry, stripped[entry]) if entry in stripped else entry for entry in entries]
+        self.entries = entries
+        self.matched = match_layers(entries, self.stored)
+        self.unclear = {entry for entry, found in stripped.items() if found == {"ceil_mode": [False]} and not settled}
+        settled = settled or ("nvcaffe" if is_nvcaffe(entries, self.matched) else None)
+        self.keys = {entry: (entry.type, len(entry.bottoms), repr(entry.written)) for entry in entries}
+        distinct = {key: (entry.type, len(entry.bottoms), entry.written) for entry, key in self.keys.items()}
+        possible = (settled,) if settled else possible_dialects(definition.header, distinct.values())
+        self.evidence = Evidence(settled, request.dialect is not None, possible)
+
+    def graph(self) -> Graph:
+        wiring = self._wire()
+        outputs = wiring.outputs(self.request.outputs)
+        taken = set(self.matched.values())
+        spare = tuple(layer for layer in self.stored if layer.blobs and layer not in taken)
+        source = self.model.path.name if self.model else None
+        binding = Binding(wiring.name_values(), source, [layer.name for layer in spare], self.request.seed)
+        weights = binding.bind(wiring.links, self.matched)
+
+        # A data layer always has a label, which a net that is only run forward does not read.
+        fed = [value for value in wiring.inputs if value.reads or not _is_label(self.inputs[value.name])]
+        tensors = {value.name: Tensor(value.name, FLOAT, self.inputs[value.name].shape) for value in fed}
+        for value in (value for link in wiring.links for value in link.outputs):
+            tensors[value.name] = Tensor(value.name, FLOAT, label=value.blob * (value.blob != value.name))
+        tensors |= binding.tensors
+        dialect = self.evidence.dialect or self.request.numbering or (*self.evidence.possible, "bvlc")[0]
+        nodes = settle((self._node(link, weights.get(link, ())) for link in wiring.links), tensors, dialect)
+        self.notes += [
+            f"The output {v.blob!r} has an input's name, so it is {v.name!r}." for v in outputs if v.name != v.blob
+        ]
+        self.notes += dict.fromkeys(filter(None, (node.native.caveat for node in nodes)))
+
+        graph = Graph(
+            format="caffe",
+            name=self.header.get("name", ""),
+            nodes=nodes,
+            tensors=tensors,
+            inputs=tuple(value.name for value in fed),
+            outputs=tuple(value.name for value in outputs),
+            metadata={"dialect": dialect} if self.evidence.dialect or self.evidence.possible else {},
+            notes=(*self.notes, *binding.notes()),
+            problems=self._problems(binding),
+        )
+        return replace(graph, native=self._net(graph, dialect, spare))
+
+    def _wire(self) -> Wiring:
+        overwrites = self.evidence.dialect not in (*READERS, "ppl")
+        wiring = Wiring((entry.name for entry in self.entries), overwrites=overwrites)
+        for known in declared_inputs(self.header):
+            self._add_input(wiring, known)
+        # A net with no other input uses DummyData to declare one.
+        dummies = not (self.inputs or self.request.outputs or any(is_feeder(e, dummies=False) for e in self.entries))
+        blobs = {top for entry in self.entries for top in entry.tops} | self.inputs.keys()
+        decoded: dict[object, Decoded] = {}
+        for entry in self.entries:
+            if is_feeder(entry, dummies=dummies):
+                for known in fed_inputs(entry):
+                    self._add_input(wiring, known)
+                self.notes += [feeder_note(entry)] * (entry.type != "Input")
+                continue
+            is_loss = entry.type in BUILTIN and issubclass(BUILTIN[entry.type][0], Loss)
+            # Caffe gives a loss that has no top a nameless one.
+            tops = entry.tops or (entry.name * (entry.name not in blobs),) * is_loss
+            stored = self.matched[entry].blobs if entry in self.matched else entry.blobs
+            counts = Counts(len(entry.bottoms), len(tops), len(stored) or None)
+            if (key := (self.keys[entry], counts)) not in decoded:
+                decoded[key] = decode(entry.type, entry.written, counts, self.evidence)
+            layer, self.attrs[entry], problems = decoded[key]
+            wiring.add_layer(entry, layer, tops, [*problems, *[STRIPPED_ROUNDING] * (entry in self.unclear)])
+        return wiring
+
+    def _add_input(self, wiring: Wiring, known: Input) -> None:
+        try:
+            check_size(known.shape or ())
+        except LayerError as error:
+            raise InputError(f"the input {known.name!r}: {error}") from error
+        wiring.add_input(known.name)
+        self.inputs[known.name] = known
+
+    def _node(self, link: Link, weights: tuple[str, ...]) -> Node:
+        entry = link.entry
+        return Node(
+            link.name,
+            entry.type if entry else "Alias",
+            tuple(value.name for value in link.inputs),
+            tuple(value.name for value in link.outputs),
+            self.attrs[entry] if entry else {},
+            weights=weights,
+            position=entry.position if entry else -1,
+            label=entry.name if entry and entry.name != link.name else None,
+            problems=tuple(link.problems),
+            native=link.layer,
+        )
+
+    def _problems(self, binding: Binding) -> tuple[Problem, ...]:
+        problems = [NO_WEIGHTS] * bool(
+            not self.model and self.request.seed is None and (binding.lacking or binding.followed)
+        )
+        known = any_schema().fields("NetParameter")
+        if unknown := [name for name in self.header if name not in known and name not in _HARMLESS]:
+            problems.append(Problem(f"The net sets {', '.join(unknown[:8])}, which no known Caffe has.", "Remove it."))
+        return tuple(problems)
+
+    def _net(self, graph: Graph, dialect: str, spare: tuple[StoredLayer, ...]) -> Net:
+        is_clear = not any(problem.blocks for node in graph.nodes for problem in node.problems)
+        is_only = self.evidence.possible == (dialect,) != ("bvlc",)
+        # With other stages or another level, the file that it came from would read back as another graph.
+        is_default = not (self.request.stages or self.request.level)
+        original = (
+            Original(self.definition, self.inputs, tuple(self.request.outputs), spare, outline(graph))
+            if is_default
+            else None
+        )
+        return Net(dialect, self.evidence.named or (is_only and is_clear), original)
+
+
+def _is_label(known: Input) -> bool:
+    return known.entry is not None and known.entry.type != "Input" and known.name != known.entry.tops[0]

@@ -1,0 +1,194 @@
+"""From a layer's written fields to its dataclass: choosing among the forks' meanings, and noticing what is unknown."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+from inspector.base.text import count, suggestion
+from inspector.formats.caffe.layers import BUILTIN, Filler, Layer, LayerError
+from inspector.formats.caffe.layers.custom import DECLARED, Custom
+from inspector.formats.caffe.layers.detection import Suppression
+from inspector.formats.caffe.layers.layer import arity
+from inspector.formats.caffe.schema import any_schema, schema_of, to_plain
+from inspector.formats.caffe.text import Message
+from inspector.graph import Problem
+
+HARMLESS = frozenset(
+    {"engine", "forward_type", "backward_type", "forward_math", "backward_math", "cudnn_math_override", "debug"}
+)
+"""Fields of the forks that only choose a kernel or a precision."""
+
+NEUTRAL = {"top_data_type": "None", "forward_precision": "DEFAULT", "quantize_bits": 0}
+
+_NESTED = {"FillerParameter": Filler, "NonMaximumSuppressionParameter": Suppression}
+_SHARED_BLOCKS = ("loss_param", "transform_param")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of the dialect of a whole net."""
+
+    dialect: str | None = None
+    """The one that is settled, by the user or by the weights."""
+    named: bool = False
+    """Whether the user named it, which accepts what it leaves uncertain."""
+    possible: tuple[str, ...] = ()
+    """Otherwise, those that the net fits."""
+
+
+class Counts(NamedTuple):
+    bottoms: int
+    tops: int
+    stored: int | None = None
+
+
+class Decoded(NamedTuple):
+    layer: Layer
+    attrs: Mapping[str, Any]
+    problems: tuple[Problem, ...]
+
+
+def decode(layer_type: str, written: Message, counts: Counts, evidence: Evidence) -> Decoded:
+    """Decode a layer. What is wrong with it is among the problems, except what `check` finds."""
+    faults: list[str] = []
+    plain = to_plain(written, "LayerParameter", faults)
+    shared: dict[str, Any] = {"written": written, "stored_count": counts.stored}
+    shared |= {"bottom_count": counts.bottoms, "top_count": counts.tops}
+    if layer_type in DECLARED or layer_type not in BUILTIN:
+        blocks = [name for name in plain if name.endswith("_param") and name not in _SHARED_BLOCKS]
+        attrs = _flattened(plain, tuple(blocks) if len(blocks) == 1 else ())
+        return Decoded(Custom(type=layer_type, fields=attrs, **shared), attrs, ())
+
+    classes = _meanings(BUILTIN[layer_type], plain, counts, evidence)
+    readings = [cls(**shared, **({} if faults else _settings(cls, plain))) for cls in classes]
+    layer, *others = [reading for reading in readings if reading.dialects or _is_valid(reading)] or readings
+    problems = [Problem(fault) for fault in faults]
+    if unknown := list(_unknown(type(layer), plain)):
+        problems.append(_unknown_problem(layer, unknown))
+    if any(other.meaning() != layer.meaning() for other in others):
+        problems.append(_ambiguity(layer_type, [layer, *others], evidence))
+    if layer.doubt:
+        accepted = evidence.named and evidence.dialect in layer.dialects
+        way_out = "" if accepted else f"Load it with the dialect {layer.dialects[0]} to accept that."
+        problems.append(Problem(layer.doubt, way_out, blocks=not accepted))
+    return Decoded(layer, _flattened(plain, layer.blocks), tuple(problems))
+
+
+def check(layer: Layer) -> None:
+    """Raise LayerError if a layer is wrong whatever its shapes."""
+    for noun, names, found in (("bottom", layer.bottoms, layer.bottom_count), ("top", layer.tops, layer.top_count)):
+        if found not in (allowed := arity(names)):
+            least, most = allowed[0], allowed[-1]
+            wanted = least if least == most else f"{least} or more" if most > len(names) else f"{least} to {most}"
+            raise LayerError(f"It has {count(found, noun)}, and takes {wanted}.")
+    layer.check()
+
+
+def _is_valid(layer: Layer) -> bool:
+    try:
+        check(layer)
+    except LayerError:
+        return False
+    return True
+
+
+def _meanings(
+    classes: list[type[Layer]], plain: dict[str, Any], counts: Counts, evidence: Evidence
+) -> list[type[Layer]]:
+    """The classes that a layer can be, of those that its type has."""
+    if len(classes) == 1:
+        return classes
+    if own := [cls for cls in classes if evidence.dialect in cls.dialects]:
+        return own
+    fitting = [
+        cls
+        for cls in classes
+        if cls.takes(counts.stored)
+        and not any(_unknown(cls, plain))
+        and (not cls.dialects or counts.bottoms in arity(cls.bottoms))
+    ]
+    possible = set(evidence.possible)
+    if fitting and not fitting[0].dialects:
+        # BVLC's meaning holds, unless the rest of the net can only be from a fork that has another.
+        return [cls for cls in fitting if possible and possible.issubset(cls.dialects)] + fitting[:1]
+    likely = [cls for cls in fitting if not possible.isdisjoint(cls.dialects)]
+    return likely or fitting or [min(classes, key=lambda cls: len(list(_unknown(cls, plain))))]
+
+
+def _ambiguity(layer_type: str, readings: list[Layer], evidence: Evidence) -> Problem:
+    names = [next((d for d in r.dialects if d in evidence.possible), (*r.dialects, "bvlc")[0]) for r in readings]
+    return Problem(
+        f"Caffe's forks disagree on {readings[0].dispute} of this {layer_type}, and the file does not settle it.",
+        f"Choose a dialect: {' or '.join(names)}.",
+    )
+
+
+def _flattened(plain: dict[str, Any], blocks: tuple[str, ...]) -> dict[str, Any]:
+    own = [name for name in blocks if isinstance(plain.get(name), dict)]
+    attrs = {key: value for name in own for key, value in plain[name].items()}
+    return attrs | {key: value for key, value in plain.items() if key not in own and key not in attrs}
+
+
+@cache
+def _attribute_names(cls: type[Layer]) -> Mapping[str, str]:
+    """Each setting's attribute, by its name in a file. They differ where that is a Python keyword."""
+    return {name.removesuffix("_"): name for name in cls.settings()}
+
+
+def _settings(cls: type[Layer], plain: dict[str, Any]) -> dict[str, Any]:
+    names, schema = _attribute_names(cls), any_schema()
+    settings = {"phase": plain["phase"]} if "phase" in plain and hasattr(cls, "phase") else {}
+    for block in cls.blocks:
+        fields = schema.fields(schema.fields("LayerParameter")[block].type)
+        given = plain.get(block, {})
+        settings |= {
+            names[name]: _setting(given[name], fields[name].type)
+            for name in given.keys() & names.keys() & fields.keys()
+        }
+    return settings
+
+
+def _setting(value: Any, kind: str) -> Any:
+    if isinstance(value, list):
+        return tuple(_setting(item, kind) for item in value)
+    if kind == "BlobShape":
+        return tuple(value.get("dim", ()))
+    if cls := _NESTED.get(kind):
+        return cls(**{name: item for name, item in value.items() if name in cls.__match_args__})
+    return value
+
+
+def _unknown(cls: type[Layer], plain: dict[str, Any]) -> Iterator[str]:
+    """The fields that are set, and that could change the result in a way that the class does not follow."""
+    stock = schema_of("bvlc").fields("LayerParameter")
+    for name, value in plain.items():
+        if name in cls.blocks:
+            yield from _unknown_settings(cls, name, value) if isinstance(value, dict) else ()
+        elif name in stock:
+            # BVLC's layers ignore each other's blocks. A fork's layer might read one.
+            if cls.dialects and name.endswith("_param") and name not in _SHARED_BLOCKS:
+                yield name
+        elif name not in HARMLESS and (name, value) not in NEUTRAL.items():
+            yield name
+
+
+def _unknown_settings(cls: type[Layer], block: str, given: dict[str, Any]) -> Iterator[str]:
+    schema = any_schema()
+    fields = schema.fields(schema.fields("LayerParameter")[block].type)
+    for name, value in given.items():
+        if name in _attribute_names(cls):
+            if name not in fields:
+                yield name
+            elif isinstance(value, dict) and fields[name].type != "FillerParameter":
+                yield from (f"{name}.{key}" for key in value if key not in schema.fields(fields[name].type))
+        elif not (name in HARMLESS or name in cls.ignored or (name, value) in cls.neutral.items()):
+            yield name
+
+
+def _unknown_problem(layer: Layer, names: list[str]) -> Problem:
+    near = suggestion(names[0][:100], [*_attribute_names(type(layer)), *layer.blocks])
+    return Problem(
+        f"It sets {', '.join(names[:8])}, whose effect on this layer is not known.{near}",
+        "Remove what does not change the result, or say what the layer does with declare_layer.",
+    )

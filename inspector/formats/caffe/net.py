@@ -1,0 +1,36 @@
+"""What a Caffe graph keeps in `graph.native`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from inspector.formats.caffe.caffemodel import StoredLayer
+from inspector.formats.caffe.definition import Definition
+from inspector.formats.caffe.inputs import Input
+from inspector.graph import Graph
+
+
+def outline(graph: Graph) -> object:
+    """Equal for two graphs that are wired alike under the same names."""
+    return graph.inputs, graph.outputs, [(node.name, node.position, node.inputs, node.outputs) for node in graph.nodes]
+
+
+@dataclass(frozen=True, eq=False)
+class Original:
+    """All that the files held, so that saving a graph that is still wired as they were loses none of it."""
+
+    definition: Definition
+    inputs: Mapping[str, Input]
+    outputs: tuple[str, ...]
+    """Those that its comments name."""
+    spare: tuple[StoredLayer, ...]
+    """Stored weights that no layer of the graph took."""
+    outline: object
+
+
+@dataclass(frozen=True, eq=False)
+class Net:
+    dialect: str = "bvlc"
+    """The one under whose field numbers it is written."""
+    is_settled: bool = False
+    """Whether that is known to be its dialect, and is not just the first that fits."""
+    original: Original | None = None

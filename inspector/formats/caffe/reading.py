@@ -1,0 +1,124 @@
+"""Opening a prototxt, a caffemodel, or both."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from inspector.base.errors import InputError
+from inspector.formats.caffe.assembly import Request, assemble
+from inspector.formats.caffe.caffemodel import Caffemodel, likely_dialects, net_message, scan
+from inspector.formats.caffe.definition import RULES, Definition, define, remarks
+from inspector.formats.caffe.inputs import is_feeder
+from inspector.formats.caffe.schema import schema_of
+from inspector.formats.caffe.shapes import with_shapes
+from inspector.formats.caffe.text import parse_message
+from inspector.graph import Graph, Problem
+
+GivenShapes = Mapping[str, Sequence[int | str]]
+
+
+def read(
+    prototxt: Path | None,
+    weights: Path | None = None,
+    *,
+    shapes: GivenShapes | None = None,
+    dialect: str | None = None,
+    random_weights: int | None = None,
+    stages: Collection[str] = (),
+    level: int = 0,
+) -> Graph:
+    """Open a net in its test phase. `random_weights` is a seed, for the layers that would otherwise lack weights."""
+    request = _request(dialect, random_weights, stages, level)
+    model = scan(weights) if weights else None
+    if prototxt:
+        try:
+            # Caffe skips a comment's bytes, whatever their encoding. In a string, they come back as they were.
+            text = prototxt.read_text("utf-8-sig", "backslashreplace")
+        except OSError as error:
+            raise InputError(f"{prototxt}: cannot be read: {error.strerror or error}.") from error
+        with _about(prototxt):
+            graph = _from_text(text, model, request)
+    elif model:
+        with _about(model.path):
+            graph = _from_weights(model, request)
+    else:
+        raise InputError("A Caffe model needs a prototxt, a caffemodel, or both.")
+    return _shaped(replace(graph, files=tuple(path for path in (prototxt, weights) if path)), shapes)
+
+
+def parse(
+    text: str,
+    weights: Path | None = None,
+    *,
+    shapes: GivenShapes | None = None,
+    dialect: str | None = None,
+    random_weights: int | None = None,
+    stages: Collection[str] = (),
+    level: int = 0,
+) -> Graph:
+    """As `read`, for a prototxt in a string.
+
+    >>> parse('input: "x" input_shape { dim: [2, 3] } layer { name: "y" type: "ReLU" bottom: "x" top: "y" }').outputs
+    ('y',)
+    """
+    request = _request(dialect, random_weights, stages, level)
+    model = scan(weights) if weights else None
+    with _about("The prototxt"):
+        graph = _from_text(text, model, request)
+    return _shaped(replace(graph, files=(weights,) if weights else ()), shapes)
+
+
+def _request(dialect: str | None, seed: int | None, stages: Collection[str], level: int) -> Request:
+    if dialect is not None:
+        schema_of(dialect)
+    return Request(dialect=dialect, seed=seed, stages=(stages,) if isinstance(stages, str) else stages, level=level)
+
+
+@contextmanager
+def _about(place: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+
+
+def _from_text(text: str, model: Caffemodel | None, request: Request) -> Graph:
+    if "\0" in text[:200]:
+        raise InputError("is not UTF-8 text. If it is a prototxt in UTF-16, which Caffe rejects too, save it as UTF-8.")
+    said = remarks(text)
+    dialect = request.dialect or next(iter(said.get("dialect", ())), None)
+    if dialect:
+        schema_of(dialect)
+    request = replace(request, dialect=dialect, outputs=said.get("output", ()))
+    return assemble(define(parse_message(text)), model, request)
+
+
+def _from_weights(model: Caffemodel, request: Request) -> Graph:
+    choices = [request.dialect] if request.dialect else likely_dialects(model)
+    definition = define(net_message(model, choices[0]))
+    if definition.entries and not any(entry.bottoms or entry.tops for entry in definition.entries):
+        raise InputError("holds only weights, and not the net that they belong to. Give its prototxt too.")
+    if _is_snapshot(definition):
+        note = "It is the net as it was saved, usually in training; its layers run as they do in the test phase."
+        entries = tuple(entry.without("phase", *RULES) for entry in definition.entries)
+        definition = replace(definition, entries=entries, notes=(note,))
+    graph = assemble(definition, model, replace(request, numbering=choices[0]))
+    if len(choices) == 1:
+        return graph
+    problem = Problem(
+        f"Its field numbers mean different things in different forks; it is shown by those of {choices[0]}.",
+        f"Give its prototxt, or choose a dialect: {' or '.join(choices)}.",
+    )
+    return replace(graph, problems=(*graph.problems, problem))
+
+
+def _is_snapshot(definition: Definition) -> bool:
+    """Caffe saves the layers that ran, with their rules still on them, and since 2015 marks each with the phase."""
+    feeders = [entry for entry in definition.entries if is_feeder(entry, dummies=True)]
+    unfed = bool(feeders) and not any(entry.runs("TEST", (), 0) for entry in feeders)
+    return unfed or all("phase" in entry.written for entry in definition.entries)
+
+
+def _shaped(graph: Graph, shapes: GivenShapes | None) -> Graph:
+    return replace(with_shapes(graph, shapes), given=frozenset(shapes)) if shapes else graph

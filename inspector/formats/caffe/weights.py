@@ -1,0 +1,154 @@
+"""Which values each layer's blobs get, by Caffe's rules: matched by layer name, shared by parameter name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from inspector.base.text import count, suggestion
+from inspector.formats.caffe.blobs import FLOAT
+from inspector.formats.caffe.caffemodel import StoredLayer
+from inspector.formats.caffe.definition import Entry
+from inspector.formats.caffe.fillers import filled, is_usable, seeded
+from inspector.formats.caffe.layers import BUILTIN, Filler
+from inspector.formats.caffe.wiring import Link, Names
+from inspector.graph import Missing, Problem, Tensor
+
+NO_WEIGHTS = Problem(
+    "It has no weights.", "Give its .caffemodel as the weights, or ask for seeded random weights to try it out."
+)
+MAX_SUGGESTIONS = 20
+"""Looking for near names takes time in proportion to the file, so only the first few missing layers get them."""
+
+
+def match_layers(entries: Sequence[Entry], stored: Sequence[StoredLayer]) -> dict[Entry, StoredLayer]:
+    """The stored layer for each layer that has one, in the order in which Caffe would copy them.
+
+    As in Caffe, the last stored layer of a name goes to the first layer of that name. Caffe stops when that layer
+    takes no weights and a later one does; here the later one gets them.
+    """
+    first: dict[str, Entry] = {}
+    for entry in entries:
+        if entry.name not in first or (not _takes_weights(first[entry.name]) and _takes_weights(entry)):
+            first[entry.name] = entry
+    matched: dict[Entry, StoredLayer] = {}
+    for layer in stored:
+        if layer.blobs and layer.name in first:
+            matched.pop(first[layer.name], None)
+            matched[first[layer.name]] = layer
+    return matched
+
+
+def _takes_weights(entry: Entry) -> bool:
+    return entry.type not in BUILTIN or any(cls.blobs for cls in BUILTIN[entry.type])
+
+
+@dataclass(eq=False)
+class Slot:
+    """One piece of memory, which several layers may share."""
+
+    name: str
+    tensor: Tensor | None = None
+    rank: int = -1
+    """How late its values were loaded: the last win."""
+
+
+@dataclass
+class Binding:
+    """Gives blobs to layers, and gathers what the user must be told."""
+
+    names: Names
+    source: str | None
+    """The name of the weights file, if there is one."""
+    spare: Sequence[str]
+    """The names of the stored layers that no layer took."""
+    seed: int | None
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    followed: list[str] = field(default_factory=list)
+    """The layers that keep their fillers' values."""
+    randomized: list[str] = field(default_factory=list)
+    lacking: list[str] = field(default_factory=list)
+
+    def bind(self, links: Sequence[Link], matched: Mapping[Entry, StoredLayer]) -> dict[Link, tuple[str, ...]]:
+        """The names of each layer's blobs, which are then in `tensors`."""
+        ranks = {entry: rank for rank, entry in enumerate(matched, 1)}
+        shared: dict[str, Slot] = {}
+        slots: dict[Link, list[Slot]] = {}
+        for link in links:
+            if entry := link.entry:
+                blobs = matched[entry].blobs if entry in matched else entry.blobs
+                if found := self._slots(link, blobs, shared):
+                    slots[link] = found
+                self._load(link, found, blobs, ranks.get(entry, 0))
+        for link, own in slots.items():
+            self._complete(link, own)
+        return {link: tuple(slot.name for slot in own) for link, own in slots.items()}
+
+    def _slots(self, link: Link, blobs: Sequence[Tensor], shared: dict[str, Slot]) -> list[Slot]:
+        fillers = link.layer.fillers()
+        roles = [f"blob{index}" for index in range(len(blobs))] if fillers is None else list(fillers)
+        specs = link.layer.written.get("param", [])
+        slots = []
+        for index, role in enumerate(roles):
+            spec = specs[index] if index < len(specs) and isinstance(specs[index], dict) else {}
+            key = str(next(iter(spec.get("name", ())), ""))
+            slots.append(shared.get(key) or Slot(self.names.fresh(f"{link.name}.{role}")))
+            if key:
+                shared[key] = slots[-1]
+        return slots
+
+    def _load(self, link: Link, slots: list[Slot], blobs: Sequence[Tensor], rank: int) -> None:
+        if blobs and len(blobs) != len(slots):
+            reason = f"It takes {count(len(slots), 'blob')}, and its stored weights have {len(blobs)}."
+            link.problems.append(Problem(reason, "Check that the weights belong to this prototxt."))
+            blobs, rank = [Tensor("", FLOAT, None, Missing(f"Layer {link.name!r}: {reason}"))] * len(slots), -1
+        else:
+            link.problems += [Problem(blob.data.reason) for blob in blobs if isinstance(blob.data, Missing)]
+        for slot, blob in zip(slots, blobs, strict=False):
+            if slot.tensor is None or rank > slot.rank:
+                slot.tensor, slot.rank = blob, rank
+
+    def _complete(self, link: Link, slots: list[Slot]) -> None:
+        """Decide on the blobs that nothing was loaded into."""
+        fillers = (link.layer.fillers() or {}).items()
+        empty = [(slot, *named) for slot, named in zip(slots, fillers, strict=False) if slot.tensor is None]
+        if empty:
+            usable = is_usable([filler for _, _, filler in empty])
+            if usable and (self.source or self.seed is None or empty[0][2].type == "bilinear"):
+                self.followed.append(link.name)
+                data: list = [filled(filler) for _, _, filler in empty]
+            elif self.seed is not None:
+                self.randomized.append(link.name)
+                data = [seeded(self.seed, slot.name, role) for slot, role, _ in empty]
+            else:
+                data = [self._lack(link, empty[0][2])] * len(empty)
+            for (slot, _, _), values in zip(empty, data, strict=True):
+                slot.tensor = Tensor("", FLOAT, None, values)
+        for slot in slots:
+            if slot.tensor is not None:
+                self.tensors[slot.name] = replace(slot.tensor, name=slot.name)
+
+    def _lack(self, link: Link, filler: Filler) -> Missing:
+        self.lacking.append(link.name)
+        if self.source is None:
+            return Missing(f"Layer {link.name!r}: {NO_WEIGHTS}")
+        name = link.entry.name if link.entry else link.name
+        near = suggestion(name[:200], self.spare) if len(self.lacking) <= MAX_SUGGESTIONS else ""
+        repeat = " Stored weights go only to the first layer of a name." * (name != link.name)
+        kind = "zeros" if filler == Filler() else "random values"
+        problem = Problem(
+            f"{self.source} has no weights for {name!r}, so Caffe would run it with {kind}.{repeat}{near}",
+            "Name the layer as the weights file does, or ask for seeded random weights.",
+        )
+        link.problems.append(problem)
+        return Missing(str(problem))
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.followed and self.source:
+            notes.append(f"{self.source} has no weights for {_listed(self.followed)}. Their fillers' values are used.")
+        if self.randomized:
+            notes.append(f"The weights of {_listed(self.randomized)} are random, from seed {self.seed}.")
+        return notes
+
+
+def _listed(names: Sequence[str], most: int = 50) -> str:
+    return ", ".join(map(repr, names[:most])) + f" and {len(names) - most:,} more layers" * (len(names) > most)

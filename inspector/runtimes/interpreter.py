@@ -1,0 +1,115 @@
+"""The built-in Caffe runtime: each layer's own forward pass, in NumPy."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from inspector.base.errors import InputError, RunError
+from inspector.base.progress import track
+from inspector.base.text import shape_text
+from inspector.formats.caffe import LayerError, with_shapes
+from inspector.formats.caffe.layers.sizes import shapes_differ
+from inspector.formats.caffe.shapes import fit
+from inspector.graph import Graph, Node, Shape, Tensor
+from inspector.runtimes.runtime import Arrays, Runtime, Session
+
+
+class Interpreter(Runtime):
+    name = "numpy"
+    formats = ("caffe",)
+
+    def describe(self) -> str:
+        return f"the built-in Caffe interpreter (NumPy {np.__version__})"
+
+    def open(self, graph: Graph, tensors: Sequence[str] | None = None) -> Session:
+        return _Session(graph, tensors, keep_weights=True)
+
+    def run(self, graph: Graph, inputs: Arrays, tensors: Sequence[str] | None = None) -> dict[str, np.ndarray]:
+        return dict(_Session(graph, tensors, keep_weights=False)(inputs))
+
+
+class _Session:
+    """Runs the layers that the wanted tensors need. As a Caffe net does, it reshapes to the arrays that it is given."""
+
+    def __init__(self, graph: Graph, tensors: Sequence[str] | None, *, keep_weights: bool) -> None:
+        if graph.format != "caffe":
+            raise RunError(f"{graph.title} is not a Caffe model, and the NumPy interpreter runs no other kind.")
+        graph.check_usable()
+        self.wanted = dict.fromkeys(graph.tensor(name).name for name in (graph.outputs if tensors is None else tensors))
+        needed, nodes = set(self.wanted), []
+        for node in reversed(graph.nodes):
+            if not needed.isdisjoint(node.outputs):
+                nodes.append(node)
+                needed.update(node.inputs)
+        self.graph = self.shaped = graph.part(nodes, self.wanted)
+        self.keep_weights = keep_weights
+        self.weights: dict[Tensor, np.ndarray] = {}
+
+    def __call__(self, inputs: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+        if absent := [name for name in self.graph.inputs if name not in inputs]:
+            raise InputError(f"{self.graph.title} needs values for its input {', '.join(map(repr, absent))}.")
+        live = {name: np.asarray(inputs[name], np.float32) for name in self.graph.inputs}
+        if any(self.shaped.tensors[name].shape != values.shape for name, values in live.items()):
+            self.shaped = with_shapes(self.graph, {name: values.shape for name, values in live.items()})
+            kept = set(self.shaped.tensors.values())
+            self.weights = {tensor: values for tensor, values in self.weights.items() if tensor in kept}
+        graph = self.shaped
+        yield from ((name, self._value(graph, name, live)) for name in self.wanted if name not in graph.producers)
+
+        reads_left = Counter(name for node in graph.nodes for name in node.inputs)
+        for node in track(graph.nodes, "Running"):
+            live.update(zip(node.outputs, self._forward(graph, node, live), strict=True))
+            yield from ((name, live[name]) for name in node.outputs if name in self.wanted)
+            reads_left.subtract(node.inputs)
+            for name in (*node.inputs, *node.outputs):
+                if not reads_left[name]:
+                    live.pop(name, None)
+
+    def _value(self, graph: Graph, name: str, live: Arrays) -> np.ndarray:
+        return live[name] if name in live else self._read(graph.tensors[name])
+
+    def _read(self, tensor: Tensor) -> np.ndarray:
+        if tensor in self.weights:
+            return self.weights[tensor]
+        values = np.asarray(tensor.read(), np.float32)
+        if self.keep_weights and self.shaped.tensors.get(tensor.name) is tensor:
+            self.weights[tensor] = values
+        return values
+
+    def _forward(self, graph: Graph, node: Node, live: Arrays) -> Sequence[np.ndarray]:
+        try:
+            for problem in node.problems:
+                if problem.blocks:
+                    raise LayerError(problem.reason, problem.way_out)
+            bottoms = [self._value(graph, name, live) for name in node.inputs]
+            blobs = [graph.tensors[name] for name in node.weights]
+            shapes: Sequence[Shape | None] = [graph.tensors[name].shape for name in node.outputs]
+            if any(graph.tensors[name].shape != x.shape for name, x in zip(node.inputs, bottoms, strict=True)):
+                # The sizes depend on the data, so they could not be checked before.
+                shapes, blobs = fit(node.native, [x.shape for x in bottoms], blobs)
+            return _compute(node, bottoms, [self._read(blob) for blob in blobs], shapes)
+        except (LayerError, MemoryError) as error:
+            cause = "There is not enough memory for it." if isinstance(error, MemoryError) else error
+            raise RunError(
+                f"{graph.title}: cannot run the {node.op} layer {node.name!r}. {cause}", node.name
+            ) from error
+
+
+def _compute(
+    node: Node, bottoms: list[np.ndarray], blobs: list[np.ndarray], shapes: Sequence[Shape | None]
+) -> list[np.ndarray]:
+    empty = [Tensor("", shape=shape) for shape in shapes if shape and 0 in shape and None not in shape]
+    if len(empty) == len(shapes):
+        return [np.empty(top.dims, np.float32) for top in empty]
+    try:
+        with np.errstate(all="ignore"):  # Caffe gives NaN and infinity without a word, and comparing reports them.
+            tops = [np.asarray(top, np.float32) for top in node.native.forward(bottoms, blobs)]
+    except (ValueError, ZeroDivisionError) as error:
+        if isinstance(error, LayerError) or all(x.size for x in bottoms):
+            raise
+        raise LayerError("One of its bottoms is empty.") from error
+    for top, shape in zip(tops, shapes, strict=True):
+        if shape is not None and shapes_differ(top.shape, shape):
+            raise LayerError(f"Its forward pass gave {shape_text(top.shape)}, and its shapes say {shape_text(shape)}.")
+    return tops
