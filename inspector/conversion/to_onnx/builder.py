@@ -1,20 +1,20 @@
 """What a rule to ONNX emits its nodes through."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 from typing import Any, overload
 
 import numpy as np
-import onnx
 
-from inspector.conversion.builder import Builder, Draft, is_scratch
+from inspector.conversion.builder import Builder, is_scratch
 from inspector.conversion.registry import Refusal, Registry
 from inspector.conversion.to_onnx import operators
 from inspector.conversion.to_onnx.sizes import Extent, Size
-from inspector.formats.onnx import make_graph, make_node, to_proto
+from inspector.formats.caffe.layers.custom import Custom
+from inspector.formats.onnx import make_graph, make_node
 from inspector.graph import Graph, Node, Shape, Tensor
 
 FLOAT = np.dtype(np.float32)
@@ -31,6 +31,7 @@ class OnnxBuilder(Builder):
     def __init__(self, source: Graph, rules: Registry, opset: int) -> None:
         super().__init__(source, rules, "onnx")
         self.opset = opset
+        self._inference = operators.Inference(opset)
         self._notes: list[str] = []
         self._adopted: dict[Tensor, tuple[int, Tensor]] = {}
         """For each constant that an op has used: where in a draft it was put, and under which name."""
@@ -52,13 +53,12 @@ class OnnxBuilder(Builder):
             inputs = [inputs]
         count, main = keywords.pop("outputs", None), keywords.pop("main", False)
         given, attributes = operators.arrange(op, self.opset, inputs, keywords)
-        attributes = operators.typed(op, self.opset, attributes)
         given = [self.vector(operand) if _holds_sizes(operand) else operand for operand in given]
         operands = [None if operand is None else self._operand(op, given, index) for index, operand in enumerate(given)]
-        described = operators.results(op, self.opset, operands, attributes, count or 1)
-        results = [Tensor(self.scratch_name(), dtype, shape) for dtype, shape in described]
-        names = [operand.name if operand else "" for operand in operands]
-        self.add(make_node(self.scratch_name(), op, names, [r.name for r in results], attributes), results, main=main)
+        reads = [operand.name if operand else "" for operand in operands]
+        node = make_node(self.scratch_name(), op, reads, [self.scratch_name() for _ in range(count or 1)], attributes)
+        results = self._inference.results(node, operands)
+        self.add(node, results, main=main)
         return results[0] if count is None else results
 
     def note(self, sentence: str) -> None:
@@ -108,7 +108,7 @@ class OnnxBuilder(Builder):
         if (
             x.shape is not None
             and len(shape) == len(x.shape)
-            and all(s in (0, copied[a]) for a, s in enumerate(wanted))
+            and all(s in (0, -1, copied[a]) for a, s in enumerate(wanted))
         ):
             return x
         if x.is_constant and None not in shape:
@@ -126,34 +126,13 @@ class OnnxBuilder(Builder):
         drafted[index] = replace(x, shape=merged)
         return drafted[index]
 
-    def body(self, like: Sequence[Tensor], emit: Callable[..., Sequence[Tensor]]) -> onnx.GraphProto:
-        """The subgraph of a Scan or Loop. `emit` takes inputs `like` these, reads nothing else, and gives the outputs."""
-        outer, self.draft = self.draft, Draft()
-        try:
-            inputs = [Tensor(self.scratch_name(), tensor.dtype, tensor.shape) for tensor in like]
-            outputs = [self.copy(tensor) for tensor in emit(*inputs)]
-            draft = self.draft
-        finally:
-            self.draft = outer
-
-        def lasting(names: Sequence[str]) -> tuple[str, ...]:
-            return tuple(name.replace("\0", "body/") for name in names)
-
-        nodes = [
-            replace(node, name=lasting([node.name])[0], inputs=lasting(node.inputs), outputs=lasting(node.outputs))
-            for node in draft.nodes
-        ]
-        tensors = [replace(t, name=lasting([t.name])[0], label="") for t in (*inputs, *draft.tensors)]
-        ports = [lasting([tensor.name for tensor in side]) for side in (inputs, outputs)]
-        return to_proto(make_graph("body", nodes, {t.name: t for t in tensors}, *ports, opset=self.opset)).graph
-
     def _operand(self, op: str, operands: Sequence[Any], index: int) -> Tensor:
         operand = operands[index]
         if not isinstance(operand, Tensor):
             operand = Tensor.of(operand, operators.plain_type(op, self.opset, operands, index))
-        return self._adopt(operand, operators.parameter(op, self.opset, index)[0]) if operand.is_constant else operand
+        return self.adopt(operand, operators.parameter(op, self.opset, index)[0]) if operand.is_constant else operand
 
-    def _adopt(self, constant: Tensor, role: str) -> Tensor:
+    def adopt(self, constant: Tensor, role: str = "") -> Tensor:
         """The constant as a tensor of this step, added once however many of its ops read it."""
         drafted = self.draft.tensors
         index, adopted = self._adopted.get(constant, (len(drafted), constant))
@@ -169,6 +148,9 @@ class OnnxBuilder(Builder):
 
     def apply(self, node: Node) -> dict[str, Tensor]:
         """ONNX's inference loses the names of free axes, and sizes that a Shape gives. The source has both."""
+        rule = self.rules.find(self.source.format, node.domain, node.op, self.to)
+        if isinstance(node.native, Custom) and rule and rule.builtin:
+            raise Refusal(f"{node.op} has been declared anew, so the built-in rule does not apply to it.")
         values = super().apply(node)
         return {name: self.known_as(value, self.source.tensors[name].shape) for name, value in values.items()}
 

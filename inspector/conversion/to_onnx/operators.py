@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 from onnx.defs import OpSchema
 
 from inspector.base.text import suggestion
 from inspector.conversion.registry import Refusal
-from inspector.graph import Held, Shape, Tensor
+from inspector.formats.onnx.body import attributes_of
+from inspector.formats.onnx.model import Model
+from inspector.formats.onnx.op_inference import OpInference
+from inspector.graph import Node, Tensor
 
 NEWEST_OPSET: int = onnx.defs.onnx_opset_version()
-
-_LARGEST_SETTING = 64
-"""A constant of more elements than this is data, and not a shape or a list of axes that inference needs to see."""
 
 
 @cache
@@ -50,7 +50,7 @@ def arrange(
         if value is None:
             continue
         if name in attribute_names:
-            attributes[name] = value
+            attributes[name] = _attribute(value)
         elif name in formal:
             index = formal.index(name)
             operands += [None] * (index + 1 - len(operands))
@@ -63,6 +63,11 @@ def arrange(
                     raise _too_old(f"{op} with {name}", opset, later)
             raise TypeError(f"{op} has no attribute or input {name!r}.{suggestion(name, [*attribute_names, *formal])}")
     return operands, attributes
+
+
+def _attribute(value: Any) -> Any:
+    """Lets a NumPy type stand for ONNX's code of it, as in `to=np.int64`."""
+    return helper.np_dtype_to_tensor_dtype(np.dtype(value)) if isinstance(value, type | np.dtype) else value
 
 
 @cache
@@ -87,61 +92,16 @@ def plain_type(op: str, opset: int, operands: Sequence[Any], index: int) -> np.d
     return np.dtype(np.float32) if kind == "tensor(float)" or given.kind == "f" else given
 
 
-def typed(op: str, opset: int, attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes in the types that the schema wants, so that `alpha=1` and `to=np.int64` work."""
-    declared, kinds = schema(op, opset).attributes, OpSchema.AttrType
-    found: dict[str, Any] = {}
-    for name, value in attributes.items():
-        match declared[name].type:
-            case kinds.INT if isinstance(value, type | np.dtype):
-                found[name] = helper.np_dtype_to_tensor_dtype(np.dtype(value))
-            case kinds.INT:
-                found[name] = int(value)
-            case kinds.FLOAT:
-                found[name] = float(value)
-            case kinds.INTS:
-                found[name] = [int(item) for item in value]
-            case kinds.FLOATS:
-                found[name] = [float(item) for item in value]
-            case _:
-                found[name] = value
-    return found
+class Inference:
+    """Checks nodes against their schemas, and works out the types and shapes of their results."""
 
+    def __init__(self, opset: int) -> None:
+        self._model = Model({"": opset})
+        self._infer = OpInference(self._model)
 
-def results(
-    op: str, opset: int, operands: Sequence[Tensor | None], attributes: Mapping[str, Any], count: int
-) -> list[tuple[np.dtype | None, Shape | None]]:
-    """The type and shape of each result, as far as ONNX can infer them. Raises if the node is not valid."""
-    given = {f"in{index}": operand for index, operand in enumerate(operands) if operand is not None}
-    node = helper.make_node(
-        op,
-        ["" if operand is None else f"in{index}" for index, operand in enumerate(operands)],
-        [f"out{index}" for index in range(count)],
-        **{name: numpy_helper.from_array(v) if isinstance(v, np.ndarray) else v for name, v in attributes.items()},
-    )
-    types = {name: type_proto(operand) for name, operand in given.items()}
-    settings = {
-        name: numpy_helper.from_array(operand.read())
-        for name, operand in given.items()
-        if isinstance(operand.data, Held) and operand.size <= _LARGEST_SETTING
-    }
-    inferred = onnx.shape_inference.infer_node_outputs(
-        schema(op, opset), node, types, settings, opset_imports=[helper.make_opsetid("", opset)]
-    )
-    return [_described(inferred.get(name, onnx.TypeProto()).tensor_type) for name in node.output]
-
-
-def type_proto(tensor: Tensor) -> onnx.TypeProto:
-    """A tensor of unknown type came from a Caffe layer, and every blob is float32."""
-    return helper.make_tensor_type_proto(
-        helper.np_dtype_to_tensor_dtype(np.dtype(np.float32) if tensor.dtype is None else tensor.dtype), tensor.shape
-    )
-
-
-def _described(kind: onnx.TypeProto.Tensor) -> tuple[np.dtype | None, Shape | None]:
-    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(kind.elem_type)) if kind.elem_type else None
-    if not kind.HasField("shape"):
-        return dtype, None
-    return dtype, tuple(
-        axis.dim_value if axis.HasField("dim_value") else axis.dim_param or None for axis in kind.shape.dim
-    )
+    def results(self, node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:
+        inferred = self._infer(node, attributes_of(node, self._model.storage), operands)
+        if inferred.problems:
+            raise ValueError(f"its {node.op} is not valid. {inferred.problems[0]}")
+        found = inferred.results or [Tensor("")] * len(node.outputs)
+        return [Tensor(name, tensor.dtype, tensor.shape) for name, tensor in zip(node.outputs, found, strict=True)]
