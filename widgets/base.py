@@ -34,6 +34,10 @@ class ActionWidget(anywidget.AnyWidget):
 
         (self.activity.guard(act) if self.activity else act)()
 
+    def download(self, name: str, contents: bytes) -> None:
+        """Have the browser save a file, in answer to an action."""
+        self.send({"download": name}, [contents])
+
     def close(self) -> None:
         super().close()
         close_parts(self)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from inspector.conversion.steps import Status
 
@@ -87,14 +87,10 @@ def by_status(conversion: "Conversion") -> Colouring:
     return _with_legend(f"Status for {conversion.target.name}", marks)
 
 
-def by_error(report: "Report", side: str = "a", kind: str = "isolated") -> Colouring:
+def by_error(report: "Report", side: Literal["a", "b"] = "a", kind: str = "isolated") -> Colouring:
     """The ops of one side of a comparison, by their `isolated` or `accumulated` relative error. Culprits are red."""
-    marks: dict[str, Mark] = {}
-    for layer in report.layers:
-        error = getattr(layer, kind)
-        mark = NOT_COMPARED if error is None else _error_mark(error.relative)
-        for name in getattr(layer, side):
-            marks[name] = max(mark, marks.get(name, mark), key=lambda m: m.rank)
+    errors = {name: getattr(layer, kind) for name, layer in report.by_node(side).items()}
+    marks = {name: NOT_COMPARED if error is None else _error_mark(error.max_rel) for name, error in errors.items()}
     marks.update({name: CULPRIT for culprit in report.culprits for name in getattr(culprit, side)})
     return _with_legend(f"{kind.capitalize()} error", marks)
 

@@ -1,4 +1,4 @@
-"""A scene and its colours as the compact bytes that the viewer in the browser reads; web/unpack.js is the other half."""
+"""A scene and its colours as the compact bytes that the viewer reads. web/unpack.js is the other half."""
 
 import json
 from collections.abc import Iterator, Sequence

@@ -1,0 +1,209 @@
+"""What each op costs: parameters, multiply-adds, the memory of its results, and measured time."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from inspector.base.progress import track
+from inspector.base.text import bytes_text, html_summary
+from inspector.graph import Graph, Node, Tensor
+
+if TYPE_CHECKING:
+    from inspector.runtimes.runtime import Arrays, Runtime
+
+Dims = Sequence[int]
+
+
+class Cost(NamedTuple):
+    """A figure is None where it depends on a size that is not known, or on the insides of an op."""
+
+    parameters: int
+    multiply_adds: int | None
+    activation_bytes: int | None
+
+
+def number_text(value: float) -> str:
+    """`25.6 M`."""
+    for unit in ("", " k", " M", " G"):
+        if abs(value) < 999.5:
+            return f"{value:.3g}{unit}"
+        value /= 1000
+    return f"{value:,.1f} T"
+
+
+def time_text(seconds: float) -> str:
+    return (
+        f"{seconds * 1e6:.0f} µs"
+        if seconds < 1e-3
+        else f"{seconds * 1e3:.3g} ms"
+        if seconds < 1
+        else f"{seconds:.3g} s"
+    )
+
+
+def _einsum(node: Node, operands: Sequence[Dims], result: Dims) -> int:
+    sizes: dict[str | int, int] = {}
+    for term, dims in zip(node.attrs["equation"].replace(" ", "").split("->")[0].split(","), operands, strict=True):
+        before, _, after = term.partition("...")
+        axes = [*before, *range(len(before) + len(after) - len(dims), 0), *after]
+        sizes.update({axis: max(size, sizes.get(axis, 0)) for axis, size in zip(axes, dims, strict=True)})
+    return math.prod(sizes.values()) if len(operands) > 1 else 0
+
+
+def _recurrent(node: Node, operands: Sequence[Dims], result: Dims) -> int:
+    matrices = [dims for dims in operands[-len(node.weights) :] if len(dims) > 1] if node.weights else operands[1:3]
+    return math.prod(operands[0][:2]) * sum(map(math.prod, matrices))
+
+
+def _attention(node: Node, operands: Sequence[Dims], result: Dims) -> int:
+    return (math.prod(operands[0]) + math.prod(result)) * operands[1][-2]
+
+
+_Formula = Callable[[Node, Sequence[Dims], Dims], int]
+
+_MULTIPLY_ADDS: Mapping[str, _Formula] = {
+    op: formula
+    for ops, formula in {
+        "Conv ConvInteger FusedConv": lambda n, x, y: math.prod(y) * math.prod(x[1][1:]),
+        "QLinearConv": lambda n, x, y: math.prod(y) * math.prod(x[3][1:]),
+        "Convolution ConvolutionDepthwise DepthwiseConvolution": (
+            lambda n, x, y: len(n.inputs) * math.prod(y) * math.prod(x[len(n.inputs)][1:])
+        ),
+        "ConvTranspose": lambda n, x, y: math.prod(x[0]) * math.prod(x[1][1:]),
+        "Deconvolution": lambda n, x, y: len(n.inputs) * math.prod(x[0]) * math.prod(x[len(n.inputs)][1:]),
+        "MatMul MatMulInteger QLinearMatMul": lambda n, x, y: math.prod(y) * x[0][-1],
+        "Gemm InnerProduct": lambda n, x, y: math.prod(x[0]) * y[-1],
+        "LSTM GRU RNN": _recurrent,
+        "Einsum": _einsum,
+        "Attention": _attention,
+    }.items()
+    for op in ops.split()
+}
+"""From an op, the shapes that it reads and that of its first result. Ops that multiply no matrices count as none."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Costs:
+    """The costs of a graph's ops, by name: `Costs(graph)["conv1"].multiply_adds`. A free batch axis counts as 1."""
+
+    graph: Graph
+
+    def __getitem__(self, name: str) -> Cost:
+        node = self.graph.node(name)
+        if self._is_constant(node):
+            return Cost(self._parameters[name], 0, 0)
+        sizes = [self._bytes(self.graph.tensors[tensor]) for tensor in node.writes]
+        known = [size for size in sizes if size is not None]
+        return Cost(self._parameters[name], self._multiply_adds(node), sum(known) if known == sizes else None)
+
+    @cached_property
+    def by_op(self) -> Mapping[str, Cost]:
+        return {node.name: self[node.name] for node in self.graph.nodes}
+
+    def totals(self, names: Sequence[str] | None = None) -> list[tuple[str, str]]:
+        """The sums over these ops, or all, as labelled text."""
+        costs = self.by_op.values() if names is None else [self[name] for name in names]
+        rows = []
+        for index, (label, text) in enumerate(FIGURES.items()):
+            known = [value for cost in costs if (value := cost[index]) is not None]
+            if len(known) == len(costs):
+                rows.append((label, text(sum(known))))
+            else:
+                rows.append((label, f"at least {text(sum(known))}" if sum(known) else "not known"))
+        return rows
+
+    @cached_property
+    def _parameters(self) -> Counter[str]:
+        """Each weight counts once, for the first op that computes with it. Indices and scalars are no parameters."""
+        graph = self.graph
+        user: dict[str, str] = {}
+        for node in reversed(graph.nodes):
+            onward = (
+                next((user[name] for name in node.writes if name in user), None) if self._is_constant(node) else None
+            )
+            user.update(dict.fromkeys(node.reads, onward or node.name))
+        found: Counter[str] = Counter()
+        for name, reader in user.items():
+            tensor, producer = graph.tensors[name], graph.producers.get(name)
+            is_weight = tensor.data is not None and (producer is None or not producer.reads)
+            if is_weight and tensor.shape and tensor.is_fixed and tensor.dtype not in ("int64", "bool"):
+                found[reader] += tensor.size
+        return found
+
+    @cached_property
+    def _sizes(self) -> Mapping[object, int]:
+        shapes = (self.graph.tensors[name].shape for name in self.graph.inputs)
+        batches = {shape[0]: 1 for shape in shapes if shape and len(shape) > 1 and isinstance(shape[0], str)}
+        return {**self.graph.sizes, **batches}
+
+    def _is_constant(self, node: Node) -> bool:
+        return bool(node.writes) and all(self.graph.tensors[name].data is not None for name in node.writes)
+
+    def _dims(self, tensor: Tensor) -> list[int] | None:
+        if tensor.shape is None:
+            return None
+        dims = [size if isinstance(size, int) else self._sizes.get(size, -1) for size in tensor.shape]
+        return None if -1 in dims else dims
+
+    def _bytes(self, tensor: Tensor) -> int | None:
+        dims = self._dims(tensor)
+        return None if dims is None or tensor.dtype is None else math.prod(dims) * tensor.dtype.itemsize
+
+    def _multiply_adds(self, node: Node) -> int | None:
+        if node.op not in _MULTIPLY_ADDS:
+            return None if node.op in ("If", "Loop", "Scan") or node.domain not in ("", "ai.onnx") else 0
+        shapes = [self._dims(self.graph.tensors[name]) for name in (*node.reads, *node.writes[:1])]
+        known = [dims for dims in shapes if dims is not None]
+        if known != shapes or node.problems or (node.domain and node.op == "Attention"):
+            return None
+        try:
+            return _MULTIPLY_ADDS[node.op](node, known[:-1], known[-1])
+        except (LookupError, ValueError):  # a model whose operands do not fit the op is still looked at
+            return None
+
+    def __repr__(self) -> str:
+        return f"<Costs of {self.graph.title!r}: {', '.join(f'{v} {k.lower()}' for k, v in self.totals())}>"
+
+    def _repr_html_(self) -> str:
+        return html_summary(f"Costs of {self.graph.title}", self.totals())
+
+
+FIGURES: Mapping[str, Callable[[float], str]] = {
+    "Parameters": number_text,
+    "Multiply-adds": number_text,
+    "Activations": bytes_text,
+}
+"""What the fields of a Cost are called, in their order, and how each is worded."""
+
+
+def measure_times(graph: Graph, inputs: "Arrays | None" = None, runtime: "Runtime | None" = None) -> dict[str, float]:
+    """Seconds for each op, run alone on the tensors that the model really gives it: the best of three runs.
+
+    A runtime that fuses ops runs the whole model in less than the sum.
+    """
+    from inspector import runtimes
+    from inspector.runtimes.inputs import seeded_inputs
+
+    graph.check_usable()
+    runtime = runtime or runtimes.default(graph)
+    live = dict(seeded_inputs(graph) if inputs is None else inputs)
+    seconds: dict[str, float] = {}
+    for node in track(graph.nodes, "Timing ops"):
+        needed = [name for name in node.writes if graph.readers[name] or name in graph.outputs]
+        if all(graph.tensors[name].is_constant for name in needed):
+            continue
+        part = graph.part([node], needed)
+        session, given = runtime.open(part), {name: live[name] for name in part.inputs}
+        for _ in range(3):
+            start = time.perf_counter()
+            results = dict(session(given))
+            seconds[node.name] = min(time.perf_counter() - start, seconds.get(node.name, math.inf))
+        live.update(results)
+        for name in part.inputs:
+            if graph.readers[name][-1] is node:
+                del live[name]
+    return seconds

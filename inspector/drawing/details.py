@@ -1,0 +1,243 @@
+"""The side panel, as HTML: the model, an op, a tensor, or several ops."""
+
+import html
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from inspector import formats, schemas
+from inspector.base.text import bytes_text, count, escape, shape_text
+from inspector.drawing.colouring import STATUS_MARKS, Colouring
+from inspector.drawing.costs import Costs, time_text
+from inspector.drawing.labels import clipped
+from inspector.drawing.markup import badge, button, code, link, muted, note, section, table
+from inspector.drawing.weights import weights_html
+from inspector.graph import Graph, Node, Problem, Tensor
+from inspector.graph.graph import FORMAT_TITLES
+
+if TYPE_CHECKING:
+    from inspector.conversion import Conversion
+
+_MOST_ROWS = 60
+_MOST_TEXT = 6000
+
+
+def bodies(graph: Graph, node: Node) -> Mapping[str, Graph]:
+    """The graphs inside an op: the branches of an If, the body of a Loop or Scan, or a function."""
+    if graph.format != "onnx":
+        return {}
+    from inspector.formats import onnx
+
+    return onnx.bodies(graph, node)
+
+
+@dataclass(eq=False)
+class Details:
+    costs: Costs
+    conversion: "Conversion | None" = None
+    colouring: Colouring | None = None
+    seconds: Mapping[str, float] = field(default_factory=dict)
+    is_live: bool = True
+    """Whether a kernel is there to answer. A saved page only has links to ops."""
+
+    @property
+    def graph(self) -> Graph:
+        return self.costs.graph
+
+    def model(self) -> str:
+        graph = self.graph
+        weights = bytes_text(sum(tensor.nbytes for tensor in graph.weights))
+        figures = [*self._figures(None), ("Weights", weights)]
+        return "".join(
+            [
+                _heading(
+                    "model", escape(graph.title), f"{FORMAT_TITLES[graph.format]}, {count(len(graph.nodes), 'op')}"
+                ),
+                _problems(graph.problems),
+                *map(note, graph.notes),
+                self._faulty_ops(),
+                section("Inputs", self._tensors(graph.inputs)),
+                section("Outputs", self._tensors(graph.outputs)),
+                section("Cost", table(figures)),
+                section("Ops", self._tally(graph.nodes)),
+                section("Metadata", _some((key, escape(text[:_MOST_TEXT])) for key, text in graph.metadata.items())),
+            ]
+        )
+
+    def op(self, node: Node, blocks: Sequence[str] = (), with_doc: bool = True) -> str:
+        """`blocks` names those that the op is in, outermost first."""
+        described = schemas.describe(self.graph, node)
+        domain = f" {muted(node.domain)}" if node.domain else ""
+        inside = self._buttons((f"Enter {name}", "enter", name) for name in bodies(self.graph, node))
+        return "".join(
+            [
+                _heading(f"op {node.name}", f"<b>{escape(node.op)}</b>{domain}{self._mark(node)}", node.name),
+                _problems(node.problems),
+                self._outcome(node),
+                inside,
+                self._buttons([("↑ What feeds it", "trace", "up"), ("↓ What it feeds", "trace", "down")]),
+                section("Attributes", _attributes(described.attributes)),
+                section("Inputs", self._operands(described.inputs)),
+                section("Weights", self._operands(described.weights)),
+                section("Outputs", self._operands(described.outputs, are_outputs=True)),
+                section("Cost", table(self._figures([node.name]))),
+                section("Inside", "<br>".join(link(name, "fold", name) for name in blocks), is_open=False),
+                documentation(described.doc) if with_doc else "",
+                section("Source", code(formats.node_text(self.graph, node)[:_MOST_TEXT]), is_open=False),
+            ]
+        )
+
+    def tensor(self, name: str) -> str:
+        """A live panel reads a constant's values here."""
+        graph, tensor = self.graph, self.graph.tensor(name)
+        roles = {"Input": name in graph.inputs, "Output": name in graph.outputs, "Constant": tensor.is_constant}
+        role = next((role for role, holds in roles.items() if holds), "Tensor")
+        producer = graph.producers.get(name)
+        rows = [
+            ("Type", escape(_type_text(tensor))),
+            ("Size", f"{tensor.size:,} elements, {bytes_text(tensor.nbytes)}" if tensor.is_fixed else ""),
+            ("Name in the file", escape(tensor.label)),
+            ("Written by", self._op_links([producer] if producer else [])),
+            ("Read by", self._op_links(graph.readers[name])),
+        ]
+        head = _heading(f"tensor {name}", f"<b>{role}</b>", name) + section("Facts", table(r for r in rows if r[1]))
+        if not (tensor.is_constant and self.is_live):
+            return head
+        if reason := getattr(tensor.data, "reason", ""):
+            return head + note(reason)
+        return head + self._buttons([("Save as .npy", "save_weights", name)]) + weights_html(tensor)
+
+    def several(self, names: Sequence[str], block: str = "") -> str:
+        """A folded block, or a selection of more than one op."""
+        nodes = [self.graph.by_name[name] for name in names]
+        actions = [("↑ What feeds them", "trace", "up"), ("↓ What they feed", "trace", "down")]
+        marks = self.colouring.marks if self.colouring else {}
+        tally = Counter(marks[name] for name in names if name in marks).most_common()
+        return "".join(
+            [
+                _heading(f"block {block}", f"<b>{'Block of ' * bool(block)}{count(len(names), 'op')}</b>", block),
+                " ".join(badge(mark, f"{mark.label}: {number:,}") for mark, number in tally),
+                self._buttons([("Unfold", "unfold", block)] * bool(block) + actions),
+                section("Cost", table(self._figures(names))),
+                section("Ops", self._op_links(nodes)),
+            ]
+        )
+
+    def _buttons(self, actions: Iterable[tuple[str, str, str]]) -> str:
+        buttons = "".join(button(*entry) for entry in actions) if self.is_live else ""
+        return buttons and f'<div class="gi-buttons">{buttons}</div>'
+
+    def _mark(self, node: Node) -> str:
+        marks = [STATUS_MARKS[self.conversion.status[node.name]]] if self.conversion else []
+        if self.colouring and (mark := self.colouring.marks.get(node.name)) and mark not in marks:
+            marks.append(mark)
+        return "".join(map(badge, marks))
+
+    def _outcome(self, node: Node) -> str:
+        if self.conversion is None:
+            return ""
+        step = self.conversion.step_of[node.name]
+        text = escape(f"For {self.conversion.target.name}: {self.conversion.detail(node.name)}")
+        onward = f" {link(f'Step {step.index}', 'step', step.index)}" * self.is_live
+        return f'<div class="{"gi-error" if step.status.is_blocker else "gi-note"}">{text}{onward}</div>'
+
+    def _figures(self, names: Sequence[str] | None) -> list[tuple[str, str]]:
+        rows = [row for row in self.costs.totals(names) if row[1] != "0"]
+        timed = [self.seconds[name] for name in names or self.seconds if name in self.seconds]
+        return [*rows, ("Time", time_text(sum(timed)))] if timed else rows
+
+    def _faulty_ops(self) -> str:
+        faulty = [node for node in self.graph.nodes if node.problems]
+        return section(f"⚠ {count(len(faulty), 'op')} with a problem", self._op_links(faulty))
+
+    def _tally(self, nodes: Sequence[Node]) -> str:
+        tally = Counter(node.op for node in nodes).most_common()
+        return " · ".join(
+            f"{link(op, 'find_op', op) if self.is_live else escape(op)}&nbsp;{number:,}" for op, number in tally[:200]
+        )
+
+    def _tensor_link(self, tensor: Tensor) -> str:
+        name = clipped(tensor.file_name, 80, keep_end=True)
+        return link(name, "tensor", tensor.name) if self.is_live else escape(name)
+
+    def _tensors(self, names: Sequence[str]) -> str:
+        tensors = [self.graph.tensors[name] for name in names]
+        rows = [f"<div>{self._tensor_link(t)} {muted(_type_text(t))}</div>" for t in tensors[:_MOST_ROWS]]
+        return "".join(rows) + _more(len(names))
+
+    def _operands(self, operands: Sequence[schemas.Operand], are_outputs: bool = False) -> str:
+        def cell(tensor: Tensor | None) -> str:
+            if tensor is None:
+                return muted("not given")
+            producer = None if are_outputs else self.graph.producers.get(tensor.name)
+            origin = f" from {link(producer.op, 'select', producer.name)}" if producer else ""
+            kind = ", constant" * (tensor.is_constant and not producer)
+            return f"{self._tensor_link(tensor)}<br>{muted(_type_text(tensor) + kind)}{origin}"
+
+        return _some((operand.name, cell(operand.tensor)) for operand in operands)
+
+    def _op_links(self, nodes: Sequence[Node]) -> str:
+        rows = (f"<div>{link(node.name, 'select', node.name)} {muted(node.op)}</div>" for node in nodes[:_MOST_ROWS])
+        return "".join(rows) + _more(len(nodes))
+
+
+def documentation(text: str) -> str:
+    return section("Documentation", text.strip() and f'<div class="gi-doc">{escape(text.strip())}</div>', False)
+
+
+def _heading(subject: str, title: str, subtitle: str) -> str:
+    return (
+        f'<div class="gi-heading" data-subject="{html.escape(subject)}">{title}</div>'
+        f'<div class="gi-subheading">{escape(subtitle)}</div>'
+    )
+
+
+def _problems(problems: Iterable[Problem]) -> str:
+    return "".join(note(problem, is_error=problem.blocks) for problem in problems)
+
+
+def _more(total: int) -> str:
+    return muted(f"and {total - _MOST_ROWS:,} more") if total > _MOST_ROWS else ""
+
+
+def _some(rows: Iterable[tuple[str, str]]) -> str:
+    every = list(rows)
+    return table(every[:_MOST_ROWS]) + _more(len(every))
+
+
+def _type_text(tensor: Tensor) -> str:
+    return f"{'?' if tensor.dtype is None else tensor.dtype} {shape_text(tensor.shape)}"
+
+
+def _attributes(settings: Sequence[schemas.Setting]) -> str:
+    """Those that have neither a value nor a default are only named: Caffe's layers have many."""
+    rows = "".join(
+        f'<tr class="{"gi-set" if setting.is_set else "gi-default"}" title="{html.escape(setting.doc)}">'
+        f'<th>{escape(setting.name)}</th><td><span class="gi-aside">{escape(setting.type)}'
+        f"{'' if setting.is_set else ', default'}</span>{escape(clipped(_value_text(setting.value), 600))}</td></tr>"
+        for setting in settings
+        if setting.is_set or _has_value(setting.value)
+    )
+    unset = ", ".join(setting.name for setting in settings if not (setting.is_set or _has_value(setting.value)))
+    return (rows and f'<table class="gi-facts">{rows}</table>') + (unset and muted(f"Not set: {unset}"))
+
+
+def _has_value(value: Any) -> bool:
+    return value is not None and not (isinstance(value, list | tuple | Mapping) and not value)
+
+
+def _value_text(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return _type_text(value)
+    if isinstance(value, np.ndarray):
+        return _value_text(value.tolist()) if value.size <= 16 else f"{value.dtype} {shape_text(value.shape)}"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {_value_text(inner)}" for key, inner in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_value_text, value[:100])) + ", …" * (len(value) > 100)
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    return str(value) if isinstance(value, str | int | bytes | Graph) else type(value).__name__

@@ -1,0 +1,83 @@
+"""A canvas on which blocks fold and unfold."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from inspector.base.errors import InputError
+from inspector.base.text import suggestion
+from inspector.drawing.boxes import Outline
+from inspector.drawing.packing import rails
+from inspector.drawing.scene import Scene, build_scene
+from inspector.graph.blocks import Block, walk
+from widgets.canvas import Canvas, Nodes, node_names
+
+
+class FoldingCanvas(Canvas):
+    folded: frozenset[str] = frozenset()
+    """The names of the blocks that are shown as one box, or would be if those around them were open."""
+
+    @cached_property
+    def blocks(self) -> dict[str, Block]:
+        """Every block by its name, each before those inside it."""
+        return {block.name: block for block in walk(self.scene.outline.blocks)}
+
+    def fold(self, *names: str) -> None:
+        """Fold these blocks, or all."""
+        self._refold(self.folded | self._known(names), self.blocks[names[0]].nodes[0].name if names else None)
+
+    def unfold(self, *names: str) -> None:
+        """Unfold these blocks, or all."""
+        self._refold(self.folded - self._known(names), self.blocks[names[0]].nodes[0].name if names else None)
+
+    def fold_to(self, depth: int) -> None:
+        """Leave blocks open to this depth, and fold those inside them. At 0 the outermost ones are folded."""
+        self._refold(name for name, block in self.blocks.items() if block.depth >= depth)
+
+    def show_constants(self, are_shown: bool) -> None:
+        """Give ops that only work out constants boxes of their own, or fold them into the ops that read them."""
+        self.fold_constants = not are_shown
+        self._refold((), outline=Outline(self.graph, self.fold_constants))
+
+    def centre(self, nodes: Nodes) -> None:
+        """Blocks that hide some of these ops are opened. One that they fill stays folded."""
+        names = node_names(self.graph, nodes)
+        hidden = self.scene.outline.hidden
+        wanted = {hidden.get(name, name) for name in names}
+        hiding = {
+            name for name in self.folded if {node.name in wanted for node in self.blocks[name].nodes} == {True, False}
+        }
+        if hiding:
+            self._refold(self.folded - hiding)
+        super().centre(names)
+
+    def blocks_around(self, name: str) -> list[str]:
+        """The blocks that an op is in, outermost first."""
+        place, found, level = self.graph.order[name], [], self.scene.outline.blocks
+        while level:
+            around = [
+                b for b in level if self.graph.order[b.nodes[0].name] <= place <= self.graph.order[b.nodes[-1].name]
+            ]
+            found += [block.name for block in around]
+            level = around[0].children if around else ()
+        return found
+
+    def _known(self, names: tuple[str, ...]) -> set[str]:
+        for name in names:
+            if name not in self.blocks:
+                raise InputError(f"{self.graph.title} has no block named {name!r}.{suggestion(name, self.blocks)}")
+        return set(names or self.blocks)
+
+    def _refold(self, folded: Iterable[str], anchor: str | None = None, outline: Outline | None = None) -> None:
+        """The box of the op `anchor`, or else of the selected one, stays where it is on the screen."""
+        before, folded = self.scene, frozenset(folded)
+        scene = build_scene(outline or before.outline, folded)
+        self.folded = folded
+        anchor = anchor or next(iter(self.selection), None)
+        self._show(scene, anchor=anchor and (before.box_of[anchor], scene.box_of[anchor]))
+
+    def _show(self, scene: Scene, **further: Any) -> None:
+        if not self._serial or scene.outline is not self.scene.outline:
+            self.__dict__.pop("blocks", None)
+            self.folded = frozenset()
+        super()._show(scene, rails=list(rails(scene, scene.outline.blocks)), **further)

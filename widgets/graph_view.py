@@ -1,0 +1,308 @@
+"""The graph with all that is around it: search, tracing, colours, the side panel, the table of ops and export."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import traitlets
+
+from inspector.base.errors import InputError
+from inspector.base.files import PathLike
+from inspector.base.text import count, escape, suggestion
+from inspector.drawing import export, markup
+from inspector.drawing.colouring import Colouring, by_error, by_mapping, by_status
+from inspector.drawing.costs import FIGURES, Costs, measure_times, time_text
+from inspector.drawing.details import Details, bodies
+from inspector.drawing.scene import Scene
+from inspector.graph import Graph
+from inspector.graph.search import search
+from widgets import toolbar
+from widgets.activity import Activity
+from widgets.canvas import Nodes, node_names
+from widgets.folding import FoldingCanvas
+from widgets.ops_table import OpsTable
+from widgets.saving import plain_name, save_weights
+
+if TYPE_CHECKING:
+    from inspector.comparison import Report
+    from inspector.conversion import Conversion
+
+
+class _Level(NamedTuple):
+    """A graph whose op was entered."""
+
+    graph: Graph
+    op: str
+    body: str
+
+
+class GraphView(FoldingCanvas):
+    _searchable = traitlets.Bool(True).tag(sync=True)
+
+    def __init__(self, graph: Graph, *, height: int = 560, activity: Activity | None = None) -> None:
+        self.levels: list[_Level] = []
+        self.details = Details(Costs(graph))
+        self.inputs: Callable[[], Any] = lambda: None
+        """Gives the arrays that ops are timed on."""
+        self._table = OpsTable()
+        self._matches: tuple[str, ...] | None = None
+        self._colour = "family"
+        self._own_colours: dict[str, Callable[[], Colouring]] = {}
+        self._conversion: Conversion | None = None
+        super().__init__(graph, height=height, activity=activity)
+        self.actions |= {
+            "select": self.select,
+            "tensor": self._show_tensor,
+            "open": self._open,
+            "fold": self.fold,
+            "unfold": self.unfold,
+            "depth": lambda depth: depth and self.fold_to(int(depth)),
+            "constants": lambda _: self.show_constants(self.fold_constants),
+            "enter": lambda body: self.enter(self.selection[0], body),
+            "leave": lambda depth: self.leave(int(depth)),
+            "search": self._search,
+            "match": self._next_match,
+            "find_op": lambda op: self.list_ops([node for node in self.graph.nodes if node.op == op], op),
+            "trace": lambda direction: self.trace(self.selection, direction),
+            "clear": lambda _: self.highlight(None),
+            "colour": self.colour_by,
+            "table": lambda _: self.show_table(not self._table.is_open),
+            "sort": lambda title: self._change_table(self._table.sort_by, title),
+            "page": lambda pages: self._change_table(self._table.turn, int(pages)),
+            "save_weights": self._save_weights,
+            "export": self._export,
+        }
+
+    def select(self, nodes: Nodes) -> None:
+        """Select ops and bring them into view."""
+        self.selection = nodes
+        self.centre(self.selection)
+        self._show_selection()
+
+    def highlight(self, nodes: Nodes | None) -> None:
+        self.list_ops(nodes, "highlighted")
+
+    def list_ops(self, nodes: Nodes | None, what: str) -> None:
+        """Dim all but these ops, limit the table to them, and let Enter in the search box go through them."""
+        with self.hold_sync():
+            super().highlight(nodes)
+            self._matches, self._what = None, what
+            if self.highlighted is not None:
+                self._matches = tuple(sorted(set(self.highlighted), key=self.graph.order.__getitem__))
+            self._show_found()
+            self._fill_table()
+
+    def search(self, query: str) -> tuple[str, ...]:
+        """Highlight the ops that `inspector.graph.search.search` finds, and return their names."""
+        self.list_ops(search(self.graph, query) if query.strip() else None, "found")
+        return self._matches or ()
+
+    def trace(self, nodes: Nodes, direction: str = "up") -> None:
+        """Highlight these ops with all that feeds them (`up`) or all that they feed (`down`)."""
+        import networkx
+
+        if direction not in ("up", "down"):
+            raise InputError(f"A trace goes 'up' or 'down', not {direction!r}.")
+        edges = self.graph.nx.reverse(copy=False) if direction == "up" else self.graph.nx
+        layers = networkx.bfs_layers(edges, list(node_names(self.graph, nodes)))
+        self.list_ops([name for layer in layers for name in layer], f"{direction}stream")
+
+    def colour_by(self, colour: str | Mapping[str, Any] | Colouring | None, title: str = "Your values") -> None:
+        """Colour ops by a choice of the Colour menu, or by a mapping from names to numbers, categories or colours."""
+        if isinstance(colour, Mapping):
+            colour = by_mapping(dict(zip(node_names(self.graph, colour), colour.values(), strict=True)), title)
+        if isinstance(colour, Colouring):
+            self._own_colours[colour.title] = lambda given=colour: given  # type: ignore[misc]
+            colour = colour.title
+        choices, colour = self._colour_choices(), colour or "family"
+        try:
+            if colour not in choices:
+                hint = suggestion(colour, choices) or f" The choices are {', '.join(choices)}."
+                raise InputError(f"Ops cannot be coloured by {colour!r} now.{hint}")
+            self.colouring, self._colour = choices[colour](), colour
+        finally:
+            self._refresh()
+
+    def set_results(self, conversion: "Conversion | None", report: "Report | None") -> None:
+        """Offer status and errors as colours, and show the latest of them."""
+        self.leave()
+        for title in ("status", "isolated error", "accumulated error"):
+            self._own_colours.pop(title, None)
+        self._conversion = self.details.conversion = conversion
+        if conversion is not None:
+            self._own_colours["status"] = lambda: by_status(conversion)
+        if report is not None:
+            self._own_colours["isolated error"] = lambda: by_error(report)
+            self._own_colours["accumulated error"] = lambda: by_error(report, kind="accumulated")
+        self.colour_by("isolated error" if report else "status" if conversion else None)
+
+    def enter(self, op: str, body: str | None = None) -> None:
+        """Show a body of an If, a Loop, a Scan or a function call; by default, its first."""
+        inside = bodies(self.graph, self.graph.node(op))
+        if (body := body or next(iter(inside), None)) not in inside:
+            raise InputError(f"{op!r} has {'only the bodies ' + ', '.join(inside) if inside else 'no body'}.")
+        self.levels.append(_Level(self.graph, op, str(body)))
+        self.set_graph(inside[str(body)])
+
+    def leave(self, depth: int = 0) -> None:
+        """Go back out of the bodies that were entered, to this depth."""
+        if depth < len(self.levels):
+            level = self.levels[depth]
+            del self.levels[depth:]
+            self.set_graph(level.graph)
+            self.select(level.op)
+
+    def set_graph(self, graph: Graph) -> None:
+        with self.hold_sync():
+            self.selection = ()
+            self._matches = None
+            super().set_graph(graph)
+            self._show_found()
+            self.colour_by(self._colour if self._colour in self._colour_choices() and self._colour != "time" else None)
+
+    def show_table(self, is_open: bool = True) -> None:
+        self._table.is_open = is_open
+        self._refresh()
+
+    def save(self, path: PathLike) -> None:
+        """Save the drawing as it is folded and coloured now: .svg, .png, .pdf or .html."""
+        export.save_scene(self.scene, path, export.drawing_kind(path), self.colouring, self.details.conversion)
+
+    def close(self) -> None:
+        super().close()
+        for name in ("details", "blocks", "levels", "inputs", "_table", "_own_colours", "_conversion"):
+            self.__dict__.pop(name, None)
+
+    def _colour_choices(self) -> dict[str, Callable[[], Colouring | None]]:
+        def by_cost(index: int, title: str) -> Callable[[], Colouring]:
+            costs = self.details.costs
+            return lambda: by_mapping(
+                {n: cost[index] or None for n, cost in costs.by_op.items()}, title, FIGURES[title]
+            )
+
+        costs = {title.lower(): by_cost(index, title) for index, title in enumerate(FIGURES)}
+        of_the_model = {} if self.levels else {"time": self._by_time, **self._own_colours}
+        return {"family": lambda: None, **costs, **of_the_model}
+
+    def _by_time(self) -> Colouring:
+        self.details.seconds = self.details.seconds or measure_times(self.graph, self.inputs())
+        return by_mapping(self.details.seconds, "Time", time_text)
+
+    def _show(self, scene: Scene, **further: Any) -> None:
+        with self.hold_sync():
+            if scene.graph is not self.details.graph:
+                self.details = Details(Costs(scene.graph), None if self.levels else self._conversion)
+            super()._show(scene, **further)
+            self._refresh()
+
+    def _refresh(self) -> None:
+        self.details.colouring = self.colouring
+        with self.hold_sync():
+            self._show_tools()
+            self._fill_table()
+            self._show_selection()
+
+    def _show_tools(self) -> None:
+        hidden = len(self.scene.outline.hidden)
+        tip = f"Give boxes to the {count(hidden, 'op')} that only work out constants" if hidden else ""
+        titles = [*(level.graph.title for level in self.levels[:1]), *(f"{x.op}: {x.body}" for x in self.levels)]
+        parts = [
+            toolbar.menu("Colour", "colour", {name: name for name in self._colour_choices()}, self._colour),
+            toolbar.blocks_menu({name: block.depth for name, block in self.blocks.items()}, self.folded),
+            toolbar.toggle("Constants", "constants", not self.fold_constants, tip)
+            * bool(tip or not self.fold_constants),
+            toolbar.toggle("Table", "table", self._table.is_open, "A sortable table of the ops"),
+            toolbar.export_menu(),
+            toolbar.trail(titles),
+        ]
+        # A menu on the page keeps what was chosen in it until its HTML changes, even if that choice failed.
+        self._messages += 1
+        self._tools = "".join(parts) + f"<!--{self._messages}-->"
+
+    @traitlets.observe("selection")
+    def _show_selection(self, _change: object = None) -> None:
+        names = self.selection
+        if len(names) == 1:
+            self._panel = self.details.op(self.graph.by_name[names[0]], self.blocks_around(names[0]))
+        elif names:
+            box = self.scene.boxes[self.scene.box_of[names[0]]]
+            self._panel = self.details.several(names, box.key if box.nodes == names else "")
+        else:
+            self._panel = self.details.model()
+        if self._table.is_open:
+            self._change_table(self._table.turn_to, names[0] if names else "")
+
+    def _show_tensor(self, name: str) -> None:
+        back = markup.link("‹ Back", "select", self.selection[0]) if len(self.selection) == 1 else ""
+        self._panel = back + self.details.tensor(name)
+
+    def _picked(self, pick: Mapping[str, Any]) -> None:
+        if pick["serial"] != self._serial:
+            return
+        with self.hold_sync():
+            before = self.selection
+            super()._picked(pick)
+            if pick["edge"] >= 0:
+                self._show_tensor(self.scene.tensors[self.scene.edges[pick["edge"]].lane])
+            elif pick["boxes"] and not self.selection:
+                self._show_tensor(self.scene.boxes[pick["boxes"][-1]].key)
+            elif self.selection == before:
+                self._show_selection()
+
+    def _open(self, wish: Mapping[str, int]) -> None:
+        """A double click unfolds a block, enters an op that has a body, and folds the block around any other op."""
+        if wish["serial"] != self._serial:
+            return
+        box = self.scene.boxes[wish["box"]]
+        if box.kind == "block":
+            self.selection = ()
+            self.unfold(box.key)
+        elif box.kind == "op" and bodies(self.graph, self.graph.by_name[box.key]):
+            self.enter(box.key)
+        elif box.kind == "op" and (around := self.blocks_around(box.key)):
+            self.fold(around[-1])
+
+    def _search(self, query: str) -> None:
+        try:
+            found = self.search(query)
+        except InputError as error:  # half of an expression is no more than typing in progress
+            self._found = escape(error)
+            return
+        if found:
+            self._wanted = self._pack_boxes(self.scene.boxes_of(found[:1]))
+
+    def _next_match(self, step: int | str) -> None:
+        if matches := self._matches:
+            current = self.selection[0] if len(self.selection) == 1 else None
+            place = (matches.index(current) + int(step)) % len(matches) if current in matches else min(int(step), 0)
+            with self.hold_sync():
+                self.select(matches[place])
+                self._show_found(f"{place % len(matches) + 1:,} of ")
+
+    def _show_found(self, place: str = "") -> None:
+        if self._matches is None:
+            self._found = ""
+            return
+        moves = markup.button("↑", "match", -1) + markup.button("↓", "match", 1) if self._matches else ""
+        self._found = escape(f"{place}{len(self._matches):,} {self._what} ") + moves + markup.button("Clear", "clear")
+
+    def _fill_table(self) -> None:
+        if not self._table.is_open:
+            self._drawer = ""
+            return
+        nodes = self.graph.nodes if self._matches is None else [self.graph.by_name[name] for name in self._matches]
+        self._table.fill(self.details, nodes)
+        self._drawer = self._table.html(set(self.selection))
+
+    def _change_table(self, change: Callable[[Any], None], argument: Any) -> None:
+        change(argument)
+        self._drawer = self._table.html(set(self.selection))
+
+    def _save_weights(self, name: str) -> None:
+        self._panel = markup.note(f"Saved as {save_weights(self.graph.tensor(name))}") + self.details.tensor(name)
+
+    def _export(self, kind: str) -> None:
+        self._show_tools()
+        if kind in export.KINDS:
+            contents = export.render(self.scene, kind, self.colouring, self.details.conversion)
+            self.download(f"{plain_name(Path(self.graph.title).stem)}.{kind}", contents)

@@ -1,0 +1,236 @@
+"""The view of one model: a target to choose, the blockers, and tabs for the graph, the steps and the comparison."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import ipywidgets
+import traitlets
+
+import inspector
+from inspector.base.errors import InputError
+from inspector.base.files import PathLike
+from inspector.base.text import escape
+from inspector.conversion import Conversion, Registry, Target
+from inspector.drawing.colouring import Colouring
+from inspector.drawing.markup import action
+from inspector.graph import Graph
+from widgets.canvas import Nodes, node_names
+from widgets.graph_view import GraphView
+from widgets.lifetime import Column, Row
+from widgets.markup import Markup
+from widgets.ready_rule import ReadyRule, remember
+from widgets.session import TABS, Session
+from widgets.status import status_html
+
+
+class ModelView(Column):
+    """`show` makes and displays one. Make it yourself to put it inside other widgets."""
+
+    selection = traitlets.Any((), help="The names of the selected ops. A click sets it, and so can Python.")
+
+    def __init__(
+        self,
+        subject: "Graph | Conversion | inspector.Report",
+        *,
+        to: str | Target | None = None,
+        rules: Registry | None = None,
+        inputs: Any = None,
+        tab: str | None = None,
+        height: int = 560,
+    ) -> None:
+        if tab not in (None, *TABS):
+            raise InputError(f"The tabs are {', '.join(TABS)}; there is no {tab!r}.")
+        target = inspector.find_target(to) if to else None
+        session = self.session = _session(subject, inputs, rules)
+        activity = session.activity
+        self.graph_view = GraphView(session.graph, height=height, activity=activity)
+        self.graph_view.inputs = self._sample
+        self.graph_view.actions["step"] = self._open_step
+        self.panels: dict[str, ipywidgets.Widget] = {"Graph": self.graph_view}
+        self._title = Markup(activity=activity, actions={"tab": lambda name: setattr(session, "tab", name)})
+        actions = {"select": self._go_to, "status": self._list_status, "rule": self._offer_rule}
+        self._status = Markup(activity=activity, actions=actions)
+        self._ready_rule: ReadyRule | None = None
+        self._targets = {known.name: known for known in inspector.targets()}
+        self._chooser = ipywidgets.Dropdown(description="Convert to", options=self._options())
+        self._header = Row([self._title, self._chooser], "gi-header")
+        self._show_results()
+        super().__init__(self._parts(), "gi-view")
+
+        self._chooser.observe(self._target_chosen, "value")
+        self.graph_view.observe(self._selected_in_graph, "selection")
+        session.observe(activity.guard(self._selected_in_session), "selection")
+        session.observe(activity.guard(self._show_results), ["conversion", "report"])
+        session.observe(activity.guard(self._show_tab), "tab")
+        remember(session)
+        if target or (session.conversion and rules and rules is not session.conversion.rules):
+            session.convert(target or session.conversion.target)
+        session.tab = tab or ("Compare" if session.report else "Graph")
+
+    @property
+    def graph(self) -> Graph:
+        return self.session.graph
+
+    @property
+    def conversion(self) -> Conversion | None:
+        return self.session.conversion
+
+    @property
+    def report(self) -> "inspector.Report | None":
+        return self.session.report
+
+    @property
+    def rules(self) -> Registry:
+        """A rule that is registered here converts the model again."""
+        return self.session.rules
+
+    def convert(self, to: str | Target | None) -> None:
+        """Choose a target, as the menu does."""
+        self.session.convert(inspector.find_target(to) if to else None)
+
+    def highlight(self, nodes: Nodes | None) -> None:
+        """Dim all but these ops, such as the result of a networkx query. None shows all alike again."""
+        self.graph_view.leave()
+        self.graph_view.highlight(nodes)
+        self.graph_view.centre(self.graph_view.highlighted or ())
+
+    def colour_by(self, colour: str | Mapping[str, Any] | Colouring | None, title: str = "Your values") -> None:
+        """Colour ops by a choice of the Colour menu, or by a mapping from names to numbers, categories or colours."""
+        self.graph_view.leave()
+        self.graph_view.colour_by(colour, title)
+
+    def save(self, path: PathLike) -> None:
+        """Save the drawing as it is folded and coloured now: .svg, .png, .pdf or .html."""
+        self.graph_view.save(path)
+
+    def close(self) -> None:
+        """Remove the view and let go of its model."""
+        if self.comm is not None:
+            super().close()
+            self.session.close()
+            self.panels = {}
+            del self.session
+
+    def __repr__(self) -> str:
+        return f"<View of {self.conversion or self.graph!r}>" if hasattr(self, "session") else "<Closed view>"
+
+    @traitlets.validate("selection")
+    def _as_names(self, proposal: Mapping[str, Any]) -> tuple[str, ...]:
+        return () if proposal["value"] is None else node_names(self.graph, proposal["value"])
+
+    @traitlets.observe("selection")
+    def _selected_in_python(self, _change: object) -> None:
+        self.session.selection = self.selection
+
+    def _selected_in_graph(self, _change: object) -> None:
+        if not self.graph_view.levels:
+            self.session.selection = self.graph_view.selection
+
+    def _selected_in_session(self, _change: object) -> None:
+        self.selection = names = self.session.selection
+        if names != self.graph_view.selection and (names or not self.graph_view.levels):
+            self.graph_view.leave()
+            self.graph_view.select(names)
+
+    def _go_to(self, name: str) -> None:
+        self.graph_view.leave()
+        self.graph_view.select(name)
+
+    def _sample(self) -> Any:
+        return None if self.session.inputs is None else inspector.read_inputs(self.graph, self.session.inputs)[0]
+
+    def _options(self) -> list[tuple[str, str | None]]:
+        """The targets of the other format come first."""
+        targets = sorted(self._targets.values(), key=lambda target: target.format == self.graph.format)
+        return [("choose a target…", None), *((target.name, target.name) for target in targets)]
+
+    def _target_chosen(self, _change: object) -> None:
+        if self._chooser.value != self._target_name():
+            self.session.convert(self._targets.get(self._chooser.value))
+            self._chooser.value = self._target_name()
+
+    def _target_name(self) -> str | None:
+        return self.conversion.target.name if self.conversion else None
+
+    def _show_results(self, _change: object = None) -> None:
+        conversion = self.conversion
+        if conversion and self._targets.get(conversion.target.name) is not conversion.target:
+            self._targets[conversion.target.name] = conversion.target
+            with self._chooser.hold_trait_notifications():
+                self._chooser.options = self._options()
+                self._chooser.value = conversion.target.name
+        self._chooser.value = self._target_name()
+        self._status.html = status_html(conversion) if conversion else ""
+        if _change or conversion or self.report:
+            self.graph_view.set_results(conversion, self.report)
+        if self._ready_rule:
+            self._ready_rule.hide()
+        self._show_title()
+
+    def _is_available(self, tab: str) -> bool:
+        return tab == "Graph" or self.conversion is not None or (tab == "Compare" and self.report is not None)
+
+    def _show_title(self) -> None:
+        tabs = "".join(
+            f'<button role="tab" aria-selected="{str(tab == self.session.tab).lower()}" {action("tab", tab)}'
+            + ("" if self._is_available(tab) else ' disabled title="Choose a target first"')
+            + f">{tab}</button>"
+            for tab in TABS
+        )
+        title = f"<b>{escape(self.graph.title)}</b>"
+        self._title.html = f'<div class="gi-title"><span class="gi-tabs" role="tablist">{tabs}</span>{title}</div>'
+
+    def _show_tab(self, _change: object) -> None:
+        session, tab = self.session, self.session.tab
+        if not self._is_available(tab):
+            session.tab = "Graph"
+            raise InputError(f"There is nothing under {tab} yet. Choose a target first.")
+        self._show_title()
+        if tab not in self.panels:
+            with session.activity.running(f"Opening {tab}"):
+                self.panels[tab] = _panel(tab, session)
+                self.children = self._parts()
+        for name, panel in self.panels.items():
+            panel.layout.display = None if name == tab else "none"
+        if tab == "Compare" and session.report is None and session.conversion.ok:
+            session.compare()
+
+    def _parts(self) -> list[ipywidgets.Widget]:
+        ready_rule = [self._ready_rule] if self._ready_rule else []
+        return [self._header, self.session.activity, self._status, *ready_rule, *self.panels.values()]
+
+    def _open_step(self, index: str) -> None:
+        self.session.step, self.session.tab = int(index), "Steps"
+
+    def _list_status(self, status: str) -> None:
+        self.session.tab = "Graph"
+        self.graph_view.leave()
+        names = [name for name, its in self.session.conversion.status.items() if its == status]
+        self.graph_view.list_ops(names, status)
+        self.graph_view.centre(names[:1])
+
+    def _offer_rule(self, index: str) -> None:
+        if self._ready_rule is None:
+            self._ready_rule = ReadyRule(self.session.activity)
+            self.children = self._parts()
+        self._ready_rule.show(self.session, self.session.conversion.steps[int(index)])
+
+
+def _session(subject: Any, inputs: Any, rules: Registry | None) -> Session:
+    if isinstance(subject, Graph):
+        return Session(subject, inputs=inputs, rules=rules)
+    if isinstance(subject, Conversion):
+        return Session(subject.source, subject, inputs=inputs, rules=rules)
+    graph = subject.conversion.source if subject.conversion else subject.a
+    return Session(graph, subject.conversion, subject, inputs, rules)
+
+
+def _panel(tab: str, session: Session) -> ipywidgets.Widget:
+    """These are imported when they are first wanted, which keeps them off the way to the first drawing."""
+    if tab == "Steps":
+        from widgets.stepper import Stepper
+
+        return Stepper(session)
+    from widgets.comparison import ComparisonPanel
+
+    return ComparisonPanel(session)

@@ -1,0 +1,29 @@
+"""Files that a view saves when it is asked to. Their names come from a model, so they are made harmless first."""
+
+import itertools
+import re
+from pathlib import Path
+
+import numpy as np
+
+from inspector.base.files import staged
+from inspector.graph import Tensor
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", name).strip("._-")[-100:] or "unnamed"
+
+
+def save_weights(tensor: Tensor) -> Path:
+    """Write a constant as .npy in the kernel's folder, never over another file."""
+    stem, values = plain_name(tensor.file_name), tensor.read()
+    names = itertools.chain([f"{stem}.npy"], (f"{stem}-{number}.npy" for number in itertools.count(2)))
+    path = next(Path(name) for name in names if not Path(name).exists())
+    # .npy has no bfloat16 or 8-bit floats, which float32 holds exactly, and would need a pickle for objects.
+    if values.dtype.kind == "O":
+        values = values.astype(str)
+    elif values.dtype.type.__module__ != "numpy":
+        values = values.astype(np.float32)
+    with staged(path) as stand_in:
+        np.save(stand_in, values, allow_pickle=False)
+    return path.absolute()

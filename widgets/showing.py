@@ -1,0 +1,91 @@
+"""`show`: from whatever a user has to a view in the notebook."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import ipywidgets
+from IPython.core.getipython import get_ipython
+from IPython.display import display
+
+import inspector
+from inspector.base.errors import InputError
+from inspector.conversion import Conversion, Registry, Target
+from inspector.graph import Graph
+from widgets.model_view import ModelView
+
+
+def show(
+    model: Any = None,
+    weights: Any = None,
+    *,
+    to: str | Target | None = None,
+    rules: Registry | None = None,
+    inputs: Any = None,
+    colour: str | Mapping[str, Any] | None = None,
+    tab: str | None = None,
+    height: int = 560,
+    picture: bool = True,
+    **load_options: Any,
+) -> Any:
+    """Display a model (a path, a ModelProto or a Graph), a conversion or a report, and return its view.
+
+    With no model, it offers the examples, a path and an upload. `to` chooses a target, `rules` converts with your own
+    rules, and `inputs` are what comparing and timing run on. `colour` is as in `ModelView.colour_by`, and `tab` is
+    Graph, Steps or Compare. `picture=False` leaves out the image that a saved notebook shows without a kernel.
+    `weights` and all further options go to `inspector.load`.
+    """
+    options: dict[str, Any] = {"to": to, "rules": rules, "inputs": inputs, "tab": tab, "height": height}
+    if model is None:
+        from widgets.picker import Picker
+
+        return _displayed(Picker(lambda *paths: inspector.load(*paths, **load_options), **options))
+    if not _is_loaded(model):
+        model = inspector.load(model, weights, **load_options)
+    elif weights is not None or load_options:
+        given = next(iter(load_options), "weights")
+        raise InputError(f"show() takes {given!r} only with a file to open, not with a {type(model).__name__}.")
+    view = ModelView(model, **options)
+    if colour is not None:
+        view.colour_by(colour)
+    has_picture = picture and get_ipython() is not None
+    if has_picture:
+        view.add_class("gi-pictured")
+    _displayed(view)
+    if has_picture:
+        _display_picture(view)
+    return view
+
+
+def _is_loaded(model: object) -> bool:
+    """Nobody can hold a report unless its module is imported, and importing it only to ask would be slow."""
+    reports = sys.modules.get("inspector.comparison.report")
+    return isinstance(model, Graph | Conversion) or (reports is not None and isinstance(model, reports.Report))
+
+
+def _displayed(widget: ipywidgets.Widget) -> ipywidgets.Widget:
+    """Display a widget now, so that `show` works anywhere in a cell, and not again if it is that cell's value."""
+    shell = get_ipython()
+    if shell is not None:
+        display(widget)
+
+        def end_of_cell(_result: object) -> None:
+            shell.events.unregister("post_run_cell", end_of_cell)
+            del widget._ipython_display_
+
+        widget._ipython_display_ = lambda: None
+        shell.events.register("post_run_cell", end_of_cell)
+    return widget
+
+
+def _display_picture(view: ModelView) -> None:
+    """A picture inside a widget's own output is lost when the notebook is opened again, so it is an output of its own.
+
+    The view is sent first, and the browser draws it while this is painted. The stylesheet hides the picture for as
+    long as the view is live.
+    """
+    sys.stdout.flush()
+    from inspector.drawing.painting import picture
+
+    image = picture(view.graph_view.scene, view.graph_view.colouring)
+    display({"image/png": image, "text/plain": f"<Picture of {view.graph.title!r}>"}, raw=True)

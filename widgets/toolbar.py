@@ -1,0 +1,48 @@
+"""The controls above the graph, as HTML."""
+
+import html
+from collections.abc import Mapping, Sequence
+
+from inspector.base.text import escape
+from inspector.drawing.export import KINDS
+from inspector.drawing.markup import action, link
+
+
+def menu(title: str, name: str, options: Mapping[str, str], chosen: str = "", has_label: bool = True) -> str:
+    """A drop-down list whose `options` map values to their texts."""
+    items = "".join(
+        f'<option value="{html.escape(value)}"{" selected" * (value == chosen)}>{html.escape(text)}</option>'
+        for value, text in options.items()
+    )
+    select = f'<select aria-label="{title}" {action(name)}>{items}</select>'
+    return f'<label><span class="gi-muted">{title}</span>{select}</label>' if has_label else select
+
+
+def toggle(text: str, name: str, is_on: bool, tip: str) -> str:
+    pressed = "true" if is_on else "false"
+    return f'<button class="gi-button" aria-pressed="{pressed}" title="{tip}" {action(name)}>{text}</button>'
+
+
+def blocks_menu(depths: Mapping[str, int], folded: frozenset[str]) -> str:
+    """`depths` has the depth of every block."""
+    if not depths:
+        return ""
+    deepest = max(depths.values()) + 1
+    options = {str(depth): f"open {depth} deep" for depth in range(deepest + 1)}
+    options |= {"0": "all folded", str(deepest): "all open"}
+    depth = min((depths[name] for name in folded), default=deepest)
+    if len(folded) != sum(other >= depth for other in depths.values()):
+        return menu("Blocks", "depth", {"": "some folded", **options})
+    return menu("Blocks", "depth", options, str(depth))
+
+
+def export_menu() -> str:
+    return menu("Export", "export", {"": "Export…", **{kind: kind.upper() for kind in KINDS}}, has_label=False)
+
+
+def trail(titles: Sequence[str]) -> str:
+    """The way back out of the bodies that were entered. The last title is that of the graph on show."""
+    if len(titles) < 2:
+        return ""
+    steps = [link(title, "leave", depth) for depth, title in enumerate(titles[:-1])]
+    return f'<span class="gi-trail">{" › ".join([*steps, f"<b>{escape(titles[-1])}</b>"])}</span>'

@@ -1,0 +1,20 @@
+// The line to the kernel that widgets.base.ActionWidget stands at the other end of.
+
+function saveFile(name, bytes) {
+  const link = Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(new Blob([bytes])) });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+/** Returns `ask(action, value)`. A widget can be shown in several places; only the one that asked saves a file. */
+export function connect(model) {
+  let hasAsked = false;
+  model.on("msg:custom", (message, buffers) => {
+    if (hasAsked && message.download) saveFile(message.download, buffers[0]);
+    hasAsked = false;
+  });
+  return (action, value) => {
+    hasAsked = true;
+    model.send({ action, value });
+  };
+}
