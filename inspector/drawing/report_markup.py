@@ -1,0 +1,222 @@
+"""The parts of a comparison as HTML, for the Compare tab and the exported report alike."""
+
+import html
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from inspector.base.text import escape, shape_text
+from inspector.comparison import Culprit, Layer, Metrics, Report, Verdict
+from inspector.comparison.report import badness
+from inspector.conversion import Status
+from inspector.drawing import markup
+from inspector.drawing.colouring import CULPRIT, NOT_COMPARED, STATUS_MARKS, Mark
+
+if TYPE_CHECKING:
+    from inspector.drawing.pair import Pair
+
+MAX_STRIPS = 240
+"""The chart has at most this many places to click. With more layers, each stands for the worst of its own."""
+
+MAX_NAMES = 6
+
+FINE = STATUS_MARKS[Status.DIRECT]
+
+Anchor = Callable[[Layer], str]
+"""Gives the attributes of an element that leads to a layer."""
+
+
+def verdict_mark(verdict: Verdict) -> Mark:
+    return CULPRIT if verdict.is_fault else FINE if verdict is Verdict.OK else NOT_COMPARED
+
+
+def verdict_badge(report: Report) -> str:
+    mark = FINE if report.ok else CULPRIT if report.culprits or report.problems else NOT_COMPARED
+    return markup.badge(mark, report.verdict)
+
+
+def remarks(report: Report) -> str:
+    """What is wrong with the pair as a whole, what was left out, and what was decided on the user's behalf."""
+    reasons: dict[str, list[str]] = {}
+    for layer in report.not_compared:
+        reasons.setdefault(layer.note, []).append(layer.name)
+    notes = [f"Not compared: {some(names)}. {reason}" for reason, names in list(reasons.items())[:MAX_NAMES]]
+    if report.weak:
+        notes.append(f"Weak evidence: {some([layer.name for layer in report.weak])}. Real inputs would say more.")
+    problems = "".join(markup.note(problem, is_error=True) for problem in report.problems)
+    return problems + "".join(map(markup.note, (*notes, *report.notes)))
+
+
+def provenance(report: Report) -> str:
+    """Which side is which, what ran it, and on what."""
+    sides = zip("AB", report.titles, report.runtimes, strict=True)
+    parts = [f"<b>{side}</b> {escape(title)}, on {escape(runtime)}" for side, title, runtime in sides]
+    parts.append(f"<b>Inputs</b> {escape(some(report.samples, '; '))}")
+    return f'<div class="gi-provenance gi-muted">{"".join(f"<span>{part}</span>" for part in parts)}</div>'
+
+
+def some(names: Sequence[str], separator: str = ", ") -> str:
+    more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
+    return (separator.join(names[:MAX_NAMES]) or "no op") + more
+
+
+def clue_list(culprit: Culprit) -> str:
+    return f'<ul class="gi-clues">{"".join(f"<li>{escape(clue.text)}</li>" for clue in culprit.clues)}</ul>'
+
+
+def culprit_card(culprit: Culprit, anchor: Anchor, buttons: str = "") -> str:
+    """`buttons` is HTML."""
+    title = f'<a class="gi-link" {anchor(culprit.layer)}><b>{escape(culprit.title)}</b></a>'
+    found = f'<span class="gi-grow">{title} {escape(culprit.finding)}</span>'
+    is_obvious = culprit.a == culprit.b == (culprit.layer.name,)
+    nodes = "" if is_obvious else markup.muted(f"In A: {some(culprit.a)}. In B: {some(culprit.b)}.")
+    return f'<div class="gi-culprit"><div class="gi-bar">{found}{buttons}</div>{clue_list(culprit)}{nodes}</div>'
+
+
+def can_isolate(layer: Layer) -> bool:
+    """A dump that lacks a layer's inputs gives only its accumulated error."""
+    return layer.isolated is not None or layer.accumulated is None
+
+
+def number(value: float | None) -> str:
+    """An error to two figures, as `0.31` or `2.4e-7`."""
+    if value is None or math.isnan(value):
+        return "–"
+    return f"{value:.2g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("inf", "∞")
+
+
+def decibels(value: float) -> str:
+    return f"{value:.1f}".replace("inf", "∞").replace("nan", "–")
+
+
+def error_line(layer: Layer) -> str:
+    """A layer's verdict with its figures."""
+    figures = [
+        f"{kind} {number(found.max_rel)}"
+        for kind, found in (("isolated", layer.isolated), ("accumulated", layer.accumulated))
+        if found
+    ]
+    if layer.isolated:
+        figures.insert(1, f"tolerance {number(layer.tolerance)}")
+    badge = markup.badge(verdict_mark(layer.verdict), layer.verdict.value)
+    return f"{badge} {escape(', '.join(figures))} {markup.muted(layer.note)}"
+
+
+def figures_line(metrics: Metrics | None) -> str:
+    """Every figure of one kind of error."""
+    if metrics is None:
+        return ""
+    figures = {
+        "Largest error": number(metrics.max_abs),
+        "Relative": number(metrics.max_rel),
+        "Cosine": f"{metrics.cosine:.6f}",
+        "Signal to noise": f"{decibels(metrics.snr_db)} dB",
+        "NaN": f"{metrics.nan_a:,} in A, {metrics.nan_b:,} in B" * bool(metrics.nan_a or metrics.nan_b),
+        "Infinite": f"{metrics.inf_a:,} in A, {metrics.inf_b:,} in B" * bool(metrics.inf_a or metrics.inf_b),
+    }
+    parts = (f"<span>{markup.muted(label)} {text}</span>" for label, text in figures.items() if text)
+    return f'<div class="gi-provenance">{"".join(parts)}</div>'
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    title: str
+    cell: Callable[[Layer], str]
+    """As HTML."""
+    key: Callable[[Layer], object]
+    """Sorts the layers that matter most to the front."""
+    classes: str = ""
+
+
+def _figure(title: str, kind: str, field: str, text: Callable[[float], str], sign: int, classes: str = "") -> Column:
+    def value(layer: Layer) -> float | None:
+        return getattr(getattr(layer, kind), field, None)
+
+    def cell(layer: Layer) -> str:
+        return "–" if (found := value(layer)) is None else text(found)
+
+    def key(layer: Layer) -> float:
+        return math.inf if (found := value(layer)) is None or math.isnan(found) else sign * found
+
+    return Column(title, cell, key, f"gi-number {classes}")
+
+
+def _name(layer: Layer) -> str:
+    return f'<span title="{html.escape(layer.name)}">{escape(layer.name)}</span>'
+
+
+def _verdict(layer: Layer) -> str:
+    mark, text = verdict_mark(layer.verdict), layer.verdict.value + ", weak" * layer.weak
+    shown = markup.muted(f"{mark.glyph} {text}") if layer.verdict is Verdict.OK else markup.badge(mark, text)
+    return f'<span title="{html.escape(layer.note)}">{shown}</span>'
+
+
+COLUMNS = (
+    Column("#", lambda layer: str(layer.index), lambda layer: layer.index, "gi-number gi-muted"),
+    Column("Layer", _name, lambda layer: layer.name, "gi-name"),
+    Column("Op", lambda layer: escape(layer.op), lambda layer: layer.op, "gi-op"),
+    Column("Shape", lambda layer: shape_text(layer.shape_a), lambda layer: layer.shape_a or (), "gi-extra"),
+    _figure("Isolated", "isolated", "max_rel", number, -1),
+    _figure("Accumulated", "accumulated", "max_rel", number, -1),
+    _figure("Cosine", "isolated", "cosine", "{:.5f}".format, 1, "gi-extra"),
+    _figure("SNR, dB", "isolated", "snr_db", decibels, 1, "gi-spare"),
+    Column("Verdict", _verdict, lambda layer: tuple(-part for part in badness(layer))),
+)
+
+
+def layer_table(layers: Iterable[Layer], row: Anchor, heading: Callable[[Column], str]) -> str:
+    """`row` gives each row's attributes, and `heading` each column's HTML."""
+    head = "".join(f'<th class="{column.classes}">{heading(column)}</th>' for column in COLUMNS)
+    rows = []
+    for layer in layers:
+        cells = "".join(f'<td class="{column.classes}">{column.cell(layer)}</td>' for column in COLUMNS)
+        rows.append(f"<tr {row(layer)}>{cells}</tr>")
+    table = f'<table class="gi-table"><thead><tr>{head}</tr></thead><tbody>{"".join(rows)}</tbody></table>'
+    return f'<div class="gi-layers">{table}</div>'
+
+
+class DepthChart:
+    """The plot of error against depth, drawn once, under strips that lead to the layers."""
+
+    def __init__(self, report: Report, anchor: Anchor) -> None:
+        from inspector.drawing.plots import error_by_depth
+        from inspector.drawing.plots.figures import inline_svg
+
+        figure = error_by_depth(report)
+        self._svg = inline_svg(figure, "Error against depth")
+        self._box, self._limits = figure.axes[0].get_position(), figure.axes[0].get_xlim()
+        size = math.ceil(len(report.layers) / MAX_STRIPS) or 1
+        self._strips = ""
+        for start in range(0, len(report.layers), size):
+            group = report.layers[start : start + size]
+            worst = max(group, key=badness)
+            error = f": isolated {number(worst.isolated.max_rel)}" if worst.isolated else f": {worst.verdict}"
+            tip, place = html.escape(worst.name + error), self._place(start, len(group))
+            self._strips += f'<a {anchor(worst)} title="{tip}" tabindex="-1" style="{place}"></a>'
+
+    def _place(self, start: int, size: int) -> str:
+        box, (low, high) = self._box, self._limits
+        unit = box.width / (high - low)
+        left = box.x0 + (start - 0.5 - low) * unit
+        return f"left:{left:.3%};width:{size * unit:.3%};bottom:{box.y0:.2%};height:{box.height:.2%}"
+
+    def html(self, chosen: Layer | None = None) -> str:
+        band = f'<i style="{self._place(chosen.index, 1)}"></i>' if chosen else ""
+        return f'<div class="gi-depth">{self._svg}{band}{self._strips}</div>'
+
+
+def maps_html(pair: "Pair", channel: int | None = None) -> str:
+    from inspector.drawing.plots.figures import inline_svg
+    from inspector.drawing.plots.layer import draw_maps
+
+    return f'<div class="gi-maps">{inline_svg(draw_maps(pair, channel), "Feature maps")}</div>'
+
+
+def spread_html(pair: "Pair") -> str:
+    """The histograms, the scatter plot and the error by channel."""
+    from inspector.drawing.plots.figures import inline_svg
+    from inspector.drawing.plots.layer import draw_channels, draw_histograms, draw_scatter
+
+    plots = {"Histograms": draw_histograms, "Scatter plot": draw_scatter, "Error by channel": draw_channels}
+    return f'<div class="gi-spread">{"".join(inline_svg(draw(pair), name) for name, draw in plots.items())}</div>'

@@ -1,0 +1,30 @@
+"""What the Compare tab offers for download, each as a file name and its bytes."""
+
+import io
+import re
+import tempfile
+import zipfile
+from pathlib import Path
+
+from inspector.comparison import Culprit, Report, export_culprit
+from inspector.drawing.html_report import html_report
+
+FORMS = {"html": html_report, "json": Report.to_json, "csv": Report.to_csv}
+
+
+def report_file(report: Report, form: str) -> tuple[str, bytes]:
+    return f"{_stem(Path(report.a.title).stem)}-report.{form}", FORMS[form](report).encode()
+
+
+def culprit_file(report: Report, culprit: Culprit) -> tuple[str, bytes]:
+    """A zip of the culprit as a minimal model, with its real inputs and expected outputs."""
+    stream = io.BytesIO()
+    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+        folder = Path(scratch, "culprit")
+        for path in export_culprit(report, culprit, folder):
+            archive.write(path, path.relative_to(folder))
+    return f"culprit-{_stem(culprit.layer.name)}.zip", stream.getvalue()
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"[^\w-]+", "_", name).strip("_")[:60] or "model"

@@ -1,0 +1,177 @@
+"""The Compare tab."""
+
+from inspector.base.text import count
+from inspector.comparison import Culprit, Layer, Report
+from inspector.conversion import Step
+from inspector.conversion.templates import has_template
+from inspector.drawing import markup, report_markup
+from inspector.drawing.colouring import by_error
+from widgets.canvas import Canvas
+from widgets.comparison import exports
+from widgets.comparison.table import LayerTable
+from widgets.comparison.values import LayerValues
+from widgets.lifetime import Column, Row
+from widgets.markup import Markup
+from widgets.panel import Panel
+from widgets.ready_rule import ReadyRule
+from widgets.session import Session
+
+HEIGHT = 520
+
+MAX_CULPRITS = 50
+"""A quantized model can have one for each layer. The table has them all."""
+
+
+class ComparisonPanel(Panel):
+    """Shows `session.report`. The chart, the table and the graph share one chosen layer, whose values are below."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session, "Compare", "gi-comparison")
+        activity = session.activity
+        actions = {
+            "compare": lambda _: session.compare(),
+            "layer": self._choose_index,
+            "step": self._go_to_step,
+            "edit": lambda index: self.ready_rule.show(session, session.conversion.steps[int(index)]),
+            "report": self._export_report,
+            "culprit": self._export_culprit,
+        }
+        self.summary = Markup(activity=activity, actions=actions)
+        self.ready_rule = ReadyRule(activity)
+        self.chart = Markup(activity=activity, actions=actions)
+        self.table = LayerTable(activity, self._choose_index)
+        self.canvas = Canvas(session.graph, height=HEIGHT, activity=activity)
+        self.values = LayerValues(activity)
+        self.overview = Row([Column([self.chart, self.table]), self.canvas], "gi-overview")
+        self.children = (self.summary, self.ready_rule, self.overview, self.values)
+
+        self.layer: Layer | None = None
+        """The chosen layer."""
+        self._report: Report | None = None
+        self._by_node: dict[str, Layer] = {}
+        self.follow(self.canvas, "selection", lambda: self._choose_op(self.canvas.selection))
+        self.follow(session, "conversion", self._converted)
+        for name in ("report", "tab", "selection"):
+            self.follow(session, name, self._update)
+        self._open(None)
+        self._update()
+
+    def choose(self, layer: Layer) -> None:
+        """Show this layer in the chart, the table and the graph, with its values below."""
+        if layer is self.layer or self._report is None:
+            return
+        self.layer = layer
+        names = tuple(name for name in layer.a if name in self.canvas.graph.by_name)
+        with self.quietly():
+            self.canvas.selection = self.session.selection = names
+        self.canvas.centre(names)
+        self.chart.html = self._chart.html(layer)
+        self.table.mark(layer)
+        self.values.show(self._report, layer)
+
+    def _converted(self) -> None:
+        self._update()
+        conversion = self.session.conversion
+        if self.is_open and self.session.report is None and conversion and conversion.ok:
+            self.session.compare()
+
+    def _update(self) -> None:
+        """Plots take a moment, so nothing is drawn while another tab is open."""
+        report = self.session.report
+        if report is None:
+            self._open(None)
+        elif self.is_open:
+            is_new = report is not self._report
+            if is_new:
+                self._open(report)
+            if is_new and report.culprits and not self._is_culprit(self.session.selection):
+                self.choose(report.culprits[0].layer)
+            else:
+                self._choose_op(self.session.selection)
+            if self.layer is None and report.layers:
+                self.choose(report.layers[-1])
+
+    def _is_culprit(self, names: tuple[str, ...]) -> bool:
+        return bool(names) and names[0] in self._by_node and self._by_node[names[0]].verdict.is_fault
+
+    def _open(self, report: Report | None) -> None:
+        self._report, self.layer = report, None
+        self.ready_rule.hide()
+        self.values.clear()
+        self.overview.layout.display = self.values.layout.display = None if report and report.layers else "none"
+        if report is None:
+            self.summary.html = self._invitation()
+            return
+        self._by_node = report.by_node("a")
+        self.summary.html = self._summary(report)
+        with self.quietly():
+            if self.canvas.graph.by_name.keys() != report.a.by_name.keys() or self.canvas.graph.files != report.a.files:
+                self.canvas.set_graph(report.a)
+            self.canvas.colouring = by_error(report)
+        self.table.set_layers(report.layers)
+        self._chart = report_markup.DepthChart(report, _anchor)
+
+    def _choose_index(self, index: str) -> None:
+        self.choose(self.session.report.layers[int(index)])
+
+    def _choose_op(self, names: tuple[str, ...]) -> None:
+        if names and names[0] in self._by_node and not (self.layer and names == self.layer.a):
+            self.choose(self._by_node[names[0]])
+
+    def _go_to_step(self, index: str) -> None:
+        with self.quietly():
+            self.session.step = int(index)
+            self.session.selection = self.session.conversion.steps[int(index)].origins
+        self.session.tab = "Steps"
+
+    def _export_report(self, form: str) -> None:
+        with self.session.activity.running("Writing the report"):
+            self.summary.download(*exports.report_file(self.session.report, form))
+
+    def _export_culprit(self, index: str) -> None:
+        report = self.session.report
+        with self.session.activity.running("Writing the culprit"):
+            self.summary.download(*exports.culprit_file(report, report.culprits[int(index)]))
+
+    def _invitation(self) -> str:
+        conversion = self.session.conversion
+        if conversion is None:
+            return markup.note("Choose a target, and its conversion can be compared with this model.")
+        text, label = "This conversion has not been compared with its source yet.", "Compare"
+        if conversion.blockers:
+            text = f"The conversion has {count(len(conversion.blockers), 'blocker')}, so it is not a whole model yet."
+            label = "Compare the part that converts"
+        return f'<div class="gi-bar">{markup.muted(text)}{markup.button(label, "compare")}</div>'
+
+    def _summary(self, report: Report) -> str:
+        forms = "".join(markup.button(form.upper(), "report", form) for form in exports.FORMS)
+        verdict = f'<span class="gi-grow gi-verdict">{report_markup.verdict_badge(report)}</span>'
+        cards = "".join(
+            report_markup.culprit_card(culprit, _anchor, self._buttons(index, culprit))
+            for index, culprit in enumerate(report.culprits[:MAX_CULPRITS])
+        )
+        if len(report.culprits) > MAX_CULPRITS:
+            cards += markup.note(
+                f"The table has the other {len(report.culprits) - MAX_CULPRITS:,}: sort it by verdict."
+            )
+        saving = f'{markup.muted("Save the report as")}<span class="gi-keys">{forms}</span>'
+        return (
+            f'<div class="gi-bar">{verdict}{saving}</div>'
+            f"{report_markup.provenance(report)}{report_markup.remarks(report)}"
+            f'<div class="gi-scroll gi-culprits">{cards}</div>'
+        )
+
+    def _buttons(self, index: int, culprit: Culprit) -> str:
+        buttons = ""
+        if step := self._step_of(culprit):
+            buttons += markup.button("Show the step", "step", step.index)
+            buttons += markup.button("Edit the rule", "edit", step.index) * has_template(step)
+        return buttons + markup.button("Export", "culprit", index)
+
+    def _step_of(self, culprit: Culprit) -> Step | None:
+        conversion, index = self.session.conversion, culprit.layer.step
+        return None if conversion is None or index is None else conversion.steps[index]
+
+
+def _anchor(layer: Layer) -> str:
+    return markup.action("layer", layer.index)

@@ -1,0 +1,151 @@
+"""A chosen layer's values on both sides."""
+
+import ipywidgets
+
+from inspector.base.errors import InspectorError
+from inspector.base.text import escape, shape_text
+from inspector.comparison import Layer, Report
+from inspector.drawing import markup, report_markup
+from inspector.drawing.pair import Pair
+from widgets.activity import Activity
+from widgets.lifetime import Column, Row
+from widgets.markup import Markup
+
+_KINDS = {
+    "Isolated": "These ops alone, fed the reference's own tensors",
+    "Accumulated": "Both models run from the input",
+}
+
+
+class LayerValues(Column):
+    """Feature maps with a channel slider, histograms, a scatter plot and the error by channel."""
+
+    def __init__(self, activity: Activity) -> None:
+        self.activity = activity
+        actions = {"kind": self._set_kind, "sample": self._set_sample, "axis": self._set_axis, "worst": self._to_worst}
+        self.heading, self.tools = (
+            Markup(activity=activity, actions=actions),
+            Markup(activity=activity, actions=actions),
+        )
+        self.channel = ipywidgets.IntSlider(description="Channel")
+        self.channel.observe(activity.guard(self._channel_moved), "value")
+        self.maps, self.spread = Markup(), Markup()
+        super().__init__([self.heading, Row([self.channel, self.tools]), self.maps, self.spread], "gi-values")
+        self._report: Report
+        self._layer: Layer
+        self._pair: Pair | None = None
+        self._kind, self._sample = "Isolated", 0
+        self._axis: int | None = None
+
+    def show(self, report: Report, layer: Layer) -> None:
+        self._report, self._layer, self._sample, self._axis = report, layer, layer.sample, None
+        self._load()
+
+    def clear(self) -> None:
+        self.__dict__.pop("_report", None)
+        self._pair = None
+        self.heading.html = self.tools.html = self.maps.html = self.spread.html = ""
+        self.channel.layout.display = "none"
+
+    def close(self) -> None:
+        super().close()
+        self.__dict__.pop("_report", None)
+        self._pair = None
+
+    @property
+    def _shown_kind(self) -> str:
+        return self._kind if report_markup.can_isolate(self._layer) else "Accumulated"
+
+    def _set_kind(self, kind: str) -> None:
+        self._kind = kind
+        self._load()
+
+    def _set_sample(self, sample: str) -> None:
+        self._sample = int(sample)
+        self._load()
+
+    def _set_axis(self, axis: str) -> None:
+        if self._pair:
+            self._axis = int(axis)
+            self._draw(Pair(self._pair.a, self._pair.b, self._axis))
+
+    def _load(self) -> None:
+        """The report holds no activations, so this runs the models again."""
+        self._pair = None
+        self.heading.html = self._heading()
+        self.add_class("gi-stale")
+        try:
+            with self.activity.running(f"Computing {self._layer.name}"):
+                self._fetch()
+        finally:
+            self.remove_class("gi-stale")
+            if self._pair is None:
+                self.tools.html = self.spread.html = ""
+                self.channel.layout.display = "none"
+
+    def _fetch(self) -> None:
+        reason = "They were not computed."
+        try:
+            a, b = self._report.tensors(self._layer, isolated=self._shown_kind == "Isolated", sample=self._sample)
+            self._draw(Pair(a, b, self._axis))
+        except InspectorError as error:
+            reason = str(error)
+        finally:
+            if self._pair is None:
+                self.maps.html = markup.note(f"There are no values to show. {reason}")
+
+    def _draw(self, pair: Pair) -> None:
+        self._pair = None  # so that setting the slider draws nothing
+        self.channel.max = max(pair.channels - 1, 0)
+        self.channel.value = pair.worst()[pair.axis]
+        self.channel.layout.display = None if pair.has_maps and pair.channels > 1 else "none"
+        self.tools.html = self._tools(pair)
+        self.maps.html = report_markup.maps_html(pair)
+        self.spread.html = report_markup.spread_html(pair)
+        self._pair = pair
+
+    def _channel_moved(self, _change: object) -> None:
+        if self._pair:
+            self.maps.html = report_markup.maps_html(self._pair, self.channel.value)
+
+    def _to_worst(self, _value: str) -> None:
+        if self._pair:
+            self.channel.value = self._pair.worst()[self._pair.axis]
+
+    def _heading(self) -> str:
+        layer = self._layer
+        shapes = " against ".join(shape_text(s) for s in dict.fromkeys((layer.shape_a, layer.shape_b)) if s is not None)
+        badge = markup.badge(report_markup.verdict_mark(layer.verdict), layer.verdict.value)
+        title = f'<span class="gi-grow"><b>{escape(f"{layer.name} ({layer.op})")}</b> {markup.muted(shapes)}</span>'
+        kinds = "".join(
+            f'<button class="gi-button" title="{meaning}" aria-pressed="{str(kind == self._shown_kind).lower()}" '
+            f"{markup.action('kind', kind)}>{kind}</button>"
+            for kind, meaning in _KINDS.items()
+        )
+        samples = _menu("Input", "sample", dict(enumerate(self._report.samples)), self._sample)
+        figures = report_markup.figures_line(getattr(layer, self._shown_kind.lower()))
+        note = markup.note(layer.note) if layer.note else ""
+        return f'<div class="gi-bar">{badge}{title}{samples}<span class="gi-keys">{kinds}</span></div>{figures}{note}'
+
+    def _tools(self, pair: Pair) -> str:
+        axes = {
+            axis: f"axis {axis} ({size})" for axis, size in enumerate(pair.a.shape) if size > 1 or axis == pair.axis
+        }
+        menu = _menu("Channels on", "axis", axes, pair.axis)
+        if not pair.is_comparable:
+            return menu
+        worst = pair.worst()
+        if not pair.error[worst]:
+            return f'<div class="gi-bar">{menu}{markup.muted("The two sides are identical.")}</div>'
+        jump = markup.button("Worst element", "worst") if pair.has_maps and pair.channels > 1 else "Worst element:"
+        return f'<div class="gi-bar">{jump}<span class="gi-grow">{escape(pair.describe(worst))}</span>{menu}</div>'
+
+
+def _menu(label: str, action: str, choices: dict[int, str], chosen: int) -> str:
+    """With one choice there is no menu."""
+    options = "".join(
+        f'<option value="{value}"{" selected" * (value == chosen)}>{escape(text)}</option>'
+        for value, text in choices.items()
+    )
+    menu = f"<label>{markup.muted(label)} <select {markup.action(action)}>{options}</select></label>"
+    return menu if len(choices) > 1 else ""

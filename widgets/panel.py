@@ -1,0 +1,49 @@
+"""What the Steps and Compare tabs share: following the session, without hearing their own changes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import traitlets
+
+from widgets.lifetime import Column
+from widgets.session import Session
+
+
+class Panel(Column):
+    def __init__(self, session: Session, tab: str, classes: str) -> None:
+        super().__init__((), classes)
+        self.session, self._tab = session, tab
+        self._followed: list[tuple[traitlets.HasTraits, Callable[[Any], None], str]] = []
+        self._is_quiet = False
+
+    @property
+    def is_open(self) -> bool:
+        """Whether this is the tab that the view shows."""
+        return self.session.tab == self._tab
+
+    def follow(self, owner: traitlets.HasTraits, name: str, callback: Callable[[], object]) -> None:
+        """Call back when a trait changes, until the panel is closed. What goes wrong shows in the view."""
+        guarded = self.session.activity.guard(callback)
+
+        def changed(_change: Any) -> None:
+            if not self._is_quiet:
+                guarded()
+
+        owner.observe(changed, name)
+        self._followed.append((owner, changed, name))
+
+    @contextmanager
+    def quietly(self) -> Iterator[None]:
+        """Changes made in this block do not call this panel back."""
+        before, self._is_quiet = self._is_quiet, True
+        try:
+            yield
+        finally:
+            self._is_quiet = before
+
+    def close(self) -> None:
+        while self._followed:
+            owner, changed, name = self._followed.pop()
+            owner.unobserve(changed, name)
+        super().close()

@@ -1,0 +1,140 @@
+"""One step as HTML: why it emits what it does, what it emits, and how the fields and weights were carried over."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from inspector import formats
+from inspector.base.text import count, escape
+from inspector.comparison import Culprit, Layer
+from inspector.conversion import Conversion, Status, Step
+from inspector.conversion.mapping import Field, Weight, attribute_maps, weight_maps
+from inspector.conversion.templates import has_template
+from inspector.drawing import markup, report_markup
+from inspector.drawing.colouring import STATUS_MARKS
+from inspector.graph import Graph, Node
+from inspector.graph.graph import FORMAT_TITLES
+
+MAX_TEXTS = 24
+"""How many of a step's ops are written out, on each side."""
+
+
+def headline(step: Step) -> str:
+    """The status, the title, and the reason for what happened."""
+    edit = markup.button("Edit the rule" if step.rule else "Write a rule", "edit") if has_template(step) else ""
+    title = f'<b class="gi-grow">{escape(step.title)}</b>'
+    bar = f'<div class="gi-bar">{markup.badge(STATUS_MARKS[step.status])}{title}{edit}</div>'
+    if step.status.converted:
+        cost = f" {markup.muted(f'Cost: {step.cost}.')}" if step.status is Status.EMULATED else ""
+        return f'{bar}<p class="gi-why">{escape(step.why)}{cost}</p>'
+    blocker = f" {markup.link(f'Go to {step.blocked_by}', 'op', step.blocked_by)}" if step.blocked_by else ""
+    return f'{bar}<p class="gi-why">{escape(step.reason)}</p><p><b>Way out:</b> {escape(step.way_out)}{blocker}</p>'
+
+
+def own_error(step: Step, layer: Layer | None, culprit: Culprit | None, is_compared: bool) -> str:
+    """What the comparison found for this step alone."""
+    if not step.emitted:
+        return ""
+    if not is_compared:
+        found = markup.muted("not measured yet ") + markup.link("Measure every step", "measure")
+    elif layer is None:
+        found = markup.muted("it has no result of its own to compare")
+    else:
+        found = f"{report_markup.error_line(layer)} {markup.link('See the values', 'values', layer.index)}"
+    clues = report_markup.clue_list(culprit) if culprit else ""
+    return f'<div class="gi-own-error"><b>Its own error:</b> {found}{clues}</div>'
+
+
+def details(conversion: Conversion, step: Step) -> str:
+    is_mapped = has_template(step) and step.status.converted
+    declined = "".join(f"<li><b>{escape(form.form)}:</b> {escape(form.reason)}</li>" for form in step.declined)
+    parts = [
+        markup.section("Forms that were turned down", declined and f"<ul>{declined}</ul>"),
+        markup.section("Attributes", _attributes(conversion, step) if is_mapped else ""),
+        markup.section("Weights", _weights(conversion, step) if is_mapped else ""),
+    ]
+    if step.rule:
+        owner = "built in" if step.rule.builtin else "yours"
+        parts.append(markup.section(f"Rule: {step.rule.name} ({owner})", markup.code(step.rule.source_code), False))
+    return f'<div class="gi-step-details">{_texts(conversion, step)}<div>{"".join(parts)}</div></div>'
+
+
+def _texts(conversion: Conversion, step: Step) -> str:
+    source, target = (FORMAT_TITLES[graph.format] for graph in (conversion.source, conversion.result))
+    if step.kind == "expand":
+        names = "\n".join(f"{node.op} {node.name}" for node in step.expanded[:MAX_TEXTS])
+        taken, title, given = _text(conversion.source, step.consumed), "Becomes", names + _more(step.expanded)
+    else:
+        taken, title = _text(conversion.prepared, step.consumed), f"Emits, in {target}"
+        given = _text(conversion.result, step.emitted)
+    nothing = markup.muted("Nothing")
+    columns = (
+        f'<div class="gi-{side}"><h4>{escape(heading)}</h4>{markup.code(text) if text else nothing}</div>'
+        for side, heading, text in (("taken", f"Takes, in {source}", taken), ("emitted", title, given))
+    )
+    return f'<div class="gi-texts">{"".join(columns)}</div>'
+
+
+def _text(graph: Graph, nodes: Sequence[Node]) -> str:
+    """An op that came out of one expansion and went into another is in no graph, and is only named."""
+    texts = (
+        formats.node_text(graph, node).rstrip() if node.name in graph.by_name else f"{node.op} {node.name}"
+        for node in nodes[:MAX_TEXTS]
+    )
+    return "\n".join(texts) + _more(nodes)
+
+
+def _more(nodes: Sequence[Node]) -> str:
+    return f"\n… and {count(len(nodes) - MAX_TEXTS, 'more op')}" if len(nodes) > MAX_TEXTS else ""
+
+
+def _attributes(conversion: Conversion, step: Step) -> str:
+    rows = [
+        (
+            _fields(found.source, len(step.consumed) > 1) or markup.muted("set by the rule"),
+            _fields(found.target, len(step.emitted) > 1) or markup.muted("no field of its own"),
+        )
+        for found in attribute_maps(conversion, step)
+    ]
+    return _arrows(rows)
+
+
+def _fields(fields: Sequence[Field], with_op: bool) -> str:
+    lines = dict.fromkeys(
+        f"{_owner(field.node, with_op)}<code>{escape(field.name)} = {escape(_value(field.value))}</code>"
+        + ("" if field.is_set else f" {markup.muted('(default)')}")
+        for field in fields
+    )
+    return "<br>".join(lines)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        text = "{" + ", ".join(f"{name}: {_value(item)}" for name, item in value.items()) + "}"
+    elif isinstance(value, list | tuple):
+        text = f"[{', '.join(map(_value, value[:40]))}]"
+    else:
+        text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= 60 else f"{text[:59]}…"
+
+
+def _weights(conversion: Conversion, step: Step) -> str:
+    def side(weight: Weight | None, with_op: bool) -> str:
+        return f"{_owner(weight.node, with_op)}<code>{escape(weight)}</code> " if weight else ""
+
+    rows = [
+        (
+            side(found.source, len(step.consumed) > 1) or markup.muted("new"),
+            side(found.target, len(step.emitted) > 1) + markup.muted(found.change),
+        )
+        for found in weight_maps(conversion, step)
+    ]
+    return _arrows(rows)
+
+
+def _owner(node: Node, is_shown: bool) -> str:
+    return f"{markup.muted(node.op)} " if is_shown else ""
+
+
+def _arrows(rows: Sequence[tuple[str, str]]) -> str:
+    body = "".join(f'<tr><td>{source}</td><td class="gi-muted">→</td><td>{target}</td></tr>' for source, target in rows)
+    return body and f'<table class="gi-mapping">{body}</table>'
