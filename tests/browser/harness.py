@@ -194,7 +194,7 @@ class Drawing:
     def __init__(self, within, index=0):
         self.canvas = within.locator("canvas.gi-canvas:visible").nth(index)
         self.page = self.canvas.page
-        expect(self.canvas).to_have_attribute("data-drawn", re.compile(""))
+        expect(self.canvas).to_have_attribute("data-drawn", re.compile(r"\d+"))
 
     def _read(self, body, argument=None):
         script = f"(canvas, argument) => {{ const stage = canvas.stage; stage.paint(); {body} }}"
