@@ -5,6 +5,7 @@ from typing import Any
 
 import traitlets
 
+from inspector.base.collector import collector_paused
 from inspector.base.text import escape
 from inspector.drawing.assets import script
 from inspector.drawing.boxes import Outline
@@ -54,6 +55,7 @@ class Canvas(ActionWidget):
     _serial = 0
     _messages = 0
 
+    @collector_paused()
     def __init__(
         self,
         graph: Graph,

@@ -28,16 +28,21 @@ _PAGE = """<!doctype html>
 <link rel="icon" href="data:,">
 <title>{title}</title>
 </head>
-<body class="gi-page">
-{viewer}
+<body class="gi gi-page">
+{body}
 </body>
 </html>
 """
 
 
+def document(title: str, body: str) -> str:
+    """A whole page around some HTML. With a viewer in it, it has our styles and follows the system's dark mode."""
+    return _PAGE.format(title=html.escape(title), body=body)
+
+
 def page_html(scene: Scene, colouring: Colouring | None = None, conversion: "Conversion | None" = None) -> str:
-    """A whole page that the viewer fills."""
-    return _PAGE.format(title=html.escape(scene.graph.title), viewer=_fragment(scene, colouring, conversion, None))
+    """A page that the viewer fills."""
+    return document(scene.graph.title, _fragment(scene, colouring, conversion, None))
 
 
 def viewer_html(graph: Graph, colouring: Colouring | None = None, height: int = 560) -> str:

@@ -5,12 +5,14 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.backend_bases import RendererBase
+from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
@@ -24,7 +26,7 @@ from inspector.drawing.layout import ARROW
 from inspector.drawing.scene import Scene
 
 _MARGIN = 20
-_LABEL_ROOM = 90
+_LABEL_ROOM = 70
 _RADIUS = 6
 _TEXT, _MUTED, _EDGE, _PANEL = "#1d2329", "#5f6975", "#7d8691", "#f6f7f9"
 
@@ -35,55 +37,78 @@ _LONGEST = {"png": 16_000, "pdf": 14_000, "svg": math.inf}
 """Readers of PDF take no longer page, and image viewers no longer picture. A taller scene goes on in columns."""
 
 _MOST_PIXELS = 60e6
+_SCALE_FOR_WORDS = 0.6
+_SCALE_FOR_TITLES = 0.25
 
 
 class _Sheet(NamedTuple):
-    """A scene cut into columns that stand side by side, as text does in a newspaper. Sizes are the scene's."""
+    """A scene cut into columns that stand side by side, as text does in a newspaper."""
 
-    columns: int
-    column_width: float
-    column_height: float
+    columns: list[tuple[float, float, float, float]]
+    """The left, top, right and bottom of each, in the scene."""
     heading: float
+    """The height of the title and the legend, which keep their size however small the scene is painted."""
 
-    @property
-    def size(self) -> tuple[float, float]:
-        return max(self.columns * self.column_width, 360) + _MARGIN, self.column_height + self.heading + 2 * _MARGIN
+    def size(self, scale: float) -> tuple[float, float]:
+        width = sum(right - left for left, _, right, _ in self.columns)
+        height = max(bottom - top for _, top, _, bottom in self.columns)
+        return max(width * scale, 340) + 2 * _MARGIN, height * scale + self.heading + 2 * _MARGIN
+
+    def scale_for(self, width: float, height: float) -> float:
+        """The largest scale, up to 1, at which it fits."""
+        across = sum(right - left for left, _, right, _ in self.columns)
+        down = max(bottom - top for _, top, _, bottom in self.columns)
+        return min((width - 2 * _MARGIN) / across, (height - self.heading - 2 * _MARGIN) / down, 1.0)
 
 
-def _sheet(scene: Scene, colouring: Colouring | None, columns: int) -> _Sheet:
-    width = scene.layout.width + _MARGIN + _LABEL_ROOM
-    rows = len(colouring.legend[:16]) + 1 if colouring else 0
-    return _Sheet(columns, width, (scene.layout.height + 8) / columns, 26 + 18 * rows)
+def _sheet(scene: Scene, colouring: Colouring | None, count: int) -> _Sheet:
+    """Columns end just above a row, so no box is cut, and each is as wide as its own part."""
+    layout = scene.layout
+    heading = 26 + (18 * (len(colouring.legend[:16]) + 1) if colouring else 0)
+    if not scene.boxes:
+        return _Sheet([(0, 0, 1, 1)], heading)
+    rows = np.unique(layout.rects[:, 1])
+    firsts = np.unique(np.searchsorted(rows, np.arange(count) * layout.height / count).clip(max=len(rows) - 1))
+    cuts = [*(rows[firsts] - 2 * ARROW).tolist(), layout.height + 2]
+    pieces = np.setdiff1d(np.arange(len(layout.points)), layout.starts[1:] - 1)
+    ends = np.sort([layout.points[pieces], layout.points[pieces + 1]], axis=0)
+    low = np.concatenate([layout.rects[:, :2], ends[0]])
+    high = np.concatenate([layout.rects[:, :2] + layout.rects[:, 2:], ends[1]])
+    columns = []
+    for top, bottom in pairwise(cuts):
+        inside = (low[:, 1] < bottom) & (high[:, 1] > top)
+        columns.append((float(low[inside, 0].min()) - 2, top, float(high[inside, 0].max()) + _LABEL_ROOM, bottom))
+    return _Sheet(columns, heading)
 
 
 def paint(scene: Scene, kind: str, colouring: Colouring | None = None) -> bytes:
     """The whole scene as the contents of an `svg`, `png` or `pdf` file."""
     sheet = _sheet(scene, colouring, max(math.ceil(scene.layout.height / _LONGEST[kind]), 1))
-    width, height = sheet.size
-    scale = min(_LONGEST[kind] / max(width, height), 1.0)
-    if kind == "png":
-        scale = min(2 * _LONGEST[kind] / max(width, height), math.sqrt(_MOST_PIXELS / (width * height)), 2.0)
-    return _save(_Painter(scene, colouring, sheet, scale), kind)
+    scale = sheet.scale_for(1.02 * _LONGEST[kind], 1.02 * _LONGEST[kind])
+    width, height = sheet.size(scale)
+    density = min(math.sqrt(_MOST_PIXELS / (width * height)), 2.0) if kind == "png" else 1.0
+    return _save(_Painter(scene, colouring, sheet, scale), kind, density)
 
 
-def picture(scene: Scene, colouring: Colouring | None = None, size: tuple[int, int] = (1100, 700)) -> bytes:
+def picture(scene: Scene, colouring: Colouring | None = None, size: tuple[int, int] = (1100, 800)) -> bytes:
     """A PNG of the whole scene that fits this size, in as many columns as make it largest."""
+    best = _sheet(scene, colouring, 1)
+    for count in (2, 3, 4, 5, 6, 8, 10, 13, 16, 22, 32, 48):
+        sheet = _sheet(scene, colouring, count)
+        if sheet.scale_for(*size) < best.scale_for(*size) * 1.1 and best.scale_for(*size) > 0.8:
+            break
+        best = max(best, sheet, key=lambda one: one.scale_for(*size))
+    return _save(_Painter(scene, colouring, best, best.scale_for(*size)), "png")
 
-    def scale(sheet: _Sheet) -> float:
-        return min(size[0] / sheet.size[0], size[1] / sheet.size[1], 1.0)
 
-    sheet = max((_sheet(scene, colouring, columns) for columns in range(1, 100)), key=scale)
-    return _save(_Painter(scene, colouring, sheet, scale(sheet)), "png")
-
-
-def _save(painter: "_Painter", kind: str) -> bytes:
-    figure = Figure([max(length * painter.scale, 1) / 72 for length in painter.sheet.size], dpi=72)
+def _save(painter: "_Painter", kind: str, density: float = 1.0) -> bytes:
+    figure = Figure([length / 72 for length in painter.sheet.size(painter.scale)])
     figure.add_artist(painter)
     stream = io.BytesIO()
     settings = {"svg.fonttype": "none", "svg.hashsalt": "", "savefig.bbox": None, "pdf.fonttype": 42}
     with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(stream, format=kind, dpi=72, facecolor="white")
+        figure.savefig(stream, format=kind, dpi=72 * density, facecolor="white")
     return stream.getvalue()
 
 
@@ -100,32 +125,35 @@ class _Painter(Artist):
 
     def draw(self, renderer: RendererBase) -> None:
         self._renderer, self._context = renderer, renderer.new_gc()
-        self._is_readable = self.scale >= 0.45 or type(renderer).__name__ != "RendererAgg"
-        sheet, layout = self.sheet, self.scene.layout
-        marks = self.scene.marks(self.colouring)
-        self._move(_MARGIN, _MARGIN)
+        self._density = float(renderer.points_to_pixels(1.0))
+        detail = self.scale * self._density if isinstance(renderer, RendererAgg) else 1.0
+        self._is_readable = detail >= _SCALE_FOR_WORDS
+        layout, marks = self.scene.layout, self.scene.marks(self.colouring)
+        self._move(_MARGIN, _MARGIN, 1.0)
         self._heading()
-        tops, ends = layout.points[layout.starts[:-1], 1], layout.points[layout.starts[1:] - 1, 1] + ARROW
-        for column in range(sheet.columns):
-            top, bottom = column * sheet.column_height - 2, (column + 1) * sheet.column_height - 2
-            self._move(_MARGIN + column * sheet.column_width, _MARGIN + sheet.heading - top)
-            if sheet.columns > 1:
-                corners = self._transform.transform([(-_MARGIN, bottom), (sheet.column_width, top)])
-                self._context.set_clip_rectangle(Bbox(corners))
-            self._edges(np.flatnonzero((tops < bottom) & (ends > top)))
-            shown = np.flatnonzero((layout.rects[:, 1] < bottom) & (layout.rects[:, 1] + layout.rects[:, 3] > top))
+        starts, ends = layout.points[layout.starts[:-1], 1], layout.points[layout.starts[1:] - 1, 1] + ARROW
+        label_ys = np.array([y for _, _, y, _ in self.scene.labels] if self._is_readable else [])
+        x = float(_MARGIN)
+        for left, top, right, bottom in self.sheet.columns:
+            self._move(x - left * self.scale, _MARGIN + self.sheet.heading - top * self.scale, self.scale)
+            x += (right - left) * self.scale
+            if len(self.sheet.columns) > 1:
+                self._context.set_clip_rectangle(Bbox(self._transform.transform([(left, bottom), (right, top)])))
+            self._edges(np.flatnonzero((starts < bottom) & (ends > top)))
+            shown = np.flatnonzero((layout.rects[:, 1] < bottom) & (layout.rects[:, 1] > top))
             self._boxes(shown, marks)
-            if self._is_readable:
-                for index in shown:
-                    self._words(self.scene.boxes[index], layout.rects[index].tolist(), marks[index])
-                for _, x, y, text in self.scene.labels:
-                    if top < y < bottom + LINE:
-                        self._text(text, x, y, _MUTED, TEXT_SIZE - 0.5)
+            for index in shown if detail >= _SCALE_FOR_TITLES else ():
+                self._words(self.scene.boxes[index], layout.rects[index].tolist(), marks[index])
+            for index in np.flatnonzero((label_ys < bottom) & (label_ys > top)):
+                _, label_x, label_y, text = self.scene.labels[index]
+                self._text(text, label_x, label_y, _MUTED, TEXT_SIZE - 0.5)
         self._context.restore()
 
-    def _move(self, x: float, y: float) -> None:
-        """Put the scene's origin here on the sheet."""
-        self._transform = Affine2D().translate(x, y - self.sheet.size[1]).scale(self.scale, -self.scale)
+    def _move(self, x: float, y: float, scale: float) -> None:
+        """Put the origin here on the sheet."""
+        height = self.sheet.size(self.scale)[1]
+        self._transform = Affine2D().scale(scale, -scale).translate(x, height - y).scale(self._density)
+        self._zoom = scale
 
     def _heading(self) -> None:
         self._text(clipped(self.scene.graph.title, 44), 0, 10, _TEXT, 14, is_bold=True)
@@ -158,13 +186,18 @@ class _Painter(Artist):
                 self._shape(_rounded(bodies, _RADIUS - 0.5, top_radius=0), "white")
 
     def _words(self, box: Box, rect: list[float], mark: Mark | None) -> None:
-        x, y, width, _ = rect
+        x, y, width, height = rect
         left, baseline, ink = x + PADDING, y + HEADER / 2 + 4, mark.ink if mark else _TEXT
         if box.kind == "stub":
             self._text(box.title, left, baseline, _MUTED, TEXT_SIZE)
             return
-        self._text(box.title, left, baseline, ink, TITLE_SIZE, is_bold=True)
         glyph = (mark and mark.glyph) or "⚠" * box.has_problem
+        if not self._is_readable:
+            title = f"{box.title} {glyph}".strip()
+            size = min(0.95 * HEADER, (width - 2 * PADDING) / len(title or " ") / 0.62)
+            self._text(title, left, y + height / 2 + size / 3, ink, size, is_bold=True)
+            return
+        self._text(box.title, left, baseline, ink, TITLE_SIZE, is_bold=True)
         right = x + width - PADDING - GLYPH_ROOM * (1 if glyph else 0.3)
         self._text(glyph, right + 5, baseline, ink, TITLE_SIZE)
         self._text(box.name, right - len(box.name) * TEXT_CHARACTER, baseline, ink, TEXT_SIZE)
@@ -173,21 +206,21 @@ class _Painter(Artist):
 
     def _shape(self, path: Path, fill: str | None, outline: str | None = None, width: float = 1.0) -> None:
         self._context.set_foreground(outline or fill or _TEXT)
-        self._context.set_linewidth(max(width * self.scale, 0.35) if outline else 0)
+        self._context.set_linewidth(max(width * self._zoom, 0.4) if outline else 0)
         self._renderer.draw_path(self._context, path, self._transform, to_rgba(fill) if fill else None)
 
     def _text(self, text: str, x: float, y: float, colour: str, size: float, is_bold: bool = False) -> None:
         if not text:
             return
-        if (size, is_bold) not in self._fonts:
-            points = max(size * self.scale * _FONT_SCALE, 1)
+        points = max(size * self._zoom * _FONT_SCALE, 1)
+        if (points, is_bold) not in self._fonts:
             weight = "bold" if is_bold else "normal"
-            self._fonts[size, is_bold] = FontProperties(["DejaVu Sans", "sans-serif"], weight=weight, size=points)
+            self._fonts[points, is_bold] = FontProperties(["DejaVu Sans", "sans-serif"], weight=weight, size=points)
         x, y = self._transform.transform((x, y))
         if self._renderer.flipy():
             y = self._renderer.get_canvas_width_height()[1] - y
         self._context.set_foreground(colour)
-        self._renderer.draw_text(self._context, x, y, text, self._fonts[size, is_bold], 0)
+        self._renderer.draw_text(self._context, x, y, text, self._fonts[points, is_bold], 0)
 
 
 def _curves(points: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Path:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from inspector.base.collector import collector_paused
 from inspector.base.text import count, shape_text
 from inspector.drawing.boxes import Box, Outline
 from inspector.drawing.colouring import UNMARKED, Colouring, Mark
@@ -14,6 +15,9 @@ from inspector.graph import Graph
 
 Label = tuple[int, float, float, str]
 """An edge's number, and the left end, the baseline and the text of the shape that is written beside it."""
+
+_MOST_STUBS = 3
+"""A box with more far inputs than this has one stub for them all."""
 
 _FAMILY_MARKS = {family: Mark(colour, family) for family, colour in FAMILY_COLOURS.items()}
 
@@ -55,7 +59,7 @@ class Scene:
             for lane, index in lanes.items():
                 x, y = points[starts[index]]
                 if is_one_shape or starts[index + 1] - starts[index] == 2:
-                    labels.append((index, x + 7, y + 14, texts[lane]))
+                    labels.append((index, x + 7, y + 13, texts[lane]))
                 else:
                     x, y = points[starts[index] + 2]
                     labels.append((index, x + 7, y - 5, texts[lane]))
@@ -84,6 +88,7 @@ class Scene:
         return f"<Scene of {self.graph.title!r}: {count(len(self.boxes), 'box', 'boxes')}, {size}>"
 
 
+@collector_paused()
 def build_scene(model: Graph | Outline, folded: Collection[str] = ()) -> Scene:
     """Lay out a graph, with the blocks that `folded` names as single boxes."""
     outline = model if isinstance(model, Outline) else Outline(model)
@@ -113,7 +118,9 @@ def _with_stubs(
     """Add a stub below each far link's source and one above its target, and link them in its place."""
     kept = [link for link in links if link not in far]
     readers: dict[int, list[Link]] = {}
+    arrivals: dict[int, list[Link]] = {}
     for link in sorted(far):
+        arrivals.setdefault(link.target, []).append(link)
         readers.setdefault(link.lane, []).append(link)
 
     def add_stub(lane: int, text: str, row: int, twin: int) -> int:
@@ -125,9 +132,11 @@ def _with_stubs(
         source, first = group[0].source, group[0].target
         onward = f"↓ to {count(len(group), 'op') if len(group) > 1 else _called(boxes[first])}"
         kept.append(Link(source, add_stub(lane, onward, ranks[source] + 1, first), lane))
-        for link in group:
-            stub = add_stub(lane, f"↑ from {_called(boxes[source])}", ranks[link.target] - 1, source)
-            kept.append(Link(stub, link.target, lane))
+    for target, group in arrivals.items():
+        are_many = len(group) > _MOST_STUBS
+        for source, _, lane in group[: 1 if are_many else None]:
+            origin = f"↑ from {count(len(group), 'op') if are_many else _called(boxes[source])}"
+            kept.append(Link(add_stub(lane, origin, ranks[target] - 1, source), target, lane))
     return kept
 
 

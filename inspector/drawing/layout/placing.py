@@ -140,7 +140,7 @@ def _stack(bands: Sequence[Sequence[Column]], xs: list[list[float]], is_pinned: 
         shift -= middle - min(max(middle, -DRIFT), DRIFT)
     else:
         ends = [band[0] for band in (xs[0], xs[-1]) if len(band) == 1]
-        shift = -fmean(ends or xs[0])
+        shift = -ends[0] if ends else -fmean(xs[0])
     for index, (band, wanted) in enumerate(zip(bands, xs, strict=True)):
         if len(band) > 1 and (index > 0 or not is_pinned):
             _spread(band, [x + shift for x in wanted])

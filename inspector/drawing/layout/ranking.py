@@ -7,11 +7,14 @@ from typing import NamedTuple
 NEAR = 8
 """An edge that spans no more rows than this is always drawn."""
 
-FAR = 90
+FAR = 200
 """A tensor that has a reader more rows away than this is shown as stubs."""
 
-LANES_PER_ROW = 24
+LANES_PER_ROW = 32
 """The most edges that may pass one row. Past that, the longest become stubs."""
+
+LANE_BUDGET = (5000, 3)
+"""The rows that all long edges together may pass: so many, and so many more for each box."""
 
 
 class Link(NamedTuple):
@@ -46,10 +49,12 @@ def far_links(rows: Sequence[int], links: Sequence[Link]) -> set[Link]:
     spans = {lane: (rows[group[0].source], max(rows[link.target] for link in group)) for lane, group in lanes.items()}
     passing = [0] * (max(rows, default=0) + 1)
     far: set[Link] = set()
+    budget = LANE_BUDGET[0] + LANE_BUDGET[1] * len(rows)
     for lane, (start, end) in sorted(spans.items(), key=lambda item: item[1][1] - item[1][0]):
-        if end - start > FAR or max(passing[start + 1 : end]) >= LANES_PER_ROW:
+        if end - start > min(FAR, budget) or max(passing[start + 1 : end]) >= LANES_PER_ROW:
             far.update(lanes[lane])
         else:
+            budget -= end - start
             for row in range(start + 1, end):
                 passing[row] += 1
     return far

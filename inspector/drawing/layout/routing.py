@@ -14,6 +14,9 @@ ARROW = 6.0
 GAP = 30.0
 """The least room between rows. It holds an arrow and a shape."""
 
+_STEM = 16.0
+"""Edges run straight for this long below a row, beside their shapes, before they bend."""
+
 _MOST_EXTRA_GAP = 70.0
 _PORT_MARGIN = 12.0
 
@@ -85,7 +88,7 @@ class _Grid:
         xs, boxes, y = self.xs, len(self.sizes), -GAP
         for row in self.rows:
             travel = max([abs(xs[item] - xs[parent]) for item in row for parent in self.parents[item]], default=0)
-            y += GAP + round(min(travel / 14, _MOST_EXTRA_GAP))
+            y += GAP + (_STEM + round(min(travel / 16, _MOST_EXTRA_GAP)) if travel else 0)
             self.tops.append(y)
             y += max([self.sizes[item][1] for item in row if item < boxes], default=0)
             self.bottoms.append(y)
@@ -98,7 +101,7 @@ class _Grid:
         for row in range(first + 1, last):
             lane_x = self.xs[self.lanes[link.lane][row - first]]
             if lane_x != x:
-                corners += [x, self.bottoms[row - 1], lane_x, self.tops[row]]
+                corners += [x, self.bottoms[row - 1] + _STEM, lane_x, self.tops[row]]
                 x = lane_x
         middle = self.xs[link.target]
         if x == middle:
@@ -106,4 +109,4 @@ class _Grid:
         # Edges arrive in the order in which they come, each on its own side of the box.
         reach = self.sizes[link.target][0] / 2 - _PORT_MARGIN
         port = middle + reach * (x - middle) / (abs(x - middle) + 2 * reach)
-        return [*corners, x, self.bottoms[last - 1], port, self.tops[last] - ARROW]
+        return [*corners, x, self.bottoms[last - 1] + _STEM, port, self.tops[last] - ARROW]
