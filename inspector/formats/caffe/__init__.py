@@ -3,7 +3,7 @@
 A node's `native` is its decoded layer, one of the dataclasses in `layers`. `BUILTIN` lists them by type.
 """
 
-from inspector.formats.caffe.building import make_graph, make_node
+from inspector.formats.caffe.building import make_graph, make_layer, make_node
 from inspector.formats.caffe.dialects import Dialect, dialect_named, every_dialect
 from inspector.formats.caffe.layers import BUILTIN, Filler, Layer, LayerError
 from inspector.formats.caffe.layers.custom import DECLARED, declare_layer, forget_layer
@@ -23,6 +23,7 @@ __all__ = [
     "every_dialect",
     "forget_layer",
     "make_graph",
+    "make_layer",
     "make_node",
     "node_text",
     "parse",

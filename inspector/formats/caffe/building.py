@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from inspector.formats.caffe.blobs import FLOAT
-from inspector.formats.caffe.decoding import HARMLESS, Counts, Evidence, decode
+from inspector.formats.caffe.decoding import HARMLESS, Counts, Decoded, Evidence, check, decode
 from inspector.formats.caffe.dialects import dialect_named
-from inspector.formats.caffe.layers import BUILTIN, LayerError
+from inspector.formats.caffe.layers import BUILTIN, Layer, LayerError
 from inspector.formats.caffe.layers.custom import DECLARED
 from inspector.formats.caffe.net import Net
 from inspector.formats.caffe.schema import any_schema, from_plain, schema_of
@@ -29,16 +29,27 @@ def make_node(
     `fields` are as in `node.attrs`; a shape may be a plain list of sizes. The dialect chooses among a type's meanings.
     Whether it has the layer at all is for `Dialect.lacks` to say.
     """
-    written = from_plain(_nested(type, fields or {}, dialect), "LayerParameter")
-    counts = Counts(len(bottoms), len(tops), len(blobs) or None)
-    layer, attrs, problems = decode(type, written, counts, Evidence(dialect, True, (dialect,)))
-    for problem in problems:
-        if problem.blocks:
-            raise LayerError(problem.reason)
+    layer, attrs, problems = _decode(type, fields or {}, Counts(len(bottoms), len(tops), len(blobs) or None), dialect)
     shapes, _ = fit(layer, [bottom.shape for bottom in bottoms], blobs)
     inputs, weights = tuple(bottom.name for bottom in bottoms), tuple(blob.name for blob in blobs)
     node = Node(name, type, inputs, tuple(tops), attrs, weights=weights, problems=problems, native=layer)
     return node, [Tensor(top, FLOAT, shape) for top, shape in zip(tops, shapes, strict=True)]
+
+
+def make_layer(type: str, fields: Mapping[str, Any], bottoms: int = 1, tops: int = 1, dialect: str = "bvlc") -> Layer:
+    """A layer with no shapes or blobs yet, to ask it which blobs it needs. Raises LayerError as `make_node` does."""
+    layer = _decode(type, fields, Counts(bottoms, tops), dialect).layer
+    check(layer)
+    return layer
+
+
+def _decode(layer_type: str, fields: Mapping[str, Any], counts: Counts, dialect: str) -> Decoded:
+    written = from_plain(_nested(layer_type, fields, dialect), "LayerParameter")
+    decoded = decode(layer_type, written, counts, Evidence(dialect, True, (dialect,)))
+    for problem in decoded.problems:
+        if problem.blocks:
+            raise LayerError(problem.reason)
+    return decoded
 
 
 def _nested(layer_type: str, fields: Mapping[str, Any], dialect: str) -> dict[str, Any]:
@@ -48,7 +59,7 @@ def _nested(layer_type: str, fields: Mapping[str, Any], dialect: str) -> dict[st
     if layer_type in BUILTIN and layer_type not in DECLARED:
         blocks = dialect_named(dialect).layers.get(layer_type, BUILTIN[layer_type][0]).blocks
     else:
-        blocks = (block_name(layer_type),)
+        blocks = (_block_name(layer_type),)
     nested: dict[str, Any] = {}
     for name, value in fields.items():
         block = next((b for b in blocks if b in outer and name in schema.fields(outer[b].type)), None)
@@ -61,7 +72,7 @@ def _nested(layer_type: str, fields: Mapping[str, Any], dialect: str) -> dict[st
     return nested
 
 
-def block_name(layer_type: str) -> str:
+def _block_name(layer_type: str) -> str:
     """The block in which, by Caffe's custom, a type has its settings: `house_warp_param` for HouseWarp."""
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Za-z][a-z0-9]*", layer_type)
     return "_".join([*(word.lower() for word in words or ["custom"]), "param"])

@@ -16,6 +16,8 @@ def sigmoid(x: np.ndarray) -> np.ndarray:
 
 
 def leaky(x: np.ndarray, slope: float | np.ndarray) -> np.ndarray:
+    if np.all((slope > 0) & (slope <= 1)):  # The usual case, in half the passes.
+        return np.maximum(x, x * slope)
     return np.maximum(x, 0) + slope * np.minimum(x, 0)
 
 

@@ -279,7 +279,8 @@ class Deconvolution(Filtering):
         full = [(size - 1) * w.stride + w.extent for size, w in zip(spatial, windows, strict=True)]
         y = np.zeros((len(x), self.num_output, *full), np.float32)
         for item, canvas in zip(x, y, strict=True):
-            stamps = filters @ item.reshape(self.group, len(weight) // self.group, -1)
+            pixels = item.reshape(self.group, len(weight) // self.group, -1)
+            stamps = filters * pixels if pixels.shape[1] == 1 else filters @ pixels  # matmul is slow at depth 1.
             stamps = stamps.reshape(self.num_output, *weight.shape[2:], *spatial)
             for tap in np.ndindex(weight.shape[2:]):
                 canvas[(slice(None), *map(_reach, tap, windows, spatial))] += stamps[(slice(None), *tap)]

@@ -128,6 +128,7 @@ class InfogainLoss(SoftmaxWithLoss):
     ignored = ("source",)
 
     def check(self) -> None:
+        require(self.normalize is None, "It takes normalization, and not the older normalize.")
         if self.bottom_count == 2:
             raise LayerError("Its matrix of gains is in a file of its own.", "Give the matrix as a third bottom.")
 

@@ -52,8 +52,8 @@ def _scaled(y: np.ndarray, blobs: Arrays) -> np.ndarray:
 
 
 def _channels(shape: Shape) -> Dim:
-    require(shape, "It needs a bottom with at least one axis.")
-    return shape[1] if len(shape) > 1 else 1
+    require(len(shape) > 1, "It needs a bottom with at least two axes.")
+    return shape[1]
 
 
 @layer("BatchNorm", block="batch_norm_param")
