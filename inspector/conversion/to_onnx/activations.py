@@ -4,7 +4,7 @@ import numpy as np
 
 from inspector.conversion.registry import builtin
 from inspector.conversion.to_onnx.builder import OnnxBuilder
-from inspector.conversion.to_onnx.idioms import affine, aligned, as_floats, filled
+from inspector.conversion.to_onnx.idioms import affine, aligned, as_floats, filled, labelled
 from inspector.graph import Node, Tensor
 
 SAME_FUNCTION = {"Sigmoid": "Sigmoid", "TanH": "Tanh", "AbsVal": "Abs", "BNLL": "Softplus"}
@@ -27,7 +27,8 @@ def relu(node: Node, b: OnnxBuilder) -> Tensor:
 def prelu(node: Node, b: OnnxBuilder) -> Tensor:
     """Caffe's slopes follow the channels, while ONNX lines them up with the last axis, so they get axes of size 1."""
     (x,), (slope,) = b.inputs(node), b.weights(node)
-    return b.op("PRelu", [x, b.reshape(slope, [1]) if node.native.channel_shared else aligned(b, slope, x)])
+    slopes = b.reshape(slope, [1]) if node.native.channel_shared else aligned(b, slope, x)
+    return b.op("PRelu", [x, labelled(slopes, "slopes")])
 
 
 @builtin("ELU", to="onnx")

@@ -6,7 +6,7 @@ import numpy as np
 
 from inspector.conversion.registry import builtin
 from inspector.conversion.to_onnx.builder import OnnxBuilder
-from inspector.conversion.to_onnx.idioms import affine, aligned, as_floats, as_indices, scalar
+from inspector.conversion.to_onnx.idioms import affine, aligned, as_floats, as_indices, labelled, scalar
 from inspector.conversion.to_onnx.sizes import product
 from inspector.graph import Node, Tensor
 
@@ -42,17 +42,17 @@ def axpy(node: Node, b: OnnxBuilder) -> Tensor:
 @builtin("Scale", to="onnx")
 def scale(node: Node, b: OnnxBuilder) -> Tensor:
     """A Mul, and an Add for the bias. Caffe lines them up from `axis` and ONNX from the end, so they get axes of 1."""
-    x, *operands = *b.inputs(node), *b.weights(node)
+    x, *operands = b.inputs(node) + b.weights(node)
     factor, *bias = (aligned(b, operand, x, node.native.axis) for operand in operands)
-    y = b.op("Mul", [x, factor], main=True)
-    return b.op("Add", [y, *bias]) if bias else y
+    y = b.op("Mul", [x, labelled(factor, "gain")], main=True)
+    return b.op("Add", [y, labelled(bias[0], "shift")]) if bias else y
 
 
 @builtin("Bias", to="onnx")
 def bias(node: Node, b: OnnxBuilder) -> Tensor:
     """An Add. Caffe lines the bias up from `axis` and ONNX from the end, so it gets trailing axes of size 1."""
-    x, operand = *b.inputs(node), *b.weights(node)
-    return b.op("Add", [x, aligned(b, operand, x, node.native.axis)])
+    x, operand = b.inputs(node) + b.weights(node)
+    return b.op("Add", [x, labelled(aligned(b, operand, x, node.native.axis), "shift")])
 
 
 @builtin("InnerProduct", to="onnx")

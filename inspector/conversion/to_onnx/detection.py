@@ -8,7 +8,7 @@ import numpy as np
 
 from inspector.conversion.registry import builtin
 from inspector.conversion.to_onnx.builder import OnnxBuilder
-from inspector.conversion.to_onnx.idioms import as_floats, counting, filled, padded
+from inspector.conversion.to_onnx.idioms import as_floats, counting, filled, padded, scalar
 from inspector.conversion.to_onnx.scan import scan
 from inspector.conversion.to_onnx.sizes import Extent, Size
 from inspector.formats.caffe.layers.detection import DetectionOutput, Suppression
@@ -31,13 +31,12 @@ def detection_output(node: Node, b: OnnxBuilder) -> Tensor:
     scores, places = _candidates(b, layer, confidences, classes)
     each = b.dims(scores)[2]
     boxes = _chosen(b, layer, _decoded(b, layer, locations, priors), places, classes)
-    floor = -np.inf if layer.confidence_threshold is None else layer.confidence_threshold
     kept = _suppressed(b, layer, b.reshape(boxes, [-1, each, 4]), b.reshape(scores, [-1, each]))
     kept = _best(b, b.reshape(kept, [batch, each * len(classes)]), layer.keep_top_k)
-    is_kept = b.op("Greater", [b.reshape(kept, [-1]), floor])
+    is_kept = b.op("Greater", [b.reshape(kept, [-1]), _floor(layer)])
 
     shape = b.op("Shape", [scores])
-    names = [b.reshape(items, [-1, 1, 1]), np.float32(classes).reshape(1, -1, 1)]
+    names = [b.reshape(items, [-1, 1, 1]), np.array(classes, np.float32).reshape(1, -1, 1)]
     columns = [b.reshape(column, [-1, 1]) for column in (*(b.op("Expand", [name, shape]) for name in names), scores)]
     rows = b.op("Concat", [*columns, b.reshape(boxes, [-1, 4])], axis=1)
     # With no detection in the whole batch, SSD gives each item one row of -1.
@@ -45,6 +44,11 @@ def detection_output(node: Node, b: OnnxBuilder) -> Tensor:
     wanted = b.op("Concat", [is_kept, b.op("Expand", [is_empty, [batch]])], axis=0)
     found = b.op("Compress", [b.op("Concat", [rows, nothing], axis=0), wanted], axis=0)
     return b.reshape(found, [1, 1, -1, 7])
+
+
+def _floor(layer: DetectionOutput) -> float:
+    """The score that a detection must exceed."""
+    return -np.inf if layer.confidence_threshold is None else layer.confidence_threshold
 
 
 def _at_most(b: OnnxBuilder, size: Extent, limit: int) -> Extent:
@@ -98,30 +102,35 @@ def _parts_of(b: OnnxBuilder, priors: Tensor) -> list[Tensor]:
 def _chosen(b: OnnxBuilder, layer: DetectionOutput, boxes: Tensor, places: Tensor, classes: list[int]) -> Tensor:
     """The candidates' boxes, as (batch, classes * top_k, 4)."""
     if not layer.share_location:
-        places = b.op("Add", [b.op("Mul", [places, layer.num_classes]), np.int64(classes).reshape(-1, 1)])
+        places = b.op("Add", [b.op("Mul", [places, layer.num_classes]), np.array(classes, np.int64).reshape(-1, 1)])
     places = b.op("Tile", [b.reshape(places, [b.dims(places)[0], -1, 1]), [1, 1, 4]])
     return b.op("GatherElements", [b.reshape(boxes, [b.dims(boxes)[0], -1, 4]), places], axis=1)
 
 
 def _suppressed(b: OnnxBuilder, layer: DetectionOutput, boxes: Tensor, scores: Tensor) -> Tensor:
     """The scores, a row for each item and class, without those of boxes that overlap a better one."""
-    # To SSD a box that is inside out has no area, whereas ONNX would swap its corners.
-    low, high = _halves(b, boxes)
-    boxes = b.op("Concat", [low, b.op("Max", [low, high])], axis=2)
     if layer.nms_param.eta < 1 and layer.nms_param.nms_threshold > 0.5:
         return b.op("Where", [_survives_adaptively(b, layer.nms_param, boxes), scores, -np.inf])
-    each, threshold = b.dims(scores)[1], layer.confidence_threshold
+    # To SSD a box that is flat or inside out overlaps nothing. ONNX would swap its corners, and OpenCV takes two flat
+    # boxes to overlap wholly, so such boxes go round the suppression.
+    low, high = _halves(b, boxes)
+    has_area = b.op("Greater", [b.op("ReduceMin", [b.op("Sub", [high, low])], axes=[2], keepdims=0), 0.0])
+    # The rows are sorted, so ranks can stand for the scores. They have no ties, and OpenCV takes no score below 0.
+    each = b.dims(scores)[1]
+    is_contested = b.op("And", [has_area, b.op("Greater", [scores, _floor(layer)])])
+    ranks = b.op("Where", [is_contested, b.op("Sub", [scalar(b, each), counting(b, each)]), 0.0])
     selected = b.op(
         "NonMaxSuppression",
-        [boxes, b.op("Unsqueeze", [scores], axes=[1])],
+        [boxes, b.op("Unsqueeze", [ranks], axes=[1])],
         max_output_boxes_per_class=[each],
         iou_threshold=[min(layer.nms_param.nms_threshold, 1.0)],
-        score_threshold=None if threshold is None else [threshold],
+        score_threshold=[0.5],
         main=True,
     )
     row, column = (b.op("Gather", [selected, index], axis=1) for index in (0, 2))
-    places, flat = b.op("Add", [b.op("Mul", [row, [each]]), column]), b.reshape(scores, [-1])
-    return b.op("ScatterElements", [filled(b, b.dims(flat), -np.inf), places, b.op("Gather", [flat, places])])
+    places = b.op("Add", [b.op("Mul", [row, [each]]), column])
+    safe = b.reshape(b.op("Where", [has_area, -np.inf, scores]), [-1])
+    return b.op("ScatterElements", [safe, places, b.op("Gather", [b.reshape(scores, [-1]), places])])
 
 
 def _survives_adaptively(b: OnnxBuilder, settings: Suppression, boxes: Tensor) -> Tensor:

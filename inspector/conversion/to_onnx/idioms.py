@@ -1,11 +1,12 @@
 """Short runs of ops that the rules of several families need. Each emits nothing where nothing is needed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from inspector.conversion.to_onnx.builder import OnnxBuilder
+from inspector.conversion.to_onnx.builder import FLOAT, OnnxBuilder
 from inspector.conversion.to_onnx.sizes import Extent, Size
 from inspector.graph import Computed, Tensor
 
@@ -14,6 +15,11 @@ def affine(b: OnnxBuilder, x: Tensor, scale: float, shift: float = 0.0) -> Tenso
     """scale * x + shift."""
     scaled = x if scale == 1 else b.op("Mul", [x, scale])
     return b.op("Add", [scaled, shift]) if shift else scaled
+
+
+def labelled(tensor: Tensor, label: str) -> Tensor:
+    """A constant that a rule made, to be written as `<node>.<label>`. Any other tensor has its name already."""
+    return tensor if tensor.name else replace(tensor, label=label)
 
 
 def aligned(b: OnnxBuilder, operand: Tensor, x: Tensor, axis: int = 1) -> Tensor:
@@ -49,6 +55,14 @@ def padded(b: OnnxBuilder, x: Tensor, before: Sequence[Extent], after: Sequence[
 
 def filled(b: OnnxBuilder, sizes: Sequence[Extent], value: float) -> Tensor:
     return b.op("ConstantOfShape", [b.vector(sizes)], value=np.array([value], np.float32))
+
+
+def uniform(b: OnnxBuilder, sizes: Sequence[Extent], value: float) -> Tensor:
+    """As `filled`, but a constant where the sizes are fixed."""
+    shape = tuple(size for size in sizes if isinstance(size, int))
+    if len(shape) < len(sizes):
+        return filled(b, sizes, value)
+    return Tensor("", FLOAT, shape, Computed(lambda: np.full(shape, value, FLOAT)))
 
 
 def scalar(b: OnnxBuilder, size: Extent, dtype: DTypeLike = np.float32) -> Tensor:

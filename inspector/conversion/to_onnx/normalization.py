@@ -1,16 +1,16 @@
 """Rules for the layers that normalise."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from inspector.conversion.registry import Refusal, builtin
 from inspector.conversion.to_onnx.builder import OnnxBuilder
-from inspector.conversion.to_onnx.idioms import affine, aligned, softmax_along
+from inspector.conversion.to_onnx.idioms import affine, aligned, labelled, softmax_along, uniform
+from inspector.conversion.to_onnx.sizes import Extent
 from inspector.formats.caffe.layers.arithmetic import Scale
 from inspector.formats.caffe.layers.normalization import NVBatchNorm, PPLNormalize, SegNetBN
-from inspector.graph import Computed, Node, Tensor
+from inspector.graph import Node, Tensor
 
 
 @builtin("BatchNorm", to="onnx")
@@ -22,7 +22,7 @@ def batch_norm(node: Node, b: OnnxBuilder) -> Tensor:
         b.explain("NVCaffe's BatchNorm holds its mean and variance ready to use, as BatchNormalization wants them.")
         epsilon = layer.epsilon
     else:
-        epsilon, mean, variance = layer.eps, _divided(mean, factor, "mean"), _divided(variance, factor, "variance")
+        epsilon, mean, variance = layer.eps, _divided(mean, factor), _divided(variance, factor)
     if not layer.uses_stored:
         return _scaled(b, _standardized_by_batch(b, x, epsilon), gain_and_shift)
     if not gain_and_shift and (scale := _scale_after(node, b)):
@@ -35,12 +35,12 @@ def batch_norm(node: Node, b: OnnxBuilder) -> Tensor:
     return _batch_normalization(b, x, gain_and_shift, mean, variance, epsilon)
 
 
-def _divided(sums: Tensor, factor: Tensor, label: str) -> Tensor:
+def _divided(sums: Tensor, factor: Tensor) -> Tensor:
     def divide(values: np.ndarray) -> np.ndarray:
         divisor = factor.read().flat[0]
         return values / divisor if divisor else np.zeros_like(values)
 
-    return replace(sums.derive(divide), label=label)
+    return sums.derive(divide)
 
 
 def _scale_after(node: Node, b: OnnxBuilder) -> Node | None:
@@ -51,28 +51,19 @@ def _scale_after(node: Node, b: OnnxBuilder) -> Node | None:
     return scale if b.axis(x, scale.native.axis) == 1 and b.rank(b.weights(scale)[0]) == 1 else None
 
 
-def _gain_and_shift(b: OnnxBuilder, given: Sequence[Tensor], x: Tensor) -> list[Tensor]:
-    """One value for each channel of `x`: those given, and for the others a gain of 1 and a shift of 0."""
-    if len(given) == 2:
-        return [b.reshape(blob, [-1]) for blob in given]
-    channels = given[0].size if given else b.dims(x)[1]
-    if not isinstance(channels, int):
-        raise Refusal("Its number of channels is not fixed.", "Give the input's channel axis a size.")
-    ones, zeros = (
-        Tensor("", np.dtype(np.float32), (channels,), Computed(lambda make=make: make(channels, np.float32)))  # type: ignore[misc]
-        for make in (np.ones, np.zeros)
-    )
-    return [*(given or [ones]), zeros]
+def _gain_and_shift(b: OnnxBuilder, given: Sequence[Tensor], channels: Extent) -> list[Tensor]:
+    """One value for each channel: those given, and for the others a gain of 1 and a shift of 0."""
+    vectors = [b.reshape(blob, [-1]) for blob in given]
+    vectors += [uniform(b, [channels], value) for value in (1.0, 0.0)[len(given) :]]
+    return [labelled(vectors[0], "gain"), labelled(vectors[1], "shift")]
 
 
 def _batch_normalization(
     b: OnnxBuilder, x: Tensor, gain_and_shift: Sequence[Tensor], mean: Tensor, variance: Tensor, epsilon: float
 ) -> Tensor:
-    statistics = [b.reshape(blob, [-1]) for blob in (mean, variance)]
-    channelled = x if b.rank(x) > 1 else b.reshape(x, [-1, 1])
-    factors = _gain_and_shift(b, gain_and_shift or [statistics[0].derive(np.ones_like)], channelled)
-    y = b.op("BatchNormalization", [channelled, *factors, *statistics], epsilon=epsilon, main=True)
-    return y if b.rank(x) > 1 else b.reshape(y, [-1])
+    mean, variance = labelled(b.reshape(mean, [-1]), "running_mean"), labelled(b.reshape(variance, [-1]), "running_var")
+    operands = [x, *_gain_and_shift(b, gain_and_shift, mean.size), mean, variance]
+    return b.op("BatchNormalization", operands, epsilon=epsilon)
 
 
 def _centred(b: OnnxBuilder, x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -91,8 +82,8 @@ def _standardized_by_batch(b: OnnxBuilder, x: Tensor, epsilon: float) -> Tensor:
 
 
 def _scaled(b: OnnxBuilder, x: Tensor, gain_and_shift: Sequence[Tensor]) -> Tensor:
-    for op, blob in zip(("Mul", "Add"), gain_and_shift, strict=False):
-        x = b.op(op, [x, aligned(b, b.reshape(blob, [-1]), x)])
+    for op, label, blob in zip(("Mul", "Add"), ("gain", "shift"), gain_and_shift, strict=False):
+        x = b.op(op, [x, labelled(aligned(b, b.reshape(blob, [-1]), x), label)])
     return x
 
 
@@ -110,7 +101,8 @@ def bn(node: Node, b: OnnxBuilder) -> Tensor:
 def instance_norm(node: Node, b: OnnxBuilder) -> Tensor:
     """ONNX's InstanceNormalization always takes a gain and a shift, so a layer without them gets ones and zeros."""
     (x,) = b.inputs(node)
-    return b.op("InstanceNormalization", [x, *_gain_and_shift(b, b.weights(node), x)], epsilon=node.native.eps)
+    gain_and_shift = _gain_and_shift(b, b.weights(node), b.dims(x)[1])
+    return b.op("InstanceNormalization", [x, *gain_and_shift], epsilon=node.native.eps)
 
 
 @builtin("MVN", to="onnx")
@@ -159,4 +151,4 @@ def normalize(node: Node, b: OnnxBuilder) -> Tensor:
     layer, (x,), (gain,) = node.native, b.inputs(node), b.weights(node)
     squares = b.op("ReduceSumSquare", [x], axes=list(range(1, b.rank(x) if layer.across_spatial else 2)))
     unit = b.op("Div", [x, b.op("Sqrt", [affine(b, squares, 1, layer.eps)])])
-    return b.op("Mul", [unit, aligned(b, gain, x)])
+    return b.op("Mul", [unit, labelled(aligned(b, gain, x), "gain")])

@@ -11,7 +11,7 @@ from inspector.conversion.to_onnx.sizes import Extent, Size
 from inspector.formats.caffe.layers.detection import PriorBox
 from inspector.graph import Computed, Node, Tensor
 
-ALONG_X, ALONG_Y = np.float32([1, 0, 1, 0]), np.float32([0, 1, 0, 1])
+ALONG_X, ALONG_Y = np.array([1, 0, 1, 0], FLOAT), np.array([0, 1, 0, 1], FLOAT)
 """Which of a box's xmin, ymin, xmax and ymax move with its column, and which with its row."""
 
 
@@ -38,7 +38,7 @@ def _table(layer: PriorBox, rows: int, columns: int, height: int, width: int) ->
     y, x = (np.arange(count, dtype=FLOAT) + layer.offset for count in (rows, columns))
     centres = y.reshape(-1, 1, 1, 1) * step_y * ALONG_Y + x.reshape(-1, 1, 1) * step_x * ALONG_X
     table = np.empty((2, rows, columns, len(layer.box_sizes), 4), FLOAT)
-    table[0] = (centres + _reaches(layer)) / np.float32([width, height] * 2)
+    table[0] = (centres + _reaches(layer)) / np.array([width, height] * 2, FLOAT)
     table[1] = layer.variances
     if layer.clip:
         table[0] = table[0].clip(0, 1)
@@ -59,5 +59,5 @@ def _laid_out(b: OnnxBuilder, layer: PriorBox, cells: Sequence[Extent], pixels: 
     corners = b.op("Div", [b.op("Add", [centres, _reaches(layer)]), image])
     if layer.clip:
         corners = b.op("Clip", [corners], min=0.0, max=1.0)
-    variances = b.op("Expand", [np.float32(layer.variances), b.op("Shape", [corners])])
+    variances = b.op("Expand", [np.array(layer.variances, FLOAT), b.op("Shape", [corners])])
     return b.reshape(b.op("Concat", [corners, variances], axis=0), [1, 2, -1])

@@ -1,13 +1,12 @@
 """Rules for the layers that move elements without changing them, and for those that hold constants."""
 
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from inspector.conversion.registry import Refusal, builtin
 from inspector.conversion.to_onnx.builder import FLOAT, OnnxBuilder
-from inspector.conversion.to_onnx.idioms import as_indices, sliced, transposed
+from inspector.conversion.to_onnx.idioms import as_indices, sliced, transposed, uniform
 from inspector.conversion.to_onnx.sizes import Extent, Size, product
 from inspector.formats.caffe.layers.shaping import PPLCrop
 from inspector.graph import Computed, Node, Tensor
@@ -159,8 +158,4 @@ def parameter(node: Node, b: OnnxBuilder) -> Tensor:
 @builtin("DummyData", to="onnx")
 def dummy_data(node: Node, b: OnnxBuilder) -> list[Tensor]:
     """Each top is one value in a fixed shape, so it becomes an initializer of the ops that read it."""
-    shapes = [b.output(node, index).dims for index in range(len(node.outputs))]
-    return [
-        Tensor("", FLOAT, shape, Computed(partial(np.full, shape, value, FLOAT)))
-        for shape, value in zip(shapes, node.native.values, strict=True)
-    ]
+    return [uniform(b, b.output(node, index).dims, value) for index, value in enumerate(node.native.values)]

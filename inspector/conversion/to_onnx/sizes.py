@@ -4,7 +4,7 @@ A fixed size is an int. A free one is a `Size`, which adds, subtracts, multiplie
 the ops for that only if its value is used. So a rule comes out as constants at fixed shapes, with no Shape in sight.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -59,7 +59,7 @@ class Size:
 Extent = int | Size
 
 
-def product(sizes: "list[Extent]") -> Extent:
+def product(sizes: Sequence[Extent]) -> Extent:
     """The fixed sizes are multiplied first, so that they cost one op at most."""
     total: Extent = 1
     for size in sorted(sizes, key=lambda size: isinstance(size, Size)):

@@ -1,0 +1,73 @@
+"""One converted model with free axes is right at every size.
+
+The interpreter gives the expected values here, since real Caffe lacks the forks' layers. It shares no arithmetic with
+the rules, and test_against_caffe.py holds the stock layers to real Caffe.
+"""
+
+import numpy as np
+import pytest
+
+from inspector.conversion import convert
+from inspector.runtimes.interpreter import Interpreter
+from tests.caffe.nets import layer
+from tests.to_onnx.free_cases import CASES, IMAGE
+from tests.to_onnx.nets import assert_same, converted, net, opencv_session, ops, session
+
+
+@pytest.mark.parametrize("opset", [11, 17, 21])
+@pytest.mark.parametrize("name", CASES)
+def test_one_model_serves_every_size(name, opset):
+    case = CASES[name]
+    run = session(converted(case.graph({}), opset))
+    for sizes in case.sizes:
+        inputs = case.values(sizes)
+        assert_same(run(inputs), Interpreter().run(case.graph(sizes), inputs))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_opencv_gives_the_same_at_free_and_fixed_sizes(name):
+    case = CASES[name]
+    free = opencv_session(converted(case.graph({})))
+    for sizes in case.sizes:
+        graph, inputs = case.graph(sizes), case.values(sizes)
+        want = Interpreter().run(graph, inputs)
+        assert_same(free(inputs, want), want)
+        assert_same(opencv_session(converted(graph))(inputs, want), want)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("detections")])
+def test_fixed_sizes_need_no_shape_arithmetic(name):
+    case = CASES[name]
+    assert not {"Shape", "Range", "Scan"} & set(ops(converted(case.graph(case.sizes[0]))))
+
+
+def test_each_item_gets_an_empty_row_only_when_the_whole_batch_has_no_detection():
+    settings = "detection_output_param { num_classes: 2 confidence_threshold: 0.5 }"
+    shapes = {"loc": (1, 4), "conf": (1, 2), "priors": (1, 2, 4)}
+    graph = net(shapes, layer("DetectionOutput", "loc conf priors", fields=settings), shapes={"priors": (1, 2, 4)})
+    run = session(converted(graph))
+    inputs = {"loc": np.zeros((2, 4), np.float32), "priors": np.float32([[[0.25, 0.25, 0.5, 1], [1, 1, 1, 1]]])}
+    at_threshold = run(inputs | {"conf": np.float32([[0.9, 0.1], [0.5, 0.5]])})["y"]
+    assert at_threshold.tolist() == [[[[0, *[-1] * 6], [1, *[-1] * 6]]]]
+    one_above = run(inputs | {"conf": np.float32([[0.9, 0.1], [0.25, 0.75]])})["y"]
+    assert one_above.tolist() == [[[[1, 1, 0.75, 0.25, 0.25, 0.5, 1]]]]
+
+
+@pytest.mark.parametrize(
+    ("type", "fields", "dialect", "cause"),
+    [
+        ("Crop", "crop_param { crop_h: 4 crop_w: 4 }", "ppl", "centre"),
+        (
+            "Convolution",
+            "convolution_param { num_output: 1 kernel_size: 3 stride: 2 dilation: 2 tf_pad: SAME }",
+            "ssd_relu6",
+            "tf_pad",
+        ),
+    ],
+)
+def test_what_is_exact_only_at_a_fixed_size_is_refused_at_a_free_one(type, fields, dialect, cause):
+    arguments = {"x": (1, 4, 8, 8)}, layer(type, fields=fields)
+    assert convert(net(*arguments, dialect=dialect), "onnx").ok
+    (blocker,) = convert(net(*arguments, dialect=dialect, shapes={"x": IMAGE}), "onnx").blockers
+    assert cause in blocker.reason
+    assert "fixed height and width" in blocker.way_out
