@@ -1,0 +1,18 @@
+"""To Caffe: the targets, their builder, the reusable forms, and the rules by op family."""
+
+from inspector.conversion.to_caffe import rules as rules
+from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.conversion.to_caffe.target import CaffeTarget, Limit
+from inspector.conversion.to_caffe.targets import CAFFE, CAFFE_MASTER, CAFFE_NPU, CAFFE_OPENCV, CAFFE_PPL, CAFFE_SSD
+
+__all__ = [
+    "CAFFE",
+    "CAFFE_MASTER",
+    "CAFFE_NPU",
+    "CAFFE_OPENCV",
+    "CAFFE_PPL",
+    "CAFFE_SSD",
+    "CaffeBuilder",
+    "CaffeTarget",
+    "Limit",
+]

@@ -1,0 +1,286 @@
+"""What a rule to Caffe emits its layers through."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+import numpy as np
+
+from inspector.base.errors import InputError
+from inspector.base.text import bytes_text, shape_text
+from inspector.conversion.builder import Builder
+from inspector.conversion.registry import Refusal, Registry
+from inspector.conversion.to_caffe import finishing
+from inspector.conversion.to_caffe.constants import FLOAT, MAX_INTEGER, as_float, constant_layer
+from inspector.formats import caffe
+from inspector.graph import Graph, Node, Tensor
+
+if TYPE_CHECKING:
+    from inspector.conversion.to_caffe.target import CaffeTarget
+
+_MAX_COUNT = 2**31 - 1
+"""Caffe counts a blob's elements, and protobuf a file's bytes, in a signed 32-bit integer."""
+
+_ROOM_FOR_NAMES = 2**24
+
+_OTHER_TARGET = "Choose a target that has it, or write a rule with the layers that this one has."
+
+
+class Emitted(NamedTuple):
+    """A layer of the current step."""
+
+    node: Node
+    bottoms: Sequence[Tensor]
+    tops: list[Tensor]
+    fields: Mapping[str, Any]
+    place: int
+    """Its index in the draft. After a form is turned down, another layer or none is there."""
+
+
+class CaffeBuilder(Builder):
+    """The `b` of a rule to Caffe. Every value is float32, and has a fixed shape, `dims`.
+
+    >>> def max_pool(node, b):
+    ...     (x,) = b.inputs(node)
+    ...     return b.layer("Pooling", [x], pool="MAX", kernel_size=3, stride=2)
+    """
+
+    def __init__(self, source: Graph, rules: Registry, target: "CaffeTarget") -> None:
+        super().__init__(source, rules, "caffe")
+        self.target = target
+        self._emitted: dict[object, Emitted] = {}
+        """The step's layers, by the names of their tops and by what they compute."""
+        self._weight_bytes = 0
+        self._outer = source, self.values
+        self._operands: list[str] = []
+
+    @overload
+    def layer(self, type: str, bottoms: Any = (), blobs: Any = (), /, *, tops: int, **fields: Any) -> list[Tensor]: ...
+
+    @overload
+    def layer(self, type: str, bottoms: Any = (), blobs: Any = (), /, **fields: Any) -> Tensor: ...
+
+    def layer(self, type: str, bottoms: Any = (), blobs: Any = (), /, **fields: Any) -> Tensor | list[Tensor]:
+        """Emit one layer and return its top, or a list of tops if `tops=` gives their number.
+
+        Keywords are the fields of its `*_param` block. `blobs` are its weights, as constants or arrays, and may be given
+        by keyword too. A constant bottom gets a layer that holds it. With `main=True` this layer takes the op's name,
+        which otherwise goes to the last. Raises Refusal if the target cannot have the layer, or Caffe would reject it.
+        """
+        count, main, blobs = fields.pop("tops", None), fields.pop("main", False), fields.pop("blobs", blobs)
+        given = [_tensor(bottom) for bottom in ([bottoms] if isinstance(bottoms, Tensor) else bottoms)]
+        self._check_allowed(type, fields, given)
+        operands = [self.computed(bottom) for bottom in given]
+        weights = [self._blob(_tensor(blob), index) for index, blob in enumerate(blobs)]
+        key = None if weights else (type, *(operand.name for operand in operands), repr(fields), count)
+        if not (made := self._find(key)):
+            names = [self.scratch_name() for _ in range(1 if count is None else count)]
+            try:
+                node, tops = caffe.make_node(
+                    self.scratch_name(), type, operands, names, weights, fields, self.target.dialect
+                )
+            except InputError as error:
+                raise Refusal(f"Caffe would reject the {type} layer that it needs: {error}") from error
+            for top in tops:
+                self._check_blob(top)
+            made = Emitted(node, operands, tops, fields, len(self.draft.nodes))
+            self.add(node, [*weights, *tops], main=main)
+            self._emitted.update(dict.fromkeys([*names, *([key] if key else [])], made))
+        return made.tops[0] if count is None else list(made.tops)
+
+    def has(self, layer: str, field: str = "") -> bool:
+        """Whether the target has the layer, and that field of it."""
+        return self.target.has(layer, field)
+
+    def need(self, layer: str) -> None:
+        """Refuse unless the target has the layer."""
+        if layer not in self.target.layers:
+            raise Refusal(f"It needs the layer {layer}, which {self.target.name} does not have.", _OTHER_TARGET)
+
+    def attrs(self, node: Node) -> dict[str, Any]:
+        """An ONNX op's attributes, with the defaults of those that it does not set."""
+        from inspector.formats import onnx
+
+        return onnx.attributes(self.source, node)
+
+    @property
+    def opset(self) -> int:
+        from inspector.formats import onnx
+
+        return onnx.opset(self.source)
+
+    def setting(self, operand: Tensor, name: str) -> np.ndarray:
+        """The values of an operand that becomes a layer's setting, such as a shape or axes. It must be a constant."""
+        if not operand.is_constant:
+            raise Refusal(
+                f"Its {name} comes from {operand.name!r}, which depends on the data, and Caffe fixes it when loading.",
+                "Make it a constant when exporting the model.",
+            )
+        return operand.read()
+
+    def computed(self, x: Tensor) -> Tensor:
+        """`x` as the top of a layer, which a constant is not."""
+        if not x.is_constant:
+            return x
+        if not (made := self._find(x)):
+            made = self._emitted[x] = self._emitted[constant_layer(self, as_float(x)).name]
+        return made.tops[0]
+
+    def any_computed(self) -> Tensor:
+        """The op's smallest computed operand, or else input, for a layer that needs a bottom but not its values."""
+        source, values = self._outer
+        for names in (self._operands, source.inputs):
+            if usable := [name for name in names if not values[name].is_constant and values[name].nbytes]:
+                name = min(usable, key=lambda name: values[name].size)
+                self.draft.inputs.append((values[name].name, name))
+                return values[name]
+        raise Refusal(f"It gives a constant, and {self.target.name} has no layer to hold one.", _OTHER_TARGET)
+
+    def inline_definition(self, node: Node) -> list[Tensor | None]:
+        """Convert an ONNX op by the function that ONNX defines it as."""
+        from inspector.formats import onnx
+
+        body = onnx.expand(self.source, node)
+        if body is None:
+            raise Refusal(f"It needs {node.op}, and ONNX does not define that in simpler ops for these operands.")
+        return self.inline_outputs(node, body.cut(outputs=[name for name in node.writes if self.is_used(name)]))
+
+    def inline_outputs(self, node: Node, body: Graph) -> list[Tensor | None]:
+        """The op's results, from a graph that computes some of them from its operands under the same names."""
+        values = self.inline(body, {name: self.value(name) for name in body.inputs})
+        results = dict(zip(body.outputs, values, strict=True))
+        return [results.get(name) for name in node.outputs]
+
+    def maker(self, x: Tensor) -> Emitted | None:
+        """The layer that computes `x`, if this step emitted it."""
+        return self._find(x.name)
+
+    def _find(self, key: object) -> Emitted | None:
+        made, nodes = self._emitted.get(key), self.draft.nodes
+        return made if made and made.place < len(nodes) and nodes[made.place] is made.node else None
+
+    def _blob(self, blob: Tensor, index: int) -> Tensor:
+        if not blob.is_constant:
+            raise Refusal(
+                f"A layer's blobs are stored in the file, and {blob.name!r} depends on the data.",
+                "Make it a constant when exporting the model.",
+            )
+        return replace(as_float(blob), name=self.scratch_name(), label=f"blob{index}")
+
+    def _check_allowed(self, layer: str, fields: Mapping[str, Any], bottoms: Sequence[Tensor]) -> None:
+        self.need(layer)
+        owner = f"The {layer} layer of {self.target.name}"
+        for field, value in fields.items():
+            if value is not None and not self.target.accepts(layer, field, value):
+                raise Refusal(f"{owner} cannot have {field}: {value}.", _OTHER_TARGET)
+        for bottom in bottoms:
+            self._check_blob(bottom)
+        for limit in self.target.limits:
+            if limit.layer == layer and not limit.allows(fields, [bottom.dims for bottom in bottoms]):
+                raise Refusal(f"{owner} {limit.reason}.", "Choose another target, such as caffe.")
+
+    def _check_blob(self, blob: Tensor) -> None:
+        if not blob.is_fixed:
+            return
+        if len(blob.dims) > self.target.max_rank:
+            reason = f"{self.target.name} has at most {self.target.max_rank} axes"
+            way_out = "Choose another target, such as caffe."
+        elif not blob.size:
+            reason, way_out = "Caffe's layers do not work on empty blobs", "Remove the op, or give it other shapes."
+        elif blob.size > _MAX_COUNT:
+            reason, way_out = f"Caffe's have at most {_MAX_COUNT:,} elements", "Use a smaller input."
+        else:
+            return
+        raise Refusal(f"It needs a blob of {shape_text(blob.shape)}, and {reason}.", way_out)
+
+    # For the driver
+
+    def apply(self, node: Node) -> dict[str, Tensor]:
+        if not self._inlining:
+            self._emitted.clear()
+            self._operands = [name for name in node.reads if name in self.values]
+        elif self.source.format == "onnx" and not self.rules.find("onnx", node.domain, node.op, "caffe"):
+            results = zip(node.outputs, self.inline_definition(node), strict=True)
+            return {name: value for name, value in results if value}
+        tensors = [self.source.tensors[name] for name in (*node.reads, *node.writes)]
+        for tensor in tensors:
+            if tensor.dtype is not None and tensor.dtype.kind in "OSUTc":
+                kind = "complex numbers" if tensor.dtype.kind == "c" else "strings"
+                raise Refusal(f"{tensor.name!r} holds {kind}, and Caffe has only float32.", "Cut the model before it.")
+        try:
+            values = super().apply(node)
+        except InputError as error:
+            if loose := next((tensor for tensor in tensors if not tensor.is_fixed), None):
+                raise size_depends_on_data(loose) from error
+            raise
+        if not self._inlining:
+            self._drop_unused(values)
+            self._count_weights()
+        return values
+
+    def _drop_unused(self, values: Mapping[str, Tensor]) -> None:
+        """Forms leave layers behind, such as a Reshape that a later one replaced."""
+        needed, kept = {value.name for value in values.values()}, []
+        for node in reversed(self.draft.nodes):
+            if not node.writes or not needed.isdisjoint(node.writes):
+                kept.append(node)
+                needed.update((node.name, *node.reads, *node.writes))
+        self.draft.nodes[:] = reversed(kept)
+        self.draft.tensors[:] = [tensor for tensor in self.draft.tensors if tensor.name in needed]
+        self.draft.main[:] = [name for name in self.draft.main if name in needed]
+
+    def _count_weights(self) -> None:
+        total = self._weight_bytes + sum(tensor.nbytes for tensor in self.draft.tensors if tensor.is_constant)
+        if total > _MAX_COUNT - _ROOM_FOR_NAMES:
+            raise Refusal(
+                f"With its weights the .caffemodel would take {bytes_text(total)}, and Caffe reads at most 2 GiB.",
+                "Cut the model in parts.",
+            )
+        self._weight_bytes = total
+
+    def declare(self, tensor: Tensor) -> Tensor:
+        return Tensor(tensor.name, FLOAT, tensor.shape)
+
+    def copy(self, value: Tensor) -> Tensor:
+        self._emitted.clear()  # Each copy needs a top of its own.
+        return self.computed(value) if value.is_constant else self.layer("Power", [value])
+
+    def needs_copy(self, name: str) -> bool:
+        """Caffe's outputs are the blobs that no layer reads."""
+        return bool(self.source.readers[name])
+
+    def finish(self, graph: Graph) -> Graph:
+        nodes, notes = graph.nodes, self._notes_on_types()
+        unread = [tensor for tensor in finishing.unread(graph) if tensor.is_fixed]
+        if unread and self.has("Silence"):
+            nodes += (finishing.silence(graph, unread, self.target.dialect),)
+        elif unread:
+            names = ", ".join(repr(tensor.name) for tensor in unread[:5])
+            notes.append(
+                f"{self.target.name} has no Silence layer, so it lists as outputs what nothing reads: {names}."
+            )
+        tensors = finishing.in_place(graph)
+        net = caffe.make_graph(graph.name, nodes, tensors, graph.inputs, graph.outputs, self.target.dialect)
+        return replace(net, notes=(*net.notes, *notes))
+
+    def _notes_on_types(self) -> list[str]:
+        types = {tensor.dtype for tensor in self.source.tensors.values() if not tensor.is_constant}
+        others = sorted(str(dtype) for dtype in types if dtype is not None and dtype != FLOAT)
+        if not others:
+            return []
+        exactness = f" Whole numbers are exact up to {MAX_INTEGER:,}." * any("int" in name for name in others)
+        return [f"Caffe has only float32, which stands in for the model's {' and '.join(others)}.{exactness}"]
+
+
+def size_depends_on_data(tensor: Tensor) -> Refusal:
+    return Refusal(
+        f"The shape of {tensor.name!r}, {shape_text(tensor.shape)}, depends on the data, and Caffe fixes every shape "
+        "when loading.",
+        "Cut the model before this op, and do the rest in your own code.",
+    )
+
+
+def _tensor(value: Any) -> Tensor:
+    if value is None:
+        raise TypeError("a layer's bottoms and blobs are tensors or arrays, and an operand that is left out is None")
+    return value if isinstance(value, Tensor) else Tensor.of(value, FLOAT)

@@ -1,0 +1,130 @@
+"""Convolutions with any padding, from layers that pad both ends alike."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.conversion.to_caffe.forms.arithmetic import add
+from inspector.conversion.to_caffe.forms.indexing import flip, pad, take
+from inspector.conversion.to_caffe.forms.layout import reshape, uniform
+from inspector.conversion.to_caffe.forms.linear import matmul
+from inspector.conversion.to_caffe.forms.transposition import permute
+from inspector.conversion.to_caffe.forms.windows import STILL, Window, keep_places, window_fields
+from inspector.graph import Tensor
+
+_UNPADDED = [(0, 0), (0, 0)]
+"""The margins of the batch and channel axes."""
+
+
+def convolve(
+    b: CaffeBuilder, x: Tensor, weight: Tensor, bias: Tensor | None, windows: Sequence[Window], group: int = 1
+) -> Tensor:
+    if not weight.is_constant:
+        return _add_bias(b, _by_matrix_product(b, x, weight, windows, group), bias)
+    if bias and not bias.is_constant:
+        return _add_bias(b, convolve(b, x, weight, None, windows, group), bias)
+    pads, extras = zip(*(window.even_pad() for window in windows), strict=True)
+    counts = [window.count for window in windows]
+
+    def even_padding() -> Tensor:
+        y = _layer(b, "Convolution", x, weight, bias, windows, pads, group)
+        if list(y.dims[2:]) != counts:
+            b.need("Silence")
+            b.explain("Caffe pads both ends alike, so it is padded further and the extra rows and columns are cut off.")
+        return keep_places(b, y, extras, counts)
+
+    def padded_first() -> Tensor:
+        padded = pad(b, x, _UNPADDED + [(window.before, window.after) for window in windows])
+        b.explain("Caffe pads both ends alike, so the zeros are joined on first.")
+        return _layer(b, "Convolution", padded, weight, bias, windows, [0] * len(windows), group)
+
+    is_even = all(window.before == window.after for window in windows)
+    return even_padding() if is_even else b.first(even_padding, padded_first)
+
+
+def deconvolve(
+    b: CaffeBuilder, x: Tensor, weight: Tensor, bias: Tensor | None, windows: Sequence[Window], group: int = 1
+) -> Tensor:
+    """A transposed convolution. Its pads remove elements, and Caffe has no output padding to put some back."""
+    if not weight.is_constant:
+        return _add_bias(b, _by_spreading(b, x, weight, windows, group), bias)
+    pads = [max(0, min(window.before, window.overhang)) for window in windows]
+    margins = [(even - w.before, even - w.overhang) for w, even in zip(windows, pads, strict=True)]
+    bias_is_late = bias is not None and (not bias.is_constant or np.max(margins) > 0)
+    y = _layer(b, "Deconvolution", x, weight, None if bias_is_late else bias, windows, pads, group)
+    return _add_bias(b, pad(b, y, _UNPADDED + margins), bias if bias_is_late else None)
+
+
+def per_channel(kernel: np.ndarray, channels: int) -> Tensor:
+    """The weight of a depthwise layer that applies one kernel to every channel."""
+    dims = (channels, 1, *kernel.shape)
+    return Tensor.of(kernel, np.float32).derive(lambda values: np.broadcast_to(values, dims), dims)
+
+
+def _layer(
+    b: CaffeBuilder,
+    layer: str,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    windows: Sequence[Window],
+    pads: Sequence[int],
+    group: int,
+) -> Tensor:
+    def as_it_is() -> Tensor:
+        fields: dict[str, Any] = {"num_output": weight.dims[0] if layer == "Convolution" else weight.dims[1] * group}
+        fields |= {} if bias else {"bias_term": False}
+        fields |= window_fields(windows, pads) | ({"group": group} if group > 1 else {})
+        dilations = [window.dilation for window in windows]
+        if max(dilations) > 1 and len(windows) == 2 and b.has(layer, "hole_h"):
+            fields |= {"hole_h": dilations[0], "hole_w": dilations[1]}
+        elif max(dilations) > 1:
+            fields["dilation"] = dilations if len(set(dilations)) > 1 else dilations[0]
+        return b.layer(layer, [x], [weight, bias] if bias else [weight], main=True, **fields)
+
+    def as_an_image() -> Tensor:
+        image, kernel = (reshape(b, part, (*part.dims, 1)) for part in (x, weight))
+        y = _layer(b, layer, image, kernel, bias, [*windows, STILL], [*pads, 0], group)
+        return reshape(b, y, y.dims[:-1])
+
+    return b.first(as_it_is, as_an_image) if len(windows) == 1 else as_it_is()
+
+
+def _add_bias(b: CaffeBuilder, y: Tensor, bias: Tensor | None) -> Tensor:
+    return add(b, y, reshape(b, bias, [bias.size, *[1] * (len(y.dims) - 2)])) if bias else y
+
+
+def _by_matrix_product(b: CaffeBuilder, x: Tensor, weight: Tensor, windows: Sequence[Window], group: int) -> Tensor:
+    """Convolution only takes stored weights. Computed ones multiply a matrix that holds each window as a column."""
+    b.explain("Its weights are computed, so the windows are laid out as the columns of a matrix that they multiply.")
+    batch, channels = x.dims[:2]
+    x = pad(b, x, _UNPADDED + [(window.before, max(window.overhang, 0)) for window in windows])
+    for axis, window in enumerate(windows, 2):
+        x = take(b, x, axis, window.taps() + window.before)
+    view = [batch * channels, *(size for window in windows for size in (window.kernel, window.count))]
+    order = [0, *range(1, len(view), 2), *range(2, len(view), 2)]
+    counts, depth = [window.count for window in windows], math.prod(weight.dims[1:])
+    columns = permute(b, x, order, view, (batch, group, depth, math.prod(counts)))
+    y = matmul(b, reshape(b, weight, [group, weight.dims[0] // group, depth]), columns)
+    return reshape(b, y, [batch, weight.dims[0], *counts])
+
+
+def _by_spreading(b: CaffeBuilder, x: Tensor, weight: Tensor, windows: Sequence[Window], group: int) -> Tensor:
+    """A transposed convolution is an ordinary one, with the kernel reversed, over an input spread out with zeros."""
+    channels, outputs, *kernel = weight.dims
+    if any(window.stride > 1 for window in windows):
+        spread = [Window((w.count - 1) * w.stride + 1, w.count, stride=w.stride) for w in windows]
+        x = deconvolve(b, x, uniform([channels, 1, *[1] * len(kernel)], 1), None, spread, channels)
+    x = pad(b, x, _UNPADDED + [(w.span - 1 - w.before, w.span - 1 - w.overhang) for w in windows])
+    view = (group, channels // group, outputs, math.prod(kernel))
+    reversed_kernel = flip(b, reshape(b, weight, view), 3)
+    weight = permute(b, reversed_kernel, [0, 2, 1, 3], result=(group * outputs, channels // group, *kernel))
+    plain = [
+        replace(w, size=size, count=w.size, stride=1, before=0, after=0)
+        for w, size in zip(windows, x.dims[2:], strict=True)
+    ]
+    return _by_matrix_product(b, x, weight, plain, group)

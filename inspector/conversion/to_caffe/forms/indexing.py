@@ -1,0 +1,148 @@
+"""Picking elements by positions that are known when converting: slices, strides, repeats and padding."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from inspector.conversion.registry import Refusal
+from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.conversion.to_caffe.forms.layout import (
+    around,
+    as_column,
+    concat,
+    expand,
+    flat,
+    folded,
+    reshape,
+    resized,
+    split,
+    tile,
+    uniform,
+)
+from inspector.conversion.to_caffe.forms.tables import (
+    FEW_PIECES,
+    MANY_PIECES,
+    check_countable,
+    check_indexable,
+    lookup,
+)
+from inspector.conversion.to_caffe.forms.transposition import move_axis
+from inspector.graph import Tensor
+
+_LONG_TABLE = 2**16
+
+
+def take(b: CaffeBuilder, x: Tensor, axis: int, positions: ArrayLike) -> Tensor:
+    """`np.take(x, np.ravel(positions), axis)`, for positions that are not negative."""
+    index = np.asarray(positions, np.int64).ravel()
+    outer, size, inner = around(x.dims, axis)
+    dims = resized(x.dims, axis, len(index))
+    if x.is_constant or not len(index):
+        return x.derive(lambda values: values.take(index, axis), dims) if len(index) else uniform(dims, 0)
+    starts = np.flatnonzero(np.diff(index, prepend=-2) != 1)
+    if len(starts) == 1 and len(index) == size:
+        return x
+
+    def slices(limit: int) -> Tensor:
+        if len(starts) > limit:
+            raise Refusal(
+                f"The positions along axis {axis} would take {len(starts):,} slices.",
+                "Use a smaller input, or a target that has BatchReindex, such as caffe.",
+            )
+        lengths = np.diff(starts, append=len(index))
+        runs = zip(index[starts].tolist(), (index[starts] + lengths).tolist(), strict=True)
+        return _join_runs(b, x, axis, list(runs))
+
+    def few_slices() -> Tensor:
+        return slices(FEW_PIECES)
+
+    def regular_steps() -> Tensor:
+        step = int(index[1] - index[0])
+        if step < 2 or (np.diff(index) != step).any():
+            raise Refusal("The positions are not evenly spaced.")
+        whole = len(index) - int(index[-1] + step > size)
+        blocks = crop(b, x, axis, int(index[0]), int(index[0]) + whole * step)
+        heads = crop(b, reshape(b, blocks, [outer * whole, step, inner]), 1, 0, 1)
+        return concat(b, [reshape(b, heads, resized(dims, axis, whole)), take(b, x, axis, index[whole:])], axis)
+
+    def repeats() -> Tensor:
+        times = len(index) // size
+        if not np.array_equal(index, np.arange(size).repeat(times)):
+            raise Refusal("The positions are not each repeated alike.")
+        return tile(b, reshape(b, x, [outer * size, 1, inner]), 1, times)
+
+    def short_index_table() -> Tensor:
+        check_indexable(b, size)
+        front = move_axis(b, reshape(b, x, [outer, size, inner]), 1, 0)
+        return move_axis(b, lookup(b, front, Tensor.of(index)), 0, 1)
+
+    def index_table() -> Tensor:
+        check_indexable(b, outer * size)
+        table = folded(lambda: np.arange(outer)[:, None] * size + index, [], [outer * len(index)])
+        return lookup(b, x if axis == 0 else reshape(b, x, [outer * size, inner]), table)
+
+    def many_slices() -> Tensor:
+        return slices(MANY_PIECES)
+
+    tables = [short_index_table, index_table] if outer > 1 and outer * len(index) > _LONG_TABLE else [index_table]
+    if len(starts) <= FEW_PIECES:
+        return few_slices()
+    return reshape(b, b.first(regular_steps, repeats, *tables, many_slices), dims)
+
+
+def crop(b: CaffeBuilder, x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+    if x.is_constant or start >= stop:
+        return take(b, x, axis, np.arange(start, stop))
+    return _join_runs(b, x, axis, [(start, stop)])
+
+
+def flip(b: CaffeBuilder, x: Tensor, axis: int) -> Tensor:
+    return take(b, x, axis, np.arange(x.dims[axis])[::-1])
+
+
+def _join_runs(b: CaffeBuilder, x: Tensor, axis: int, runs: Sequence[tuple[int, int]]) -> Tensor:
+    points = sorted({0, x.dims[axis], *(point for run in runs for point in run)})
+    pieces = split(b, x, axis, [stop - start for start, stop in pairwise(points)])
+    place = {point: number for number, point in enumerate(points)}
+    wanted = [piece for start, stop in runs for piece in pieces[place[start] : place[stop]]]
+    used = set(wanted)
+    spare = [piece for piece in pieces if piece not in used]
+    if not spare or b.has("Silence"):
+        return concat(b, wanted, axis)
+    # A piece that nothing reads would become an output. So the spare ones go on both sides, and are trimmed off.
+    margin = sum(piece.dims[axis] for piece in spare)
+    framed = concat(b, [*spare, *wanted, *spare], axis)
+    fields = {"num_output": 1, "bias_term": False, "kernel_size": 1, "pad_h": margin, "pad_w": 0}
+    trimmed = b.layer("Deconvolution", [as_column(b, framed, axis)], [uniform([1, 1, 1, 1], 1)], **fields)
+    return reshape(b, trimmed, resized(x.dims, axis, framed.dims[axis] - 2 * margin))
+
+
+def pad(b: CaffeBuilder, x: Tensor, margins: Sequence[tuple[int, int]], value: Tensor | float = 0.0) -> Tensor:
+    """`x` with a value before and after each axis. A negative margin removes elements."""
+    filler = reshape(b, value, []) if isinstance(value, Tensor) else Tensor.of(value, np.float32)
+    for axis, (before, after) in enumerate(margins):
+        size = x.dims[axis]
+        x = crop(b, x, axis, min(max(-before, 0), size), max(size - max(-after, 0), 0))
+        borders = {
+            width: expand(b, filler, resized(x.dims, axis, width)) for width in sorted({before, after}) if width > 0
+        }
+        parts = [borders.get(before), x, borders.get(after)]
+        x = concat(b, [part for part in parts if part], axis)
+    return x
+
+
+def rearrange(b: CaffeBuilder, function: Callable[..., np.ndarray], *operands: Tensor) -> Tensor:
+    """What a NumPy function that only moves elements about makes of the operands.
+
+    It is run once, on the elements' positions, to learn where each goes.
+    """
+    check_countable(sum(operand.size for operand in operands))
+    places, start = [], 0
+    for operand in operands:
+        places.append(np.arange(start, start + operand.size, dtype=np.int32).reshape(operand.dims))
+        start += operand.size
+    moved = np.asarray(function(*places))
+    pool = concat(b, [flat(b, operand) for operand in operands], 0)
+    return reshape(b, take(b, pool, 0, moved), moved.shape)

@@ -1,0 +1,35 @@
+"""Picking rows by number with BatchReindex, the one stock layer that can rearrange anything."""
+
+from inspector.base.text import bytes_text
+from inspector.conversion.registry import Refusal
+from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.conversion.to_caffe.constants import MAX_INTEGER
+from inspector.conversion.to_caffe.forms.layout import flat
+from inspector.graph import Tensor
+
+FEW_PIECES = 16
+"""Up to this many slices read better than an index table."""
+
+MANY_PIECES = 2048
+"""Where there can be no table, up to this many slices stand in for it."""
+
+
+def check_indexable(b: CaffeBuilder, rows: int) -> None:
+    b.need("BatchReindex")
+    check_countable(rows)
+
+
+def check_countable(places: int) -> None:
+    if places > MAX_INTEGER:
+        raise Refusal(
+            f"It picks among {places:,} places, and Caffe's float32 indices are exact only up to {MAX_INTEGER:,}.",
+            "Use a smaller input.",
+        )
+
+
+def lookup(b: CaffeBuilder, rows: Tensor, index: Tensor) -> Tensor:
+    """`rows[index.ravel()]`. Values are copied, so a NaN goes only where it is sent."""
+    check_indexable(b, rows.dims[0])
+    if index.is_constant:
+        b.emulate(f"BatchReindex picks the values by an index table of {bytes_text(4 * index.size)}.")
+    return b.layer("BatchReindex", [rows, flat(b, index)])

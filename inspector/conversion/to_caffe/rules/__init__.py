@@ -1,0 +1,41 @@
+"""The rules to Caffe, by op family. Importing a family declares its rules."""
+
+from inspector.conversion.to_caffe.rules import (
+    activations,
+    arithmetic,
+    attention,
+    convolution,
+    from_caffe,
+    gathering,
+    linear,
+    logic,
+    mathematics,
+    normalization,
+    quantization,
+    recurrent,
+    reductions,
+    refused,
+    resizing,
+    sampling,
+    shaping,
+)
+
+__all__ = [
+    "activations",
+    "arithmetic",
+    "attention",
+    "convolution",
+    "from_caffe",
+    "gathering",
+    "linear",
+    "logic",
+    "mathematics",
+    "normalization",
+    "quantization",
+    "recurrent",
+    "reductions",
+    "refused",
+    "resizing",
+    "sampling",
+    "shaping",
+]

@@ -1,0 +1,204 @@
+"""Activation functions."""
+
+import math
+
+from inspector.conversion.registry import Refusal
+from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.conversion.to_caffe.forms import functions
+from inspector.conversion.to_caffe.forms.arithmetic import (
+    absolute,
+    add,
+    affine,
+    clip,
+    divide,
+    maximum,
+    minimum,
+    multiply,
+    negate,
+    power,
+    scalar,
+    subtract,
+)
+from inspector.conversion.to_caffe.forms.layout import around, expand, reshape, with_rank
+from inspector.conversion.to_caffe.forms.logic import above, equal, positions, sign
+from inspector.conversion.to_caffe.forms.reduction import largest, softmax, top_indices
+from inspector.conversion.to_caffe.rules.support import axis_of, other_operand, rule
+from inspector.graph import Node, Tensor
+
+
+@rule("Relu")
+def relu(node: Node, b: CaffeBuilder) -> Tensor:
+    """Caffe's ReLU is the same function."""
+    return b.layer("ReLU", b.inputs(node))
+
+
+@rule("LeakyRelu")
+def leaky_relu(node: Node, b: CaffeBuilder) -> Tensor:
+    """Caffe has no layer of this name: it is a ReLU with a negative_slope."""
+    return b.layer("ReLU", b.inputs(node), negative_slope=b.attrs(node)["alpha"])
+
+
+@rule("PRelu")
+def prelu(node: Node, b: CaffeBuilder) -> Tensor:
+    """Caffe's slopes follow axis 1, while ONNX lines them up with the last axis. Other slopes are multiplied out."""
+    x, slope = b.inputs(node)
+    if (value := scalar(slope)) is not None:
+        return b.layer("ReLU", [x], negative_slope=value)
+
+    def prelu_layer() -> Tensor:
+        dims = with_rank(slope.dims, len(x.dims))
+        if not 2 <= len(dims) <= 4 or dims[1] != slope.size:
+            raise Refusal("PReLU has one slope for each channel, on two to four axes.")
+        return b.layer("PReLU", [x], [reshape(b, slope, [slope.size])])
+
+    def both_halves() -> Tensor:
+        return add(b, maximum(b, x, 0), multiply(b, minimum(b, x, 0), slope))
+
+    return b.first(prelu_layer, both_halves)
+
+
+@rule("Sigmoid")
+def sigmoid(node: Node, b: CaffeBuilder) -> Tensor:
+    """Caffe's Sigmoid is the same function."""
+    (x,) = b.inputs(node)
+    follower = b.follower(node, "Mul", "Log")
+    if follower and follower.op == "Log" and b.has("BNLL"):
+        b.fuse(follower)
+        b.explain("Caffe's Sigmoid rounds to 0 below -17, so with the Log after it, it becomes -softplus(-x).")
+        return negate(b, b.layer("BNLL", [negate(b, x)]))
+    if follower and b.has("Swish") and other_operand(b, follower, node) is b.source.tensors[node.inputs[0]]:
+        b.fuse(follower)
+        b.explain("x times its own sigmoid is one Swish layer.")
+        return b.layer("Swish", [x])
+    return b.layer("Sigmoid", [x])
+
+
+@rule("Swish")
+def swish(node: Node, b: CaffeBuilder) -> Tensor:
+    """x times the sigmoid of alpha * x. The Swish layer came after Caffe 1.0."""
+    (x,), alpha = b.inputs(node), b.attrs(node)["alpha"]
+
+    def swish_layer() -> Tensor:
+        return b.layer("Swish", [x], **({} if alpha == 1 else {"beta": alpha}))
+
+    def gated() -> Tensor:
+        return multiply(b, x, b.layer("Sigmoid", [affine(b, x, alpha)]))
+
+    return b.first(swish_layer, gated)
+
+
+@rule("Tanh")
+def tanh(node: Node, b: CaffeBuilder) -> Tensor:
+    """Caffe's TanH is the same function."""
+    return b.layer("TanH", b.inputs(node))
+
+
+@rule("Softplus")
+def softplus(node: Node, b: CaffeBuilder) -> Tensor:
+    """Caffe calls it BNLL, the binomial normal log likelihood."""
+    return b.layer("BNLL", b.inputs(node))
+
+
+@rule("Softsign")
+def softsign(node: Node, b: CaffeBuilder) -> Tensor:
+    """x / (1 + |x|), written out."""
+    (x,) = b.inputs(node)
+    return divide(b, x, add(b, absolute(b, x), 1))
+
+
+@rule("Mish")
+def mish(node: Node, b: CaffeBuilder) -> Tensor:
+    """x times the tanh of its softplus, which Caffe calls BNLL."""
+    (x,) = b.inputs(node)
+    return b.layer("Mish", [x]) if b.has("Mish") else multiply(b, x, functions.tanh(b, b.layer("BNLL", [x])))
+
+
+@rule("Elu", "Selu", "Celu")
+def elu(node: Node, b: CaffeBuilder) -> Tensor:
+    """Caffe has ELU. Selu is a multiple of it, and Celu is it on a stretched axis."""
+    (x,), attrs = b.inputs(node), b.attrs(node)
+    alpha = attrs["alpha"]
+    if node.op != "Celu":
+        return affine(b, b.layer("ELU", [x], alpha=alpha), attrs.get("gamma", 1))
+    if alpha <= 0:
+        raise Refusal(f"Its alpha is {alpha}, and runtimes differ unless that is positive.", "Use a positive alpha.")
+    return affine(b, b.layer("ELU", [affine(b, x, 1 / alpha)]), alpha)
+
+
+@rule("Gelu")
+def gelu(node: Node, b: CaffeBuilder) -> Tensor:
+    """x times the normal distribution function of x, by erf or by the tanh formula that the op asks for."""
+    (x,) = b.inputs(node)
+    if b.attrs(node)["approximate"] == "tanh":
+        root = math.sqrt(2 / math.pi)
+        curve = functions.tanh(b, multiply(b, x, affine(b, power(b, x, 2), 0.044715 * root, root)))
+    else:
+        curve = functions.erf(b, affine(b, x, math.sqrt(0.5)))
+    return multiply(b, x, affine(b, curve, 0.5, 0.5))
+
+
+@rule("Clip")
+def clip_(node: Node, b: CaffeBuilder) -> Tensor:
+    """Caffe 1.0 has no Clip, so there each bound is an Eltwise MAX. Unlike a pair of ReLUs, that rounds nothing."""
+    x, low, high = b.inputs(node, 3)
+    bounds = [node.attrs.get("min", -math.inf), node.attrs.get("max", math.inf)]
+    if all(bound is None or bound.is_constant for bound in (low, high)):
+        lowest, highest = (float(t.read().item()) if t else v for t, v in zip((low, high), bounds, strict=True))
+        return clip(b, x, lowest, highest)
+    x = maximum(b, low, x) if low else x
+    return minimum(b, high, x) if high else x
+
+
+@rule("HardSigmoid")
+def hard_sigmoid(node: Node, b: CaffeBuilder) -> Tensor:
+    """alpha * x + beta, held between 0 and 1. PPL's HSigmoid is never used, as its slope is not known."""
+    (x,), attrs = b.inputs(node), b.attrs(node)
+    return clip(b, affine(b, x, attrs["alpha"], attrs["beta"]), 0, 1)
+
+
+@rule("HardSwish")
+def hard_swish(node: Node, b: CaffeBuilder) -> Tensor:
+    """x times x / 6 + 0.5, with the latter held between 0 and 1."""
+    (x,) = b.inputs(node)
+
+    def hswish_layer() -> Tensor:
+        return b.layer("HSwish", [x])
+
+    def gated() -> Tensor:
+        return multiply(b, x, clip(b, affine(b, x, 1 / 6, 0.5), 0, 1))
+
+    return b.first(hswish_layer, gated)
+
+
+@rule("ThresholdedRelu")
+def thresholded_relu(node: Node, b: CaffeBuilder) -> Tensor:
+    """Threshold gives 1 or 0, which multiplies x. What is dropped is first made finite, as infinity times 0 is NaN."""
+    (x,), alpha = b.inputs(node), b.attrs(node)["alpha"]
+    return multiply(b, maximum(b, x, alpha), above(b, x, alpha))
+
+
+@rule("Shrink")
+def shrink(node: Node, b: CaffeBuilder) -> Tensor:
+    """x moved towards 0 by the bias, times whether its size is above lambd."""
+    (x,), attrs = b.inputs(node), b.attrs(node)
+    moved = subtract(b, x, multiply(b, sign(b, x), attrs["bias"]))
+    return multiply(b, moved, above(b, absolute(b, x), attrs["lambd"]))
+
+
+@rule("Softmax", "LogSoftmax", "Hardmax")
+def softmax_(node: Node, b: CaffeBuilder) -> Tensor:
+    """Caffe's Softmax works along one axis. Before opset 13, ONNX's takes that axis and all later ones together."""
+    (x,) = b.inputs(node)
+    axis = axis_of(x, b.attrs(node)["axis"])
+    is_flattened = b.opset < 13 and math.prod(x.dims[axis + 1 :]) > 1
+    view, axis = (reshape(b, x, around(x.dims, axis, len(x.dims))[:2]), 1) if is_flattened else (x, axis)
+    if node.op == "Softmax":
+        y = softmax(b, view, axis)
+    elif node.op == "LogSoftmax":
+        b.explain("The Log of a Softmax would be minus infinity for small scores, so it is x - max - log(sum(exp)).")
+        y = subtract(b, *functions.log_sum_exp_parts(b, view, largest(b, view, [axis]), [axis]))
+    else:
+        b.explain("It is 1 where the position along the axis equals the ArgMax.")
+        places = positions(b, (view.dims[axis], *[1] * (len(view.dims) - axis - 1)))
+        y = expand(b, equal(b, top_indices(b, view, axis), places, nan=False), view.dims)
+    return reshape(b, y, x.dims)

@@ -1,0 +1,98 @@
+"""Convolution and pooling."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.conversion.to_caffe.forms import pooling, reduction
+from inspector.conversion.to_caffe.forms.arithmetic import absolute, add, power
+from inspector.conversion.to_caffe.forms.convolution import convolve, deconvolve
+from inspector.conversion.to_caffe.forms.layout import folded, reshape, with_rank
+from inspector.conversion.to_caffe.forms.tables import check_countable
+from inspector.conversion.to_caffe.forms.windows import Window, read_windows
+from inspector.conversion.to_caffe.rules.support import is_used, other_operand, rule, unsupported
+from inspector.graph import Node, Tensor
+
+
+def _bias_that_follows(node: Node, b: CaffeBuilder) -> Tensor | None:
+    """Some exporters write the bias as an Add. It is taken into the layer."""
+    dims = b.output(node).dims
+    follower = b.follower(node, "Add")
+    bias = other_operand(b, follower, node) if follower else None
+    if not (follower and bias and bias.is_constant):
+        return None
+    if with_rank(bias.dims, len(dims)) != (1, dims[1], *[1] * (len(dims) - 2)):
+        return None
+    b.fuse(follower)
+    b.explain("The Add after it has one constant for each channel, which becomes the layer's bias.")
+    return reshape(b, bias, [bias.size])
+
+
+@rule("Conv")
+def conv(node: Node, b: CaffeBuilder) -> Tensor:
+    """Caffe's Convolution rounds down as ONNX's does, and stores its weights in the same order."""
+    (x, weight, bias), attrs = b.inputs(node, 3), b.attrs(node)
+    windows = read_windows(attrs, x.dims[2:], b.output(node).dims[2:], weight.dims[2:])
+    return convolve(b, x, weight, bias or _bias_that_follows(node, b), windows, attrs["group"])
+
+
+@rule("ConvTranspose")
+def conv_transpose(node: Node, b: CaffeBuilder) -> Tensor:
+    """Caffe calls it Deconvolution. That has no output padding, so it is padded less and the rest is cut off."""
+    (x, weight, bias), attrs = b.inputs(node, 3), b.attrs(node)
+    windows = read_windows({**attrs, "auto_pad": "VALID"}, b.output(node).dims[2:], x.dims[2:], weight.dims[2:])
+    for axis, window in enumerate(windows):
+        before = attrs["pads"][axis] if attrs.get("pads") else 0
+        if attrs.get("output_shape") or attrs["auto_pad"].startswith("SAME"):
+            extra = attrs["output_padding"][axis] if attrs.get("output_padding") else 0
+            before = (max(0, window.overhang + extra) + (attrs["auto_pad"] != "SAME_UPPER")) // 2
+        windows[axis] = replace(window, before=before)
+    return deconvolve(b, x, weight, bias or _bias_that_follows(node, b), windows, attrs["group"])
+
+
+def _pool_windows(node: Node, b: CaffeBuilder) -> tuple[Tensor, list[Window]]:
+    (x,), attrs = b.inputs(node), b.attrs(node)
+    return x, read_windows(attrs, x.dims[2:], b.output(node).dims[2:], attrs["kernel_shape"])
+
+
+@rule("MaxPool")
+def max_pool(node: Node, b: CaffeBuilder) -> list[Tensor]:
+    """Caffe's Pooling rounds its size up and ONNX's down. Here they give the same windows, so one layer does."""
+    x, windows = _pool_windows(node, b)
+    if not is_used(b, node, 1):
+        return [pooling.max_pool(b, x, windows)]
+    if node.attrs.get("storage_order"):
+        raise unsupported("storage_order", 1, "and Caffe counts its indices row by row", "Use storage_order 0.")
+    check_countable(x.size)
+    y, index = pooling.pooling(b, x, windows, "MAX", tops=2)
+    b.explain("Pooling's second top counts within each channel, and ONNX's indices run through the whole tensor.")
+    starts = folded(lambda: np.arange(0, x.size, math.prod(x.dims[2:])), [], (*x.dims[:2], 1, 1))
+    return [y, add(b, index, starts)]
+
+
+@rule("AveragePool")
+def average_pool(node: Node, b: CaffeBuilder) -> Tensor:
+    """Caffe's Pooling rounds its size up and counts its padding in the average. ONNX's does neither by default."""
+    x, windows = _pool_windows(node, b)
+    return pooling.average_pool(b, x, windows, count_padding=bool(node.attrs.get("count_include_pad")))
+
+
+@rule("LpPool", "GlobalLpPool")
+def lp_pool(node: Node, b: CaffeBuilder) -> Tensor:
+    """The p-th root of the sum of the p-th powers in each window."""
+    (x,), exponent = b.inputs(node), b.attrs(node)["p"]
+    powers = power(b, absolute(b, x) if exponent % 2 else x, exponent)
+    if node.op == "LpPool":
+        return power(b, pooling.sum_pool(b, powers, _pool_windows(node, b)[1]), 1 / exponent)
+    return power(b, reduction.total(b, powers, range(2, len(x.dims))), 1 / exponent)
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(node: Node, b: CaffeBuilder) -> Tensor:
+    """A Pooling with global_pooling, which takes the whole image as its one window."""
+    (x,) = b.inputs(node)
+    image = x if len(x.dims) == 4 else reshape(b, x, [*x.dims[:2], math.prod(x.dims[2:]), 1])
+    y = b.layer("Pooling", [image], pool="MAX" if node.op == "GlobalMaxPool" else "AVE", global_pooling=True)
+    return reshape(b, y, b.output(node).dims)

@@ -1,0 +1,47 @@
+"""From one Caffe to another."""
+
+from dataclasses import replace
+
+from inspector.conversion.driver import convert
+from inspector.conversion.registry import ANY_OP, Refusal, builtin
+from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.formats.caffe.decoding import HARMLESS, NEUTRAL
+from inspector.graph import Node, Tensor
+
+_LEFT_OUT = HARMLESS | NEUTRAL.keys() | {"include", "exclude"}
+"""Fields that choose a kernel, or the phase that the layer has been chosen for already."""
+
+
+@builtin(ANY_OP, to="caffe", source="caffe")
+def any_layer(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
+    """A layer that the target has, with the same meaning, passes through. Any other goes by way of its ONNX form."""
+
+    def as_it_is() -> list[Tensor | None]:
+        fields = {name: value for name, value in node.attrs.items() if name not in _LEFT_OUT}
+        if not all(map(b.is_used, node.outputs)):
+            b.need("Silence")
+        tops = b.layer(node.op, b.inputs(node), b.weights(node), tops=len(node.outputs), **fields)
+        if (made := b.maker(tops[0])) and made.node.native.meaning() != node.native.meaning():
+            raise Refusal(f"{node.op} means something else in {b.target.name}.")
+        b.explain(f"{b.target.name} has this layer, so it passes through.")
+        return list(tops)
+
+    def by_way_of_onnx() -> list[Tensor | None]:
+        from inspector.formats import onnx
+
+        part = b.source.part([node], [name for name in node.outputs if b.is_used(name)])
+        conversion = convert(replace(part, given=frozenset(part.inputs), problems=()), "onnx", b.rules)
+        if conversion.blockers:
+            raise Refusal(conversion.blockers[0].reason, conversion.blockers[0].way_out)
+        body = onnx.infer(conversion.result)
+        if not all(body.tensors[name].is_fixed for name in body.outputs):
+            raise Refusal(
+                f"{b.target.name} has no such {node.op} layer, and other layers cannot stand for it: the size of its "
+                "result depends on the data.",
+                "Choose a target that has it, or cut the model before it.",
+            )
+        ops = ", ".join(dict.fromkeys(inner.op for inner in body.nodes))
+        b.explain(f"{b.target.name} has no such {node.op} layer, so it goes by way of its ONNX form: {ops}.")
+        return b.inline_outputs(node, body)
+
+    return b.first(as_it_is, by_way_of_onnx)

@@ -1,0 +1,54 @@
+"""What the rules of all families use to read an ONNX op."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from inspector.conversion.registry import Refusal, RuleFunction, builtin
+from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.graph import Node, Tensor
+
+
+def rule(*ops: str) -> Callable[[RuleFunction], RuleFunction]:
+    return builtin(*ops, to="caffe")
+
+
+def axis_of(x: Tensor, axis: int) -> int:
+    """The axis counted from the front."""
+    rank = len(x.dims)
+    if not -rank <= axis < rank:
+        raise Refusal(f"Its axis is {axis}, and its input has {rank} axes.", "Correct the model.")
+    return int(axis) % rank
+
+
+def source_type(b: CaffeBuilder, name: str) -> np.dtype:
+    """A tensor's type in the source. What stands for it in Caffe is always float32."""
+    dtype = b.source.tensors[name].dtype
+    return np.dtype(np.float32) if dtype is None else dtype
+
+
+def is_float(b: CaffeBuilder, name: str) -> bool:
+    return "float" in source_type(b, name).name
+
+
+def setting(b: CaffeBuilder, node: Node, name: str, index: int, default: Any = None) -> Any:
+    """A setting as plain numbers. Many were attributes in older opsets, and are now the operand at `index`."""
+    if index < len(node.inputs) and node.inputs[index]:
+        return b.setting(b.value(node.inputs[index]), name).tolist()
+    return node.attrs.get(name, default)
+
+
+def is_used(b: CaffeBuilder, node: Node, index: int) -> bool:
+    """Whether anything reads this optional result."""
+    return index < len(node.outputs) and b.is_used(node.outputs[index])
+
+
+def other_operand(b: CaffeBuilder, follower: Node, node: Node) -> Tensor | None:
+    """What a follower of two operands combines the node's result with, as the source has it."""
+    others = [name for name in follower.inputs if name != node.outputs[0]]
+    return b.source.tensors[others[0]] if len(others) == 1 else None
+
+
+def unsupported(attribute: str, value: object, reason: str, way_out: str) -> Refusal:
+    return Refusal(f"Its {attribute} is {value!r}, {reason}.", way_out)

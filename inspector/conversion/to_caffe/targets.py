@@ -1,0 +1,93 @@
+"""The Caffes that we know."""
+
+from inspector.conversion.target import add_target
+from inspector.conversion.to_caffe.target import CaffeTarget, Limit
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def _images_only(*layers: str) -> list[Limit]:
+    reason = "takes only blobs with four axes"
+    return [Limit(layer, reason, lambda _, shapes: len(shapes[0]) == 4) for layer in layers]
+
+
+_COMMON = _names(
+    "BatchNorm Concat Convolution Deconvolution Eltwise Flatten InnerProduct Pooling Power PReLU ReLU Reshape Scale "
+    "Sigmoid Slice Softmax TanH"
+)
+
+_POWER_READS_ITS_BOTTOM = Limit(
+    "Power", "multiplies by a scale of 0, which turns infinity into NaN", lambda fields, _: fields.get("scale") != 0
+)
+
+CAFFE = CaffeTarget(
+    name="caffe",
+    description="BVLC Caffe 1.0. What it runs, nearly every fork runs too.",
+    layers=_COMMON
+    | _names(
+        "AbsVal Accuracy ArgMax BatchReindex Bias BNLL ContrastiveLoss Crop Dropout DummyData ELU Embed EuclideanLoss "
+        "Exp Filter HingeLoss Im2col InfogainLoss Log LRN LSTM LSTMUnit MultinomialLogisticLoss MVN Parameter "
+        "Reduction RNN SigmoidCrossEntropyLoss Silence SoftmaxWithLoss Split SPP Threshold Tile"
+    ),
+    absent_fields=_names("Pooling.round_mode"),
+)
+
+CAFFE_MASTER = CAFFE.derive(
+    "caffe-master",
+    "BVLC Caffe's master branch, which adds Clip, Swish and pooling that rounds down.",
+    add=["Clip", "Swish", "Pooling.round_mode"],
+)
+
+CAFFE_SSD = CAFFE.derive(
+    "caffe-ssd",
+    "The SSD fork, which adds Permute, Normalize, PriorBox and DetectionOutput.",
+    add=["Permute", "Normalize", "PriorBox", "DetectionOutput"],
+    dialect="ssd",
+)
+
+CAFFE_OPENCV = CaffeTarget(
+    name="caffe-opencv",
+    description="What OpenCV 4's readNetFromCaffe loads and computes as Caffe does.",
+    dialect="opencv",
+    layers=_COMMON
+    | _names(
+        "AbsVal BNLL Crop DetectionOutput Dropout ELU Exp Interp LRN Mish Normalize Permute PriorBox ReLU6 "
+        "ROIPooling ShuffleChannel Silence Split Swish"
+    ),
+    limits=(*_images_only("Convolution", "Deconvolution"), _POWER_READS_ITS_BOTTOM),
+)
+
+CAFFE_NPU = CaffeTarget(
+    name="caffe-npu",
+    description="A cautious choice for accelerators: the common CNN layers and at most four axes. It is no vendor's list.",
+    layers=_COMMON | _names("AbsVal Bias Crop Dropout ELU Exp Log LRN Silence Split"),
+    absent_fields=CAFFE.absent_fields,
+    max_rank=4,
+    limits=tuple(_images_only("Convolution", "Deconvolution")),
+)
+
+# The layers that PPQ's importer reads and whose meaning is certain. It lists Tile, and fails on it.
+CAFFE_PPL = CaffeTarget(
+    name="caffe-ppl",
+    description="The PPL dialect, as PPQ reads and writes it.",
+    dialect="ppl",
+    layers=(_COMMON - {"BatchNorm"})
+    | _names(
+        "ArgMax BN ChannelShuffle Clip Div HSwish InstanceNorm Interp MatMul NNUpsample Parameter ReduceL2 "
+        "ReflectionPad ReLU6 SubpixelUp Transpose"
+    ),
+    absent_fields=_names("ArgMax.out_max_val Flatten.end_axis Reshape.axis Reshape.num_axes ReLU6.negative_slope"),
+    limits=(
+        *_images_only("BN", "Convolution", "Deconvolution"),
+        _POWER_READS_ITS_BOTTOM,
+        Limit("ArgMax", "needs an axis", lambda fields, _: "axis" in fields),
+        Limit("Flatten", "gives two axes, whatever its axis", lambda fields, _: fields.get("axis", 1) == 1),
+        Limit("Slice", "needs slice_point", lambda fields, _: "slice_point" in fields),
+        Limit("InstanceNorm", "needs more than one value a channel", lambda _, shapes: max(shapes[0][2:]) > 1),
+    ),
+)
+
+for _target in (CAFFE, CAFFE_MASTER, CAFFE_SSD, CAFFE_OPENCV, CAFFE_NPU, CAFFE_PPL):
+    add_target(_target)
