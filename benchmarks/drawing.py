@@ -3,7 +3,6 @@
 import socket
 import statistics
 import subprocess
-import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,8 +10,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-
-sys.path[:0] = [str(Path(__file__).parent.parent)]
 
 from benchmarks import harness
 from tests.browser.harness import Drawing, Jupyter, chromium, wait_for
@@ -110,12 +107,12 @@ def netron_server(path):
 
 
 _NOTE_NETRON = """
-    localStorage.setItem("consent", Date.now());
-    setInterval(() => {
-        const isShown = document.body?.className === "default" && document.querySelector("#canvas .graph-node");
-        if (isShown) window.drawnAt ||= performance.now();
-        const question = document.querySelector("#message-button");
-        if (!isShown && question?.offsetParent) question.click();
+    document.cookie = "consent=1";  // or else it asks about cookies; no request of this browser can leave the machine
+    const timer = setInterval(() => {
+        if (document.body?.classList.contains("default") && document.querySelector("#canvas .graph-node")) {
+            clearInterval(timer);
+            console.info("drawn", performance.now());
+        }
     }, 10);
 """
 
@@ -127,8 +124,11 @@ def netron(browser, path, repeat, screenshot=None):
         page = browser.new_context(viewport={"width": 1400, "height": 1000}).new_page()
         page.add_init_script(_NOTE_NETRON)
         for _ in range(repeat):
-            page.goto(url)
-            times.append(page.wait_for_function("window.drawnAt", timeout=120_000).json_value() / 1000)
+            with page.expect_console_message(
+                lambda message: message.text.startswith("drawn"), timeout=120_000
+            ) as drawn:
+                page.goto(url)
+            times.append(float(drawn.value.text.split()[1]) / 1000)
         if screenshot:
             page.screenshot(path=screenshot)
         page.context.close()

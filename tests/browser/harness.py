@@ -54,7 +54,7 @@ _IS_READY = """() => {
 def chromium():
     with sync_playwright() as playwright:
         # No name resolves, so nothing can leave this machine even by a way that the page's routes do not see.
-        arguments = ["--no-sandbox", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        arguments = ["--no-sandbox", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)
         try:
             yield browser
