@@ -14,7 +14,7 @@ DEFAULT_OPSET = 21
 
 OPTIONS = {
     "onnx": ("dtype", "range", "constant", "quantized", "opset"),
-    "caffe": ("range", "dialect"),
+    "caffe": ("range", "constant", "dialect"),
 }
 """Keywords that describe the case and not the op. A name in the op's schema wins over these."""
 
@@ -81,8 +81,8 @@ class Call:
         attrs = _attributes(schema, left)
         weights = {port.name: left.pop(key) for key, port in weight_keys(schema).items() if key in left}
         outputs = _outputs(schema, left)
-        if schema.namespace == "onnx":
-            left.setdefault("opset", _usual_opset(schema.op))
+        if schema.format == "onnx":
+            left.setdefault("opset", DEFAULT_OPSET if schema.domain else _usual_opset(schema.op))
         return cls(schema, inputs, weights, outputs, attrs, left)
 
 

@@ -1,0 +1,179 @@
+"""Cases in a zip, in the layout of ONNX's backend tests.
+
+Each case has a folder with `model.onnx` and `test_data_set_0/input_N.pb`, `output_N.pb`. Beside them stand
+`model.prototxt` with `model.caffemodel`, and `data.json`, which says what the case is and how it is checked.
+"""
+
+import json
+import re
+import shutil
+import tempfile
+import weakref
+import zipfile
+import zlib
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from inspector import formats
+from inspector.base import limits
+from inspector.base.errors import InputError
+from inspector.base.files import PathLike, staged
+from inspector.base.progress import track
+from inspector.base.text import bytes_text, count
+from inspector.conversion import Target
+from inspector.graph import Graph
+from inspector.oplab.building import Sample
+from inspector.oplab.case import Case, Terms
+from inspector.oplab.checking import Bench, Stop, Trial
+from inspector.oplab.grid import Suite
+from inspector.oplab.known import Known
+from inspector.oplab.results import Verdict
+from inspector.runtimes.runtime import Arrays
+
+_MODELS = {"onnx": "model.onnx", "caffe": "model.prototxt"}
+_DATA = "test_data_set_0"
+
+
+def export(cases: Sequence[Case], path: Path, bench: Bench) -> Path:
+    """Invalid cases are left out. A case that the target refuses has the reason in place of the converted model."""
+    with staged(path) as stand_in, zipfile.ZipFile(stand_in, "w") as archive:
+        for number, case in enumerate(track(cases, f"Writing {path.name}")):
+            name = f"test_{number:04}_{re.sub(r'[^A-Za-z0-9]+', '_', case.id).strip('_').lower()[:80]}"
+            with tempfile.TemporaryDirectory() as scratch:
+                _write_case(case, Path(scratch), bench)
+                for file in sorted(file for file in Path(scratch).rglob("*") if file.is_file()):
+                    # A ZipInfo has no date of its own, so the same grid gives the same bytes.
+                    member = zipfile.ZipInfo(f"{name}/{file.relative_to(scratch).as_posix()}")
+                    member.external_attr = 0o644 << 16
+                    archive.writestr(member, file.read_bytes(), zipfile.ZIP_DEFLATED)
+        if not archive.namelist():
+            raise InputError(f"{path}: none of the {count(len(cases), 'case')} is valid, so there is nothing to write.")
+    return path
+
+
+def _write_case(case: Case, folder: Path, bench: Bench) -> None:
+    target, trial = _one_target(case, bench), Trial(bench, case)
+    try:
+        expected = trial.reference()[1]
+    except Stop as stop:
+        if stop.verdict is Verdict.INVALID:
+            return
+        raise InputError(f"{case.id}: has no expected outputs to write. {stop}") from stop
+    known = [
+        {"reason": k.reason, "runtime": k.runtime, "target": k.target} for k in case.terms.known if k.covers_case(case)
+    ]
+    about: dict[str, Any] = {"op": case.op, "choices": case.labels, "source": case.format, "target": target.name}
+    about |= {"ignore": sorted(case.ignored), "tolerance": case.terms.tolerance, "known": known}
+    formats.write(case.graph, folder / _MODELS[case.format])
+    try:
+        formats.write(trial.converted(target), folder / _MODELS[target.format])
+    except Stop as stop:
+        about["refused"] = str(stop)
+    _write_tensors(folder / _DATA, "input", case.graph.inputs, case.inputs)
+    _write_tensors(folder / _DATA, "output", case.graph.outputs, expected)
+    _write_tensors(folder / _DATA, "slack", case.graph.outputs, case.sample.slack)
+    (folder / "data.json").write_text(json.dumps(about, indent=2) + "\n", "utf-8")
+
+
+def _one_target(case: Case, bench: Bench) -> Target:
+    chosen = bench.targets_for(case.format)
+    if len(chosen) != 1 or chosen[0].format == case.format:
+        raise InputError(f"A zip holds {case.op} in its own format and for one target of the other format.")
+    return chosen[0]
+
+
+def _write_tensors(folder: Path, role: str, names: Sequence[str], arrays: Arrays) -> None:
+    from onnx import numpy_helper
+
+    folder.mkdir(exist_ok=True)
+    for index, name in enumerate(names):
+        if name in arrays:
+            proto = numpy_helper.from_array(np.asarray(arrays[name]), name)
+            (folder / f"{role}_{index}.pb").write_bytes(proto.SerializeToString())
+
+
+class _Unpacked:
+    """A zip's files on disk, for as long as a case may read its weights from them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.folder = path, Path(tempfile.mkdtemp(prefix="oplab-"))
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        try:
+            with zipfile.ZipFile(path) as archive:
+                size = sum(member.file_size for member in archive.infolist())
+                if size > path.stat().st_size + limits.MAX_GENERATED_BYTES:
+                    raise InputError(f"{path}: would unpack to {bytes_text(size)}. The lab is for small cases.")
+                archive.extractall(self.folder)  # It drops the roots and the `..` of names, and makes no links.
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(f"{path}: is not a zip, or is damaged: {error}.") from error
+
+    def place(self, file: Path) -> str:
+        return f"{self.path}: {PurePosixPath(file.relative_to(self.folder))}"
+
+
+def load(path: PathLike) -> Suite:
+    """The cases of a zip from `Grid.export`, or of any zip of ONNX backend tests.
+
+    They are held to the outputs in the zip. Running them converts each case anew, and runs its saved files too.
+    """
+    unpacked = _Unpacked(Path(path))
+    cases = [_read_case(unpacked, data) for data in sorted(unpacked.folder.rglob("test_data_set_*")) if data.is_dir()]
+    if not cases:
+        raise InputError(f"{path}: holds no case. Each is a folder with model.onnx and {_DATA}.")
+    return Suite(Path(path).name, cases)
+
+
+def _read_case(unpacked: _Unpacked, data: Path) -> Case:
+    file = data.with_name("data.json")
+    try:
+        about = json.loads(file.read_bytes()) if file.is_file() else {}
+        source, tolerance = about.get("source", "onnx"), about.get("tolerance")
+        model = data.with_name(_MODELS[source])
+        if tolerance is not None:
+            tolerance = {k: float(v) for k, v in tolerance.items()} if isinstance(tolerance, dict) else float(tolerance)
+        known = [Known(str(k["reason"]), runtime=k["runtime"], target=k["target"]) for k in about.get("known", ())]
+        terms = Terms(None, [*map(str, about.get("ignore", ()))], tolerance, known)
+        labels = {str(name): str(text) for name, text in about.get("choices", {}).items()}
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise InputError(f"{unpacked.place(file)} does not describe a case: {error!r}.") from error
+    labels |= {} if data.name == _DATA else {"data": data.name.removeprefix("test_data_set_")}
+    make = partial(_read_sample, unpacked, model, data)
+    return Case(str(about.get("op", data.parent.name)), source, labels, make, terms)
+
+
+def _read_sample(unpacked: _Unpacked, model: Path, data: Path) -> Sample:
+    others = [file for name in _MODELS.values() if (file := model.with_name(name)) != model and file.is_file()]
+    try:
+        graph, *saved = map(formats.load, (model, *others))
+    except InputError as error:
+        raise InputError(f"{unpacked.path}: {str(error).replace(f'{unpacked.folder}/', '')}") from error
+    inputs, expected = (_read_tensors(unpacked, data, role, graph) for role in ("input", "output"))
+    for name in graph.inputs:
+        if name not in inputs:
+            raise InputError(f"{unpacked.place(data)} has no values for the input {name!r}.")
+    return Sample(graph, inputs, expected, _read_tensors(unpacked, data, "slack", graph), next(iter(saved), None))
+
+
+def _read_tensors(unpacked: _Unpacked, data: Path, role: str, graph: Graph) -> dict[str, np.ndarray]:
+    from onnx import TensorProto, numpy_helper
+
+    arrays, names = {}, graph.inputs if role == "input" else graph.outputs
+    for index, name in enumerate(names):
+        if (file := data / f"{role}_{index}.pb").is_file():
+            try:
+                proto = TensorProto.FromString(file.read_bytes())
+                if proto.external_data:
+                    raise ValueError("its values are in another file")
+                arrays[proto.name if proto.name in names else name] = numpy_helper.to_array(proto)
+            except (DecodeError, ValueError, TypeError, KeyError) as error:
+                raise InputError(f"{unpacked.place(file)} is not a tensor: {error}.") from error
+    return arrays

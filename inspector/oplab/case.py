@@ -1,0 +1,113 @@
+"""One op with one set of choices, and the values to try it on."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+from inspector.base.errors import InputError
+from inspector.base.text import suggestion
+from inspector.conversion import Conversion, Registry, Target, convert
+from inspector.graph import Graph
+from inspector.oplab.building import Sample, make_sample
+from inspector.oplab.call import Call
+from inspector.oplab.known import Known
+from inspector.oplab.labels import code, label
+from inspector.oplab.operands import Invalid
+from inspector.runtimes.runtime import Arrays
+from inspector.schemas import Schema
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the cases of a grid are held to."""
+
+    expect: Callable[..., Any] | None = None
+    ignore: Sequence[str] = ()
+    tolerance: float | Mapping[str, float] | None = None
+    known: Sequence[Known] = ()
+    seed: int = 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Case:
+    op: str
+    format: str
+    labels: Mapping[str, str]
+    """Each choice as short text."""
+    make: Callable[[], Sample]
+    terms: Terms = field(default_factory=Terms)
+    choices: Mapping[str, Any] = field(default_factory=dict)
+    call: Call | None = None
+    """None for a case that was read from a zip, which has files in place of choices."""
+
+    @classmethod
+    def of(cls, op: str | Schema, choices: Mapping[str, Any], terms: Terms | None = None) -> "Case":
+        """Raises InputError for an unknown name, a wrong type or a missing input."""
+        terms = terms or Terms()
+        call = Call.parse(op, choices)
+        outputs = [*(port.name for port in call.schema.outputs), *call.outputs]
+        for name in terms.ignore:
+            if name not in outputs:
+                raise InputError(f"{call.schema.op} has no output {name!r} to ignore.{suggestion(name, outputs)}")
+        given = {name: value for name, value in choices.items() if value is not None}
+        shaped = {slot.port.name for slot in call.inputs}
+        labels = {name: label(value, is_shape=name in shaped) for name, value in given.items()}
+        make = partial(make_sample, call, terms.seed, terms.expect)
+        return cls(call.schema.op, call.schema.format, labels, make, terms, given, call)
+
+    @cached_property
+    def id(self) -> str:
+        return "-".join([self.op, *(f"{name}={text}" for name, text in self.labels.items())])
+
+    @cached_property
+    def _made(self) -> Sample | Invalid:
+        try:
+            return self.make()
+        except Invalid as error:
+            return error
+
+    @property
+    def invalid(self) -> str:
+        """Why the choices do not make a valid op; empty when they do."""
+        return str(self._made) if isinstance(self._made, Invalid) else ""
+
+    @property
+    def sample(self) -> Sample:
+        if isinstance(self._made, Invalid):
+            raise Invalid(f"{self.id}: {self._made}")
+        return self._made
+
+    @property
+    def graph(self) -> Graph:
+        return self.sample.graph
+
+    @property
+    def inputs(self) -> Arrays:
+        return self.sample.inputs
+
+    @property
+    def ignored(self) -> set[str]:
+        """The names of the outputs that are left out of the check."""
+        ports = self.call.schema.outputs if self.call else ()
+        tensors = self.call.outputs if self.call else ()
+        by_port = {name for i, name in enumerate(tensors) if ports[min(i, len(ports) - 1)].name in self.terms.ignore}
+        return {*self.terms.ignore, *by_port}
+
+    def convert(self, to: str | Target, rules: Registry | None = None) -> Conversion:
+        """The case's conversion, ready for `show`."""
+        return convert(self.graph, to, rules)
+
+    @property
+    def code(self) -> str:
+        """The call that builds this case's graph again."""
+        if self.call is None:
+            raise InputError(f"{self.id} was read from files, and was not built from keywords.")
+        schema = self.call.schema
+        op = schema.op if schema.namespace == "onnx" else f"{schema.namespace}.{schema.op}"
+        plain = [f"{name}={code(value)}" for name, value in self.choices.items() if name != "lambda"]
+        reserved = [f"**{{'lambda': {code(self.choices['lambda'])}}}"] if "lambda" in self.choices else []
+        return f"oplab.build({', '.join([repr(op), *plain, *reserved])})"
+
+    def __repr__(self) -> str:
+        return f"<Case {self.id}>"

@@ -1,0 +1,211 @@
+"""Running one case on every runtime, as it is and through each target."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from inspector import runtimes as runtime_room
+from inspector.base.errors import InputError, RunError
+from inspector.conversion import Conversion, Registry, Status, Target, find_target, targets
+from inspector.graph import Graph
+from inspector.oplab.building import FunctionError
+from inspector.oplab.case import Case
+from inspector.oplab.holding import hold
+from inspector.oplab.results import Check, Route, Verdict
+from inspector.runtimes.inputs import fit_inputs
+from inspector.runtimes.runtime import Arrays, Runtime
+
+Targets = str | Target | Sequence[str | Target] | None
+Runtimes = str | Runtime | Sequence[str | Runtime] | None
+
+_REFERENCES = {"onnx": ("onnxruntime", "reference"), "caffe": ("caffe", "numpy")}
+"""The runtimes that say what an op means, the most trusted first. A converted model must not be rejected by them."""
+
+_CAFFE_DIALECTS = {"caffe": "bvlc-1.0", "opencv4": "opencv"}
+
+_LACKING = re.compile(
+    r"not.implemented|no implementation|unsupported|not supported|does not support|not a registered|cannot take",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Bench:
+    """The runtimes, targets and rules that cases are tried with."""
+
+    targets: tuple[Target, ...] | None
+    runtimes: tuple[Runtime, ...]
+    rules: Registry | None = None
+    gradients: bool = False
+
+    @classmethod
+    def of(cls, to: Targets, on: Runtimes, rules: Registry | None = None, gradients: bool = False) -> "Bench":
+        chosen = None if to is None else tuple(targets() if to == "all" else map(find_target, _listed(to)))
+        named = runtime_room.every() if on is None else _listed(on)
+        return cls(chosen, tuple(runtime_room.get(r) if isinstance(r, str) else r for r in named), rules, gradients)
+
+    @cached_property
+    def absences(self) -> dict[Runtime, str | None]:
+        return {runtime: runtime.absence() for runtime in self.runtimes}
+
+    def targets_for(self, format: str) -> list[Target]:
+        if self.targets is None:
+            return [find_target("caffe" if format == "onnx" else "onnx")]
+        return [target for target in self.targets if not format == target.format == "onnx"]
+
+    def routes(self, case: Case) -> Iterator[tuple[Route, Runtime, Target | None]]:
+        for runtime in self._reading(case.format):
+            yield Route("source", runtime.name), runtime, None
+        for target in self.targets_for(case.format):
+            for runtime in self._reading(target.format):
+                # OpenCV computes many stock layers differently, so it judges only what was written for it.
+                if runtime.name != "opencv4" or getattr(target, "dialect", None) == "opencv":
+                    yield Route("converted", runtime.name, _title(target)), runtime, target
+            if self.gradients and target.format == "caffe":
+                yield Route("gradient", "caffe", _title(target)), runtime_room.get("caffe"), target
+        if case.call is None and case.sample.saved:
+            for runtime in self._reading(case.sample.saved.format):
+                if runtime.name != "opencv4":
+                    yield Route("saved", runtime.name), runtime, None
+
+    def _reading(self, format: str) -> list[Runtime]:
+        return [runtime for runtime in self.runtimes if format in runtime.formats]
+
+    def check(self, case: Case, only: Route | None = None) -> list[Check]:
+        trial = Trial(self, case)
+        routes = (each for each in self.routes(case) if only in (None, each[0]))
+        return [_as_declared(trial.check(route, runtime, target)) for route, runtime, target in routes]
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _title(target: Target) -> str:
+    """Its name, with what tells it from the known target of that name."""
+    opset = getattr(target, "opset", None)
+    return f"onnx {opset}" if target.name == "onnx" and target != find_target("onnx") else target.name
+
+
+def _as_declared(check: Check) -> Check:
+    known = next((known for known in check.case.terms.known if known.covers(check.case, check.route)), None)
+    if known and check.verdict is Verdict.FAIL:
+        return replace(check, verdict=Verdict.KNOWN, reason=f"{known.reason.rstrip('.')}. {check.reason}")
+    if known and check.verdict is Verdict.PASS:
+        return replace(check, verdict=Verdict.FIXED, reason=f"It is declared as a known failure: {known.reason}")
+    return check
+
+
+class Stop(Exception):
+    """A route ends before there are outputs to compare."""
+
+    def __init__(self, verdict: Verdict, reason: str) -> None:
+        super().__init__(reason)
+        self.verdict = verdict
+
+
+class Trial:
+    """One case on one bench. Each run and each conversion is done once, however many routes need it."""
+
+    def __init__(self, bench: Bench, case: Case) -> None:
+        self.bench, self.case = bench, case
+        self._runs: dict[tuple[Graph, Runtime], Arrays | Stop] = {}
+        self._conversions: dict[int, Conversion] = {}
+
+    def check(self, route: Route, runtime: Runtime, target: Target | None) -> Check:
+        check = Check(self.case, route, self.bench, Verdict.SKIP)
+        try:
+            reference, expected = self.reference()
+            check = replace(check, expected=expected)
+            graph = self.case.sample.saved if route.kind == "saved" else self.case.graph
+            if target:
+                check = replace(check, conversion=(conversion := self._conversion(target)))
+                graph = self.converted(target)
+            assert graph
+            if route.kind == "gradient":
+                from inspector.oplab.gradients import check_gradient
+
+                self._run(graph, runtime)
+                verdict, reason, error = check_gradient(self.case, conversion, reference)
+                return replace(check, verdict=verdict, reason=reason, error=error)
+            outputs = self._run(graph, runtime)
+        except Stop as stop:
+            return replace(check, verdict=stop.verdict, reason=str(stop))
+        if route.kind == "source" and runtime is reference:
+            return replace(check, verdict=Verdict.REFERENCE, outputs=outputs)
+        verdict, reason, error = hold(self.case, expected, outputs, typed=graph.format == "onnx")
+        return replace(check, verdict=verdict, reason=reason, error=error, outputs=outputs)
+
+    def reference(self) -> tuple[Runtime | None, Arrays]:
+        """The expected values, and the runtime that gave them if the case has none of its own."""
+        try:
+            invalid = self.case.invalid
+        except FunctionError as error:
+            raise Stop(Verdict.FAIL, str(error)) from error
+        if invalid:
+            raise Stop(Verdict.INVALID, invalid)
+        if self.case.sample.expected is not None:
+            return None, self.case.sample.expected
+        stops = []
+        chosen = {runtime.name: runtime for runtime in self.bench.runtimes}
+        for name in _REFERENCES[self.case.format]:
+            if name in chosen or name != "caffe":  # Real Caffe is slow to start, and is used only when it is chosen.
+                runtime = chosen.get(name) or runtime_room.get(name)
+                try:
+                    return runtime, self._run(self.case.graph, runtime)
+                except Stop as stop:
+                    stops.append(stop)
+        if rejection := next((stop for stop in stops if stop.verdict is Verdict.REFUSE), None):
+            raise Stop(Verdict.INVALID, str(rejection))
+        raise Stop(Verdict.SKIP, f"Nothing can run the op itself; give the grid a function to `expect`. {stops[0]}")
+
+    def converted(self, target: Target) -> Graph:
+        conversion = self._conversion(target)
+        if not conversion.blockers:
+            return conversion.result
+        crash = next((step for step in conversion.blockers if step.status is Status.CRASHED), None)
+        raise Stop(Verdict.FAIL if crash else Verdict.REFUSE, (crash or conversion.blockers[0]).outcome)
+
+    def _conversion(self, target: Target) -> Conversion:
+        if id(target) not in self._conversions:
+            try:
+                self._conversions[id(target)] = self.case.convert(target, self.bench.rules)
+            except InputError as error:
+                raise Stop(Verdict.REFUSE, str(error)) from error
+        return self._conversions[id(target)]
+
+    def _run(self, graph: Graph, runtime: Runtime) -> Arrays:
+        if (graph, runtime) not in self._runs:
+            self._runs[graph, runtime] = self._attempt(graph, runtime)
+        if isinstance(outcome := self._runs[graph, runtime], Stop):
+            raise outcome.with_traceback(None)
+        return outcome
+
+    def _attempt(self, graph: Graph, runtime: Runtime) -> Arrays | Stop:
+        absences = self.bench.absences
+        if reason := (absences[runtime] if runtime in absences else runtime.absence()) or _lacks(runtime, graph):
+            return Stop(Verdict.SKIP, reason)
+        try:
+            inputs = self.case.inputs if graph is self.case.graph else fit_inputs(graph, self.case.inputs)
+        except InputError as error:
+            return Stop(Verdict.REFUSE, str(error))
+        try:
+            return runtime.run(graph, inputs)
+        except (RunError, InputError) as error:
+            must_run = runtime.name in ("onnxruntime", "caffe", "numpy", "opencv4")
+            if graph is not self.case.graph and must_run:
+                return Stop(Verdict.FAIL, f"The converted model does not run. {error}")
+            return Stop(Verdict.SKIP if _LACKING.search(str(error)) else Verdict.REFUSE, str(error))
+
+
+def _lacks(runtime: Runtime, graph: Graph) -> str | None:
+    """Why a Caffe net is not for this runtime: it has a layer or a field that only another fork has."""
+    if graph.format != "caffe" or runtime.name not in _CAFFE_DIALECTS:
+        return None
+    from inspector.formats.caffe import dialect_named
+
+    dialect = dialect_named(_CAFFE_DIALECTS[runtime.name])
+    lacking = next((name for node in graph.nodes for name in dialect.lacks(node)), None)
+    return lacking and f"The dialect {dialect.name} does not have this {lacking}."

@@ -1,0 +1,30 @@
+"""Cases as pytest tests."""
+
+from collections.abc import Callable, Sequence
+
+import pytest
+
+from inspector.oplab.case import Case
+from inspector.oplab.checking import Bench
+from inspector.oplab.results import Results, Verdict
+
+
+def as_tests(cases: Sequence[Case], bench: Bench) -> Callable[..., None]:
+    @pytest.mark.parametrize("case", cases, ids=lambda case: case.id)
+    def test(case: Case) -> None:
+        report(Results(case.id, tuple(bench.check(case))))
+
+    return test
+
+
+def report(results: Results) -> None:
+    """End a test. It passes only if something was checked and no target turned the case down."""
+    if results.failures:
+        pytest.fail("\n".join(map(str, results.failures)), pytrace=False)
+    if known := results.having(Verdict.KNOWN):
+        pytest.xfail(known[0].reason)
+    unchecked = [check for check in results.having(Verdict.REFUSE) if check.route.target]
+    if not results.ok:
+        unchecked = unchecked or [check for check in results if check.reason] or list(results)
+    if unchecked:
+        pytest.skip(f"{unchecked[0].verdict}, {unchecked[0].route}: {unchecked[0].reason}")
