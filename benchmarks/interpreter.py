@@ -2,7 +2,7 @@
 
     python -m benchmarks.interpreter [MODEL ...]
 
-It needs CAFFE_PYTHON. Both sides time a forward pass of a loaded net, after one to warm up, with their own BLAS threads.
+It needs CAFFE_PYTHON. Both sides time a forward pass of a loaded net, after one to warm up, each with its own BLAS.
 """
 
 import json

@@ -87,7 +87,7 @@ class _Session:
             shapes: Sequence[Shape | None] = [graph.tensors[name].shape for name in node.outputs]
             if any(graph.tensors[name].shape != x.shape for name, x in zip(node.inputs, bottoms, strict=True)):
                 # The sizes depend on the data, so they could not be checked before.
-                shapes, blobs = fit(node.native, [x.shape for x in bottoms], blobs)
+                shapes, blobs = fit(node.native, [x.shape for x in bottoms], blobs, loose=graph.native.dialect == "ppl")
             return _compute(node, bottoms, [self._read(blob) for blob in blobs], shapes)
         except (LayerError, MemoryError) as error:
             cause = "There is not enough memory for it." if isinstance(error, MemoryError) else error
@@ -105,10 +105,14 @@ def _compute(
     try:
         with np.errstate(all="ignore"):  # Caffe gives NaN and infinity without a word, and comparing reports them.
             tops = [np.asarray(top, np.float32) for top in node.native.forward(bottoms, blobs)]
-    except (ValueError, ZeroDivisionError) as error:
-        if isinstance(error, LayerError) or all(x.size for x in bottoms):
-            raise
-        raise LayerError("One of its bottoms is empty.") from error
+    except InputError:
+        raise
+    except (
+        ValueError,
+        IndexError,
+        ZeroDivisionError,
+    ) as error:  # An empty bottom, or scratch space past NumPy's limit.
+        raise LayerError(f"NumPy cannot compute it at these sizes: {error}.") from error
     for top, shape in zip(tops, shapes, strict=True):
         if shape is not None and shapes_differ(top.shape, shape):
             raise LayerError(f"Its forward pass gave {shape_text(top.shape)}, and its shapes say {shape_text(shape)}.")

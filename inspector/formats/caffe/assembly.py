@@ -15,10 +15,11 @@ from inspector.formats.caffe.inputs import Input, declared_inputs, fed_inputs, f
 from inspector.formats.caffe.layers import BUILTIN, LayerError
 from inspector.formats.caffe.layers.losses import Loss
 from inspector.formats.caffe.net import Net, Original, outline
+from inspector.formats.caffe.problems import NO_WEIGHTS
 from inspector.formats.caffe.schema import any_schema
 from inspector.formats.caffe.shapes import check_size, settle
-from inspector.formats.caffe.weights import NO_WEIGHTS, Binding, match_layers
-from inspector.formats.caffe.wiring import Link, Wiring
+from inspector.formats.caffe.weights import Binding, match_layers
+from inspector.formats.caffe.wiring import Link, Names, Wiring
 from inspector.graph import Graph, Node, Problem, Tensor
 
 _HARMLESS = ("engine", "mem_param", "richness", "compile_net_state")
@@ -62,7 +63,10 @@ class _Assembly:
             self.notes.append("Dilations and rounding modes that the prototxt lacks are taken from the weights file.")
             entries = [restored(entry, stripped[entry]) if entry in stripped else entry for entry in entries]
         self.entries = entries
-        self.matched = match_layers(entries, self.stored)
+        if request.numbering:  # The layers are the stored ones themselves, whatever their names.
+            self.matched = {e: self.stored[e.position] for e in entries if self.stored[e.position].blobs}
+        else:
+            self.matched = match_layers(entries, self.stored)
         self.unclear = {entry for entry, found in stripped.items() if found == {"ceil_mode": [False]} and not settled}
         settled = settled or ("nvcaffe" if is_nvcaffe(entries, self.matched) else None)
         self.keys = {entry: (entry.type, len(entry.bottoms), repr(entry.written)) for entry in entries}
@@ -80,7 +84,7 @@ class _Assembly:
         weights = binding.bind(wiring.links, self.matched)
 
         # A data layer always has a label, which a net that is only run forward does not read.
-        fed = [value for value in wiring.inputs if value.reads or not _is_label(self.inputs[value.name])]
+        fed = [value for value in wiring.inputs if value.reads or self.inputs[value.name].items is None]
         tensors = {value.name: Tensor(value.name, FLOAT, self.inputs[value.name].shape) for value in fed}
         for value in (value for link in wiring.links for value in link.outputs):
             tensors[value.name] = Tensor(value.name, FLOAT, label=value.blob * (value.blob != value.name))
@@ -106,13 +110,13 @@ class _Assembly:
         return replace(graph, native=self._net(graph, dialect, spare))
 
     def _wire(self) -> Wiring:
-        overwrites = self.evidence.dialect not in (*READERS, "ppl")
+        overwrites = self.evidence.dialect not in READERS and self.evidence.possible != ("ppl",)
         wiring = Wiring((entry.name for entry in self.entries), overwrites=overwrites)
         for known in declared_inputs(self.header):
             self._add_input(wiring, known)
         # A net with no other input uses DummyData to declare one.
         dummies = not (self.inputs or self.request.outputs or any(is_feeder(e, dummies=False) for e in self.entries))
-        blobs = {top for entry in self.entries for top in entry.tops} | self.inputs.keys()
+        blobs = Names([*self.inputs, *(top for entry in self.entries for top in entry.tops)])
         decoded: dict[object, Decoded] = {}
         for entry in self.entries:
             if is_feeder(entry, dummies=dummies):
@@ -122,7 +126,7 @@ class _Assembly:
                 continue
             is_loss = entry.type in BUILTIN and issubclass(BUILTIN[entry.type][0], Loss)
             # Caffe gives a loss that has no top a nameless one.
-            tops = entry.tops or (entry.name * (entry.name not in blobs),) * is_loss
+            tops = (blobs.fresh(entry.name or "loss"),) if is_loss and not entry.tops else entry.tops
             stored = self.matched[entry].blobs if entry in self.matched else entry.blobs
             counts = Counts(len(entry.bottoms), len(tops), len(stored) or None)
             if (key := (self.keys[entry], counts)) not in decoded:
@@ -173,8 +177,7 @@ class _Assembly:
             if is_default
             else None
         )
-        return Net(dialect, self.evidence.named or (is_only and is_clear), original)
-
-
-def _is_label(known: Input) -> bool:
-    return known.entry is not None and known.entry.type != "Input" and known.name != known.entry.tops[0]
+        is_settled = self.evidence.named or self.evidence.dialect == "nvcaffe" or (is_only and is_clear)
+        fed = (self.inputs[name] for name in graph.inputs)
+        labels = {known.name: known.items for known in fed if known.items and len(known.shape or ()) == 1}
+        return Net(dialect, is_settled, labels, original)

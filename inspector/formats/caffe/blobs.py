@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inspector.base.limits import MAX_RANK
+from inspector.base.limits import MAX_ELEMENTS, MAX_RANK
 from inspector.base.text import count, shape_text
 from inspector.formats import wire
 from inspector.graph import Computed, Held, Missing, OpenedFile, Stored, Tensor
@@ -17,7 +17,7 @@ LEGACY_AXES = ("num", "channels", "height", "width")
 """Fields 1 to 4: the shape in files from before blobs had any number of axes."""
 
 DATA, DIFF, SHAPE, DOUBLE_DATA, RAW_TYPE, RAW_DATA = 5, 6, 7, 8, 10, 12
-_RAW_TYPES = {0: DOUBLE, 1: FLOAT, 2: np.dtype("<f2")}
+_RAW_TYPES: dict[int, np.dtype] = {0: DOUBLE, 1: FLOAT, 2: np.dtype("<f2")}
 _UNPACKED = {(DATA, wire.FIXED32), (DIFF, wire.FIXED32), (DOUBLE_DATA, wire.FIXED64)}
 _PROBE = 1 << 16
 
@@ -68,8 +68,18 @@ class Legacy:
         return self.tensor.read()
 
 
+@dataclass(frozen=True, slots=True)
+class Permissive:
+    """A blob that layers share with `share_mode: PERMISSIVE`: each sees it in its own shape, of the same size."""
+
+    tensor: Tensor
+
+    def read(self) -> np.ndarray:
+        return self.tensor.read()
+
+
 def unwrapped(tensor: Tensor) -> Tensor:
-    return tensor.data.tensor if isinstance(tensor.data, Legacy) else tensor
+    return unwrapped(tensor.data.tensor) if isinstance(tensor.data, Legacy | Permissive) else tensor
 
 
 def in_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -105,7 +115,7 @@ def scan_blob(buffer: wire.Buffer, start: int, end: int, file: OpenedFile) -> Te
 
     shape = tuple(legacy.get(number, 0) for number in range(1, 5)) if legacy else tuple(dims)
     number = next((n for n in (DOUBLE_DATA, DATA, RAW_DATA) if n in runs), DATA)
-    dtype = {DOUBLE_DATA: DOUBLE, DATA: FLOAT, RAW_DATA: _RAW_TYPES.get(raw_type)}[number]
+    dtype = _RAW_TYPES.get(raw_type) if number == RAW_DATA else FLOAT if number == DATA else DOUBLE
     if dtype is None:
         return _faulty("holds integers")
     found = tuple(runs.get(number, ()))
@@ -122,7 +132,7 @@ def scan_blob(buffer: wire.Buffer, start: int, end: int, file: OpenedFile) -> Te
 def _dims(buffer: wire.Buffer, shape: wire.Field) -> list[int]:
     if shape.end - shape.value > 12 * MAX_RANK:
         raise wire.WireError(f"the blob at byte {shape.start:,} has more than {MAX_RANK} axes")
-    dims = []
+    dims: list[int] = []
     for field in wire.fields(buffer, shape.value, shape.end):
         if field.number == 1:
             dims += [field.value] if field.kind == wire.VARINT else wire.packed_varints(buffer, field.value, field.end)
@@ -151,13 +161,14 @@ def written_blob(plain: dict[str, Any]) -> Tensor:
     shape = tuple([plain.get(axis, 0) for axis in LEGACY_AXES] if legacy else plain.get("shape", {}).get("dim", ()))
     with np.errstate(over="ignore"):
         values = np.array(plain.get("double_data") or plain.get("data", ()), FLOAT)
-    if values.size == math.prod(shape) and min(shape, default=1) > 0 and len(shape) <= MAX_RANK:
+    if len(shape) <= MAX_RANK and min(shape, default=1) > 0 and values.size == math.prod(shape):
         return _checked(Tensor("", FLOAT, shape, Held(values.reshape(shape))), values.size, legacy)
     return _faulty(f"has {count(values.size, 'value')} for the shape {shape_text(shape[:MAX_RANK])}")
 
 
 def _checked(tensor: Tensor, values: int, legacy: bool) -> Tensor:
-    if len(tensor.dims) > MAX_RANK or min(tensor.dims, default=0) < 0 or tensor.size != values:
+    dims = tensor.dims
+    if len(dims) > MAX_RANK or not all(0 <= size <= MAX_ELEMENTS for size in dims) or tensor.size != values:
         return _faulty(f"has {count(values, 'value')} for the shape {shape_text(tensor.dims[:MAX_RANK])}")
     return replace(tensor, data=Legacy(tensor)) if legacy else tensor
 
@@ -173,7 +184,7 @@ def blob_parts(tensor: Tensor, *, keep_doubles: bool) -> list[wire.Part]:
         values = wire.nested(DOUBLE_DATA, [Tensor("", DOUBLE, plain.shape, Computed(plain.data.exact))])
     else:
         values = wire.nested(DATA, [plain if plain.dtype == FLOAT else plain.derive(np.asarray, dtype=FLOAT)])
-    if plain is not tensor:
+    if isinstance(tensor.data, Legacy):
         return [*(wire.int_field(number, size) for number, size in enumerate(plain.dims, 1)), *values]
     dims = b"".join(map(wire.varint, plain.dims))
     return [*values, wire.bytes_field(SHAPE, wire.bytes_field(1, dims) if dims else b"")]

@@ -1,5 +1,6 @@
 """A .caffemodel: where its blobs lie, and what its own copy of the net says."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -69,15 +70,16 @@ def scan(path: Path) -> Caffemodel:
     try:
         file = OpenedFile.at(path)
         with wire.mapped(file) as buffer:
-            for field in wire.fields(buffer):
+            fields = list(itertools.islice(wire.fields(buffer), MAX_NODES + 1))
+            if len(fields) > MAX_NODES:
+                raise InputError(f"{path}: has more than {MAX_NODES:,} layers.")
+            for field in fields:
                 if field.number in (NET_NAME, NET_V1_LAYERS, NET_LAYERS) and field.kind != wire.LENGTH:
                     raise InputError(f"{path}: holds no Caffe net. It may be a solver's state or a mean image.")
                 if field.number in (NET_V1_LAYERS, NET_LAYERS):
                     layers.append(_scan_layer(buffer, field, V2 if field.number == NET_LAYERS else V1, file))
                 else:
                     header.append(buffer[field.start : field.end])
-                if len(layers) + len(header) > MAX_NODES:
-                    raise InputError(f"{path}: has more than {MAX_NODES:,} layers.")
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
     except wire.WireError as error:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, NamedTuple
 
 from inspector.base.text import count, suggestion
@@ -21,7 +20,7 @@ HARMLESS = frozenset(
 
 NEUTRAL = {"top_data_type": "None", "forward_precision": "DEFAULT", "quantize_bits": 0}
 
-_NESTED = {"FillerParameter": Filler, "NonMaximumSuppressionParameter": Suppression}
+_NESTED: dict[str, Any] = {"FillerParameter": Filler, "NonMaximumSuppressionParameter": Suppression}
 _SHARED_BLOCKS = ("loss_param", "transform_param")
 
 
@@ -130,14 +129,8 @@ def _flattened(plain: dict[str, Any], blocks: tuple[str, ...]) -> dict[str, Any]
     return attrs | {key: value for key, value in plain.items() if key not in own and key not in attrs}
 
 
-@cache
-def _attribute_names(cls: type[Layer]) -> Mapping[str, str]:
-    """Each setting's attribute, by its name in a file. They differ where that is a Python keyword."""
-    return {name.removesuffix("_"): name for name in cls.settings()}
-
-
 def _settings(cls: type[Layer], plain: dict[str, Any]) -> dict[str, Any]:
-    names, schema = _attribute_names(cls), any_schema()
+    names, schema = cls.attribute_names(), any_schema()
     settings = {"phase": plain["phase"]} if "phase" in plain and hasattr(cls, "phase") else {}
     for block in cls.blocks:
         fields = schema.fields(schema.fields("LayerParameter")[block].type)
@@ -177,7 +170,7 @@ def _unknown_settings(cls: type[Layer], block: str, given: dict[str, Any]) -> It
     schema = any_schema()
     fields = schema.fields(schema.fields("LayerParameter")[block].type)
     for name, value in given.items():
-        if name in _attribute_names(cls):
+        if name in cls.attribute_names():
             if name not in fields:
                 yield name
             elif isinstance(value, dict) and fields[name].type != "FillerParameter":
@@ -187,7 +180,7 @@ def _unknown_settings(cls: type[Layer], block: str, given: dict[str, Any]) -> It
 
 
 def _unknown_problem(layer: Layer, names: list[str]) -> Problem:
-    near = suggestion(names[0][:100], [*_attribute_names(type(layer)), *layer.blocks])
+    near = suggestion(names[0][:100], [*layer.attribute_names(), *layer.blocks])
     return Problem(
         f"It sets {', '.join(names[:8])}, whose effect on this layer is not known.{near}",
         "Remove what does not change the result, or say what the layer does with declare_layer.",

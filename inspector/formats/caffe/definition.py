@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from inspector.base.errors import InputError
@@ -34,6 +34,8 @@ class Entry:
     """Its other fields."""
     blobs: tuple[Tensor, ...] = ()
     """Those that the prototxt itself holds."""
+    inline: list[Message] = field(default_factory=list)
+    """The same, as they are written."""
 
     @property
     def title(self) -> str:
@@ -118,9 +120,10 @@ def _entry(position: int, layer: Message) -> Entry:
             raise InputError(f"layer {position}: a name, type, bottom or top must be a quoted string.{hint}")
     if len(names) > 1 or len(types) != 1 or not types[0]:
         raise InputError(f"layer {repr(names[0]) if names else position} must have one type, and at most one name.")
-    blobs = layer.get("blobs", ())
-    if blobs:
-        blobs = strictly_plain({"blobs": blobs}, "LayerParameter", f"layer {position}")["blobs"]
+    inline = layer.get("blobs", [])
+    plain = strictly_plain({"blobs": inline}, "LayerParameter", f"layer {position}")["blobs"] if inline else ()
     written = {key: values for key, values in layer.items() if key not in _STRUCTURE}
     name = names[0] if names else ""
-    return Entry(position, name, types[0], tuple(bottoms), tuple(tops), written, tuple(map(written_blob, blobs)))
+    return Entry(
+        position, name, types[0], tuple(bottoms), tuple(tops), written, tuple(map(written_blob, plain)), inline
+    )

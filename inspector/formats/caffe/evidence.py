@@ -7,9 +7,9 @@ from inspector.formats.caffe.binary import decode_message
 from inspector.formats.caffe.blobs import Encoded, unwrapped
 from inspector.formats.caffe.caffemodel import V2, StoredLayer
 from inspector.formats.caffe.definition import Entry
+from inspector.formats.caffe.problems import SourceProblem
 from inspector.formats.caffe.schema import schema_of
 from inspector.formats.caffe.text import Message
-from inspector.graph import Problem
 
 _DILATION = ("convolution_param", ("hole_h", "hole_w", "hole"), ("dilation", "tf_pad", "dilation_h"))
 _STRIPPED = {
@@ -20,7 +20,7 @@ _STRIPPED = {
 """PPQ deletes some lines from the prototxt that it writes. By type: their block, the fields, and other dialects'
 fields that have the same numbers."""
 
-STRIPPED_ROUNDING = Problem(
+STRIPPED_ROUNDING = SourceProblem(
     "The weights file has a rounding mode for it that the prototxt lacks: up by BVLC's numbers, down by PPL's.",
     "Choose a dialect: bvlc or ppl.",
 )

@@ -20,6 +20,13 @@ class Input(NamedTuple):
     entry: Entry | None = None
     """The layer whose top it is, unless the net's own `input` field declares it."""
 
+    @property
+    def items(self) -> str | None:
+        """If it is a later top of a data layer, which is to say a label: the first top."""
+        if self.entry is None or self.entry.type in ("Input", "DummyData") or self.name == self.entry.tops[0]:
+            return None
+        return self.entry.tops[0]
+
 
 def declared_inputs(header: Mapping[str, Any]) -> list[Input]:
     """Those of the net's own fields, given as plain values."""

@@ -1,7 +1,7 @@
 """What a Caffe graph keeps in `graph.native`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from inspector.formats.caffe.caffemodel import StoredLayer
 from inspector.formats.caffe.definition import Definition
@@ -33,4 +33,6 @@ class Net:
     """The one under whose field numbers it is written."""
     is_settled: bool = False
     """Whether that is known to be its dialect, and is not just the first that fits."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """For each input that is a data layer's label, one number for each item, the input that holds the items."""
     original: Original | None = None

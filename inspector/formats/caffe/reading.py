@@ -1,23 +1,30 @@
 """Opening a prototxt, a caffemodel, or both."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from inspector.base.collector import collector_paused
 from inspector.base.errors import InputError
+from inspector.base.limits import MAX_NODES
 from inspector.formats.caffe.assembly import Request, assemble
 from inspector.formats.caffe.caffemodel import Caffemodel, likely_dialects, net_message, scan
 from inspector.formats.caffe.definition import RULES, Definition, define, remarks
 from inspector.formats.caffe.inputs import is_feeder
+from inspector.formats.caffe.problems import SourceProblem
 from inspector.formats.caffe.schema import schema_of
 from inspector.formats.caffe.shapes import with_shapes
 from inspector.formats.caffe.text import parse_message
-from inspector.graph import Graph, Problem
+from inspector.graph import Graph
+
+_LAYER = re.compile(r"layers?\s*+:?\s*+[{<]")
 
 GivenShapes = Mapping[str, Sequence[int | str]]
 
 
+@collector_paused()
 def read(
     prototxt: Path | None,
     weights: Path | None = None,
@@ -47,6 +54,7 @@ def read(
     return _shaped(replace(graph, files=tuple(path for path in (prototxt, weights) if path)), shapes)
 
 
+@collector_paused()
 def parse(
     text: str,
     weights: Path | None = None,
@@ -86,6 +94,9 @@ def _about(place: Path | str) -> Iterator[None]:
 def _from_text(text: str, model: Caffemodel | None, request: Request) -> Graph:
     if "\0" in text[:200]:
         raise InputError("is not UTF-8 text. If it is a prototxt in UTF-16, which Caffe rejects too, save it as UTF-8.")
+    # Counted roughly here, as parsing that many takes long.
+    if text.count("layer") > MAX_NODES and len(_LAYER.findall(text)) > MAX_NODES:
+        raise InputError(f"has more than {MAX_NODES:,} layers.")
     said = remarks(text)
     dialect = request.dialect or next(iter(said.get("dialect", ())), None)
     if dialect:
@@ -106,7 +117,7 @@ def _from_weights(model: Caffemodel, request: Request) -> Graph:
     graph = assemble(definition, model, replace(request, numbering=choices[0]))
     if len(choices) == 1:
         return graph
-    problem = Problem(
+    problem = SourceProblem(
         f"Its field numbers mean different things in different forks; it is shown by those of {choices[0]}.",
         f"Give its prototxt, or choose a dialect: {' or '.join(choices)}.",
     )
@@ -121,4 +132,10 @@ def _is_snapshot(definition: Definition) -> bool:
 
 
 def _shaped(graph: Graph, shapes: GivenShapes | None) -> Graph:
-    return replace(with_shapes(graph, shapes), given=frozenset(shapes)) if shapes else graph
+    if not shapes:
+        return graph
+    following = {}
+    for label in graph.native.labels.keys() - shapes.keys():
+        if data := shapes.get(graph.native.labels[label]):
+            following[label] = tuple(data[:1])
+    return replace(with_shapes(graph, {**following, **shapes}), given=frozenset(shapes))

@@ -7,21 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from inspector.base.collector import collector_paused
 from inspector.base.errors import InputError
 from inspector.base.limits import MAX_ELEMENTS, MAX_RANK
-from inspector.base.text import shape_text, suggestion
-from inspector.formats.caffe.blobs import FLOAT, Legacy, in_shape
+from inspector.base.text import count, shape_text, suggestion
+from inspector.formats.caffe.blobs import FLOAT, Legacy, Permissive, in_shape
 from inspector.formats.caffe.decoding import check
 from inspector.formats.caffe.fillers import Pending
 from inspector.formats.caffe.layers import Layer, LayerError
-from inspector.formats.caffe.layers.sizes import shapes_differ
-from inspector.graph import Dim, Graph, Missing, Node, Problem, Shape, Tensor
-
-
-class ShapeProblem(Problem):
-    """A problem that is looked for again whenever shapes are worked out."""
-
-    __slots__ = ()
+from inspector.formats.caffe.layers.sizes import product, shapes_differ
+from inspector.formats.caffe.problems import ShapeProblem
+from inspector.graph import Dim, Graph, Missing, Node, Shape, Tensor
 
 
 def check_size(shape: Sequence[Dim]) -> None:
@@ -55,13 +51,11 @@ def _fit(
     layer: Layer, bottoms: list[Shape], blobs: Sequence[Tensor], loose: bool
 ) -> tuple[Sequence[Shape | None], list[Tensor]]:
     fitted = list(blobs)
-    if roles := layer.fillers():
+    if (roles := layer.fillers()) is not None:
         if len(blobs) != len(roles):
-            raise LayerError(f"It takes the blobs {', '.join(roles)}, and has {len(blobs)}.")
+            raise LayerError(f"It has {count(len(blobs), 'blob')}, and takes {', '.join(roles) or 'none'}.")
         wanted = zip(roles, blobs, layer.blob_shapes(bottoms), strict=True)
         fitted = [_fit_blob(role, blob, shape, loose or bool(layer.dialects)) for role, blob, shape in wanted]
-    elif blobs and roles is not None:
-        raise LayerError(f"It takes no blobs, and has {len(blobs)}.")
     tops = layer.shapes(bottoms, [blob.shape or () for blob in fitted])
     for top in tops:
         check_size(top or ())
@@ -71,11 +65,19 @@ def _fit(
 def _fit_blob(role: str, blob: Tensor, wanted: Shape, loose: bool) -> Tensor:
     data = blob.data
     if isinstance(data, Missing | Pending):
+        if blob.shape == wanted and blob.is_fixed and isinstance(data, Missing):
+            return blob
         check_size(wanted)
         shaped = replace(blob, shape=tuple(size if isinstance(size, int) else None for size in wanted))
         if not shaped.is_fixed:
             return blob if blob.is_fixed else shaped
         return replace(shaped, data=data.make(shaped.dims)) if isinstance(data, Pending) else shaped
+    if isinstance(data, Permissive):
+        size = product(wanted)
+        if size == blob.size:
+            return in_shape(blob, replace(blob, shape=wanted).dims)
+        if not isinstance(size, int):
+            return blob
     if blob.shape == wanted and not isinstance(data, Legacy):
         return blob
     stored = blob.dims
@@ -124,6 +126,7 @@ def _despite_blobs(node: Node, bottoms: Sequence[Shape | None]) -> Sequence[Shap
         return [None] * len(node.outputs)
 
 
+@collector_paused()
 def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim]]) -> Graph:
     """The same model, with every shape worked out again. A layer that these shapes do not suit gets a problem."""
     tensors, sizes = dict(graph.tensors), dict(graph.sizes)

@@ -1,6 +1,5 @@
 """Protobuf's text format, with no schema: every field is kept, whichever fork it comes from."""
 
-import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -54,36 +53,36 @@ def parse_message(text: str) -> Message:
 class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.tokens: list[str] = [*_TOKEN.findall(text), ""]
-        self.at = 0
+        self.matches = _TOKEN.finditer(text)
+        self.match = next(self.matches)
+        self.token = self.match[1]
         self.scalars: dict[str, Any] = {}
 
     def message(self, closer: str, depth: int) -> Message:
         if depth > MAX_NESTING:
             raise self.error(f"blocks are nested more than {MAX_NESTING} deep")
         message: Message = {}
-        tokens = self.tokens
-        while (token := tokens[self.at]) != closer:
+        while (token := self.token) != closer:
             name = token.removesuffix(":")
             if not (name.isidentifier() and name.isascii()):
                 raise self.unexpected(f"a field's name{f' or {closer!r}' * bool(closer)}")
-            self.at += 1
+            self.advance()
             has_colon = name != token or self.take(":")
             values = message.setdefault(name, [])
-            if tokens[self.at] == "[":
+            if self.token == "[":
                 self.items(values, depth)
-            elif has_colon or tokens[self.at] in _CLOSERS:
+            elif has_colon or self.token in _CLOSERS:
                 values.append(self.value(depth))
             else:
                 raise self.unexpected(f"':' or '{{' after {name[:40]!r}")
-            if tokens[self.at] in (",", ";"):
-                self.at += 1
-        self.at += 1
+            if self.token in (",", ";"):
+                self.advance()
+        self.advance()
         return message
 
     def items(self, values: list[Any], depth: int) -> None:
-        self.at += 1
-        more = self.tokens[self.at] != "]"
+        self.advance()
+        more = self.token != "]"
         while more:
             values.append(self.value(depth))
             more = self.take(",")
@@ -91,15 +90,15 @@ class _Parser:
             raise self.unexpected("',' or ']'")
 
     def value(self, depth: int) -> Any:
-        token = self.tokens[self.at]
+        token = self.token
         if token in _CLOSERS:
-            self.at += 1
+            self.advance()
             return self.message(_CLOSERS[token], depth + 1)
         if token.startswith(_QUOTES):
             return self.string()
         if token not in self.scalars:
             self.scalars[token] = self.scalar(token.replace(" ", "").replace("\t", ""))
-        self.at += 1
+        self.advance()
         return self.scalars[token]
 
     def scalar(self, token: str) -> int | float | Word:
@@ -115,31 +114,35 @@ class _Parser:
     def string(self) -> str:
         """Adjacent strings are one, and an escaped character may be split between them."""
         pieces = []
-        while (token := self.tokens[self.at]).startswith(_QUOTES):
+        while (token := self.token).startswith(_QUOTES):
             if len(token) == 1:
                 raise self.error("a quoted string does not end on its line")
             pieces.append(token[1:-1])
-            self.at += 1
+            self.advance()
         joined = "".join(pieces)
         if "\\" not in joined:
             return joined
         return as_text(b"".join(_ESCAPE.sub(_unescape, piece.encode("utf-8", "replace")) for piece in pieces))
 
     def take(self, token: str) -> bool:
-        found = self.tokens[self.at] == token
-        self.at += found
+        found = self.token == token
+        if found:
+            self.advance()
         return found
 
+    def advance(self) -> None:
+        self.match = next(self.matches, self.match)
+        self.token = self.match[1]
+
     def unexpected(self, wanted: str) -> InputError:
-        token = self.tokens[self.at]
+        token = self.token
         if not token:
             return self.error(f"the file ends where {wanted} should be; it may be cut off")
         hint = " (a comment starts with #)" * (token == "/")
         return self.error(f"expected {wanted}, found {token[:40]!r}{hint}")
 
     def error(self, cause: str) -> InputError:
-        match = next(itertools.islice(_TOKEN.finditer(self.text), self.at, None), None)
-        line = self.text.count("\n", 0, match.start(1) if match else len(self.text)) + 1
+        line = self.text.count("\n", 0, self.match.start(1)) + 1
         return InputError(f"line {line}: {cause}.")
 
 

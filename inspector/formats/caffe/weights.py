@@ -1,20 +1,18 @@
 """Which values each layer's blobs get, by Caffe's rules: matched by layer name, shared by parameter name."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from inspector.base.text import count, suggestion
-from inspector.formats.caffe.blobs import FLOAT
+from inspector.formats.caffe.blobs import FLOAT, Permissive
 from inspector.formats.caffe.caffemodel import StoredLayer
 from inspector.formats.caffe.definition import Entry
 from inspector.formats.caffe.fillers import filled, is_usable, seeded
 from inspector.formats.caffe.layers import BUILTIN, Filler
+from inspector.formats.caffe.problems import NO_WEIGHTS, SourceProblem
 from inspector.formats.caffe.wiring import Link, Names
-from inspector.graph import Missing, Problem, Tensor
+from inspector.graph import Data, Missing, Problem, Tensor
 
-NO_WEIGHTS = Problem(
-    "It has no weights.", "Give its .caffemodel as the weights, or ask for seeded random weights to try it out."
-)
 MAX_SUGGESTIONS = 20
 """Looking for near names takes time in proportion to the file, so only the first few missing layers get them."""
 
@@ -49,6 +47,8 @@ class Slot:
     tensor: Tensor | None = None
     rank: int = -1
     """How late its values were loaded: the last win."""
+    is_permissive: bool = False
+    """Whether the layers that share it may see it in different shapes."""
 
 
 @dataclass
@@ -78,9 +78,7 @@ class Binding:
                 if found := self._slots(link, blobs, shared):
                     slots[link] = found
                 self._load(link, found, blobs, ranks.get(entry, 0))
-        for link, own in slots.items():
-            self._complete(link, own)
-        return {link: tuple(slot.name for slot in own) for link, own in slots.items()}
+        return {link: self._complete(link, own) for link, own in slots.items()}
 
     def _slots(self, link: Link, blobs: Sequence[Tensor], shared: dict[str, Slot]) -> list[Slot]:
         fillers = link.layer.fillers()
@@ -93,38 +91,47 @@ class Binding:
             slots.append(shared.get(key) or Slot(self.names.fresh(f"{link.name}.{role}")))
             if key:
                 shared[key] = slots[-1]
+                slots[-1].is_permissive |= spec.get("share_mode") in (["PERMISSIVE"], [1])
         return slots
 
     def _load(self, link: Link, slots: list[Slot], blobs: Sequence[Tensor], rank: int) -> None:
         if blobs and len(blobs) != len(slots):
             reason = f"It takes {count(len(slots), 'blob')}, and its stored weights have {len(blobs)}."
-            link.problems.append(Problem(reason, "Check that the weights belong to this prototxt."))
+            link.problems.append(SourceProblem(reason, "Check that the weights belong to this prototxt."))
             blobs, rank = [Tensor("", FLOAT, None, Missing(f"Layer {link.name!r}: {reason}"))] * len(slots), -1
         else:
-            link.problems += [Problem(blob.data.reason) for blob in blobs if isinstance(blob.data, Missing)]
+            link.problems += [SourceProblem(blob.data.reason) for blob in blobs if isinstance(blob.data, Missing)]
         for slot, blob in zip(slots, blobs, strict=False):
             if slot.tensor is None or rank > slot.rank:
                 slot.tensor, slot.rank = blob, rank
 
-    def _complete(self, link: Link, slots: list[Slot]) -> None:
-        """Decide on the blobs that nothing was loaded into."""
+    def _complete(self, link: Link, slots: list[Slot]) -> tuple[str, ...]:
         fillers = (link.layer.fillers() or {}).items()
-        empty = [(slot, *named) for slot, named in zip(slots, fillers, strict=False) if slot.tensor is None]
-        if empty:
-            usable = is_usable([filler for _, _, filler in empty])
-            if usable and (self.source or self.seed is None or empty[0][2].type == "bilinear"):
-                self.followed.append(link.name)
-                data: list = [filled(filler) for _, _, filler in empty]
-            elif self.seed is not None:
-                self.randomized.append(link.name)
-                data = [seeded(self.seed, slot.name, role) for slot, role, _ in empty]
-            else:
-                data = [self._lack(link, empty[0][2])] * len(empty)
-            for (slot, _, _), values in zip(empty, data, strict=True):
-                slot.tensor = Tensor("", FLOAT, None, values)
+        if empty := [(slot, *named) for slot, named in zip(slots, fillers, strict=False) if slot.tensor is None]:
+            for (slot, _, _), stand_in in zip(empty, self._stand_ins(link, empty), strict=True):
+                slot.tensor = Tensor("", FLOAT, None, stand_in)
+        names = []
         for slot in slots:
-            if slot.tensor is not None:
-                self.tensors[slot.name] = replace(slot.tensor, name=slot.name)
+            assert slot.tensor is not None
+            name, shape, data = slot.name, slot.tensor.shape, slot.tensor.data
+            if slot.is_permissive:
+                name = self.names.fresh(name) if name in self.tensors else name
+                data = data if shape is None else Permissive(slot.tensor)
+            self.tensors[name] = Tensor(name, FLOAT, shape, data)
+            names.append(name)
+        return tuple(names)
+
+    def _stand_ins(self, link: Link, empty: list[tuple[Slot, str, Filler]]) -> Sequence[Data]:
+        """What the blobs hold that nothing was loaded into."""
+        fillers = [filler for _, _, filler in empty]
+        all_random = self.seed is not None and self.source is None
+        if is_usable(fillers) and (not all_random or fillers[0].type == "bilinear"):
+            self.followed.append(link.name)
+            return [filled(filler) for filler in fillers]
+        if self.seed is None:
+            return [self._lack(link, fillers[0])] * len(empty)
+        self.randomized.append(link.name)
+        return [seeded(self.seed, slot.name, role) for slot, role, _ in empty]
 
     def _lack(self, link: Link, filler: Filler) -> Missing:
         self.lacking.append(link.name)

@@ -1,6 +1,6 @@
 """Writing a Graph as a prototxt with its caffemodel."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,9 +14,9 @@ from inspector.formats.caffe.definition import REMARK, RULES, Definition, Entry
 from inspector.formats.caffe.layers.shaping import Alias
 from inspector.formats.caffe.naming import blob_names
 from inspector.formats.caffe.net import Net, Original, outline
+from inspector.formats.caffe.problems import NO_WEIGHTS, SourceProblem
 from inspector.formats.caffe.schema import Schema, schema_of
 from inspector.formats.caffe.text import Message, format_message, format_scalar
-from inspector.formats.caffe.weights import NO_WEIGHTS
 from inspector.formats.caffe.wiring import Names
 from inspector.graph import Graph, Missing, Node, Tensor
 
@@ -32,14 +32,19 @@ def write(graph: Graph, path: Path, *, bare: bool = False) -> None:
     weights = path.with_suffix(".caffemodel")
     if weights == path:
         raise InputError(f"{path.name}: give the name of the .prototxt, and the weights are written beside it.")
+    for problem in (*graph.problems, *(problem for node in graph.nodes for problem in node.problems)):
+        if isinstance(problem, SourceProblem):
+            raise InputError(f"{graph.title} cannot be saved as it is. {problem}")
     net: Net = graph.native
+    has_weights = NO_WEIGHTS not in graph.problems
     original = net.original if net.original and not bare and net.original.outline == outline(graph) else None
     definition = _restore(graph, original) if original else _describe(graph)
     with path.open("w", encoding="utf-8", errors="replace", newline="\n") as text:
         text.writelines(f"{REMARK}{name}: {format_scalar(value)}\n" for name, value in _remarks(graph, original))
         text.write(format_message(definition.header))
-        text.writelines(format_message({"layer": [_message(entry)]}) for entry in definition.entries)
-    if NO_WEIGHTS not in graph.problems:
+        for entry in definition.entries:
+            text.write(format_message({"layer": [_message(entry) | {"blobs": [] if has_weights else entry.inline}]}))
+    if has_weights:
         spare = [Entry(-1, old.name, old.type, (), (), {}, old.blobs) for old in original.spare] if original else []
         with weights.open("wb") as stream:
             wire.write_parts(stream, _parts(definition, spare, schema_of(net.dialect), keep_doubles=bool(original)))
@@ -134,21 +139,31 @@ def _restore(graph: Graph, original: Original) -> Definition:
 def _parts(
     definition: Definition, spare: Sequence[Entry], schema: Schema, *, keep_doubles: bool
 ) -> Iterator[wire.Part]:
-    """The caffemodel. It repeats the net, as Caffe's own do, unless the dialect has no number for some field.
+    """The caffemodel. Like Caffe's own it repeats the net, so that it opens alone, or else it holds only weights."""
+    keep_doubles = keep_doubles and "double_data" in schema.fields("BlobProto")
+    header, layers = (None if spare else _whole_net(definition, schema)) or (b"", {})
+    if not layers:
+        # A layer with no blobs stands in when there are none, since an empty file looks like a failed download.
+        for entry in [entry for entry in (*spare, *definition.entries) if entry.blobs] or definition.entries[:1]:
+            layers[entry] = encode_message({"name": [entry.name], "type": [entry.type]}, V2.message, schema)
+    yield header
+    for entry, fields in layers.items():
+        sound = (blob for blob in entry.blobs if not isinstance(blob.data, Missing))
+        blobs = (part for blob in sound for part in wire.nested(V2.blobs, blob_parts(blob, keep_doubles=keep_doubles)))
+        yield from wire.nested(NET_LAYERS, [fields, *blobs])
 
-    Then it holds only the weights, so that nobody can open it alone and get a different net.
+
+def _whole_net(definition: Definition, schema: Schema) -> tuple[bytes, dict[Entry, bytes]] | None:
+    """The net's own fields and each layer's, encoded; None if a copy of the net would do harm.
+
+    Caffe stops at a stored layer that has no blobs and the name of one that needs some. And without a field that the
+    dialect has no number for, the copy would be another net.
     """
-    layers = [*spare, *definition.entries]
+    weighted = {entry.name for entry in definition.entries if entry.blobs}
+    if any(entry.name in weighted and not entry.blobs for entry in definition.entries):
+        return None
     try:
         header = encode_message(definition.header, "NetParameter", schema)
-        fields: Mapping[Entry, bytes] = {e: encode_message(_message(e), V2.message, schema) for e in definition.entries}
+        return header, {entry: encode_message(_message(entry), V2.message, schema) for entry in definition.entries}
     except wire.WireError:
-        header, fields = b"", {}
-        layers = [entry for entry in layers if entry.blobs] or layers[:1]
-    yield header
-    keep_doubles = keep_doubles and "double_data" in schema.fields("BlobProto")
-    for entry in layers:
-        own = fields.get(entry) or encode_message({"name": [entry.name], "type": [entry.type]}, V2.message, schema)
-        whole = (blob for blob in entry.blobs if not isinstance(blob.data, Missing))
-        blobs = (part for blob in whole for part in wire.nested(V2.blobs, blob_parts(blob, keep_doubles=keep_doubles)))
-        yield from wire.nested(NET_LAYERS, [own, *blobs])
+        return None

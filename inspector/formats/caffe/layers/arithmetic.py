@@ -16,6 +16,7 @@ from inspector.formats.caffe.layers.layer import (
     InPlace,
     Layer,
     LayerError,
+    Names,
     PartShapes,
     Shapes,
     layer,
@@ -39,7 +40,7 @@ from inspector.graph import Shape
 class Eltwise(Layer):
     """The sum, product or maximum of two or more bottoms of one shape. It never broadcasts."""
 
-    bottoms = ("a", "b*")
+    bottoms: ClassVar[Names] = ("a", "b*")
 
     operation: Literal["PROD", "SUM", "MAX"] = setting("SUM", "How the bottoms are combined.")
     coeff: tuple[float, ...] = setting((), "For SUM, a factor for each bottom.")
@@ -81,7 +82,7 @@ class Eltwise(Layer):
 class PPLEltwise(Eltwise):
     """PPL's Eltwise. It broadcasts, takes a single bottom, and applies `coeff` whatever the operation."""
 
-    bottoms = ("x*",)  # type: ignore[assignment]
+    bottoms = ("x*",)
 
     @property
     def coefficients(self) -> tuple[float, ...]:
@@ -242,7 +243,7 @@ class InnerProduct(Dense):
     def blob_shapes(self, bottoms: Shapes) -> list[Shape]:
         inputs = product(bottoms[0][axis_of(self.axis, bottoms[0]) :])
         weight = (inputs, self.num_output) if self.transpose else (self.num_output, inputs)
-        return [weight, (self.num_output,)][: 1 + self.bias_term]
+        return [weight, (self.num_output,)] if self.bias_term else [weight]
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         return [(*bottoms[0][: axis_of(self.axis, bottoms[0])], self.num_output)]
@@ -273,7 +274,8 @@ class Embed(Dense):
         require(self.num_output and self.input_dim, "It needs a num_output and an input_dim.")
 
     def blob_shapes(self, bottoms: Shapes) -> list[Shape]:
-        return [(self.input_dim, self.num_output), (self.num_output,)][: 1 + self.bias_term]
+        weight = self.input_dim, self.num_output
+        return [weight, (self.num_output,)] if self.bias_term else [weight]
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         return [(*bottoms[0], self.num_output)]

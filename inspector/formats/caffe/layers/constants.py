@@ -12,7 +12,7 @@ class Stored(Layer):
     bottoms = ()
     blobs = ("value",)
 
-    def fillers(self) -> Mapping[str, Filler]:
+    def fillers(self) -> Mapping[str, Filler] | None:
         return {"value": ZEROS}
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
@@ -46,7 +46,7 @@ class PPLParameter(Stored):
     height: int = setting(-1, "Their height.")
     width: int = setting(-1, "Their width.")
 
-    def fillers(self) -> Mapping[str, Filler] | None:  # type: ignore[override]
+    def fillers(self) -> Mapping[str, Filler] | None:
         return None if self.stored_count == 1 else super().fillers()
 
     def blob_shapes(self, bottoms: Shapes) -> list[Shape]:
@@ -92,5 +92,5 @@ class DummyData(Layer):
         return list(zip(*(self._each(sizes, "shape") for sizes in axes), strict=True))
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
-        tops = zip(self.shapes([], []), self.values, strict=True)
-        return [np.full(shape, value, np.float32) for shape, value in tops]  # type: ignore[type-var]
+        tops = zip(self.top_dims(bottoms), self.values, strict=True)
+        return [np.full(shape, value, np.float32) for shape, value in tops]

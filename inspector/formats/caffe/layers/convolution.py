@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Mapping
-from typing import ClassVar, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -16,6 +16,7 @@ from inspector.formats.caffe.layers.layer import (
     Filler,
     Layer,
     LayerError,
+    Names,
     PartShapes,
     Shapes,
     layer,
@@ -44,7 +45,12 @@ class Window(NamedTuple):
 
 @layer()
 class Sliding(Layer):
-    ignored = ("force_nd_im2col", "ForwardAlgo", "cudnn_convolution_algo_seeker", "conv_algos_override")
+    ignored: ClassVar[Names] = (
+        "force_nd_im2col",
+        "ForwardAlgo",
+        "cudnn_convolution_algo_seeker",
+        "conv_algos_override",
+    )
     neutral: ClassVar = {"is_relu": False, "hole": 1, "ntile_width": 1, "ntile_height": 1}
     neutral |= {"out_pad": 0, "out_pad_h": 0, "out_pad_w": 0}
 
@@ -105,7 +111,7 @@ class Sliding(Layer):
         if any(before) or any(n > size for n, size in zip(needed, spatial, strict=True)):
             sizes = [max(n, b + size) for n, b, size in zip(needed, before, spatial, strict=True)]
             padded = np.zeros((*x.shape[:2], *sizes), np.float32)
-            padded[(..., *(slice(b, b + size) for b, size in zip(before, spatial, strict=True)))] = x
+            region(padded, before, spatial)[...] = x
             x = padded
         taps = [step * w.dilation for step, w in zip(x.strides[2:], windows, strict=True)]
         moves = [step * w.stride for step, w in zip(x.strides[2:], windows, strict=True)]
@@ -121,6 +127,12 @@ class Sliding(Layer):
     def slide(self, x: np.ndarray, blobs: Arrays) -> np.ndarray:
         """The top for a bottom with exactly one batch axis."""
         raise NotImplementedError
+
+
+def region(x: np.ndarray, starts: Sequence[int], sizes: Sequence[int]) -> np.ndarray:
+    """A view of a box within the last axes of x."""
+    spans: list[Any] = [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+    return x[..., *spans]
 
 
 def _per_axis(
@@ -284,7 +296,7 @@ class Deconvolution(Filtering):
             stamps = stamps.reshape(self.num_output, *weight.shape[2:], *spatial)
             for tap in np.ndindex(weight.shape[2:]):
                 canvas[(slice(None), *map(_reach, tap, windows, spatial))] += stamps[(slice(None), *tap)]
-        y = y[(..., *(slice(w.pad, size - w.pad) for size, w in zip(full, windows, strict=True)))]
+        y = region(y, [w.pad for w in windows], _fixed(self.top_sizes(spatial)))
         return y + per_channel(blobs[1], y.ndim) if self.bias_term else y
 
 

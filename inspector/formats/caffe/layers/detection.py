@@ -11,7 +11,8 @@ from inspector.formats.caffe.layers.pooling import Planar
 from inspector.formats.caffe.layers.sizes import common, differ, product, quotient, with_rank
 from inspector.graph import Shape
 
-MAX_RATIOS = 1024
+MAX_RATIOS = 256
+"""The sizes and ratios of one PriorBox, whose boxes are their product. Real ones have under ten."""
 
 
 @layer("PriorBox", block="prior_box_param", dialects="ssd mobilenet_yolo ssd_relu6 nvcaffe ncnn")
@@ -235,7 +236,7 @@ class DetectionOutput(Layer):
     def _detect(self, item: int, boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
         above = -np.inf if self.confidence_threshold is None else self.confidence_threshold
         found = [np.empty((0, 7), np.float32)]
-        for label in range(self.num_classes):
+        for label in range(self.num_classes if len(scores) else 0):
             if label != self.background_label_id:
                 own = boxes[:, 0 if self.share_location else label]
                 kept = self.nms_param.survivors(own, scores[:, label], above)

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import Any, ClassVar, TypeVar, cast, dataclass_transform
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from inspector.graph import Shape
 
 Arrays = Sequence[np.ndarray]
 Shapes = Sequence[Shape]
+Names = tuple[str, ...]
 PartShapes = Sequence[Shape | None]
 """Shapes, of which some may be unknown down to their number of axes."""
 
@@ -52,18 +53,18 @@ ZEROS, ONES = Filler(), Filler(value=1.0)
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Layer:
-    types: ClassVar[tuple[str, ...]] = ()
-    blocks: ClassVar[tuple[str, ...]] = ()
+    types: ClassVar[Names] = ()
+    blocks: ClassVar[Names] = ()
     """The `*_param` blocks that hold its settings."""
-    dialects: ClassVar[tuple[str, ...]] = ()
+    dialects: ClassVar[Names] = ()
     """The dialects in which its type has this meaning. Empty for BVLC's, which hold wherever no other class does."""
 
-    bottoms: ClassVar[tuple[str, ...]] = ("x",)
+    bottoms: ClassVar[Names] = ("x",)
     """Names for its bottoms. One that ends in `?` is optional, and one that ends in `*` comes once or more."""
-    tops: ClassVar[tuple[str, ...]] = ("y",)
-    blobs: ClassVar[tuple[str, ...]] = ()
+    tops: ClassVar[Names] = ("y",)
+    blobs: ClassVar[Names] = ()
 
-    ignored: ClassVar[tuple[str, ...]] = ()
+    ignored: ClassVar[Names] = ()
     """Fields that cannot change its result. Any other field that is not a setting blocks the layer."""
     neutral: ClassVar[Mapping[str, object]] = {}
     """Fields whose meaning we do not know, with the one value at which they do nothing."""
@@ -80,9 +81,16 @@ class Layer:
     """Its fields as the file has them, but for its name, bottoms, tops and blobs."""
 
     @classmethod
+    @cache
     def settings(cls) -> Mapping[str, dataclasses.Field[Any]]:
         """The fields that a prototxt can set. Each has its documentation in `metadata["doc"]`."""
-        return _settings(cls)
+        return {known.name: known for known in dataclasses.fields(cls) if "doc" in known.metadata}
+
+    @classmethod
+    @cache
+    def attribute_names(cls) -> Mapping[str, str]:
+        """Each setting's attribute, by its name in a file. They differ where that is a Python keyword."""
+        return {name.removesuffix("_"): name for name in cls.settings()}
 
     @classmethod
     def takes(cls, stored_count: int | None) -> bool:
@@ -131,14 +139,13 @@ class Layer:
         """The tops, from float32 arrays that `shapes` accepts. It writes to none of them."""
         raise NotImplementedError
 
+    def top_dims(self, bottoms: Arrays) -> list[tuple[int, ...]]:
+        """For `forward`: the shapes of the tops for these arrays."""
+        return cast(list[tuple[int, ...]], self.shapes([x.shape for x in bottoms], []))
+
     def __repr__(self) -> str:
         changed = (name for name, known in self.settings().items() if getattr(self, name) != known.default)
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
-
-
-@cache
-def _settings(cls: type[Layer]) -> Mapping[str, dataclasses.Field[Any]]:
-    return {known.name: known for known in dataclasses.fields(cls) if "doc" in known.metadata}
 
 
 @cache

@@ -1,13 +1,23 @@
 """The losses and Accuracy, with which a training net ends."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from inspector.base.text import shape_text
 from inspector.formats.caffe.layers.arithmetic import indices
-from inspector.formats.caffe.layers.layer import Arrays, Layer, LayerError, PartShapes, Shapes, layer, require, setting
+from inspector.formats.caffe.layers.layer import (
+    Arrays,
+    Layer,
+    LayerError,
+    Names,
+    PartShapes,
+    Shapes,
+    layer,
+    require,
+    setting,
+)
 from inspector.formats.caffe.layers.normalization import softmax
 from inspector.formats.caffe.layers.sizes import as_4d, axis_of, common, differ, product
 from inspector.graph import Shape
@@ -20,8 +30,8 @@ Normalization = Literal["FULL", "VALID", "BATCH_SIZE", "NONE"]
 
 
 class Loss(Layer):
-    bottoms: tuple[str, ...] = ("scores", "labels")  # type: ignore[misc]
-    tops: tuple[str, ...] = ("loss",)  # type: ignore[misc]
+    bottoms: ClassVar[Names] = ("scores", "labels")
+    tops: ClassVar[Names] = ("loss",)
 
     def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
         return 2

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from inspector.formats.caffe.layers.layer import (
     Filler,
     InPlace,
     Layer,
+    Names,
     Shapes,
     layer,
     require,
@@ -63,7 +64,7 @@ class BatchNorm(InPlace):
     The stored mean and variance are sums, to be divided by the third blob.
     """
 
-    blobs = ("mean", "variance", "factor")
+    blobs: ClassVar[Names] = ("mean", "variance", "factor")
     ignored = ("update_global_stats",)
     dispute = "the third blob"
 
@@ -95,7 +96,7 @@ class BatchNorm(InPlace):
 class NVBatchNorm(BatchNorm):
     """NVCaffe's BatchNorm. It does not divide by the third blob, and may hold its own scale and bias."""
 
-    blobs = ("mean", "variance", "factor", "scale?", "bias?")  # type: ignore[assignment]
+    blobs = ("mean", "variance", "factor", "scale?", "bias?")
 
     scale_bias: bool = setting(False, "Apply a learned scale and bias. Giving either filler does so too.")
     scale_filler: Filler | None = setting(None, "The scale before training.")
@@ -128,7 +129,7 @@ class NVBatchNorm(BatchNorm):
 class BN(InPlace):
     """What the forks' three BN layers share: y = scale * standardized(x) + shift, with blobs of shape (1, C, 1, 1)."""
 
-    blobs: tuple[str, ...] = ("scale", "shift", "mean", "variance")  # type: ignore[misc]
+    blobs: ClassVar[Names] = ("scale", "shift", "mean", "variance")
     dispute = "the formula and eps"
 
     @property

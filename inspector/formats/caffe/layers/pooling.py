@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from inspector.formats.caffe.layers.convolution import Window
 from inspector.formats.caffe.layers.layer import Arrays, Layer, LayerError, PartShapes, Shapes, layer, require, setting
-from inspector.formats.caffe.layers.sizes import as_4d, differ, product, with_rank
+from inspector.formats.caffe.layers.sizes import as_4d, differ, product, total, with_rank
 from inspector.graph import Dim, Shape
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -91,8 +91,8 @@ class Pooling(Planar):
         x = bottoms[0]
         windows = self.windows(*x.shape[2:])
         starts = [
-            np.arange(self.top_size(window, size)) * window.stride - window.pad  # type: ignore[call-overload]
-            for window, size in zip(windows, x.shape[2:], strict=True)
+            np.arange(steps) * window.stride - window.pad
+            for window, steps in zip(windows, self.top_dims(bottoms)[0][2:], strict=True)
         ]
         # fmax skips NaN, as Caffe's comparison does.
         combine, initial = (np.fmax, LOWEST) if self.pool == "MAX" else (np.add, 0.0)
@@ -132,7 +132,7 @@ def _pool_axis(
 ) -> np.ndarray:
     """Pool along one axis, looping over the windows or over their taps, whichever are fewer."""
     y = np.full((*x.shape[:axis], len(starts), *x.shape[axis + 1 :]), initial, np.float32)
-    lead = (slice(None),) * axis
+    lead: tuple[Any, ...] = (slice(None),) * axis
     if len(starts) < window.kernel:
         for index, start in enumerate(starts):
             inside = x[(*lead, slice(max(start, 0), start + window.kernel))]
@@ -195,7 +195,7 @@ class SPP(Planar):
         if not (isinstance(height, int) and isinstance(width, int)):
             return [(batch, None)]
         tops = [level.shapes([(1, 1, height, width)], [])[0] for level in self.levels(height, width)]
-        return [(batch, product([channels, sum(map(math.prod, tops))]))]  # type: ignore[arg-type]
+        return [(batch, product([channels, total([product(top) for top in tops])]))]
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
         tops = [level.forward(bottoms, [])[0] for level in self.levels(*bottoms[0].shape[2:])]

@@ -64,11 +64,11 @@ class Interp(Planar):
         return [shape[:2] + (self.target or scaled)]
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
-        top = self.shapes([x.shape for x in bottoms], [])[0]
+        top = self.top_dims(bottoms)[0]
         kept = slice(-self.pad_beg, self.pad_end or None)
         y = bottoms[0][..., kept, kept]
         for axis in (3, 2):
-            y = _interpolate(y, axis, top[axis], self.aligns_corners)  # type: ignore[arg-type]
+            y = _interpolate(y, axis, top[axis], self.aligns_corners)
         return [y]
 
 
@@ -85,7 +85,7 @@ def _interpolate(x: np.ndarray, axis: int, size: int, aligned: bool) -> np.ndarr
 class PPLInterp(Interp):
     """PPL's bilinear resizing. The size comes from a second bottom, else `height` and `width`, else one factor."""
 
-    bottoms = ("x", "like?")  # type: ignore[assignment]
+    bottoms = ("x", "like?")
 
     align_corners: bool = setting(True, "Map corner pixels to corner pixels. When false, map their outer edges.")
 
@@ -181,7 +181,7 @@ class Unpooling(Planar):
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
         x, mask = bottoms
-        y = np.zeros(self.shapes([x.shape], [])[0], np.float32)  # type: ignore[type-var]
+        y = np.zeros(self.top_dims(bottoms)[0], np.float32)
         planes = y.reshape(*y.shape[:2], -1)
         places = indices(mask, planes.shape[2]).reshape(*x.shape[:2], -1)
         np.put_along_axis(planes, places, x.reshape(places.shape), 2)
@@ -218,7 +218,7 @@ class Blocks(Planar):
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
         x = bottoms[0]
         view, order = self.arrangement(*x.shape[1:])
-        return [x.reshape(len(x), *view).transpose(order).reshape(self.shapes([x.shape], [])[0])]  # type: ignore[arg-type]
+        return [x.reshape(len(x), *view).transpose(order).reshape(self.top_dims(bottoms)[0])]
 
 
 @layer("Reorg", block="reorg_param", dialects="yolov2 mobilenet_yolo opencv ncnn")

@@ -6,8 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from inspector.base.limits import MAX_RANK
 from inspector.base.text import shape_text
 from inspector.formats.caffe.layers.arithmetic import indices
+from inspector.formats.caffe.layers.convolution import region
 from inspector.formats.caffe.layers.layer import Arrays, Layer, PartShapes, Shapes, layer, require, setting
 from inspector.formats.caffe.layers.pooling import Planar
 from inspector.formats.caffe.layers.sizes import (
@@ -33,7 +35,7 @@ class View(Layer):
         return True
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
-        return [bottoms[0].reshape(shape) for shape in self.shapes([x.shape for x in bottoms], [])]  # type: ignore[arg-type]
+        return [bottoms[0].reshape(shape) for shape in self.top_dims(bottoms)]
 
 
 @layer("Reshape", block="reshape_param")
@@ -45,6 +47,7 @@ class Reshape(View):
     num_axes: int = setting(-1, "How many axes to replace; -1 for all the rest.")
 
     def check(self) -> None:
+        require(len(self.shape) <= MAX_RANK, f"Its shape has more than {MAX_RANK} axes.")
         require(min(self.shape, default=0) >= -1 and self.shape.count(-1) <= 1, "Its shape may have one -1, no more.")
 
     def span(self, rank: int) -> tuple[int, int]:
@@ -228,8 +231,7 @@ class Crop(Layer):
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
         x, like = bottoms
-        spans = zip(self.offsets(x.ndim), like.shape[self.axis % x.ndim :], strict=False)
-        return [x[(..., *(slice(offset, offset + size) for offset, size in spans))]]
+        return [region(x, self.offsets(x.ndim), like.shape[self.axis % x.ndim : x.ndim])]
 
 
 @layer("Crop", block="crop_param", dialects="ppl")

@@ -1,0 +1,19 @@
+"""The kinds of problem that later work must tell apart."""
+
+from inspector.graph import Problem
+
+NO_WEIGHTS = Problem(
+    "It has no weights.", "Give its .caffemodel as the weights, or ask for seeded random weights to try it out."
+)
+
+
+class ShapeProblem(Problem):
+    """One that is looked for again whenever shapes are worked out."""
+
+    __slots__ = ()
+
+
+class SourceProblem(Problem):
+    """One that only the files that were read show. A saved copy would hide it, so none is written."""
+
+    __slots__ = ()
