@@ -34,10 +34,11 @@ def shape_of(port):
     return tuple(axis.dim_param or axis.dim_value or None for axis in port.type.tensor_type.shape.dim)
 
 
-def session(model):
+def session(model, optimized=False):
     """A function that runs a ModelProto, or a file, in onnxruntime itself."""
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     opened = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])

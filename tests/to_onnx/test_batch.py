@@ -38,6 +38,11 @@ def test_labels_share_the_batch():
     assert ports(graph) == {"x": ("N", 3), "label": ("N",), "y": ()}
 
 
+def test_labels_take_the_letter_that_the_user_gave_the_batch():
+    graph = net({"x": (4, 3), "label": (4,)}, layer("SoftmaxWithLoss", "x label"), shapes={"x": ("B", 3)})
+    assert ports(graph)["label"] == ("B",)
+
+
 def test_an_input_that_only_happens_to_have_the_batch_size_stays():
     graph = net({"x": (3, 3, 2), "gain": (3,)}, layer("Scale", "x gain"))
     assert ports(graph) == {"x": ("N", 3, 2), "gain": (3,), "y": ("N", 3, 2)}

@@ -25,6 +25,14 @@ def test_one_model_serves_every_size(name, opset):
 
 
 @pytest.mark.parametrize("name", CASES)
+def test_onnxruntime_gives_the_same_with_its_optimizer_on(name):
+    case = CASES[name]
+    graph, inputs = case.graph(case.sizes[1]), case.values(case.sizes[1])
+    for model in (converted(graph), converted(case.graph({}))):
+        assert_same(session(model, optimized=True)(inputs), Interpreter().run(graph, inputs))
+
+
+@pytest.mark.parametrize("name", CASES)
 def test_opencv_gives_the_same_at_free_and_fixed_sizes(name):
     case = CASES[name]
     free = opencv_session(converted(case.graph({})))

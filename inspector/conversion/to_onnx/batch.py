@@ -10,6 +10,7 @@ from itertools import count
 
 from inspector.base.errors import InputError
 from inspector.formats.caffe import with_shapes
+from inspector.formats.caffe.layers.recurrent import Recurrent
 from inspector.graph import Dim, Graph, Node, Shape
 
 Axes = Mapping[str, int]
@@ -20,22 +21,29 @@ _RECURRENT = ("LSTM", "RNN")
 
 def with_free_batch(graph: Graph) -> Graph:
     """The net with its batch axis named N, or else as it is. A note says which. Shapes that the user gave stay."""
-    axes = _batch_axes(graph)
-    regions = {name: axes.pop(name) for name in _region_lists(graph) if name in axes}
-    if not axes or any(tensor.shape is None for tensor in graph.tensors.values()):
+    if any(tensor.shape is None for tensor in graph.tensors.values()):
         return graph
-    first, size = next((name, _shape(graph, name)[axis]) for name, axis in axes.items())
-    batch = {name: axis for name, axis in axes.items() if _shape(graph, name)[axis] == size}
-    # An input with the batch's size along its first axis may be something else, such as a factor for each channel.
-    for group in [batch] if len(batch) == 1 else [batch, {first: batch[first]}]:
-        if not (obstacle := _obstacle(graph, group)):
-            graph = _freed(graph, group, "N", "batch axis")
-            break
-    else:
-        graph = replace(graph, notes=(*graph.notes, f"The batch size stays {size}: {obstacle}"))
+    axes = _batch_axes(graph)
+    sizes = {name: _shape(graph, name)[axis] for name, axis in axes.items()}
+    fixed = {name: axis for name, axis in axes.items() if name not in graph.given and isinstance(sizes[name], int)}
+    regions = {name: fixed.pop(name) for name in _region_lists(graph) if name in fixed}
+    if fixed:
+        named = (size for size in sizes.values() if isinstance(size, str))
+        graph = _with_batch_named(graph, fixed, next(named, None) or _unused(graph, "N"))
     if regions and not _obstacle(graph, regions):
-        graph = _freed(graph, regions, "R", "number of regions")
+        graph = _freed(graph, regions, _unused(graph, "R"), "number of regions")
     return graph
+
+
+def _with_batch_named(graph: Graph, axes: Axes, symbol: str) -> Graph:
+    """The input with the most axes sets the batch size. Others of that size share it, unless they turn out not to."""
+    main = max(axes, key=lambda name: len(_shape(graph, name)))
+    size = _shape(graph, main)[axes[main]]
+    alike = {name: axis for name, axis in axes.items() if _shape(graph, name)[axis] == size}
+    for group in [alike] if len(alike) == 1 else [alike, {main: axes[main]}]:
+        if not (obstacle := _obstacle(graph, group)):
+            return _freed(graph, group, symbol, "batch axis")
+    return replace(graph, notes=(*graph.notes, f"The batch size stays {size}: {obstacle}"))
 
 
 def _shape(graph: Graph, name: str) -> Shape:
@@ -43,29 +51,20 @@ def _shape(graph: Graph, name: str) -> Shape:
 
 
 def _batch_axes(graph: Graph) -> dict[str, int]:
-    """The batch axis of each input that the file fixes. What feeds a recurrent layer has time first, then the batch."""
-    recurrent = [_shape(graph, name)[:2] for node in graph.nodes if node.op in _RECURRENT for name in node.inputs[:2]]
-    sequences = {*recurrent}
-    states = {(1, *leading[1:]) for leading in recurrent}
-    axes = {}
-    for name in graph.inputs:
-        shape = _shape(graph, name)
-        readers = {reader.op for reader in graph.readers[name]}
-        is_state = len(shape) == 3 and shape[:2] in states and not readers.isdisjoint(_RECURRENT)
-        axis = int(
-            (shape[:2] in sequences or is_state) and "Convolution" not in readers and not _is_static(graph, name)
-        )
-        if name not in graph.given and len(shape) > axis and isinstance(shape[axis], int):
-            axes[name] = axis
-    return axes
+    """The batch axis of each input that has one. What feeds a recurrent layer has time first, then the batch."""
+    sequences = {_shape(graph, name)[:2] for node in graph.nodes if node.op in _RECURRENT for name in node.inputs[:2]}
+    axes = {name: int(_is_time_major(graph, name, sequences)) for name in graph.inputs}
+    return {name: axis for name, axis in axes.items() if axis < len(_shape(graph, name))}
 
 
-def _is_static(graph: Graph, name: str) -> bool:
-    """Whether this is a recurrent layer's static input, which has no time axis."""
-    return any(
-        node.op in _RECURRENT and node.inputs[2:3] == (name,) and len(_shape(graph, name)) == 2
-        for node in graph.readers[name]
-    )
+def _is_time_major(graph: Graph, name: str, sequences: set[Shape]) -> bool:
+    """`sequences` holds the steps and batch of each recurrent layer."""
+    for node in graph.readers[name]:
+        if node.op == "Convolution":
+            return False
+        if isinstance(node.native, Recurrent):
+            return not (node.native.has_static and node.inputs[2] == name)
+    return _shape(graph, name)[:2] in sequences
 
 
 def _region_lists(graph: Graph) -> list[str]:
@@ -107,10 +106,12 @@ def _pins_batch(node: Node, graph: Graph, grown: Graph, is_recurrent: bool) -> b
     return node.op == "Slice" and grew(node.inputs[0]) and not all(map(grew, node.outputs))
 
 
-def _freed(graph: Graph, axes: Axes, letter: str, meaning: str) -> Graph:
-    shapes = [_shape(graph, name) for name in graph.inputs]
-    taken = {size for shape in shapes for size in shape[1:]}
-    symbol = next(name for number in count(1) if (name := f"{letter}{number if number > 1 else ''}") not in taken)
+def _unused(graph: Graph, letter: str) -> str:
+    taken = {size for name in graph.inputs for size in _shape(graph, name)}
+    return next(name for number in count(1) if (name := f"{letter}{number if number > 1 else ''}") not in taken)
+
+
+def _freed(graph: Graph, axes: Axes, symbol: str, meaning: str) -> Graph:
     freed = _resized(graph, axes, symbol)
     if any(len(freed.by_name[node.name].problems) > len(node.problems) for node in graph.nodes):
         return graph

@@ -96,23 +96,14 @@ class OnnxBuilder(Builder):
 
     def reshape(self, x: Tensor, sizes: Sequence[Extent]) -> Tensor:
         """`x` in this shape, in which one size may be -1. It emits as little as will do, and nothing if it can."""
-        wanted = [0 if isinstance(s, Size) and s.origin == (x.name, axis) else s for axis, s in enumerate(sizes)]
-        free = [axis for axis, size in enumerate(wanted) if isinstance(size, Size) or size == -1]
-        if len(free) == 1:
-            rest = math.prod(size for size in wanted if isinstance(size, int) and size != -1)
-            wanted[free[0]] = x.size // rest if x.is_fixed and rest else -1
-        copied = dict(enumerate(x.shape or ()))
-        shape = tuple(
-            copied.get(a) if s == 0 else s if isinstance(s, int) and s > 0 else None for a, s in enumerate(wanted)
-        )
-        if (
-            x.shape is not None
-            and len(shape) == len(x.shape)
-            and all(s in (0, -1, copied[a]) for a, s in enumerate(wanted))
-        ):
+        wanted = _simplest(x, sizes)
+        old = dict(enumerate(x.shape or ()))
+        if x.shape is not None and len(wanted) == len(old) and all(wanted[axis] in (0, -1, old[axis]) for axis in old):
             return x
-        if x.is_constant and None not in shape:
-            return x.reshaped(Tensor("", shape=shape).dims)
+        positive = {axis: size for axis, size in enumerate(wanted) if isinstance(size, int) and size > 0}
+        if x.is_constant and len(positive) == len(wanted):
+            return x.reshaped(list(positive.values()))
+        shape = tuple(old.get(axis) if size == 0 else positive.get(axis) for axis, size in enumerate(wanted))
         return self.known_as(self.op("Reshape", [x, self.vector(wanted)]), shape)
 
     def known_as(self, x: Tensor, shape: Shape | None) -> Tensor:
@@ -163,6 +154,18 @@ class OnnxBuilder(Builder):
     def finish(self, graph: Graph) -> Graph:
         model = make_graph(graph.name, graph.nodes, graph.tensors, graph.inputs, graph.outputs, opset=self.opset)
         return replace(model, sizes=graph.sizes, notes=tuple(dict.fromkeys(self._notes)))
+
+
+def _simplest(x: Tensor, sizes: Sequence[Extent]) -> list[Extent]:
+    """The sizes for a Reshape of `x`, with as few as can be left to compute: 0 copies an axis, -1 takes the rest."""
+    wanted = [
+        0 if isinstance(size, Size) and size.origin == (x.name, axis) else size for axis, size in enumerate(sizes)
+    ]
+    unknown = [axis for axis, size in enumerate(wanted) if isinstance(size, Size) or size == -1]
+    if len(unknown) == 1:
+        others = math.prod(size for size in wanted if isinstance(size, int) and size != -1)
+        wanted[unknown[0]] = x.size // others if x.is_fixed and others else -1
+    return wanted
 
 
 def _holds_sizes(operand: Any) -> bool:

@@ -127,6 +127,7 @@ def spatial_pyramid(node: Node, b: OnnxBuilder) -> Tensor:
         levels = [_binned(b, x, 2**level, layer.pool) for level in range(layer.pyramid_height)]
     else:
         levels = [_pooled(b, x, level)[0] for level in layer.levels(height, width)]
+    # The levels have each spoken as if they were the whole layer.
     b.draft.main.clear()
     b.draft.why.clear()
     return b.op("Concat", [b.op("Flatten", [level]) for level in levels], axis=1)
