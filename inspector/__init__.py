@@ -23,6 +23,7 @@ _HOMES = {
     "conversion.to_caffe": ("CaffeTarget",),
     "conversion.to_onnx": ("OnnxTarget",),
     "formats": ("load",),
+    "formats.caffe": ("declare_layer", "forget_layer"),
     "graph": ("Graph", "Node", "Tensor"),
     "runtimes.inputs": ("ImageOptions", "read_inputs", "seeded_inputs"),
 }
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from inspector.conversion.to_caffe import CaffeTarget
     from inspector.conversion.to_onnx import OnnxTarget
     from inspector.formats import load
+    from inspector.formats.caffe import declare_layer, forget_layer
     from inspector.graph import Graph, Node, Tensor
     from inspector.oplab.support import support
     from inspector.runtimes.inputs import ImageOptions, read_inputs, seeded_inputs

@@ -40,7 +40,9 @@ def run(
     graph.check_usable()
     samples = [seeded_inputs(graph)] if inputs is None else read_inputs(graph, inputs)
     if all_layers:
-        keys = {name: f"{n.position}:{graph.tensors[name].file_name}" for n in graph.nodes for name in n.writes}
+        written = [node for node in graph.nodes if node.position >= 0] or graph.nodes
+        places = {node: node.position if node.position >= 0 else index for index, node in enumerate(written)}
+        keys = {name: f"{places[node]}:{graph.tensors[name].file_name}" for node in written for name in node.writes}
     else:
         keys = {name: graph.tensors[name].file_name for name in graph.outputs}
     runtime = runtimes.get(runtime) if isinstance(runtime, str) else runtime or runtimes.default(graph)
@@ -66,8 +68,14 @@ def main_file(path: PathLike, format: str) -> Path:
 
 def save(graph: Graph, path: PathLike) -> None:
     """Write a graph in its own format. If that fails, earlier files stay as they were."""
-    with staged(main_file(path, graph.format), keep=graph.files) as scratch:
+    path = main_file(path, graph.format)
+    with staged(path, keep=graph.files) as scratch:
         formats.write(graph, scratch)
+        weights = path.with_suffix(".caffemodel")
+        if graph.format == "caffe" and weights.exists() and not scratch.with_name(weights.name).exists():
+            raise InputError(
+                f"{path}: the net has no weights, and {weights.name} would pass for them. Choose another name."
+            )
 
 
 def draw(subject: "Model | Conversion | Report", path: PathLike) -> None:

@@ -18,8 +18,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Being told to stop unwinds like Ctrl-C, which removes what was half written.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        from inspector.cli import commands
+        from inspector.cli import commands, reading
 
+        args.registry = reading.run_rule_files(args) if getattr(args, "rules", None) else None
         status = getattr(commands, args.command)(args)
         sys.stdout.flush()
         return status

@@ -62,6 +62,7 @@ def _run(parser: ArgumentParser) -> None:
         "--dump", choices=["npy", "raw", "txt"], help="every layer's output, as vendors' tools write it"
     )
     parser.add_argument("--runtime", metavar="NAME", help=_RUNTIME)
+    _rules(parser)
 
 
 def _compare(parser: ArgumentParser) -> None:
@@ -112,11 +113,16 @@ def _reading(parser: ArgumentParser) -> None:
     add("--end", action="append", default=[], metavar="TENSOR", help="cut the model: end at this tensor")
 
 
+def _rules(parser: ArgumentParser) -> None:
+    text = "a Python file of your own rules, targets and Caffe layers"
+    parser.add_argument("--rules", action="append", default=[], metavar="FILE", help=text)
+
+
 def _target(parser: ArgumentParser, *, required: bool) -> None:
     add = parser.add_argument_group("converting").add_argument
     add("--to", required=required, metavar="TARGET", help=_TARGET)
     add("--opset", type=int, help="for ONNX (default: 17)")
-    add("--rules", action="append", default=[], metavar="FILE", help="a Python file of your own rules and targets")
+    _rules(parser)
 
 
 def _inputs(parser: ArgumentParser) -> None:

@@ -3,7 +3,6 @@
 import runpy
 import traceback
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +67,8 @@ def _cut(graph: Graph, args: Namespace) -> Graph:
     return graph.cut(args.start, args.end) if args.start or args.end else graph
 
 
-def conversion(args: Namespace, graph: Graph) -> "inspector.Conversion":
+def run_rule_files(args: Namespace) -> "inspector.Registry":
+    """The user's rules. Their files run before any model is read, since they may declare layers that it has."""
     rules = inspector.Registry()
     for file in args.rules:
         if not Path(file).is_file():
@@ -79,8 +79,11 @@ def conversion(args: Namespace, graph: Graph) -> "inspector.Conversion":
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
             place = f", line {lines[-1]}" if lines else ""
             raise InputError(f"{file}{place}: {type(error).__name__}: {error}") from error
-    graph = replace(graph, files=(*graph.files, *map(Path, args.rules))) if args.rules else graph
-    return inspector.convert(graph, args.to, rules=rules, opset=args.opset)
+    return rules
+
+
+def conversion(args: Namespace, graph: Graph) -> "inspector.Conversion":
+    return inspector.convert(graph, args.to, rules=args.registry, opset=args.opset)
 
 
 def inputs(args: Namespace, graph: Graph) -> list[Any] | None:

@@ -21,7 +21,7 @@ class Conversion:
     prepared: Graph
     """The source with its functions and fixed branches expanded. Names that both have mean the same thing."""
     result: Graph
-    """The converted model. With blockers it is partial: what they would have computed stands as extra inputs."""
+    """The converted model. With blockers it is partial: they leave extra outputs before them, and inputs after."""
     target: Target
     rules: Registry
     steps: tuple[Step, ...]

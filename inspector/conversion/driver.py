@@ -172,7 +172,10 @@ class _Driver:
         read = {name for node in self.nodes for name in node.reads}
         holes = set(self.holes)
         inputs = (*self.graph.inputs, *(name for name in self.holes if name in read))
-        outputs = tuple(name for name in self.graph.outputs if name not in holes)
+        failed = (node for step in self.steps if not step.status.converted for node in step.consumed)
+        loose = [self.builder.values.get(name) for node in failed for name in node.reads]
+        ends = (*self.graph.outputs, *(v.name for v in loose if v and not v.is_constant and v.name not in read))
+        outputs = tuple(name for name in dict.fromkeys(ends) if name not in holes)
         tensors = {name: tensor for name, tensor in self.tensors.items() if name not in holes or name in read}
         plain = Graph(
             self.target.format, self.source.name, tuple(self.nodes), tensors, inputs, outputs, self.graph.sizes
