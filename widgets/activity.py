@@ -24,30 +24,26 @@ class Activity(Markup):
     def __init__(self) -> None:
         super().__init__(actions={"dismiss": lambda _: self._clear()})
         self._labels: list[str] = []
-        self._depth = 0
+        self.error: BaseException | None = None
+        """The failure on show. It stays until it is dismissed, or labelled work starts after it."""
+        self._is_old = False
         self._failure = ""
 
     @contextmanager
     def running(self, label: str = "") -> Iterator[None]:
         """Show `label` and any progress while the block runs. Its error, or an interrupt, is shown and not raised."""
-        if not self._depth:
-            self._failure = ""
-        self._depth += 1
+        if label and self._is_old:
+            self._failure, self.error = "", None
         self._labels.append(label)
         try:
             self._show()
             with shown_by(lambda title, total, done: _Bar(self, title, total, done)):
                 yield
-        except KeyboardInterrupt:
-            self._failure = escape(f"{label or 'The work'} was interrupted.")
-        except InspectorError as error:
-            self._failure = escape(error)
-        except Exception as error:
-            trace = markup.section("Traceback", markup.code(traceback.format_exc()), is_open=False)
-            self._failure = escape(f"{type(error).__name__}: {error}") + trace
+        except (Exception, KeyboardInterrupt) as error:
+            self._failure, self.error, self._is_old = _failure_html(error, label), error, False
         finally:
-            self._depth -= 1
             self._labels.remove(label)
+            self._is_old = self._is_old or not self._labels
             self._show()
 
     def guard(self, callback: Callable[P, object]) -> Callable[P, None]:
@@ -60,8 +56,12 @@ class Activity(Markup):
 
         return guarded
 
+    def close(self) -> None:
+        super().close()
+        self.error = None
+
     def _clear(self) -> None:
-        self._failure = ""
+        self._failure, self.error = "", None
         self._show()
 
     def _show(self, progress: str = "") -> None:
@@ -71,6 +71,15 @@ class Activity(Markup):
         dismiss = markup.button("Dismiss", "dismiss")
         failure = f'<div class="gi-error gi-failure" role="alert"><div>{self._failure}</div>{dismiss}</div>'
         self.html = busy + (failure if self._failure else "")
+
+
+def _failure_html(error: BaseException, label: str) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return escape(f"{label or 'The work'} was interrupted.")
+    if isinstance(error, InspectorError):
+        return escape(error)
+    trace = markup.code("".join(traceback.format_exception(error)))
+    return escape(f"{type(error).__name__}: {error}") + markup.section("Traceback", trace, is_open=False)
 
 
 class _Bar:

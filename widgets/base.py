@@ -39,6 +39,7 @@ class ActionWidget(anywidget.AnyWidget):
         self.send({"download": name}, [contents])
 
     def close(self) -> None:
-        super().close()
-        close_parts(self)
-        self.actions = {}
+        if self.comm is not None:
+            super().close()
+            close_parts(self)
+            self.actions = {}

@@ -8,10 +8,10 @@ import traitlets
 
 from inspector.base.errors import InputError
 from inspector.base.files import PathLike
-from inspector.base.text import count, escape, suggestion
+from inspector.base.text import count, escape
 from inspector.drawing import export, markup
-from inspector.drawing.colouring import Colouring, by_error, by_mapping, by_status
-from inspector.drawing.costs import FIGURES, Costs, measure_times, time_text
+from inspector.drawing.colouring import Colouring, by_mapping
+from inspector.drawing.costs import Costs
 from inspector.drawing.details import Details, bodies
 from inspector.drawing.scene import Scene
 from inspector.graph import Graph
@@ -19,6 +19,7 @@ from inspector.graph.search import search
 from widgets import toolbar
 from widgets.activity import Activity
 from widgets.canvas import Nodes, node_names
+from widgets.colour_menu import Choices, ColourMenu
 from widgets.folding import FoldingCanvas
 from widgets.ops_table import OpsTable
 from widgets.saving import plain_name, save_weights
@@ -39,15 +40,22 @@ class _Level(NamedTuple):
 class GraphView(FoldingCanvas):
     _searchable = traitlets.Bool(True).tag(sync=True)
 
-    def __init__(self, graph: Graph, *, height: int = 560, activity: Activity | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        height: int = 560,
+        activity: Activity | None = None,
+        reshape: Callable[[Any], None] | None = None,
+    ) -> None:
+        """With `reshape`, the panel has a field for each input's shape, and calls it with (name, text)."""
+        self._can_reshape = reshape is not None
         self.levels: list[_Level] = []
         self.details = Details(Costs(graph))
-        self.inputs: Callable[[], Any] = lambda: None
-        """Gives the arrays that ops are timed on."""
+        self.colours = ColourMenu()
         self._table = OpsTable()
         self._matches: tuple[str, ...] | None = None
-        self._colour = "family"
-        self._own_colours: dict[str, Callable[[], Colouring]] = {}
+        self._what = ""
         self._conversion: Conversion | None = None
         super().__init__(graph, height=height, activity=activity)
         self.actions |= {
@@ -62,7 +70,7 @@ class GraphView(FoldingCanvas):
             "leave": lambda depth: self.leave(int(depth)),
             "search": self._search,
             "match": self._next_match,
-            "find_op": lambda op: self.list_ops([node for node in self.graph.nodes if node.op == op], op),
+            "find_op": lambda op: self.find([node for node in self.graph.nodes if node.op == op], op),
             "trace": lambda direction: self.trace(self.selection, direction),
             "clear": lambda _: self.highlight(None),
             "colour": self.colour_by,
@@ -72,6 +80,8 @@ class GraphView(FoldingCanvas):
             "save_weights": self._save_weights,
             "export": self._export,
         }
+        if reshape:
+            self.actions["shape"] = reshape
 
     def select(self, nodes: Nodes) -> None:
         """Select ops and bring them into view."""
@@ -92,9 +102,17 @@ class GraphView(FoldingCanvas):
             self._show_found()
             self._fill_table()
 
+    def find(self, nodes: Nodes, what: str) -> None:
+        """List these ops and go to them, without unfolding anything."""
+        self.list_ops(nodes, what)
+        self._wanted = self._pack_boxes(self.scene.boxes_of(self._matches or ()))
+
     def search(self, query: str) -> tuple[str, ...]:
         """Highlight the ops that `inspector.graph.search.search` finds, and return their names."""
-        self.list_ops(search(self.graph, query) if query.strip() else None, "found")
+        if query.strip():
+            self.find(search(self.graph, query), "found")
+        else:
+            self.highlight(None)
         return self._matches or ()
 
     def trace(self, nodes: Nodes, direction: str = "up") -> None:
@@ -111,30 +129,17 @@ class GraphView(FoldingCanvas):
         """Colour ops by a choice of the Colour menu, or by a mapping from names to numbers, categories or colours."""
         if isinstance(colour, Mapping):
             colour = by_mapping(dict(zip(node_names(self.graph, colour), colour.values(), strict=True)), title)
-        if isinstance(colour, Colouring):
-            self._own_colours[colour.title] = lambda given=colour: given  # type: ignore[misc]
-            colour = colour.title
-        choices, colour = self._colour_choices(), colour or "family"
+        name = self.colours.add(colour) if isinstance(colour, Colouring) else colour or "family"
         try:
-            if colour not in choices:
-                hint = suggestion(colour, choices) or f" The choices are {', '.join(choices)}."
-                raise InputError(f"Ops cannot be coloured by {colour!r} now.{hint}")
-            self.colouring, self._colour = choices[colour](), colour
+            self.colouring = self.colours.choose(name, self._colour_choices())
         finally:
             self._refresh()
 
     def set_results(self, conversion: "Conversion | None", report: "Report | None") -> None:
         """Offer status and errors as colours, and show the latest of them."""
         self.leave()
-        for title in ("status", "isolated error", "accumulated error"):
-            self._own_colours.pop(title, None)
         self._conversion = self.details.conversion = conversion
-        if conversion is not None:
-            self._own_colours["status"] = lambda: by_status(conversion)
-        if report is not None:
-            self._own_colours["isolated error"] = lambda: by_error(report)
-            self._own_colours["accumulated error"] = lambda: by_error(report, kind="accumulated")
-        self.colour_by("isolated error" if report else "status" if conversion else None)
+        self.colour_by(self.colours.set_results(conversion, report))
 
     def enter(self, op: str, body: str | None = None) -> None:
         """Show a body of an If, a Loop, a Scan or a function call; by default, its first."""
@@ -158,7 +163,8 @@ class GraphView(FoldingCanvas):
             self._matches = None
             super().set_graph(graph)
             self._show_found()
-            self.colour_by(self._colour if self._colour in self._colour_choices() and self._colour != "time" else None)
+            chosen = self.colours.chosen  # times are not measured again unasked
+            self.colour_by(chosen if chosen in self._colour_choices() and chosen != "time" else None)
 
     def show_table(self, is_open: bool = True) -> None:
         self._table.is_open = is_open
@@ -170,23 +176,11 @@ class GraphView(FoldingCanvas):
 
     def close(self) -> None:
         super().close()
-        for name in ("details", "blocks", "levels", "inputs", "_table", "_own_colours", "_conversion"):
+        for name in ("details", "blocks", "levels", "colours", "_table", "_conversion"):
             self.__dict__.pop(name, None)
 
-    def _colour_choices(self) -> dict[str, Callable[[], Colouring | None]]:
-        def by_cost(index: int, title: str) -> Callable[[], Colouring]:
-            costs = self.details.costs
-            return lambda: by_mapping(
-                {n: cost[index] or None for n, cost in costs.by_op.items()}, title, FIGURES[title]
-            )
-
-        costs = {title.lower(): by_cost(index, title) for index, title in enumerate(FIGURES)}
-        of_the_model = {} if self.levels else {"time": self._by_time, **self._own_colours}
-        return {"family": lambda: None, **costs, **of_the_model}
-
-    def _by_time(self) -> Colouring:
-        self.details.seconds = self.details.seconds or measure_times(self.graph, self.inputs())
-        return by_mapping(self.details.seconds, "Time", time_text)
+    def _colour_choices(self) -> Choices:
+        return self.colours.choices(self.details, is_body=bool(self.levels))
 
     def _show(self, scene: Scene, **further: Any) -> None:
         with self.hold_sync():
@@ -197,6 +191,7 @@ class GraphView(FoldingCanvas):
 
     def _refresh(self) -> None:
         self.details.colouring = self.colouring
+        self.details.can_reshape = self._can_reshape and not self.levels
         with self.hold_sync():
             self._show_tools()
             self._fill_table()
@@ -204,13 +199,13 @@ class GraphView(FoldingCanvas):
 
     def _show_tools(self) -> None:
         hidden = len(self.scene.outline.hidden)
-        tip = f"Give boxes to the {count(hidden, 'op')} that only work out constants" if hidden else ""
+        tip = f"Give boxes to the {count(hidden, 'op') if hidden else 'ops'} that only work out constants"
+        constants = toolbar.toggle("Constants", "constants", not self.fold_constants, tip)
         titles = [*(level.graph.title for level in self.levels[:1]), *(f"{x.op}: {x.body}" for x in self.levels)]
         parts = [
-            toolbar.menu("Colour", "colour", {name: name for name in self._colour_choices()}, self._colour),
+            toolbar.menu("Colour", "colour", {name: name for name in self._colour_choices()}, self.colours.chosen),
             toolbar.blocks_menu({name: block.depth for name, block in self.blocks.items()}, self.folded),
-            toolbar.toggle("Constants", "constants", not self.fold_constants, tip)
-            * bool(tip or not self.fold_constants),
+            constants if hidden or not self.fold_constants else "",
             toolbar.toggle("Table", "table", self._table.is_open, "A sortable table of the ops"),
             toolbar.export_menu(),
             toolbar.trail(titles),
@@ -264,12 +259,9 @@ class GraphView(FoldingCanvas):
 
     def _search(self, query: str) -> None:
         try:
-            found = self.search(query)
+            self.search(query)
         except InputError as error:  # half of an expression is no more than typing in progress
             self._found = escape(error)
-            return
-        if found:
-            self._wanted = self._pack_boxes(self.scene.boxes_of(found[:1]))
 
     def _next_match(self, step: int | str) -> None:
         if matches := self._matches:

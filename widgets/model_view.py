@@ -1,6 +1,6 @@
 """The view of one model: a target to choose, the blockers, and tabs for the graph, the steps and the comparison."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ipywidgets
@@ -37,14 +37,18 @@ class ModelView(Column):
         inputs: Any = None,
         tab: str | None = None,
         height: int = 560,
+        before_work: Callable[["ModelView"], object] | None = None,
     ) -> None:
+        """`before_work` is called once the graph is ready and before converting, so that progress can be seen."""
         if tab not in (None, *TABS):
             raise InputError(f"The tabs are {', '.join(TABS)}; there is no {tab!r}.")
         target = inspector.find_target(to) if to else None
         session = self.session = _session(subject, inputs, rules)
         activity = session.activity
-        self.graph_view = GraphView(session.graph, height=height, activity=activity)
-        self.graph_view.inputs = self._sample
+        self.graph_view = GraphView(
+            session.graph, height=height, activity=activity, reshape=lambda given: session.set_shape(*given)
+        )
+        self.graph_view.colours.inputs = self._sample
         self.graph_view.actions["step"] = self._open_step
         self.panels: dict[str, ipywidgets.Widget] = {"Graph": self.graph_view}
         self._title = Markup(activity=activity, actions={"tab": lambda name: setattr(session, "tab", name)})
@@ -61,10 +65,15 @@ class ModelView(Column):
         self.graph_view.observe(self._selected_in_graph, "selection")
         session.observe(activity.guard(self._selected_in_session), "selection")
         session.observe(activity.guard(self._show_results), ["conversion", "report"])
+        session.observe(lambda _: self.graph_view.set_graph(session.graph), "graph")
         session.observe(activity.guard(self._show_tab), "tab")
         remember(session)
-        if target or (session.conversion and rules and rules is not session.conversion.rules):
-            session.convert(target or session.conversion.target)
+        if before_work:
+            before_work(self)
+        if target is None and session.conversion and session.rules is not session.conversion.rules:
+            target = session.conversion.target
+        if target:
+            self.convert(target)
         session.tab = tab or ("Compare" if session.report else "Graph")
 
     @property
@@ -85,8 +94,10 @@ class ModelView(Column):
         return self.session.rules
 
     def convert(self, to: str | Target | None) -> None:
-        """Choose a target, as the menu does."""
+        """Choose a target, as the menu does. What stops the conversion is shown in the view, and raised too."""
         self.session.convert(inspector.find_target(to) if to else None)
+        if self.session.activity.error is not None:
+            raise self.session.activity.error
 
     def highlight(self, nodes: Nodes | None) -> None:
         """Dim all but these ops, such as the result of a networkx query. None shows all alike again."""
@@ -139,18 +150,18 @@ class ModelView(Column):
     def _sample(self) -> Any:
         return None if self.session.inputs is None else inspector.read_inputs(self.graph, self.session.inputs)[0]
 
-    def _options(self) -> list[tuple[str, str | None]]:
+    def _options(self) -> list[tuple[str, str]]:
         """The targets of the other format come first."""
         targets = sorted(self._targets.values(), key=lambda target: target.format == self.graph.format)
-        return [("choose a target…", None), *((target.name, target.name) for target in targets)]
+        return [("choose a target…", ""), *((target.name, target.name) for target in targets)]
 
     def _target_chosen(self, _change: object) -> None:
         if self._chooser.value != self._target_name():
             self.session.convert(self._targets.get(self._chooser.value))
             self._chooser.value = self._target_name()
 
-    def _target_name(self) -> str | None:
-        return self.conversion.target.name if self.conversion else None
+    def _target_name(self) -> str:
+        return self.conversion.target.name if self.conversion else ""
 
     def _show_results(self, _change: object = None) -> None:
         conversion = self.conversion
@@ -206,8 +217,7 @@ class ModelView(Column):
         self.session.tab = "Graph"
         self.graph_view.leave()
         names = [name for name, its in self.session.conversion.status.items() if its == status]
-        self.graph_view.list_ops(names, status)
-        self.graph_view.centre(names[:1])
+        self.graph_view.find(names, status)
 
     def _offer_rule(self, index: str) -> None:
         if self._ready_rule is None:

@@ -46,10 +46,13 @@ class Picker(Column):
 
     def _open(self, make: Callable[[], Graph]) -> None:
         with self._activity.running("Opening the model"):
-            earlier, self.view = self.view, ModelView(make(), **self._view_options)
-            self.children = (self._form, self._activity, self.view)
-            if earlier is not None:
-                earlier.close()
+            ModelView(make(), before_work=self._adopt, **self._view_options)
+
+    def _adopt(self, view: ModelView) -> None:
+        earlier, self.view = self.view, view
+        self.children = (self._form, self._activity, view)
+        if earlier is not None:
+            earlier.close()
 
     def _open_path(self, _event: object) -> None:
         if path := self._path.value.strip():

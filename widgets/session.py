@@ -1,11 +1,14 @@
 """What the panels of one view have in common: the model, its conversion, the comparison, and what is selected."""
 
+from dataclasses import replace
 from typing import Any
 
 import traitlets
 
 import inspector
 from inspector.conversion import Conversion, Registry, Target
+from inspector.formats import with_shapes
+from inspector.formats.loading import parse_shape
 from inspector.graph import Graph
 from widgets.activity import Activity
 
@@ -36,13 +39,22 @@ class Session(traitlets.HasTraits):
 
     def convert(self, to: str | Target | None) -> None:
         """Convert for this target, or with None, for none. Any earlier comparison no longer holds."""
-        with self.activity.running(f"Converting to {getattr(to, 'name', to)}" if to else ""):
+        with self.activity.running(f"Converting to {getattr(to, 'name', to)}" if to else "Leaving the target"):
             conversion = inspector.convert(self.graph, to=to, rules=self.rules) if to else None
             with self.hold_trait_notifications():
                 self.report, self.conversion = None, conversion
                 self.step = min(self.step, max(len(conversion.steps) - 1, 0)) if conversion else 0
                 if conversion is None:
                     self.tab = "Graph"
+
+    def set_shape(self, name: str, shape: str) -> None:
+        """Give an input another shape, and convert again if there is a target."""
+        graph = with_shapes(self.graph, {name: parse_shape(name, shape)})
+        target = self.conversion.target if self.conversion else None
+        self.convert(None)
+        self.selection = ()
+        self.graph = replace(graph, given=graph.given | {name})
+        self.convert(target)
 
     def compare(self) -> None:
         """Compare the conversion with its source, layer by layer."""

@@ -45,14 +45,10 @@ def show(
     elif weights is not None or load_options:
         given = next(iter(load_options), "weights")
         raise InputError(f"show() takes {given!r} only with a file to open, not with a {type(model).__name__}.")
-    view = ModelView(model, **options)
+    view = ModelView(model, before_work=_displayed, **options)
     if colour is not None:
         view.colour_by(colour)
-    has_picture = picture and get_ipython() is not None
-    if has_picture:
-        view.add_class("gi-pictured")
-    _displayed(view)
-    if has_picture:
+    if picture and get_ipython() is not None:
         _display_picture(view)
     return view
 
@@ -84,6 +80,7 @@ def _display_picture(view: ModelView) -> None:
     The view is sent first, and the browser draws it while this is painted. The stylesheet hides the picture for as
     long as the view is live.
     """
+    view.add_class("gi-pictured")
     sys.stdout.flush()
     from inspector.drawing.painting import picture
 

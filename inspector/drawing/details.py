@@ -13,7 +13,7 @@ from inspector.base.text import bytes_text, count, escape, shape_text
 from inspector.drawing.colouring import STATUS_MARKS, Colouring
 from inspector.drawing.costs import Costs, time_text
 from inspector.drawing.labels import clipped
-from inspector.drawing.markup import badge, button, code, link, muted, note, section, table
+from inspector.drawing.markup import action, badge, button, code, link, muted, note, section, table
 from inspector.drawing.weights import weights_html
 from inspector.graph import Graph, Node, Problem, Tensor
 from inspector.graph.graph import FORMAT_TITLES
@@ -42,6 +42,7 @@ class Details:
     seconds: Mapping[str, float] = field(default_factory=dict)
     is_live: bool = True
     """Whether a kernel is there to answer. A saved page only has links to ops."""
+    can_reshape: bool = False
 
     @property
     def graph(self) -> Graph:
@@ -54,16 +55,18 @@ class Details:
         return "".join(
             [
                 _heading(
-                    "model", escape(graph.title), f"{FORMAT_TITLES[graph.format]}, {count(len(graph.nodes), 'op')}"
+                    "model",
+                    f"<b>{escape(graph.title)}</b>",
+                    f"{FORMAT_TITLES[graph.format]}, {count(len(graph.nodes), 'op')}",
                 ),
                 _problems(graph.problems),
                 *map(note, graph.notes),
                 self._faulty_ops(),
-                section("Inputs", self._tensors(graph.inputs)),
+                section("Inputs", self._tensors(graph.inputs, self.can_reshape)),
                 section("Outputs", self._tensors(graph.outputs)),
                 section("Cost", table(figures)),
                 section("Ops", self._tally(graph.nodes)),
-                section("Metadata", _some((key, escape(text[:_MOST_TEXT])) for key, text in graph.metadata.items())),
+                section("Metadata", _some((key, _long(text)) for key, text in graph.metadata.items())),
             ]
         )
 
@@ -84,7 +87,9 @@ class Details:
                 section("Weights", self._operands(described.weights)),
                 section("Outputs", self._operands(described.outputs, are_outputs=True)),
                 section("Cost", table(self._figures([node.name]))),
-                section("Inside", "<br>".join(link(name, "fold", name) for name in blocks), is_open=False),
+                section(
+                    "Fold a block around it", "<br>".join(link(name, "fold", name) for name in blocks), is_open=False
+                ),
                 documentation(described.doc) if with_doc else "",
                 section("Source", code(formats.node_text(self.graph, node)[:_MOST_TEXT]), is_open=False),
             ]
@@ -163,10 +168,12 @@ class Details:
         name = clipped(tensor.file_name, 80, keep_end=True)
         return link(name, "tensor", tensor.name) if self.is_live else escape(name)
 
-    def _tensors(self, names: Sequence[str]) -> str:
-        tensors = [self.graph.tensors[name] for name in names]
-        rows = [f"<div>{self._tensor_link(t)} {muted(_type_text(t))}</div>" for t in tensors[:_MOST_ROWS]]
-        return "".join(rows) + _more(len(names))
+    def _tensors(self, names: Sequence[str], are_editable: bool = False) -> str:
+        def row(tensor: Tensor) -> str:
+            kind = f"{muted(tensor.dtype)} {_shape_field(tensor)}" if are_editable else muted(_type_text(tensor))
+            return f'<div class="gi-port">{self._tensor_link(tensor)} {kind}</div>'
+
+        return "".join(row(self.graph.tensors[name]) for name in names[:_MOST_ROWS]) + _more(len(names))
 
     def _operands(self, operands: Sequence[schemas.Operand], are_outputs: bool = False) -> str:
         def cell(tensor: Tensor | None) -> str:
@@ -197,6 +204,17 @@ def _heading(subject: str, title: str, subtitle: str) -> str:
 
 def _problems(problems: Iterable[Problem]) -> str:
     return "".join(note(problem, is_error=problem.blocks) for problem in problems)
+
+
+def _shape_field(tensor: Tensor) -> str:
+    return (
+        f'<input {action("shape")} data-key="{html.escape(tensor.name)}" value="{html.escape(shape_text(tensor.shape))}" '
+        f'aria-label="Shape of {html.escape(tensor.name)}" title="Type another shape; a letter is a free axis">'
+    )
+
+
+def _long(text: str) -> str:
+    return escape(text) if len(text) <= 200 else section(clipped(text, 24), code(text[:_MOST_TEXT]), is_open=False)
 
 
 def _more(total: int) -> str:
@@ -240,4 +258,6 @@ def _value_text(value: Any) -> str:
         return ", ".join(map(_value_text, value[:100])) + ", …" * (len(value) > 100)
     if isinstance(value, float):
         return f"{value:.7g}"
-    return str(value) if isinstance(value, str | int | bytes | Graph) else type(value).__name__
+    if hasattr(value, "node"):  # an ONNX GraphProto
+        return count(len(value.node), "op")
+    return str(value) if isinstance(value, str | int | bytes) else type(value).__name__

@@ -13,7 +13,8 @@ LINE_LENGTH = 34
 MOST_LINES = 3
 NAME_LENGTH = 24
 
-_SHOWN_VALUES = 5
+_TWO_PARTS = 17
+_SHOWN_VALUES = 8
 """Integer constants up to this size appear as values: they are shapes, axes and indices."""
 
 _SHORT = {
@@ -47,11 +48,13 @@ def clipped(text: str, length: int, keep_end: bool = False) -> str:
 
 
 def short_name(node: Node) -> str:
-    """The end of an op's name, without the part that only repeats its type."""
-    name = node.file_name.strip("/")
-    scope, _, last = name.rpartition("/")
-    if last.rstrip("_0123456789") == node.op:
-        name = scope
+    """The last parts of an op's name, without one that only repeats its type."""
+    parts = node.file_name.strip("/").split("/")
+    if parts[-1].rstrip("_0123456789") == node.op:
+        parts.pop()
+    name = parts.pop() if parts else ""
+    if parts and len(parts[-1]) + len(name) < _TWO_PARTS:
+        name = f"{parts[-1]}/{name}"
     return clipped(name, NAME_LENGTH, keep_end=True)
 
 
@@ -67,13 +70,19 @@ class Labeller:
         lines = _wrapped(self._weights(node, constants)) if constants else []
         if node.attrs:
             lines += _wrapped(_settings(node, has_weights=bool(constants)))
+        if node.op == "Cast" and node.writes:
+            lines = [f"to {self._graph.tensors[node.writes[0]].dtype}"]
+        if node.op in ("If", "Loop", "Scan"):
+            lines.insert(0, "⤷ double-click to enter")
         return tuple(lines[:MOST_LINES])
 
     def _weights(self, node: Node, constants: Mapping[str, Tensor]) -> list[str]:
         kind = (node.domain, node.op, len(node.inputs), len(node.weights))
         if kind not in self._operand_names:
             described = schemas.describe(self._graph, node)
-            self._operand_names[kind] = [operand.name for operand in (*described.inputs, *described.weights)]
+            self._operand_names[kind] = [
+                operand.name.removeprefix("inputs") for operand in (*described.inputs, *described.weights)
+            ]
         pairs = zip(self._operand_names[kind], (*node.inputs, *node.weights), strict=True)
         found = [(label, constants[name]) for label, name in pairs if name in constants]
         if len(found) > 2 and len({tensor.shape for _, tensor in found[:3]}) == 1 and not _is_tiny(found[0][1]):
@@ -89,7 +98,7 @@ def _is_tiny(tensor: Tensor) -> bool:
 def _constant(label: str, tensor: Tensor) -> str:
     if _is_tiny(tensor):
         with suppress(InputError):  # a model without its weights is still drawn
-            return f"{label} {_value(tensor.read().ravel().tolist()) or '[]'}"
+            return f"{label} = {_value(tensor.read().ravel().tolist()) or '[]'}"
     return f"{label} ⟨{shape_text(tensor.shape)}⟩"
 
 
@@ -107,6 +116,8 @@ def _settings(node: Node, has_weights: bool) -> Iterator[str]:
 def _value(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ",".join(filter(None, map(_value, value[:12])))
+    if isinstance(value, int) and abs(value) > 2**62:  # how Slice says "to the end"
+        return "∞" if value > 0 else "-∞"
     if isinstance(value, float):
         return f"{value:.4g}"
     return str(value)[:LINE_LENGTH] if isinstance(value, str | int) else ""

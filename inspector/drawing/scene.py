@@ -59,7 +59,7 @@ class Scene:
             for lane, index in lanes.items():
                 x, y = points[starts[index]]
                 if is_one_shape or starts[index + 1] - starts[index] == 2:
-                    labels.append((index, x + 7, y + 13, texts[lane]))
+                    labels.append((index, x + 7, y + 14, texts[lane]))
                 else:
                     x, y = points[starts[index] + 2]
                     labels.append((index, x + 7, y - 5, texts[lane]))

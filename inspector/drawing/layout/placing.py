@@ -4,6 +4,7 @@
 each distinct segment is laid out once.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -22,8 +23,11 @@ DRIFT = 500.0
 
 _POINTS_PER_INCH = 72
 
-_PULL = {(True, True): 4, (True, False): 1, (False, True): 1, (False, False): 8}
-"""How much a joint wants to be straight, by whether its ends are boxes: lanes most, then the main path."""
+_PULL = (6, 1, 4)
+"""How much a joint wants to be straight, by how many of its ends are boxes."""
+
+_CHAIN_PULL = (6, 6, 24)
+"""The same where nothing forks or joins."""
 
 Joint = tuple[int, int]
 """The position of a parent in the row above, and the pull towards it."""
@@ -75,8 +79,13 @@ def _columns(
                 column = column_of[item] = column_of[parents[item][0]]
                 column.width = max(column.width, widths[item])
         elif row:
+            children = Counter(parent for item in row for parent in parents[item])
             for item in row:
-                joints = [(column_of[parent], _PULL[widths[parent] > 0, widths[item] > 0]) for parent in parents[item]]
+                is_chain = len(parents[item]) == 1 and children[parents[item][0]] == 1
+                pulls = _CHAIN_PULL if is_chain else _PULL
+                joints = [
+                    (column_of[above], pulls[(widths[above] > 0) + (widths[item] > 0)]) for above in parents[item]
+                ]
                 column_of[item] = Column(widths[item], joints)
             bands.append([column_of[item] for item in row])
     return column_of, bands

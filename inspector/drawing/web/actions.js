@@ -9,9 +9,10 @@ export function listenForActions(root, ask) {
     if (element && !element.matches(FIELDS)) ask(element.dataset.action, element.dataset.value);
   });
   root.addEventListener("change", ({ target }) => {
-    if (target.matches("[data-action]")) {
-      ask(target.dataset.action, target.type === "checkbox" ? target.checked : target.value);
-    }
+    if (!target.matches("[data-action]")) return;
+    const value = target.type === "checkbox" ? target.checked : target.value;
+    // A field that has a `data-key` is one of several with the same action.
+    ask(target.dataset.action, "key" in target.dataset ? [target.dataset.key, value] : value);
   });
   // Otherwise Jupyter takes the keys for its own shortcuts, and "dd" in a search deletes the cell.
   root.dataset.lmSuppressShortcuts = "true";

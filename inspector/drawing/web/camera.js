@@ -71,7 +71,8 @@ export class Camera {
     if (!this.scene.count || this.zoomFor(this.whole) >= READABLE_ZOOM) return this.fit();
     const top = this.scene.bounds(this.scene.boxesIn({ ...this.whole, h: this.height }));
     this.zoom = clamp(this.zoomFor({ w: top.w, h: 1 }), READABLE_ZOOM, 1);
-    const middle = top.w * this.zoom < this.width ? top : this.scene.bounds(this.scene.boxesIn({ ...top, h: 1 }).slice(0, 1));
+    const [first] = this.scene.boxesIn({ ...top, h: 1 });
+    const middle = top.w * this.zoom < this.width ? top : this.scene.rect(first);
     this.pin(middle.x + middle.w / 2, 0, this.width / 2, MARGIN);
   }
 
@@ -79,12 +80,16 @@ export class Camera {
   reveal(indices) {
     let rect = this.scene.bounds(indices);
     if (this.zoomFor(rect) < 0.5) rect = this.scene.rect(indices[0]);
-    const zoom = this.zoom < 0.5 ? this.zoomFor(rect) : Math.min(this.zoom, this.zoomFor(rect) < 1 ? this.zoomFor(rect) : MOST_ZOOM);
+    const fitting = this.zoomFor(rect);
+    const zoom = this.zoom < 0.5 || fitting < Math.min(this.zoom, 1) ? fitting : this.zoom;
     const [left, top] = this.toScreen(rect.x, rect.y);
     const [right, bottom] = this.toScreen(rect.x + rect.w, rect.y + rect.h);
     const isInView = Math.min(left, top, this.width - right, this.height - bottom) >= MARGIN;
     if (isInView && zoom === this.zoom) return;
     this.zoom = zoom;
-    this.moveTo(rect.x + rect.w / 2, rect.y + rect.h / 2);
+    // Sideways it goes no further than it must, so that the rest of the row stays in view.
+    const half = Math.min((this.width / 2 - 3 * MARGIN) / zoom, this.scene.width / 2);
+    const x = clamp(rect.x + rect.w / 2, half, this.scene.width - half);
+    this.moveTo(x, rect.y + rect.h / 2);
   }
 }

@@ -90,7 +90,7 @@ function paintBox(pen, index) {
   context.globalAlpha = opacityOf(index, look);
   context.lineWidth = 1;
   if (box.kind === "block") {
-    shape(5, 4, box.h, RADIUS);
+    shape(5, 3, box.h, RADIUS);
     fill(theme.panel, mark.colour);
   }
   context.setLineDash(box.kind === "stub" ? [3, 3] : []);
@@ -142,7 +142,7 @@ function paintTitle({ context, scene, look }, box, x, y, ink, glyph) {
 /** Boxes as plain rectangles. Those that fall on the pixel that the last one took are skipped. */
 function paintSpecks({ context, scene, look, zoom, left, top }, boxes) {
   const pixel = 1 / zoom;
-  let lastPlace = "";
+  let lastPlace = -1;
   for (const index of boxes) {
     const { x, y, w, h } = scene.rect(index);
     const place = Math.floor(y * zoom) * 65536 + Math.floor(x * zoom);

@@ -55,7 +55,7 @@ export function listenToPointer(stage) {
     const [dx, dy] = [event.deltaX * unit, event.deltaY * unit];
     if (event.ctrlKey || event.metaKey) {
       camera.zoomBy(Math.exp(-clamp(dy, -30, 30) / 120), event.offsetX, event.offsetY);
-    } else if (!ownsWheel && !stage.hasPageToItself) {
+    } else if (!ownsWheel && !stage.hasPageToItself && !document.fullscreenElement) {
       return stage.hint("Click the graph to scroll it · Ctrl + wheel zooms");
     } else if (!(event.shiftKey ? camera.panBy(dx || dy, 0) : camera.panBy(dx, dy))) {
       return;

@@ -32,6 +32,9 @@ export function paintRails(context, scene, camera, { theme, rail: hovered }) {
       context.fillRect(x, y - 3, camera.width, h + 6);
       context.globalAlpha = 1;
     }
+    context.fillStyle = theme.back;
+    const gap = x === RAIL_MARGIN ? RAIL_MARGIN : RAIL_STEP - RAIL_WIDTH - 1;
+    context.fillRect(x - gap, y, gap + RAIL_WIDTH, h);
     context.beginPath();
     context.roundRect(x + 0.5, y, RAIL_WIDTH, h, 4);
     context.fillStyle = theme.panel;

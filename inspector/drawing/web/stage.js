@@ -22,6 +22,8 @@ const STAGE_HTML = `
         <svg viewBox="0 0 16 16"><path d="M2 6V2h4M10 2h4v4M14 10v4h-4M6 14H2v-4"/></svg></button>
       <button data-zoom="selection" title="Zoom to the selection (S)" aria-label="Zoom to the selection">
         <svg viewBox="0 0 16 16"><circle cx="8" cy="8" r="4"/><path d="M8 1v4M8 11v4M1 8h4M11 8h4"/></svg></button>
+      <button data-zoom="screen" title="Full screen" aria-label="Full screen">
+        <svg viewBox="0 0 16 16"><path d="M9 2h5v5M14 2 9.5 6.5M7 14H2V9M2 14l4.5-4.5"/></svg></button>
     </div>
   </div>
   <canvas class="gi-minimap" aria-label="Minimap"></canvas>`;
@@ -184,11 +186,13 @@ export class Stage {
   }
 
   #listenToButtons() {
+    const viewer = this.element.closest(".gi-viewer");
     const zooms = {
       in: () => this.camera.zoomBy(1.4),
       out: () => this.camera.zoomBy(1 / 1.4),
       fit: () => this.camera.fit(),
       selection: () => this.zoomToSelection(),
+      screen: () => (document.fullscreenElement ? document.exitFullscreen() : viewer.requestFullscreen()),
     };
     for (const button of this.element.querySelectorAll("[data-zoom]")) {
       button.addEventListener("click", () => {

@@ -82,6 +82,9 @@ export class Viewer {
       clearTimeout(timer);
       timer = setTimeout(send, SEARCH_DELAY);
     });
+    this.search.parentElement.addEventListener("click", ({ target }) => {
+      if (target.dataset.action === "clear") this.search.value = "";
+    });
     this.search.addEventListener("keydown", (event) => {
       if (event.key !== "Enter") return;
       event.preventDefault();

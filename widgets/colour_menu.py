@@ -1,0 +1,62 @@
+"""What the ops of a graph view can be coloured by."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from inspector.base.errors import InputError
+from inspector.base.text import suggestion
+from inspector.drawing.colouring import Colouring, by_error, by_mapping, by_status
+from inspector.drawing.costs import FIGURES, measure_times, time_text
+from inspector.drawing.details import Details
+
+if TYPE_CHECKING:
+    from inspector.comparison import Report
+    from inspector.conversion import Conversion
+
+Choices = dict[str, Callable[[], Colouring | None]]
+
+
+class ColourMenu:
+    """Each colouring is worked out when it is chosen."""
+
+    def __init__(self) -> None:
+        self.chosen = "family"
+        self.inputs: Callable[[], Any] = lambda: None
+        """Gives the arrays that ops are timed on; None means seeded ones."""
+        self._results: Choices = {}
+        self._given: Choices = {}
+
+    def add(self, colouring: Colouring) -> str:
+        self._given[colouring.title] = lambda: colouring
+        return colouring.title
+
+    def set_results(self, conversion: "Conversion | None", report: "Report | None") -> str:
+        """Offer status and errors, and return the choice that shows the latest of them."""
+        self._results = {"status": partial(by_status, conversion)} if conversion else {}
+        if report is None:
+            return "status" if conversion else "family"
+        self._results |= {f"{kind} error": partial(by_error, report, kind=kind) for kind in ("isolated", "accumulated")}
+        return "isolated error"
+
+    def choices(self, details: Details, is_body: bool) -> Choices:
+        """The body of an op has costs of its own, but nothing that was measured on the model."""
+        costs: Choices = {title.lower(): partial(_by_cost, details, index) for index, title in enumerate(FIGURES)}
+        measured: Choices = {"time": partial(self._by_time, details), **self._results, **self._given}
+        return {"family": lambda: None, **costs, **({} if is_body else measured)}
+
+    def choose(self, name: str, choices: Choices) -> Colouring | None:
+        if name not in choices:
+            hint = suggestion(name, choices) or f" The choices are {', '.join(choices)}."
+            raise InputError(f"Ops cannot be coloured by {name!r} now.{hint}")
+        colouring, self.chosen = choices[name](), name
+        return colouring
+
+    def _by_time(self, details: Details) -> Colouring:
+        details.seconds = details.seconds or measure_times(details.graph, self.inputs())
+        return by_mapping(details.seconds, "Time", time_text)
+
+
+def _by_cost(details: Details, index: int) -> Colouring:
+    title, text = list(FIGURES.items())[index]
+    return by_mapping({name: cost[index] or None for name, cost in details.costs.by_op.items()}, title, text)
