@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from inspector.base.text import count
-from inspector.comparison import check, tolerance_of
 from inspector.comparison.detections import check_rows
-from inspector.comparison.metrics import distance
+from inspector.comparison.metrics import check, distance, tolerance_of
 from inspector.oplab.case import Case
 from inspector.oplab.results import Verdict
 from inspector.runtimes.runtime import Arrays
