@@ -455,3 +455,21 @@ def _prior_box(draw, name):
     fields |= draw(some(max_size=st.just([size + 20 for size in sizes]), aspect_ratio=ratios, flip=flag))
     fields |= draw(some(offset=choice([0.25]), step=choice([4, 7.5]), img_size=choice([64])))
     return Case(name, [(1, *draw(image(4))[1:]), (1, 3, 40, 50)], {"prior_box_param": fields})
+
+
+@st.composite
+def wirings(draw):
+    """The text of a net whose layers often work in place, on blobs that often share memory. All hold six values."""
+    blobs, text = ["x"], inputs_text(x=(2, 3))
+    for index in range(draw(st.integers(2, 7))):
+        kind = draw(choice(["Power", "Power", "Power", "Dropout", "Flatten", "Reshape", "Split", "Concat", "Slice"]))
+        bottom = draw(choice(blobs[-3:]))
+        in_place = kind in ("Power", "Dropout") and draw(st.integers(0, 3))
+        tops = [bottom] if in_place else [f"b{index}", f"c{index}"][: 1 + (kind == "Split")]
+        fields = {
+            "Power": f"power_param {{ scale: -2 shift: {index + 1} }}",
+            "Reshape": f"reshape_param {{ shape {{ dim: {draw(choice([[3, 2], [1, 2, 3]]))} }} }}",
+        }
+        text += layer(kind, bottom, " ".join(tops), fields.get(kind, ""), name=f"layer{index}")
+        blobs += [top for top in tops if top not in blobs]
+    return text

@@ -70,7 +70,9 @@ class Custom(Layer):
             if self.type == "Python":
                 reason = f"It is the Python layer {self.key}, whose code is not in the model and is never run."
             else:
-                reason = f"No known Caffe has the layer type {self.type}.{suggestion(self.type[:100], BUILTIN)}"
+                near = [name for name in BUILTIN if name.lower() == self.type.lower()]
+                hint = suggestion(near[0], near) if near else suggestion(self.type[:100], BUILTIN)
+                reason = f"The layer type {self.type} is not built in.{hint}"
             way_out = f"Give its shapes and forward pass with declare_layer({self.key!r}, ...), or cut the model there."
             raise LayerError(reason, way_out)
         return DECLARED[self.key]
