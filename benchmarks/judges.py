@@ -4,7 +4,11 @@ import sys
 
 from benchmarks.harness import peer
 
-REQUIREMENTS = {"opencv4": ["opencv-python-headless<5"]}
+REQUIREMENTS = {
+    "opencv4": ["opencv-python-headless<5"],
+    # PPQ's generated protobuf code needs protobuf 3, and it uses parts of onnx that later releases dropped.
+    "ppq": ["ppq==0.6.6", "torch==2.13.0", "onnx==1.14.1", "protobuf==3.20.3", "numpy<2", "setuptools"],
+}
 
 if __name__ == "__main__":
     print(peer(sys.argv[1], *REQUIREMENTS[sys.argv[1]]))

@@ -163,12 +163,23 @@ class _Driver:
         declined = tuple(dict.fromkeys(self.builder.draft.declined))
         return Step(len(self.steps), "rule", title, status, consumed, origins, rule=rule, declined=declined, **fields)
 
+    def _write_constant(self, name: str) -> bool:
+        """Emit an output that is a constant. If the target cannot hold it, the op that gives it is a blocker."""
+        self.builder.draft = draft = Draft()
+        try:
+            copy = self.builder.copy(replace(self.graph.tensors[name], name=""))
+        except Refusal as refusal:
+            if (node := self.graph.producers.get(name)) is None:
+                raise InputError(f"{self.source.title}: the output {name!r} cannot be written. {refusal}") from refusal
+            self.steps.append(self._fail(node, None, Status.UNSUPPORTED, refusal.reason, refusal.way_out))
+            return False
+        self._emit(draft, "output", {copy.name: name}, None)
+        return True
+
     def _finish(self) -> Graph:
         """Write the outputs that no rule computed, then let the format complete the model."""
-        self.builder.draft = draft = Draft()
         constant = [name for name in self.graph.outputs if self.graph.tensors[name].is_constant]
-        constants = {name: replace(self.graph.tensors[name], name="") for name in constant}
-        self._emit(draft, "output", {self.builder.copy(tensor).name: name for name, tensor in constants.items()}, None)
+        constant = [name for name in constant if self._write_constant(name)]
         read = {name for node in self.nodes for name in node.reads}
         holes = set(self.holes)
         inputs = (*self.graph.inputs, *(name for name in self.holes if name in read))

@@ -11,7 +11,8 @@ from inspector.base.text import bytes_text, shape_text
 from inspector.conversion.builder import Builder
 from inspector.conversion.registry import Refusal, Registry
 from inspector.conversion.to_caffe import finishing
-from inspector.conversion.to_caffe.constants import FLOAT, MAX_INTEGER, as_float, constant_layer
+from inspector.conversion.to_caffe.constants import constant_layer
+from inspector.conversion.to_caffe.floats import FLOAT, as_float, check_types, notes_on_types
 from inspector.formats import caffe
 from inspector.graph import Graph, Node, Tensor
 
@@ -53,6 +54,7 @@ class CaffeBuilder(Builder):
         self._weight_bytes = 0
         self._outer = source, self.values
         self._operands: list[str] = []
+        self._wants_doubles = any(source.tensors[name].dtype == np.float64 for name in source.outputs)
 
     @overload
     def layer(self, type: str, bottoms: Any = (), blobs: Any = (), /, *, tops: int, **fields: Any) -> list[Tensor]: ...
@@ -63,8 +65,8 @@ class CaffeBuilder(Builder):
     def layer(self, type: str, bottoms: Any = (), blobs: Any = (), /, **fields: Any) -> Tensor | list[Tensor]:
         """Emit one layer and return its top, or a list of tops if `tops=` gives their number.
 
-        Keywords are the fields of its `*_param` block. `blobs` are its weights, as constants or arrays, and may be given
-        by keyword too. A constant bottom gets a layer that holds it. With `main=True` this layer takes the op's name,
+        Keywords are the fields of its `*_param` block. `blobs` are its weights, as constants or arrays, and can be a
+        keyword too. A constant bottom gets a layer that holds it. With `main=True` this layer takes the op's name,
         which otherwise goes to the last. Raises Refusal if the target cannot have the layer, or Caffe would reject it.
         """
         count, main, blobs = fields.pop("tops", None), fields.pop("main", False), fields.pop("blobs", blobs)
@@ -123,6 +125,7 @@ class CaffeBuilder(Builder):
         if not x.is_constant:
             return x
         if not (made := self._find(x)):
+            self._check_blob(x)
             made = self._emitted[x] = self._emitted[constant_layer(self, as_float(x)).name]
         return made.tops[0]
 
@@ -182,8 +185,8 @@ class CaffeBuilder(Builder):
     def _check_blob(self, blob: Tensor) -> None:
         if not blob.is_fixed:
             return
-        if len(blob.dims) > self.target.max_rank:
-            reason = f"{self.target.name} has at most {self.target.max_rank} axes"
+        if not self.target.min_rank <= len(blob.dims) <= self.target.max_rank:
+            reason = f"those of {self.target.name} have {self.target.min_rank} to {self.target.max_rank} axes"
             way_out = "Choose another target, such as caffe."
         elif not blob.size:
             reason, way_out = "Caffe's layers do not work on empty blobs", "Remove the op, or give it other shapes."
@@ -191,22 +194,26 @@ class CaffeBuilder(Builder):
             reason, way_out = f"Caffe's have at most {_MAX_COUNT:,} elements", "Use a smaller input."
         else:
             return
-        raise Refusal(f"It needs a blob of {shape_text(blob.shape)}, and {reason}.", way_out)
+        raise Refusal(f"It needs a blob with the shape {shape_text(blob.shape)}, and {reason}.", way_out)
 
     # For the driver
 
     def apply(self, node: Node) -> dict[str, Tensor]:
+        rule = self.rules.find(self.source.format, node.domain, node.op, "caffe")
         if not self._inlining:
             self._emitted.clear()
             self._operands = [name for name in node.reads if name in self.values]
-        elif self.source.format == "onnx" and not self.rules.find("onnx", node.domain, node.op, "caffe"):
-            results = zip(node.outputs, self.inline_definition(node), strict=True)
-            return {name: value for name, value in results if value}
+        elif rule is None:
+            return {
+                name: value for name, value in zip(node.outputs, self.inline_definition(node), strict=True) if value
+            }
         tensors = [self.source.tensors[name] for name in (*node.reads, *node.writes)]
-        for tensor in tensors:
-            if tensor.dtype is not None and tensor.dtype.kind in "OSUTc":
-                kind = "complex numbers" if tensor.dtype.kind == "c" else "strings"
-                raise Refusal(f"{tensor.name!r} holds {kind}, and Caffe has only float32.", "Cut the model before it.")
+        if rule and rule.builtin:
+            check_types(node, tensors, wants_doubles=self._wants_doubles)
+        results = [self.source.tensors[name] for name in node.writes if self.is_used(name)]
+        if results and all(result.is_fixed and not result.size for result in results):
+            self.explain("Its result is empty, so there is nothing to compute.")
+            return {result.name: Tensor.of(np.empty(result.dims, FLOAT)) for result in results}
         try:
             values = super().apply(node)
         except InputError as error:
@@ -250,7 +257,7 @@ class CaffeBuilder(Builder):
         return bool(self.source.readers[name])
 
     def finish(self, graph: Graph) -> Graph:
-        nodes, notes = graph.nodes, self._notes_on_types()
+        nodes, notes = graph.nodes, notes_on_types(self.source)
         unread = [tensor for tensor in finishing.unread(graph) if tensor.is_fixed]
         if unread and self.has("Silence"):
             nodes += (finishing.silence(graph, unread, self.target.dialect),)
@@ -262,14 +269,6 @@ class CaffeBuilder(Builder):
         tensors = finishing.in_place(graph)
         net = caffe.make_graph(graph.name, nodes, tensors, graph.inputs, graph.outputs, self.target.dialect)
         return replace(net, notes=(*net.notes, *notes))
-
-    def _notes_on_types(self) -> list[str]:
-        types = {tensor.dtype for tensor in self.source.tensors.values() if not tensor.is_constant}
-        others = sorted(str(dtype) for dtype in types if dtype is not None and dtype != FLOAT)
-        if not others:
-            return []
-        exactness = f" Whole numbers are exact up to {MAX_INTEGER:,}." * any("int" in name for name in others)
-        return [f"Caffe has only float32, which stands in for the model's {' and '.join(others)}.{exactness}"]
 
 
 def size_depends_on_data(tensor: Tensor) -> Refusal:

@@ -43,8 +43,9 @@ class CaffeTarget(Target):
     """Fields of the dialect that this Caffe lacks, as in "Pooling.round_mode"."""
     extra_fields: frozenset[str] = frozenset()
     """Fields of other dialects that it has, as in "Pooling.ceil_mode"."""
+    min_rank: int = 0
     max_rank: int = 32
-    """The most axes that a blob can have."""
+    """The fewest and the most axes that a blob can have."""
     limits: tuple[Limit, ...] = ()
 
     def __post_init__(self) -> None:

@@ -1,5 +1,10 @@
 """The Caffes that we know."""
 
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
 from inspector.conversion.target import add_target
 from inspector.conversion.to_caffe.target import CaffeTarget, Limit
 
@@ -11,6 +16,11 @@ def _names(text: str) -> frozenset[str]:
 def _images_only(*layers: str) -> list[Limit]:
     reason = "takes only blobs with four axes"
     return [Limit(layer, reason, lambda _, shapes: len(shapes[0]) == 4) for layer in layers]
+
+
+def _is_lightly_padded(fields: Mapping[str, Any], _: object) -> bool:
+    kernel = [size for name in ("kernel_size", "kernel_h", "kernel_w") for size in np.ravel(fields.get(name, []))]
+    return "pad_h" not in fields and all(2 * fields.get("pad", 0) <= size for size in kernel)
 
 
 _COMMON = _names(
@@ -53,7 +63,7 @@ CAFFE_OPENCV = CaffeTarget(
     dialect="opencv",
     layers=_COMMON
     | _names(
-        "AbsVal BNLL Crop DetectionOutput Dropout ELU Exp Interp LRN Mish Normalize Permute PriorBox ReLU6 "
+        "AbsVal BNLL Crop DetectionOutput Dropout ELU Exp Interp Log LRN Mish Normalize Permute PriorBox ReLU6 "
         "ROIPooling ShuffleChannel Silence Split Swish"
     ),
     limits=(*_images_only("Convolution", "Deconvolution"), _POWER_READS_ITS_BOTTOM),
@@ -61,7 +71,7 @@ CAFFE_OPENCV = CaffeTarget(
 
 CAFFE_NPU = CaffeTarget(
     name="caffe-npu",
-    description="A cautious choice for accelerators: the common CNN layers and at most four axes. It is no vendor's list.",
+    description="The common CNN layers and at most four axes, for accelerators. It is no vendor's official list.",
     layers=_COMMON | _names("AbsVal Bias Crop Dropout ELU Exp Log LRN Silence Split"),
     absent_fields=CAFFE.absent_fields,
     max_rank=4,
@@ -73,6 +83,7 @@ CAFFE_PPL = CaffeTarget(
     name="caffe-ppl",
     description="The PPL dialect, as PPQ reads and writes it.",
     dialect="ppl",
+    min_rank=1,
     layers=(_COMMON - {"BatchNorm"})
     | _names(
         "ArgMax BN ChannelShuffle Clip Div HSwish InstanceNorm Interp MatMul NNUpsample Parameter ReduceL2 "
@@ -82,6 +93,8 @@ CAFFE_PPL = CaffeTarget(
     limits=(
         *_images_only("BN", "Convolution", "Deconvolution"),
         _POWER_READS_ITS_BOTTOM,
+        Limit("Deconvolution", "needs one pad for both axes", lambda fields, _: "pad_h" not in fields),
+        Limit("Pooling", "needs one pad for both axes, of at most half the kernel", _is_lightly_padded),
         Limit("ArgMax", "needs an axis", lambda fields, _: "axis" in fields),
         Limit("Flatten", "gives two axes, whatever its axis", lambda fields, _: fields.get("axis", 1) == 1),
         Limit("Slice", "needs slice_point", lambda fields, _: "slice_point" in fields),

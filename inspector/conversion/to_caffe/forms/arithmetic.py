@@ -8,10 +8,9 @@ import numpy as np
 
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.constants import FLOAT, as_float
+from inspector.conversion.to_caffe.floats import FLOAT, as_float
 from inspector.conversion.to_caffe.forms.layout import (
     Dims,
-    around,
     broadcast_dims,
     expand,
     folded,
@@ -128,32 +127,6 @@ def divide(b: CaffeBuilder, left: Operand, right: Operand) -> Tensor:
     return multiply(b, x, power(b, y, -1))
 
 
-def divide_exactly(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
-    """`x / y` to the last bit where Caffe can, for a quotient that is rounded next: 41 * (1 / 41) is less than 1.
-
-    BatchNorm truly divides, by the root of its variance, and the root of a float's rounded square is that float.
-    """
-    axes = [axis for axis, size in enumerate(with_rank(y.dims, len(x.dims))) if size > 1]
-    if x.is_constant or not y.is_constant or len(axes) > 1 or broadcast_dims(x, y) != x.dims:
-        return divide(b, x, y)
-    divisor = as_float(y).read().ravel()
-    if (np.frexp(divisor)[0] == 0.5).all() or not ((abs(divisor) > 1e-18) & (abs(divisor) < 1e18)).all():
-        return divide(b, x, y)
-
-    def batch_norm() -> Tensor:
-        fits = axes == [1] or (not axes and len(x.dims) == 4)
-        view = x if fits else reshape(b, x, (*around(x.dims, axes[0]), 1) if axes else (1, 1, x.size, 1))
-        variance = np.broadcast_to(np.square(divisor), view.dims[1])
-        blobs = [np.zeros_like(variance), variance, [1]]
-        quotient = reshape(b, b.layer("BatchNorm", [view], blobs, use_global_stats=True, eps=0.0), x.dims)
-        return quotient if (divisor > 0).all() else multiply(b, quotient, y.derive(np.sign))
-
-    def reciprocal() -> Tensor:
-        return divide(b, x, y)
-
-    return b.first(batch_norm, reciprocal)
-
-
 def scale_and_shift(b: CaffeBuilder, x: Tensor, scale: Tensor, shift: Tensor | None) -> Tensor:
     """`x * scale + shift`, in one Scale layer if both are constants that fit inside `x`."""
     if shift is None:
@@ -188,7 +161,7 @@ def _along_axes(b: CaffeBuilder, layer: str, x: Tensor, y: Tensor, shift: Tensor
         fields: dict[str, Any] = {} if (start, stop) == (1, 2) else {"axis": start, "num_axes": stop - start}
         return b.layer(layer, [x], operands, **fields, **({"bias_term": True} if shift else {}))
     result = b.layer(layer, [x, operands[0]], axis=start)
-    return add(b, result, shift) if shift else result
+    return weighted_sum(b, [result, expand(b, shift, x.dims)], [1, 1]) if shift else result
 
 
 def filled(b: CaffeBuilder, x: Tensor, value: float) -> Tensor:

@@ -52,11 +52,21 @@ def deconvolve(
     """A transposed convolution. Its pads remove elements, and Caffe has no output padding to put some back."""
     if not weight.is_constant:
         return _add_bias(b, _by_spreading(b, x, weight, windows, group), bias)
-    pads = [max(0, min(window.before, window.overhang)) for window in windows]
-    margins = [(even - w.before, even - w.overhang) for w, even in zip(windows, pads, strict=True)]
-    bias_is_late = bias is not None and (not bias.is_constant or np.max(margins) > 0)
-    y = _layer(b, "Deconvolution", x, weight, None if bias_is_late else bias, windows, pads, group)
-    return _add_bias(b, pad(b, y, _UNPADDED + margins), bias if bias_is_late else None)
+    most = [max(0, min(window.before, window.overhang)) for window in windows]
+
+    def with_pads(pads: list[int]) -> Tensor:
+        margins = [(even - w.before, even - w.overhang) for w, even in zip(windows, pads, strict=True)]
+        bias_is_late = bias is not None and (not bias.is_constant or np.max(margins) > 0)
+        y = _layer(b, "Deconvolution", x, weight, None if bias_is_late else bias, windows, pads, group)
+        return _add_bias(b, pad(b, y, _UNPADDED + margins), bias if bias_is_late else None)
+
+    def a_pad_for_each_axis() -> Tensor:
+        return with_pads(most)
+
+    def cut_afterwards() -> Tensor:
+        return with_pads([0] * len(most))
+
+    return b.first(a_pad_for_each_axis, cut_afterwards)
 
 
 def per_channel(kernel: np.ndarray, channels: int) -> Tensor:

@@ -19,6 +19,7 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
     power,
     subtract,
 )
+from inspector.conversion.to_caffe.forms.division import halves
 from inspector.conversion.to_caffe.forms.layout import concat, reshape
 from inspector.conversion.to_caffe.forms.linear import dense
 from inspector.conversion.to_caffe.forms.logic import above, blend, round_half_even, round_small, sign
@@ -105,9 +106,7 @@ def _turns(b: CaffeBuilder, x: Tensor) -> tuple[Tensor, Tensor]:
     `x` and 1 / (2 pi) are cut into pieces of 12 bits. The product of two pieces is exact, and so is its fraction.
     """
     small = affine(b, reshape(b, x, [x.size, 1, 1]), 2.0**-32)
-    spread = affine(b, small, 2**12 + 1)
-    high = subtract(b, spread, subtract(b, spread, small))
-    products = dense(b, concat(b, [high, subtract(b, small, high)], 1), _PIECES)
+    products = dense(b, concat(b, halves(b, small), 1), _PIECES)
     fractions = subtract(b, products, round_half_even(b, products))
     coarse = round_small(b, fractions, 2.0**-16)
     return total(b, coarse, [1, 2]), total(b, subtract(b, fractions, coarse), [1, 2])

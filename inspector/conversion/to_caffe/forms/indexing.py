@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.conversion.to_caffe.constants import constant_from
 from inspector.conversion.to_caffe.forms.layout import (
     around,
-    as_column,
     concat,
     expand,
     flat,
@@ -111,23 +111,22 @@ def _join_runs(b: CaffeBuilder, x: Tensor, axis: int, runs: Sequence[tuple[int, 
     spare = [piece for piece in pieces if piece not in used]
     if not spare or b.has("Silence"):
         return concat(b, wanted, axis)
-    # A piece that nothing reads would become an output. So the spare ones go on both sides, and are trimmed off.
-    margin = sum(piece.dims[axis] for piece in spare)
-    framed = concat(b, [*spare, *wanted, *spare], axis)
-    fields = {"num_output": 1, "bias_term": False, "kernel_size": 1, "pad_h": margin, "pad_w": 0}
-    trimmed = b.layer("Deconvolution", [as_column(b, framed, axis)], [uniform([1, 1, 1, 1], 1)], **fields)
-    return reshape(b, trimmed, resized(x.dims, axis, framed.dims[axis] - 2 * margin))
+    # Without Silence, a piece that nothing reads is an output. So the spare ones are turned into a factor of 1.
+    kept = concat(b, wanted, axis)
+    one = constant_from(b, concat(b, spare, axis), uniform([1], 1))
+    return reshape(b, b.layer("Scale", [reshape(b, kept, [1, kept.size]), one], axis=0), kept.dims)
 
 
 def pad(b: CaffeBuilder, x: Tensor, margins: Sequence[tuple[int, int]], value: Tensor | float = 0.0) -> Tensor:
     """`x` with a value before and after each axis. A negative margin removes elements."""
-    filler = reshape(b, value, []) if isinstance(value, Tensor) else Tensor.of(value, np.float32)
+    filler = value if isinstance(value, Tensor) else Tensor.of(value, np.float32)
     for axis, (before, after) in enumerate(margins):
-        size = x.dims[axis]
+        size, total = x.dims[axis], x.dims[axis] + before + after
         x = crop(b, x, axis, min(max(-before, 0), size), max(size - max(-after, 0), 0))
-        borders = {
-            width: expand(b, filler, resized(x.dims, axis, width)) for width in sorted({before, after}) if width > 0
-        }
+        before = min(max(before, 0), total)
+        after = total - before - x.dims[axis]
+        widths = sorted({before, after} - {0})
+        borders = {width: expand(b, filler, resized(x.dims, axis, width)) for width in widths}
         parts = [borders.get(before), x, borders.get(after)]
         x = concat(b, [part for part in parts if part], axis)
     return x

@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.constants import FLOAT
+from inspector.conversion.to_caffe.floats import FLOAT
 from inspector.graph import Computed, Tensor
 
 Dims = tuple[int, ...]

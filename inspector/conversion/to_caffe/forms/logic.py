@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.constants import FLOAT
+from inspector.conversion.to_caffe.floats import FLOAT
 from inspector.conversion.to_caffe.forms.arithmetic import (
     Operand,
     absolute,
     add,
     affine,
-    divide,
     multiply,
     negate,
     scalar,
@@ -104,14 +103,6 @@ def ceil(b: CaffeBuilder, x: Tensor) -> Tensor:
 
 def truncate(b: CaffeBuilder, x: Tensor) -> Tensor:
     return multiply(b, floor(b, absolute(b, x)), sign(b, x))
-
-
-def whole_quotient(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
-    """The quotient of whole numbers, rounded towards 0. The remainder corrects the error of the reciprocal."""
-    dividend, divisor = absolute(b, x), absolute(b, y)
-    nearest = round_half_even(b, divide(b, dividend, divisor))
-    quotient = subtract(b, nearest, greater(b, multiply(b, nearest, divisor), dividend))
-    return multiply(b, quotient, sign(b, multiply(b, x, y)))
 
 
 def positions(b: CaffeBuilder, dims: Dims) -> Tensor:

@@ -3,7 +3,7 @@
 from inspector.base.text import bytes_text
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.constants import MAX_INTEGER
+from inspector.conversion.to_caffe.floats import MAX_INTEGER
 from inspector.conversion.to_caffe.forms.layout import flat
 from inspector.graph import Tensor
 

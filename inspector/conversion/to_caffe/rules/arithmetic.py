@@ -7,7 +7,7 @@ import numpy as np
 
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.forms import arithmetic, functions, logic
+from inspector.conversion.to_caffe.forms import arithmetic, division, functions, logic
 from inspector.conversion.to_caffe.forms.arithmetic import absolute, add, affine, multiply, power, scalar, subtract
 from inspector.conversion.to_caffe.forms.layout import broadcast_dims, reshape
 from inspector.conversion.to_caffe.rules.support import is_float, rule, source_type
@@ -53,11 +53,11 @@ def div(node: Node, b: CaffeBuilder) -> Tensor:
     """Stock Caffe has no division, so it multiplies by the divisor to the power -1."""
     x, y = b.inputs(node)
     if not is_float(b, node.outputs[0]):
-        b.explain("Integers divide by the reciprocal, rounded, and corrected by the remainder.")
-        return logic.whole_quotient(b, x, y)
+        b.explain("Integers are divided as floats, and the quotient is rounded towards 0.")
+        return division.whole_quotient(b, x, y)
     if any(reader.op in ("Floor", "Ceil", "Round", "Cast") for reader in b.source.readers[node.outputs[0]]):
-        b.explain("The quotient is rounded next, so its last bit counts. BatchNorm divides by a constant exactly.")
-        return arithmetic.divide_exactly(b, x, y)
+        b.explain("The quotient is rounded next, so its last bit counts. Multiplying by the reciprocal would not do.")
+        return division.divide_exactly(b, x, y)
     return arithmetic.divide(b, x, y)
 
 
@@ -71,7 +71,7 @@ def mod(node: Node, b: CaffeBuilder) -> Tensor:
             "near every multiple of the divisor.",
             "Write it as x - Floor(x / y) * y if that is close enough.",
         )
-    rest = subtract(b, x, multiply(b, logic.whole_quotient(b, x, y), y))
+    rest = subtract(b, x, multiply(b, division.whole_quotient(b, x, y), y))
     if b.attrs(node)["fmod"]:
         return rest
     return add(b, rest, multiply(b, logic.greater(b, 0, multiply(b, rest, y)), y))

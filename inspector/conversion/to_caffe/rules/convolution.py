@@ -76,7 +76,11 @@ def max_pool(node: Node, b: CaffeBuilder) -> list[Tensor]:
 def average_pool(node: Node, b: CaffeBuilder) -> Tensor:
     """Caffe's Pooling rounds its size up and counts its padding in the average. ONNX's does neither by default."""
     x, windows = _pool_windows(node, b)
-    return pooling.average_pool(b, x, windows, count_padding=bool(node.attrs.get("count_include_pad")))
+    count_padding = bool(node.attrs.get("count_include_pad"))
+    if count_padding and any(window.dilation > 1 and window.overhang > window.after for window in windows):
+        reason = "and with dilations and ceil_mode runtimes differ on the last window's divisor"
+        raise unsupported("count_include_pad", 1, reason, "Set it or ceil_mode to 0.")
+    return pooling.average_pool(b, x, windows, count_padding=count_padding)
 
 
 @rule("LpPool", "GlobalLpPool")

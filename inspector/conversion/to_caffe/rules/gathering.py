@@ -99,6 +99,8 @@ def scatter(node: Node, b: CaffeBuilder) -> Tensor:
         return _overwrite(b, x, written, updates)
     nan = is_float(b, node.inputs[0])
     combine = {"add": add, "mul": multiply, "max": partial(maximum, nan=nan), "min": partial(minimum, nan=nan)}
+    if reduction not in combine:
+        raise unsupported("reduction", reduction, "which has no form here", "Use add, and divide by the counts.")
     waiting = np.arange(len(written))
     for _ in range(_MAX_COLLISIONS):
         targets, first = np.unique(written[waiting], return_index=True)
@@ -131,7 +133,7 @@ def one_hot(node: Node, b: CaffeBuilder) -> Tensor:
         whole = index.derive(np.trunc)
     column = reshape(b, logic.from_the_front(b, whole, dims[axis]), resized(dims, axis, 1))
     is_hot = logic.equal(b, column, logic.positions(b, (dims[axis], *[1] * (len(dims) - axis - 1))), nan=False)
-    off, on = (reshape(b, value, []) for value in split(b, values, 0, [1, 1]))
+    off, on = split(b, values, 0, [1, 1])
     is_finite = values.is_constant and np.isfinite(values.read()).all()
     return (logic.blend if is_finite else logic.select)(b, is_hot, on, off)
 

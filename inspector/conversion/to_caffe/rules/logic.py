@@ -17,6 +17,7 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
     negate,
     subtract,
 )
+from inspector.conversion.to_caffe.forms.division import leading_bits
 from inspector.conversion.to_caffe.forms.layout import expand
 from inspector.conversion.to_caffe.rules.support import is_float, rule, source_type, unsupported
 from inspector.graph import Node, Tensor
@@ -116,8 +117,7 @@ def _to_short_float(node: Node, b: CaffeBuilder, x: Tensor, new: np.dtype) -> Te
         raise unsupported("to", new.name, "and no layer rounds to that", "Export the model in float32.")
     b.explain("The value is cast back next, so the rounding is the point: it is cut to 11 bits, or to steps of 2^-24.")
     held = clip(b, x, -(2.0**17), 2.0**17)
-    spread = affine(b, held, 2**13 + 1)
-    normal = subtract(b, spread, subtract(b, spread, held))
-    rounded = logic.blend(b, logic.above(b, absolute(b, held), 2.0**-14), normal, logic.round_small(b, held, 2.0**-24))
+    is_normal = logic.above(b, absolute(b, held), 2.0**-14)
+    rounded = logic.blend(b, is_normal, leading_bits(b, held, 11), logic.round_small(b, held, 2.0**-24))
     # What float16 cannot hold overflows float32 at this scale, and stays infinite.
     return affine(b, affine(b, rounded, 2.0**112), 2.0**-112)

@@ -104,9 +104,9 @@ def rms_normalization(node: Node, b: CaffeBuilder) -> Tensor:
 @rule("MeanVarianceNormalization")
 def mean_variance_normalization(node: Node, b: CaffeBuilder) -> Tensor:
     """Written out, since Caffe's MVN never takes its statistics across the batch."""
-    (x,) = b.inputs(node)
-    _, centred, variance = reduction.moments(b, x, [axis_of(x, axis) for axis in b.attrs(node)["axes"]])
-    return divide(b, centred, add(b, power(b, variance, 0.5), 1e-9))
+    (x,), attrs = b.inputs(node), b.attrs(node)
+    _, centred, variance = reduction.moments(b, x, [axis_of(x, axis) for axis in attrs["axes"] or range(len(x.dims))])
+    return divide(b, centred, add(b, power(b, variance, 0.5), attrs.get("epsilon", 1e-9)))
 
 
 @rule("LpNormalization")

@@ -4,9 +4,10 @@ import ml_dtypes
 import numpy as np
 
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.constants import MAX_INTEGER
-from inspector.conversion.to_caffe.forms.arithmetic import add, clip, divide, divide_exactly, multiply, scalar, subtract
+from inspector.conversion.to_caffe.floats import MAX_INTEGER
+from inspector.conversion.to_caffe.forms.arithmetic import add, clip, divide, multiply, scalar, subtract
 from inspector.conversion.to_caffe.forms.convolution import convolve
+from inspector.conversion.to_caffe.forms.division import divide_exactly
 from inspector.conversion.to_caffe.forms.indexing import take
 from inspector.conversion.to_caffe.forms.layout import reshape
 from inspector.conversion.to_caffe.forms.linear import matmul
@@ -19,7 +20,7 @@ from inspector.graph import Node, Tensor
 def _along(b: CaffeBuilder, values: Tensor, x: Tensor, axis: int, block: int = 0) -> Tensor:
     """A scale or a zero point in the shape that broadcasts against `x`: one value, one a slice, or one a block."""
     if values.size == 1:
-        return reshape(b, values, [])
+        return reshape(b, values, [1] * len(x.dims))
     axis = axis_of(x, axis)
     if block:
         return take(b, values, axis, np.arange(x.dims[axis]) // block)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.forms import functions, logic, reduction
+from inspector.conversion.to_caffe.forms import division, functions, logic, reduction
 from inspector.conversion.to_caffe.forms.arithmetic import (
     FLOAT_MAX,
     absolute,
@@ -84,7 +84,7 @@ def reduce_mean(node: Node, b: CaffeBuilder) -> Tensor:
     if is_float(b, node.outputs[0]):
         y = reduction.mean(b, x, axes)
     else:
-        y = logic.whole_quotient(b, reduction.total(b, x, axes), tensor(math.prod(x.dims[axis] for axis in axes)))
+        y = division.whole_quotient(b, reduction.total(b, x, axes), tensor(math.prod(x.dims[axis] for axis in axes)))
     return reshape(b, y, b.output(node).dims)
 
 
