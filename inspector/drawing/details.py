@@ -207,9 +207,10 @@ def _problems(problems: Iterable[Problem]) -> str:
 
 
 def _shape_field(tensor: Tensor) -> str:
+    name, shape = html.escape(tensor.name), html.escape(shape_text(tensor.shape))
     return (
-        f'<input {action("shape")} data-key="{html.escape(tensor.name)}" value="{html.escape(shape_text(tensor.shape))}" '
-        f'aria-label="Shape of {html.escape(tensor.name)}" title="Type another shape; a letter is a free axis">'
+        f'<input {action("shape")} data-key="{name}" value="{shape}" aria-label="Shape of {name}" '
+        'title="Type another shape; a letter is a free axis">'
     )
 
 

@@ -215,7 +215,9 @@ class _Painter(Artist):
         points = max(size * self._zoom * _FONT_SCALE, 1)
         if (points, is_bold) not in self._fonts:
             weight = "bold" if is_bold else "normal"
-            self._fonts[points, is_bold] = FontProperties(["DejaVu Sans", "sans-serif"], weight=weight, size=points)
+            self._fonts[points, is_bold] = FontProperties(
+                family=["DejaVu Sans", "sans-serif"], weight=weight, size=points
+            )
         x, y = self._transform.transform((x, y))
         if self._renderer.flipy():
             y = self._renderer.get_canvas_width_height()[1] - y

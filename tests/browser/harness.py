@@ -108,6 +108,7 @@ class Jupyter:
             **{name: str(self._home / name.lower()) for name in (*places, "IPYTHONDIR")},
             "JUPYTERLAB_SETTINGS_DIR": str(self._home / "settings"),
             "JUPYTER_TOKEN": self.token,
+            "PYTHONPATH": str(Path(__file__).parents[2]),  # cells can import the tests' models
         }
         command = [
             *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
@@ -175,6 +176,11 @@ class Notebook:
     def command(self, name, **arguments):
         """Carry out one of Jupyter's own commands."""
         self.page.evaluate("async ([n, a]) => { await window.jupyterapp.commands.execute(n, a); }", [name, arguments])
+
+    def set_theme(self, name):
+        self.command("apputils:change-theme", theme=name)
+        expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", name)
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
     def clear(self):
         """Remove all cells. The kernel keeps its variables."""

@@ -9,6 +9,8 @@ import inspector
 
 HOSTILE = '<img src=x onerror="window.hit=1"> $\\frac{a$ \' "]; </script> ../..'
 
+PARTS = ("conv", "relu", "two", "scale", "add")
+
 _BRANCHES = """
 <ir_version: 8, opset_import: ["" : 17, "local" : 1]>
 branches (bool flag, float[2, 3] x) => (float[2, 3] z) {
@@ -35,12 +37,23 @@ def model_of(nodes, inputs, outputs, weights=None):
     return inspector.load(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8))
 
 
+def corpus_graph(path):
+    """The corpus keeps ONNX models without their weights' values. Drawing needs none, so zeros will do."""
+    if path.suffix != ".onnx":
+        return inspector.load(path)
+    model = onnx.load(path)
+    for weight in model.graph.initializer:
+        if not any(field.name.endswith("_data") for field, _ in weight.ListFields()):
+            weight.raw_data = np.zeros(weight.dims, helper.tensor_dtype_to_np_dtype(weight.data_type)).tobytes()
+    return inspector.load(model)
+
+
 def residual(blocks=3, unknown_in=None, shape=(1, 3, 8, 8)):
     """Blocks `/stage/blockN` of conv, relu, scale (by a Constant op) and add, between `stem` and `head`."""
     rng, weights, x = np.random.default_rng(0), {}, "stem"
     nodes = [helper.make_node("Relu", ["x"], [x], "stem")]
     for index in range(blocks):
-        conv, relu, two, scale, add = (f"/stage/block{index}/{part}" for part in ["conv", "relu", "two", "scale", "add"])
+        conv, relu, two, scale, add = (f"/stage/block{index}/{part}" for part in PARTS)
         weights[f"w{index}"] = rng.normal(size=(3, 3, 3, 3)).astype(np.float32)
         nodes += [
             helper.make_node("Conv", [x, f"w{index}"], [conv], conv, pads=[1, 1, 1, 1]),

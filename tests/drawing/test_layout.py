@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import inspector
 from inspector.drawing import build_scene
 from inspector.drawing.boxes import Outline
 from inspector.drawing.layout import ARROW, Link, far_links, lay_out, placing, rank
@@ -16,9 +15,11 @@ from inspector.graph.blocks import walk
 from tests.conftest import SHARED
 from tests.drawing import models
 
-CORPUS = sorted(
-    path for path in SHARED.glob("corpus/*/*/model.*") if path.parts[-3] != "cases" and "solver" not in path.parts[-2]
-)
+CORPUS = [
+    path
+    for path in sorted([*SHARED.glob("corpus/onnx/*/*.onnx"), *SHARED.glob("corpus/caffe/*/model.prototxt")])
+    if "solver" not in path.parent.name
+]
 
 
 def check(layout, links):
@@ -104,7 +105,7 @@ def test_lanes_stay_proportional_to_the_graph():
 @pytest.mark.corpus
 @pytest.mark.parametrize("path", CORPUS, ids=lambda path: "/".join(path.parts[-3:-1]))
 def test_corpus(path):
-    graph = inspector.load(path)
+    graph = models.corpus_graph(path)
     outline = Outline(graph)
     outermost = {block.name for block in walk(outline.blocks) if block.depth == 1}
     for scene in (build_scene(outline), build_scene(outline, outermost), build_scene(Outline(graph, False))):

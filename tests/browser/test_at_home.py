@@ -1,0 +1,121 @@
+"""The view among its surroundings: both front ends, themes, window sizes, saved notebooks and saved pages."""
+
+import base64
+import io
+import json
+
+from PIL import Image
+from playwright.sync_api import expect
+
+import inspector
+from tests.browser.harness import Drawing, wait_for, watched_page
+from tests.drawing import models
+
+IMPORTS = "import inspector\nfrom tests.drawing import models\nfrom widgets import show\n"
+
+
+def background(drawing):
+    image = Image.open(io.BytesIO(drawing.canvas.screenshot())).convert("L")
+    return max(image.getcolors())[1]
+
+
+def test_the_picker_opens_examples_paths_and_uploads(notebook, tmp_path):
+    inspector.examples.write(tmp_path)
+    cell = notebook.run(IMPORTS + "picker = show()")
+    title, path = cell.locator(".gi-title"), cell.get_by_placeholder("Path of")
+    cell.get_by_role("button", name="SSD detector").click()
+    expect(title).to_contain_text("detector.prototxt")
+    path.fill("absent.onnx")
+    path.press("Enter")
+    expect(cell.get_by_role("alert")).to_contain_text("absent.onnx")
+    path.fill(str(tmp_path / "blocked.onnx"))
+    cell.get_by_role("button", name="Open", exact=True).click()
+    expect(title).to_contain_text("blocked.onnx")
+    with notebook.page.expect_file_chooser() as chooser:
+        cell.get_by_role("button", name="Upload").click()
+    chooser.value.set_files([tmp_path / "classifier.caffemodel", tmp_path / "classifier.prototxt"])
+    expect(title).to_contain_text("classifier.prototxt")
+    assert Drawing(cell).state()["boxes"][0] == "image"
+    assert notebook.value("picker.view.graph.problems") == ()
+
+
+def test_several_views_are_each_shown_once_and_stand_apart(notebook):
+    cell = notebook.run(IMPORTS + "one = show(models.forked(), height=300)\nshow(models.forked(), height=300)")
+    first, second = Drawing(cell, 0), Drawing(cell, 1)
+    expect(cell.locator(".gi-view")).to_have_count(2)
+    expect(cell.locator(".jp-RenderedImage:visible")).to_have_count(0)
+    second.click("left")
+    first.click("right")
+    notebook.until("one.selection", ("right",))
+    assert second.state()["selected"] == ["left"]
+    assert Drawing(notebook.run("one")).state()["selected"] == ["right"]
+    notebook.run("one.close()")
+    expect(notebook.page.locator(".gi-view")).to_have_count(1)
+
+
+def test_an_interrupted_cell_leaves_its_view_usable(notebook):
+    cell = notebook.run(
+        IMPORTS + "import os, signal, time\n"
+        "rules = inspector.Registry()\n"
+        "@rules.rule('Tanh', to='caffe')\n"
+        "def slow(node, b):\n"
+        "    os.kill(os.getpid(), signal.SIGINT); time.sleep(60)\n"
+        "show(models.forked(), to='caffe', rules=rules)",
+        may_fail=True,
+    )
+    expect(cell.get_by_role("alert")).to_contain_text("Converting to caffe was interrupted")
+    Drawing(cell).click("left")
+    expect(cell.locator(".gi-panel .gi-heading")).to_have_text("Tanh")
+
+
+def test_the_canvas_follows_the_theme(notebook):
+    drawing = Drawing(notebook.run(IMPORTS + "show(models.forked(), picture=False)"))
+    ink = "(canvas) => canvas.stage.look.theme?.box"
+    assert background(drawing) > 200
+    light = drawing.canvas.evaluate(ink)
+    try:
+        notebook.set_theme("JupyterLab Dark")
+        wait_for(lambda: background(drawing) < 50 and drawing.canvas.evaluate(ink) not in (light, None), "the dark")
+    finally:
+        notebook.set_theme("JupyterLab Light")
+
+
+def test_notebook_7_in_a_narrow_sharp_window_and_then_without_its_kernel(open_notebook):
+    notebook = open_notebook("notebook", viewport={"width": 560, "height": 1200}, device_scale_factor=2)
+    cell = notebook.run(IMPORTS + "view = show(models.forked())")
+    drawing, panel = Drawing(cell), cell.locator(".gi-panel")
+    drawing.click("left")
+    expect(panel.locator(".gi-heading")).to_have_text("Tanh")
+    canvas = drawing.canvas.bounding_box()
+    assert panel.bounding_box()["y"] >= canvas["y"] + canvas["height"] - 1
+    assert cell.locator(".gi-view").evaluate("(view) => view.scrollWidth <= view.clientWidth")
+    assert drawing.canvas.evaluate("(canvas) => canvas.width / canvas.clientWidth") == 2
+    expect(cell.locator(".jp-RenderedImage img")).to_be_hidden()
+
+    notebook.command("docmanager:save")
+    saved = json.loads(notebook.path.read_text())
+    image = saved["cells"][-1]["outputs"][-1]["data"]["image/png"]
+    assert Image.open(io.BytesIO(base64.b64decode(image))).height > 200
+    notebook.path.with_name("copy.ipynb").write_text(json.dumps(saved))
+    reopened = open_notebook("notebook", "copy.ipynb")
+    expect(reopened.page.locator(".jp-RenderedImage img")).to_be_visible()
+    # Jupyter itself complains about any widget whose kernel is gone.
+    reopened.faults[:] = [fault for fault in reopened.faults if "widget model not found" not in fault]
+
+
+def test_a_saved_page_works_on_its_own(browser, tmp_path):
+    inspector.draw(inspector.convert(models.residual(unknown_in=1), to="caffe"), tmp_path / "graph.html")
+    page, faults = watched_page(browser, offline=True, color_scheme="dark")
+    page.goto((tmp_path / "graph.html").as_uri())
+    drawing, panel = Drawing(page), page.locator(".gi-panel")
+    assert background(drawing) < 50
+    drawing.click("/stage/block1/relu")
+    expect(panel).to_contain_text("No rule converts Mystery")
+    panel.get_by_role("button", name="Conv").click()
+    expect(panel).to_contain_text("convolution operator")
+    page.get_by_label("Search").fill("op:conv name:block[12]")
+    page.get_by_label("Search").press("Shift+Enter")
+    drawing.until("selected", ["/stage/block2/conv"])
+    assert len(drawing.state()["lit"]) == 2
+    page.context.close()
+    assert not faults
