@@ -11,7 +11,7 @@ from inspector.base.text import shape_text
 from inspector.formats.caffe import LayerError, with_shapes
 from inspector.formats.caffe.layers.sizes import shapes_differ
 from inspector.formats.caffe.shapes import fit
-from inspector.graph import Graph, Node, Shape, Tensor
+from inspector.graph import Graph, Held, Node, Shape, Tensor
 from inspector.runtimes.runtime import Arrays, Runtime, Session
 
 
@@ -74,7 +74,8 @@ class _Session:
             return self.weights[tensor]
         values = np.asarray(tensor.read(), np.float32)
         if self.keep_weights and self.shaped.tensors.get(tensor.name) is tensor:
-            self.weights[tensor] = values
+            # A Parameter layer hands its blob to the caller, who must not change what later runs use.
+            self.weights[tensor] = values = Held(values).read()
         return values
 
     def _forward(self, graph: Graph, node: Node, live: Arrays) -> Sequence[np.ndarray]:

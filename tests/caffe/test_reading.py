@@ -159,8 +159,13 @@ def test_a_faulty_layer_opens_and_blocks(text, said):
         Interpreter().run(graph, {"x": np.ones((1, 2))})
 
 
+def test_one_slip_is_one_problem():
+    graph = caffe.parse(X + layer("InnerProduct", fields="inner_product_param { num_output: 3 bias_term: no }"))
+    assert (len(graph.nodes[0].problems), graph.tensors["y"].shape) == (1, (1, 3))
+
+
 def test_fields_that_cannot_change_a_result_do_not_block():
-    fields = "relu_param { engine: CUDNN } forward_type: FLOAT16 param { lr_mult: 0 } dropout_param { }"
+    fields = "relu_param { engine: MKL2017 } forward_type: FLOAT16 param { lr_mult: 0 } dropout_param { }"
     assert problems(caffe.parse(X + layer("ReLU", fields=fields))) == ""
 
 

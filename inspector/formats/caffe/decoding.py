@@ -60,7 +60,8 @@ def decode(layer_type: str, written: Message, counts: Counts, evidence: Evidence
         return Decoded(Custom(type=layer_type, fields=attrs, **shared), attrs, ())
 
     classes = _meanings(BUILTIN[layer_type], plain, counts, evidence)
-    readings = [cls(**shared, **({} if faults else _settings(cls, plain))) for cls in classes]
+    sound = _sound(written, "LayerParameter") if faults else plain
+    readings = [cls(**shared, **_settings(cls, sound)) for cls in classes]
     layer, *others = [reading for reading in readings if reading.dialects or _is_valid(reading)] or readings
     problems = [Problem(fault) for fault in faults]
     if unknown := list(_unknown(type(layer), plain)):
@@ -121,6 +122,19 @@ def _ambiguity(layer_type: str, readings: list[Layer], evidence: Evidence) -> Pr
         f"Caffe's forks disagree on {readings[0].dispute} of this {layer_type}, and the file does not settle it.",
         f"Choose a dialect: {' or '.join(names)}.",
     )
+
+
+def _sound(message: Message, kind: str) -> dict[str, Any]:
+    """A message as plain values, without the fields that are at fault, so that one slip is one problem."""
+    known, sound = any_schema().fields(kind), {}
+    for name, values in message.items():
+        faults: list[str] = []
+        plain = to_plain({name: values}, kind, faults)
+        if not faults:
+            sound |= plain
+        elif name.endswith("_param") and values and isinstance(values[0], dict):
+            sound[name] = _sound(values[0], known[name].type)
+    return sound
 
 
 def _flattened(plain: dict[str, Any], blocks: tuple[str, ...]) -> dict[str, Any]:

@@ -138,6 +138,8 @@ def _typed(value: Any, field: Field, faults: list[str]) -> Any:
         return to_plain(value, field.type, faults)
     if (typed := scalar_of(value, field, any_schema())) is not None:
         return typed
+    if field.name == "engine":  # Forks add their own, and none changes a result.
+        return _untyped(value)
     wanted = f"one of {', '.join(any_schema().enums[field.type])}" if field.kind == "enum" else f"a {field.kind}"
     found = "a block" if isinstance(value, dict) else format_scalar(value)[:40]
     faults.append(f"Its {field.name} is {found}, and must be {wanted.replace('a int', 'an int')}.")

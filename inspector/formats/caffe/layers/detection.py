@@ -165,10 +165,10 @@ class DetectionOutput(Layer):
     """Decodes SSD's boxes and suppresses overlapping ones.
 
     The top is (1, 1, detections, 7): item, label, score, xmin, ymin, xmax, ymax. If there is no detection at all, each
-    item has one row, of its index and six times -1.
+    item has one row, of its index and six times -1. A fourth bottom only serves SSD to draw them.
     """
 
-    bottoms = ("locations", "confidences", "priors")
+    bottoms = ("locations", "confidences", "priors", "image?")
     ignored = ("save_output_param", "visualize", "visualize_threshold", "save_file")
     neutral: ClassVar = {"normalized_bbox": True, "clip": False}
 
@@ -196,7 +196,7 @@ class DetectionOutput(Layer):
         require(0 < self.nms_param.eta <= 1, "Its eta must be above 0 and at most 1.")
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
-        locations, confidences, priors = bottoms
+        locations, confidences, priors = bottoms[:3]
         require(len(priors) >= 3 and not differ(priors[1], 2), "Its priors must be (1, 2, 4 * boxes).")
         common([(None,), locations[:1], confidences[:1]], "batches")
         boxes = quotient(priors[2:], [4], "Its priors must be (1, 2, 4 * boxes).")
