@@ -8,12 +8,13 @@ from typing import Any
 
 from inspector import runtimes as runtime_room
 from inspector.base.errors import InputError, RunError
+from inspector.base.progress import track
 from inspector.conversion import Conversion, Registry, Status, Target, find_target, targets
 from inspector.graph import Graph
 from inspector.oplab.building import FunctionError
 from inspector.oplab.case import Case
 from inspector.oplab.holding import hold
-from inspector.oplab.results import Check, Route, Verdict
+from inspector.oplab.results import Check, Results, Route, Verdict
 from inspector.runtimes.inputs import fit_inputs
 from inspector.runtimes.runtime import Arrays, Runtime
 
@@ -72,6 +73,10 @@ class Bench:
 
     def _reading(self, format: str) -> list[Runtime]:
         return [runtime for runtime in self.runtimes if format in runtime.formats]
+
+    def run(self, title: str, cases: Sequence[Case]) -> Results:
+        checks = (check for case in track(cases, f"Running {title}") for check in self.check(case))
+        return Results(title, tuple(checks), self)
 
     def check(self, case: Case, only: Route | None = None) -> list[Check]:
         trial = Trial(self, case)
@@ -135,8 +140,7 @@ class Trial:
             return replace(check, verdict=stop.verdict, reason=str(stop))
         if route.kind == "source" and runtime is reference:
             return replace(check, verdict=Verdict.REFERENCE, outputs=outputs)
-        verdict, reason, error = hold(self.case, expected, outputs, typed=graph.format == "onnx")
-        return replace(check, verdict=verdict, reason=reason, error=error, outputs=outputs)
+        return hold(replace(check, outputs=outputs), typed=graph.format == "onnx")
 
     def reference(self) -> tuple[Runtime | None, Arrays]:
         """The expected values, and the runtime that gave them if the case has none of its own."""

@@ -8,7 +8,6 @@ from typing import Any
 
 from inspector.base.errors import InputError
 from inspector.base.files import PathLike
-from inspector.base.progress import track
 from inspector.base.text import count
 from inspector.conversion import Registry
 from inspector.oplab.case import Case, Terms
@@ -41,9 +40,7 @@ class Suite:
         `targets` defaults to the other format's (`caffe` or `onnx`), and may be "all". `runtimes` defaults to every
         one. `gradients` also checks the backward pass of each conversion to Caffe.
         """
-        bench = Bench.of(targets, runtimes, rules, gradients)
-        checks = (check for case in track(self.cases, f"Running {self.title}") for check in bench.check(case))
-        return Results(self.title, tuple(checks))
+        return Bench.of(targets, runtimes, rules, gradients).run(self.title, self.cases)
 
     def as_tests(
         self,

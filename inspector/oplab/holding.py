@@ -1,44 +1,44 @@
 """Holding outputs to the expected values."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from inspector.base.text import count
 from inspector.comparison.detections import check_rows
-from inspector.comparison.metrics import check, distance, tolerance_of
+from inspector.comparison.metrics import check as compare
+from inspector.comparison.metrics import distance, tolerance_of
 from inspector.oplab.case import Case
-from inspector.oplab.results import Verdict
-from inspector.runtimes.runtime import Arrays
+from inspector.oplab.results import Check, Verdict
 
 
-def hold(case: Case, expected: Arrays, outputs: Arrays, *, typed: bool) -> tuple[Verdict, str, float | None]:
-    """The verdict, its reason and the largest error. `typed` is false for Caffe, which has only float32."""
-    errors: list[float] = []
-    for name in case.graph.outputs:
-        if name in case.ignored:
-            continue
-        if name not in expected:
-            return Verdict.FAIL, f"The expected function gives no {name!r}. Return it, or name it in `ignore`.", None
-        if name not in outputs:
-            return Verdict.FAIL, f"It gives no {name!r}.", None
-        want, got = expected[name], outputs[name]
-        if not isinstance(want, np.ndarray) or not isinstance(got, np.ndarray):
-            return Verdict.SKIP, f"{name!r} is not a tensor, and only tensors are compared.", None
-        if typed and got.dtype != (dtype := case.graph.tensors[name].dtype or want.dtype):
-            return Verdict.FAIL, f"{name!r} has the type {got.dtype}, not {dtype}.", None
-        tolerance = _tolerance(case, want.dtype, got.dtype)
-        if name in case.sample.slack and want.shape == got.shape:
-            got = np.where(np.isclose(np.abs(got - want), case.sample.slack[name], rtol=0.01, atol=0), want, got)
-        outcome = check_rows(want, got, tolerance) if case.op == "DetectionOutput" else check(want, got, tolerance)
-        errors += [outcome.metrics.max_rel] if outcome.metrics else []
-        if not outcome.ok:
-            allowed = tolerance * ((outcome.metrics and outcome.metrics.scale) or 1)
-            detail = _worst(want, got, allowed) if want.shape == got.shape else outcome.note
-            return Verdict.FAIL, f"{name}: {detail}", max(errors, default=None)
-    if not errors:
-        return Verdict.SKIP, "It has no output to check.", None
-    return Verdict.PASS, "", max(errors)
+def hold(check: Check, *, typed: bool) -> Check:
+    """A check that has its `expected` and `outputs`, with its verdict. `typed` is false for Caffe: all is float32."""
+    case, faults, errors, wrong = check.case, [], [], {}
+    for name in (name for name in case.graph.outputs if name not in case.ignored):
+        want, got = check.expected.get(name), check.outputs.get(name)
+        if want is None:
+            faults.append(f"Nothing says what {name!r} should be. Return it from `expect`, or name it in `ignore`.")
+        elif got is None:
+            faults.append(f"It gives no {name!r}.")
+        elif not isinstance(want, np.ndarray) or not isinstance(got, np.ndarray):
+            return replace(check, verdict=Verdict.SKIP, reason=f"Only tensors are compared, and {name!r} is none.")
+        elif typed and got.dtype != (dtype := case.graph.tensors[name].dtype or want.dtype):
+            faults.append(f"{name!r} has the type {got.dtype}, not {dtype}.")
+        else:
+            tolerance, got = _tolerance(case, want.dtype, got.dtype), _without_ties(case, name, want, got)
+            outcome = (check_rows if case.op == "DetectionOutput" else compare)(want, got, tolerance)
+            errors += [outcome.metrics.max_rel] if outcome.metrics else []
+            if not outcome.ok and outcome.metrics and want.shape == got.shape and want.dtype.kind not in "OSUc":
+                wrong[name] = distance(want, got) > tolerance * (outcome.metrics.scale or 1)
+                faults.append(f"{name}: {_worst(want, got, wrong[name])}")
+            elif not outcome.ok:
+                faults.append(f"{name}: {outcome.note or 'it differs.'}")
+    if not errors and not faults:
+        return replace(check, verdict=Verdict.SKIP, reason="It has no output to check.")
+    verdict = Verdict.FAIL if faults else Verdict.PASS
+    return replace(check, verdict=verdict, reason=" ".join(faults), error=max(errors, default=None), wrong=wrong)
 
 
 def _tolerance(case: Case, want: np.dtype, got: np.dtype) -> float:
@@ -50,9 +50,16 @@ def _tolerance(case: Case, want: np.dtype, got: np.dtype) -> float:
     return (tolerance_of(want) and tolerance_of(want, got)) if given is None else given
 
 
-def _worst(want: np.ndarray, got: np.ndarray, allowed: float) -> str:
-    errors = distance(want, got)
-    place = np.unravel_index(np.argmax(errors), errors.shape)
+def _without_ties(case: Case, name: str, want: np.ndarray, got: np.ndarray) -> np.ndarray:
+    """`got`, with the expected value wherever a quantized output only rounded a tie the other way."""
+    slack = case.sample.slack.get(name)
+    if slack is None or not want.shape == got.shape == slack.shape:
+        return got
+    return np.where(np.isclose(np.abs(got - want), slack, rtol=0.01, atol=0), want, got)
+
+
+def _worst(want: np.ndarray, got: np.ndarray, wrong: np.ndarray) -> str:
+    place = np.unravel_index(np.argmax(distance(want, got)), want.shape)
     where = f"at [{', '.join(map(str, place))}] " * bool(place)
-    share = f"{max(np.count_nonzero(errors > allowed), 1):,} of {count(want.size, 'element')} wrong"
+    share = f"{np.count_nonzero(wrong):,} of {count(want.size, 'element')} wrong"
     return f"{share}; {where}it is {float(got[place]):.7g}, not {float(want[place]):.7g}."

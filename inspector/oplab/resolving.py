@@ -31,7 +31,7 @@ def operands_of(call: Call) -> list[Operand | None]:
     schema, options = call.schema, call.options
     check_range(options.get("range"))
     given = [None if slot.value is None else described(schema.op, slot.name, slot.value) for slot in call.inputs]
-    constants, main = _constant_names(call), _main_type_variable(schema)
+    constants, main = _constant_names(call), main_type_variable(schema)
     types = {slot.port.type_variable: o.dtype for slot, o in zip(call.inputs, given, strict=True) if o and o.dtype}
     if "dtype" in options:
         types[main] = dtype_of(options["dtype"])
@@ -53,6 +53,13 @@ def operands_of(call: Call) -> list[Operand | None]:
     return operands
 
 
+def constants_of(call: Call) -> set[str]:
+    """The names of the ports whose operands are all constants."""
+    pairs = list(zip(call.inputs, operands_of(call), strict=True))
+    fed = {slot.port.name for slot, operand in pairs if not (operand and operand.constant)}
+    return {slot.port.name for slot in call.inputs} - fed
+
+
 def values_are_constant(schema: Schema, index: int) -> bool:
     """Whether an input that is given by its values is a constant unless told otherwise. The first one is the data."""
     return schema.format == "onnx" and index > 0
@@ -69,7 +76,7 @@ def _constant_names(call: Call) -> set[str]:
     return names
 
 
-def _main_type_variable(schema: Schema) -> str:
+def main_type_variable(schema: Schema) -> str:
     """The one that the case's `dtype` and `range` are about: that of the result, as in Where, or of the first input."""
     variables = [port.type_variable for port in schema.inputs]
     if schema.outputs and schema.outputs[0].type_variable in variables:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from inspector.base.text import count, escape
-from inspector.conversion import Conversion
+from inspector.conversion import Conversion, Registry
 
 if TYPE_CHECKING:
     from inspector.oplab.case import Case
@@ -65,6 +65,8 @@ class Check:
     """The largest difference from the expected values, relative to their largest magnitude."""
     expected: Mapping[str, np.ndarray] = field(default_factory=dict)
     outputs: Mapping[str, np.ndarray] = field(default_factory=dict)
+    wrong: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For each output that failed, which of its elements are wrong."""
     conversion: Conversion | None = None
 
     def shrink(self) -> "Check":
@@ -84,6 +86,11 @@ class Check:
 class Results:
     title: str
     checks: tuple[Check, ...]
+    bench: "Bench"
+
+    def again(self, rules: Registry | None = None) -> "Results":
+        """The same cases on the same routes, with the rules as they are now, or with other rules."""
+        return replace(self.bench, rules=rules or self.bench.rules).run(self.title, list(self.by_case))
 
     def __iter__(self) -> Iterator[Check]:
         return iter(self.checks)

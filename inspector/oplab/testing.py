@@ -12,7 +12,7 @@ from inspector.oplab.results import Results, Verdict
 def as_tests(cases: Sequence[Case], bench: Bench) -> Callable[..., None]:
     @pytest.mark.parametrize("case", cases, ids=lambda case: case.id)
     def test(case: Case) -> None:
-        report(Results(case.id, tuple(bench.check(case))))
+        report(bench.run(case.id, [case]))
 
     return test
 

@@ -1,0 +1,72 @@
+"""The text in a field of the form, to choices for a grid and back."""
+
+import ast
+import re
+from dataclasses import replace
+from typing import Any
+
+from inspector.base.errors import InputError
+from inspector.base.text import shape_text
+from inspector.oplab.operands import Operand, tensor
+from inspector.schemas import Attribute, Port
+
+_SHAPE = re.compile(r"\d+(\s*[x×]\s*\d+)*")
+_NOT_FINITE = {"inf": "1e999", "nan": "'nan'"}
+
+
+def choices_in(text: str) -> list[str]:
+    """Several choices stand apart by `|`. An empty one leaves the keyword out."""
+    return [choice.strip() for choice in text.split("|")]
+
+
+def operand_text(value: Any, port: Port) -> str:
+    if port.repeatable and isinstance(value, list):
+        return "; ".join(operand_text(item, replace(port, repeatable=False)) for item in value)
+    operand = value if isinstance(value, Operand) else tensor(value)
+    if operand.values is None:
+        return shape_text(operand.shape).replace("×", "x") * (operand.shape is not None)
+    # A bare whole number would read back as the shape of a vector.
+    return "= " * (not operand.shape) + str(operand.values.tolist())
+
+
+def operand_of(name: str, text: str, port: Port, like: Any = None) -> Any:
+    """A shape (`1x3x8x8`, `scalar`) or values (`[1, 2]`, `= 6`). It keeps the type and range of the operand `like`."""
+    if port.repeatable:
+        return [operand_of(name, item.strip(), replace(port, repeatable=False)) for item in text.split(";")]
+    if text == "scalar" or _SHAPE.fullmatch(text):
+        value: Any = tuple(int(size) for size in re.findall(r"\d+", text))
+    else:
+        value = _literal(name, text.removeprefix("="), "a shape such as 1x3x8x8, or values such as [1, 2] or = 6")
+    if like is None or (model := like if isinstance(like, Operand) else tensor(like)).dtype is model.range is None:
+        return value
+    return tensor(value, model.dtype, range=model.range)
+
+
+def setting_text(value: Any) -> str:
+    if hasattr(value, "SerializeToString"):
+        return f"the graph {value.name}"
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def setting_of(text: str, attribute: Attribute) -> Any:
+    if attribute.kind in ("string", "enum"):
+        return [item.strip() for item in text.strip("[]").split(",")] if attribute.is_list else text
+    value = _literal(attribute.name, text, attribute.type)
+    if attribute.kind == "tensor":
+        return tensor(value).values.astype("float32" if "." in text else "int64")
+    return [value] if attribute.is_list and not isinstance(value, list | tuple) else value
+
+
+def _literal(name: str, text: str, wanted: str) -> Any:
+    spelled = re.sub(r"\b(inf|nan)\b", lambda word: _NOT_FINITE[word[0]], text.strip())
+    try:
+        return _with_nans(ast.literal_eval(spelled))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError) as error:
+        raise InputError(f"{name} takes {wanted}, not {text!r}.") from error
+
+
+def _with_nans(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_nans(item) for item in value]
+    return float("nan") if value == "nan" else value

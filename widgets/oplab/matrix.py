@@ -1,0 +1,97 @@
+"""Results as a table with a row for each case and a column for each route."""
+
+import html
+from collections import Counter
+from collections.abc import Mapping
+from itertools import groupby
+
+from inspector.base.text import count, escape
+from inspector.drawing.colouring import Mark
+from inspector.drawing.markup import action, badge, link, muted
+from inspector.oplab import Case, Check, Results, Route, Verdict
+
+PAGE = 200
+
+MARKS = {
+    verdict: Mark(colour, verdict.value, glyph)
+    for verdict, colour, glyph in (
+        (Verdict.PASS, "#2e7d4f", "✓"),
+        (Verdict.FAIL, "#c9302c", "✕"),
+        (Verdict.REFUSE, "#e8b23a", "⊘"),
+        (Verdict.SKIP, "#74808e", "–"),
+        (Verdict.INVALID, "#74808e", "∅"),
+        (Verdict.KNOWN, "#8a4a9e", "✕?"),
+        (Verdict.FIXED, "#b3307f", "✓!"),
+        (Verdict.REFERENCE, "#2a6fb0", "="),
+    )
+}
+
+
+def matrix_html(results: Results, shown: Verdict | None, limit: int, chosen: Check | None) -> str:
+    """`shown` keeps the cases that have that verdict. A cell's action is `check`, with its index in the results."""
+    places = {check: index for index, check in enumerate(results.checks)}
+    rows = {case: row for case, row in results.by_case.items() if not shown or shown in _verdicts(row)}
+    columns = _varying(list(results.by_case))
+    body = "".join(_row(case, rows[case], columns, results.routes, places, chosen) for case in list(rows)[:limit])
+    table = f'<table class="gi-table gi-lab-matrix">{_heading(columns, results.routes)}<tbody>{body}</tbody></table>'
+    more = link(f"Show more of the {count(len(rows), 'case')}", "more") if len(rows) > limit else ""
+    return f'{_tally(results, shown)}<div class="gi-scroll gi-lab-frame">{table}{more}</div>'
+
+
+def _verdicts(row: Mapping[Route, Check]) -> set[Verdict]:
+    return {check.verdict for check in row.values()}
+
+
+def _tally(results: Results, shown: Verdict | None) -> str:
+    """The legend, which also counts and filters the cases."""
+    cases = Counter(verdict for row in results.by_case.values() for verdict in _verdicts(row))
+    buttons = "".join(
+        f'<button class="gi-link" {action("filter", verdict)} aria-pressed="{str(verdict is shown).lower()}" '
+        f'title="Show only the cases that have this verdict">{badge(mark, f"{cases[verdict]:,} {verdict}")}</button>'
+        for verdict, mark in MARKS.items()
+        if cases[verdict]
+    )
+    title = f"<b>{escape(results.title)}</b>{muted(count(len(results.by_case), 'case'))}"
+    return f'<div class="gi-tally gi-lab-tally">{title}{buttons}{muted("Click a cell to open its case.")}</div>'
+
+
+def _varying(cases: list[Case]) -> list[str]:
+    """The choices in which the cases differ, or all of them where there is only one case."""
+    names = dict.fromkeys(name for case in cases for name in case.labels)
+    varying = [name for name in names if len({case.labels.get(name) for case in cases}) > 1] or list(names)
+    return ["op"] * (len({case.op for case in cases}) > 1 or not varying) + varying
+
+
+def _heading(columns: list[str], routes: tuple[Route, ...]) -> str:
+    choices = "".join(f'<th rowspan="2">{escape(name)}</th>' for name in columns)
+    groups = [(title, list(members)) for title, members in groupby(routes, lambda route: route.group)]
+    titles = "".join(f'<th class="gi-lab-route" colspan="{len(each)}">{escape(title)}</th>' for title, each in groups)
+    runtimes = "".join(f'<th class="gi-lab-runtime">{escape(route.runtime)}</th>' for route in routes)
+    return f"<thead><tr>{choices}{titles}</tr><tr>{runtimes}</tr></thead>"
+
+
+def _row(
+    case: Case,
+    checks: Mapping[Route, Check],
+    columns: list[str],
+    routes: tuple[Route, ...],
+    places: Mapping[Check, int],
+    chosen: Check | None,
+) -> str:
+    labels = {"op": case.op, **case.labels}
+    cells = [f"<td>{escape(labels[name]) if name in labels else muted('·')}</td>" for name in columns]
+    if _verdicts(checks) == {Verdict.INVALID}:
+        reason = muted(f"∅ {next(iter(checks.values())).reason}")
+        cells.append(f'<td class="gi-lab-invalid" colspan="{len(routes)}">{reason}</td>')
+    else:
+        cells += [_cell(checks[r], places[checks[r]], chosen) if r in checks else "<td></td>" for r in routes]
+    return f"<tr{' class=gi-chosen' * bool(chosen and chosen.case is case)}>{''.join(cells)}</tr>"
+
+
+def _cell(check: Check, index: int, chosen: Check | None) -> str:
+    mark = MARKS[check.verdict]
+    title = html.escape(f"{check.route}: {check.verdict}. {check.reason}".strip())
+    style = f"--mark:{mark.colour};--ink:{mark.ink}"
+    state = f'data-verdict="{check.verdict}" aria-pressed="{str(check is chosen).lower()}"'
+    button = f'<button {action("check", index)} {state} style="{style}" title="{title}" aria-label="{title}">'
+    return f'<td class="gi-lab-cell">{button}{mark.glyph}</button></td>'

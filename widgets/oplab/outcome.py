@@ -1,0 +1,94 @@
+"""One check in full: the layers that the op became, and both outputs."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from inspector.base.text import count, escape, shape_text
+from inspector.conversion import Conversion
+from inspector.drawing.colouring import STATUS_MARKS
+from inspector.drawing.markup import action, badge, button, code, muted, note, section
+from inspector.formats import node_text
+from inspector.oplab import Check, Route, Verdict
+from widgets.oplab.matrix import MARKS
+
+_ROWS, _COLUMNS = 6, 6
+_MOST_LAYERS = 40
+
+
+def outcome_html(check: Check, row: Mapping[Route, Check], *, is_stepping: bool, is_shrunk: bool) -> str:
+    """`row` holds the same case's checks on the other routes, each of which a click chooses."""
+    if check.verdict is Verdict.INVALID:
+        return note(f"These choices do not make a valid op. {check.reason}", is_error=True)
+    buttons = button("Open in the stepper", "step") * (check.conversion is not None and not is_stepping)
+    can_shrink = check.verdict in (Verdict.FAIL, Verdict.KNOWN) and check.case.call and not is_shrunk
+    buttons += button("Shrink to the smallest failing case", "shrink") if can_shrink else ""
+    error = f"relative error {check.error:.2g}" if check.error is not None else ""
+    heading = f"{badge(MARKS[check.verdict])}<b>{escape(check.route)}</b>{muted(error)}{buttons}"
+    parts = [
+        f'<div class="gi-lab-verdict">{heading}</div>',
+        note(check.reason, is_error=check.verdict.is_fault) if check.reason else "",
+        section("Becomes", _layers(check.conversion)) if check.conversion and check.conversion.ok else "",
+        section("Values", _values(check)),
+        section("Every runtime", _others(row, check)),
+        section("In Python", code(check.case.code), is_open=is_shrunk) if check.case.call else "",
+    ]
+    return "".join(parts)
+
+
+def _others(row: Mapping[Route, Check], chosen: Check) -> str:
+    others = "".join(
+        f'<button class="gi-link" {action("route", index)} aria-pressed="{str(check is chosen).lower()}">'
+        f"{badge(MARKS[check.verdict], f'{route}: {check.verdict}')}</button>"
+        for index, (route, check) in enumerate(row.items())
+    )
+    return f'<div class="gi-tally gi-lab-tally">{others}</div>' if len(row) > 1 else ""
+
+
+def _layers(conversion: Conversion) -> str:
+    result = conversion.result
+    steps = [step for step in conversion.steps if step.why]
+    worst = max(conversion.steps, key=lambda step: step.status.severity)
+    ops = " → ".join(node.op for node in result.nodes[:8]) + " → …" * (len(result.nodes) > 8)
+    line = f"{badge(STATUS_MARKS[worst.status])} <b>{escape(ops)}</b> {muted(count(len(result.nodes), 'layer'))}"
+    why = " ".join(dict.fromkeys(step.why for step in steps[:4]))
+    texts = [node_text(result, node).rstrip() for node in result.nodes[:_MOST_LAYERS]]
+    texts += [f"# and {len(result.nodes) - _MOST_LAYERS:,} more"] * (len(result.nodes) > _MOST_LAYERS)
+    text = code("\n".join(texts)) if texts else ""
+    return f'<div class="gi-lab-layers"><div>{line}</div><div>{muted(why)}</div>{text}</div>'
+
+
+def _values(check: Check) -> str:
+    """For each output, a window of both sides, around the first wrong element if there is one."""
+    blocks = []
+    for name, want in check.expected.items():
+        got, wrong = check.outputs.get(name), check.wrong.get(name)
+        if not isinstance(want, np.ndarray) or want.dtype.kind in "OSUc":
+            continue
+        place = tuple(map(int, np.argwhere(wrong)[0])) if wrong is not None and wrong.any() else None
+        alike = [(key, x) for key, x in check.case.inputs.items() if np.shape(x) == want.shape]
+        windows = [_window(f"Input {key}", values, place) for key, values in alike[:2]]
+        windows.append(_window(f"Expected {name}", want, place, wrong))
+        if got is not None and check.verdict is not Verdict.REFERENCE:
+            windows.append(_window(f"Got {name}", got, place if got.shape == want.shape else None, wrong))
+        blocks.append(f'<div class="gi-lab-values">{"".join(windows)}</div>')
+    return "".join(blocks)
+
+
+def _window(title: str, values: np.ndarray, place: tuple[int, ...] | None, wrong: np.ndarray | None = None) -> str:
+    """The numbers on the last two axes, near `place`."""
+    index: list[int | slice] = []
+    for axis, (size, at) in enumerate(zip(values.shape, place or (0,) * values.ndim, strict=True), -values.ndim):
+        span = {-1: _COLUMNS, -2: _ROWS}.get(axis, 0)
+        start = max(min(at - span // 2, size - span), 0)
+        index.append(slice(start, min(start + span, size)) if span or not size else at)
+    numbers = np.atleast_2d(values[tuple(index)]) if values.size else np.empty((0, 0))
+    marks = np.zeros(numbers.shape, bool) if wrong is None else np.atleast_2d(wrong[tuple(index)])
+    rows = (
+        "".join(f"<td{' class=gi-lab-wrong' * bool(bad)}>{float(x):.4g}</td>" for x, bad in zip(*pair, strict=True))
+        for pair in zip(numbers, marks, strict=True)
+    )
+    part = ", ".join(f"{i.start}:{i.stop}" if isinstance(i, slice) else str(i) for i in index)
+    about = shape_text(values.shape) + f", at [{part}]" * (numbers.size < values.size)
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    return f"<figure><figcaption><b>{escape(title)}</b> {muted(about)}</figcaption><table>{body}</table></figure>"

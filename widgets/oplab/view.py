@@ -1,0 +1,223 @@
+"""The parts of the op lab's view, and what each click does."""
+
+import html
+
+import ipywidgets
+
+from inspector import schemas
+from inspector.base.errors import InputError
+from inspector.base.text import escape
+from inspector.conversion import Registry, Target, find_target, targets
+from inspector.drawing.markup import action, muted, note
+from inspector.oplab import Check, Grid, Results, Suite, Verdict
+from inspector.oplab.call import schema_of
+from inspector.oplab.catalog import entries_of
+from inspector.oplab.checking import Bench, Runtimes
+from inspector.schemas import Schema
+from inspector.schemas.schema import first_paragraph
+from widgets.activity import Activity
+from widgets.lifetime import Column, Row
+from widgets.markup import Markup
+from widgets.model_view import ModelView
+from widgets.oplab.form import EVERY, Form, options_html
+from widgets.oplab.matrix import PAGE, matrix_html
+from widgets.oplab.outcome import outcome_html
+
+
+class OpLab(Column):
+    """A form for an op, given by name or as a schema; or the matrix of a grid, or of its results.
+
+    `to` is the target, and `runtimes` narrows those that are tried. Registering a rule in `rules` runs it all again.
+    """
+
+    results: Results | None = None
+    check: Check | None = None
+    """The check that is shown in full."""
+    stepper: ModelView | None = None
+
+    def __init__(
+        self,
+        subject: str | Schema | Suite | Results = "MaxPool",
+        *,
+        to: str | Target | None = None,
+        runtimes: Runtimes = None,
+        rules: Registry | None = None,
+    ) -> None:
+        if isinstance(subject, Results) and (to or runtimes or rules):
+            raise InputError("Results have their targets, runtimes and rules already. Give those with a grid.")
+        self._to = to if to in (None, "all") or isinstance(to, list) else find_target(to)
+        self._runtimes, self._form = runtimes, None
+        self._filter: Verdict | None = None
+        self._limit = PAGE
+        self._is_shrunk = self._has_matrix = False
+        self.rules = (subject.bench.rules if isinstance(subject, Results) else rules) or Registry()
+        self.rules.watch(self._rules_changed)
+        self.activity = activity = Activity()
+        self._header = Markup(activity=activity, actions={"op": self._choose_op, "target": self._choose_target})
+        self._fields = Markup(activity=activity, actions={"field": self._edit, "constant": self._tick})
+        self._matrix = Markup(
+            activity=activity, actions={"check": self._open, "filter": self._narrow, "more": self._more}
+        )
+        actions = {"route": self._choose_route, "step": lambda _: self._step(), "shrink": self._shrink}
+        self._outcome = Markup(activity=activity, actions=actions)
+        self._fields.add_class("gi-lab-form")
+        shown = Column([self._matrix, self._outcome], "gi-lab-results")
+        has_form = not isinstance(subject, Suite | Results)
+        self._parts: list[ipywidgets.Widget] = [self._header, activity, Row([self._fields, shown], "gi-lab-body")]
+        self._fields.layout.display = self._header.layout.display = None if has_form else "none"
+        super().__init__(self._parts, "gi-lab")
+        if isinstance(subject, Results):
+            self._show(subject)
+        elif isinstance(subject, Suite):
+            self._show(subject.run(self._to, runtimes, rules=self.rules))
+        else:
+            self._start(schema_of(subject))
+
+    def close(self) -> None:
+        super().close()
+        self.results = self.check = self.stepper = None
+
+    def __repr__(self) -> str:
+        return f"<Op lab: {self.results.title}, {self.results.summary}>" if self.results else "<Op lab>"
+
+    # The form
+
+    def _start(self, schema: Schema) -> None:
+        entries = entries_of(schema.op, schema.format) if not schema.domain else []
+        self._form = Form(schema, entries[0].grid[0] if entries else None)
+        if schema.format == "onnx" and isinstance(self._to, Target) and self._to.format == "onnx":
+            self._to = None
+        self._header.html = self._header_html(schema)
+        self._fields.html = ""  # The page must drop what was typed, even if the new form reads the same.
+        self._fields.html = self._form.html()
+        self._run_form()
+
+    def _targets(self, schema: Schema) -> dict[str, Target]:
+        known = [*targets(), *([self._to] if isinstance(self._to, Target) else [])]
+        return {target.name: target for target in known if not schema.format == target.format == "onnx"}
+
+    def _header_html(self, schema: Schema) -> str:
+        names = (_full_name(op, home) for home in schemas.namespaces() for op in schemas.names(home))
+        suggestions = "".join(f'<option value="{html.escape(name)}">' for name in names)
+        value, list_id = html.escape(_full_name(schema.op, schema.namespace)), f"gi-ops-{self.model_id}"
+        op = f'<input {action("op")} list="{list_id}" placeholder="{value}: type to pick another op" aria-label="Op">'
+        chosen = Bench.of(self._to, []).targets_for(schema.format)
+        options = [*((name, name) for name in self._targets(schema)), (EVERY, "every target")]
+        menu = options_html(options, chosen[0].name if len(chosen) == 1 else EVERY)
+        return (
+            f'<div class="gi-lab-header"><b>{value}</b>{op}<datalist id="{list_id}">{suggestions}</datalist>'
+            f"<label>Convert to <select {action('target')}>{menu}</select></label></div>"
+            f'<div class="gi-lab-doc">{muted(first_paragraph(schema.doc))}</div>'
+        )
+
+    def _choose_op(self, name: str) -> None:
+        if name.strip():
+            self._start(schema_of(name.strip()))
+
+    def _choose_target(self, name: str) -> None:
+        assert self._form
+        self._to = "all" if name == EVERY else self._targets(self._form.schema)[name]
+        self._run_form()
+
+    def _edit(self, change: list[str]) -> None:
+        assert self._form
+        self._form.fields[change[0]].text = change[1].strip()
+        self._run_form()
+
+    def _tick(self, change: list[str]) -> None:
+        assert self._form
+        self._form.fields[change[0]].constant = bool(change[1])
+        self._run_form()
+
+    def _run_form(self) -> None:
+        """What is shown always belongs to the form as it stands, so a form that cannot run shows only why."""
+        assert self._form
+        self._close_stepper()
+        self.results = self.check = None
+        complaint = ""
+        with self.activity.running("Running"):
+            try:
+                self._show(Grid(self._form.schema, self._form.table()).run(self._to, self._runtimes, rules=self.rules))
+            except InputError as error:
+                complaint = note(error, is_error=True)
+        if self.results is None:
+            self._matrix.html, self._outcome.html = "", complaint
+
+    # The results
+
+    def _show(self, results: Results) -> None:
+        self.results, self._filter, self._limit = results, None, PAGE
+        converted = [check for check in results if check.conversion]
+        is_single = len(results.by_case) == 1 and len({check.route.target for check in converted}) <= 1
+        telling = sorted(converted, key=lambda check: (not check.verdict.is_fault, not check.outputs))
+        self._has_matrix = not (is_single and self._form)
+        self._choose(None if self._has_matrix else next(iter(telling or results.checks), None))
+
+    def _choose(self, check: Check | None, is_shrunk: bool = False) -> None:
+        assert self.results
+        self.check, self._is_shrunk = check, is_shrunk
+        self._matrix.html = matrix_html(self.results, self._filter, self._limit, check) if self._has_matrix else ""
+        if check is None:
+            self._outcome.html = ""
+            return
+        row = {} if self._has_matrix else self.results.by_case.get(check.case, {})
+        title = f'<div class="gi-lab-case">{escape(check.case.id)}</div>' * (self._has_matrix or is_shrunk)
+        details = outcome_html(check, row, is_stepping=self.stepper is not None, is_shrunk=is_shrunk)
+        self._outcome.html = title + details
+
+    def _open(self, index: str) -> None:
+        assert self.results
+        self.check, self._is_shrunk = self.results.checks[int(index)], False
+        self._step()
+
+    def _choose_route(self, index: str) -> None:
+        assert self.results
+        self._close_stepper()
+        self._choose(self.results.checks[int(index)])
+
+    def _narrow(self, verdict: str) -> None:
+        self._filter = None if self._filter == verdict else Verdict(verdict)
+        self._choose(self.check, self._is_shrunk)
+
+    def _more(self, _value: object) -> None:
+        self._limit += PAGE
+        self._choose(self.check, self._is_shrunk)
+
+    def _shrink(self, _value: object) -> None:
+        assert self.check
+        with self.activity.running("Shrinking"):
+            self.check, self._is_shrunk = self.check.shrink(), True
+            if self.stepper:
+                self._step()
+            self._choose(self.check, is_shrunk=True)
+
+    def _step(self) -> None:
+        """Open the chosen case in the stepper. A check of the op itself has no conversion, and borrows its row's."""
+        assert self.results and self.check
+        check = self.check
+        self._close_stepper()
+        row = [check, *self.results.by_case.get(check.case, {}).values()]
+        if conversion := next((each.conversion for each in row if each.conversion), None):
+            self.stepper = ModelView(conversion, inputs=dict(check.case.inputs), tab="Steps", height=320)
+            self.children = (*self._parts, self.stepper)
+        self._choose(check, self._is_shrunk)
+
+    def _close_stepper(self) -> None:
+        if self.stepper:
+            self.children = tuple(self._parts)
+            self.stepper.close()
+            self.stepper = None
+
+    def _rules_changed(self) -> None:
+        if self.comm is None:
+            return
+        if self._form:
+            self._run_form()
+        elif self.results:
+            with self.activity.running("Running again"):
+                self._close_stepper()
+                self._show(self.results.again(self.rules))
+
+
+def _full_name(op: str, namespace: str) -> str:
+    return op if namespace == "onnx" else f"{namespace}.{op}"
