@@ -52,6 +52,8 @@ def mapped(file: OpenedFile) -> Iterator[Buffer]:
 
 def read_varint(buffer: Buffer, offset: int, end: int) -> tuple[int, int]:
     """The unsigned number at `offset`, and the offset after it."""
+    if offset + 1 < end and buffer[offset] >= 0x80 > buffer[offset + 1]:  # Two bytes: most lengths, and Caffe's tags.
+        return buffer[offset] & 0x7F | buffer[offset + 1] << 7, offset + 2
     value = 0
     for at in range(offset, min(end, offset + 10)):
         value |= (buffer[at] & 0x7F) << 7 * (at - offset)

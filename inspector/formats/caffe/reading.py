@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from inspector.base.collector import collector_paused
 from inspector.base.errors import InputError
@@ -55,32 +56,25 @@ def read(
 
 
 @collector_paused()
-def parse(
-    text: str,
-    weights: Path | None = None,
-    *,
-    shapes: GivenShapes | None = None,
-    dialect: str | None = None,
-    random_weights: int | None = None,
-    stages: Collection[str] = (),
-    level: int = 0,
-) -> Graph:
-    """As `read`, for a prototxt in a string.
+def parse(text: str, *, shapes: GivenShapes | None = None, **options: Any) -> Graph:
+    """Open a prototxt that is in a string, with the options of `read`.
 
     >>> parse('input: "x" input_shape { dim: [2, 3] } layer { name: "y" type: "ReLU" bottom: "x" top: "y" }').outputs
     ('y',)
     """
-    request = _request(dialect, random_weights, stages, level)
-    model = scan(weights) if weights else None
+    request = _request(**options)
     with _about("The prototxt"):
-        graph = _from_text(text, model, request)
-    return _shaped(replace(graph, files=(weights,) if weights else ()), shapes)
+        graph = _from_text(text, None, request)
+    return _shaped(graph, shapes)
 
 
-def _request(dialect: str | None, seed: int | None, stages: Collection[str], level: int) -> Request:
+def _request(
+    dialect: str | None = None, random_weights: int | None = None, stages: Collection[str] = (), level: int = 0
+) -> Request:
     if dialect is not None:
         schema_of(dialect)
-    return Request(dialect=dialect, seed=seed, stages=(stages,) if isinstance(stages, str) else stages, level=level)
+    stages = (stages,) if isinstance(stages, str) else stages
+    return Request(dialect=dialect, seed=random_weights, stages=stages, level=level)
 
 
 @contextmanager

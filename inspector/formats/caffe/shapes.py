@@ -130,12 +130,11 @@ def _despite_blobs(node: Node, bottoms: Sequence[Shape | None]) -> Sequence[Shap
 def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim]]) -> Graph:
     """The same model, with every shape worked out again. A layer that these shapes do not suit gets a problem."""
     tensors, sizes = dict(graph.tensors), dict(graph.sizes)
+    if unknown := shapes.keys() - graph.inputs:
+        name, inputs = min(unknown), ", ".join(map(repr, graph.inputs)) or "none"
+        near = suggestion(name, graph.inputs)
+        raise InputError(f"{graph.title} has no input named {name!r}.{near} Its inputs: {inputs}.")
     for name, given in shapes.items():
-        if name not in graph.inputs:
-            inputs = ", ".join(map(repr, graph.inputs)) or "none"
-            raise InputError(
-                f"{graph.title} has no input named {name!r}.{suggestion(name, graph.inputs)} Its inputs: {inputs}."
-            )
         shape, old = _input_shape(graph, name, given), tensors[name].shape or ()
         for size, before in zip(shape, old, strict=False) if len(shape) == len(old) else ():
             before = graph.sizes.get(before) if isinstance(before, str) else before

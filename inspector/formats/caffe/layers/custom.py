@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -70,9 +71,7 @@ class Custom(Layer):
             if self.type == "Python":
                 reason = f"It is the Python layer {self.key}, whose code is not in the model and is never run."
             else:
-                near = [name for name in BUILTIN if name.lower() == self.type.lower()]
-                hint = suggestion(near[0], near) if near else suggestion(self.type[:100], BUILTIN)
-                reason = f"The layer type {self.type} is not built in.{hint}"
+                reason = f"The layer type {self.type} is not built in.{_near_types(self.type[:100])}"
             way_out = f"Give its shapes and forward pass with declare_layer({self.key!r}, ...), or cut the model there."
             raise LayerError(reason, way_out)
         return DECLARED[self.key]
@@ -115,6 +114,12 @@ class Custom(Layer):
         fits = len(results) == self.top_count
         require(fits, f"Its declaration gave {count(len(results), noun)} for {count(self.top_count, 'top')}.")
         return results
+
+
+@lru_cache
+def _near_types(name: str) -> str:
+    same = [known for known in BUILTIN if known.lower() == name.lower()]
+    return suggestion(same[0], same) if same else suggestion(name, BUILTIN)
 
 
 def _shape(sizes: Sequence[Any], bottoms: Shapes) -> Shape:
