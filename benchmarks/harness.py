@@ -14,6 +14,9 @@ CORPUS = Path(__file__).parent.parent.parent / "shared" / "corpus"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "graph-inspector"
 INSPECTOR = [sys.executable, "-m", "inspector"]
 
+# Installed packages have their bytecode compiled. Let a clone keep its own, or it is timed compiling itself.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 
 def corpus_model(kind, name):
     """The path of a corpus model (`kind` is onnx or caffe), rebuilt once with its weights and inputs.npz beside it."""
