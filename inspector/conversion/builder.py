@@ -25,6 +25,8 @@ class Draft:
     nodes: list[Node] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
     main: list[str] = field(default_factory=list)
+    names: list[tuple[str, str]] = field(default_factory=list)
+    """Emitted nodes that want a name of their own, with that name."""
     fused: list[Node] = field(default_factory=list)
     inputs: list[tuple[str, str]] = field(default_factory=list)
     why: list[str] = field(default_factory=list)

@@ -38,9 +38,12 @@ class Namer:
         others after it and their type, and the remaining tensors after the node that writes or holds them.
         """
         drafted = {tensor.name: tensor for tensor in draft.tensors}
-        names, nodes = dict(results), []
+        names, wanted, nodes = dict(results), dict(draft.names), []
         for node in draft.nodes:
-            name = stem if node.name == main else self._nodes.fresh(f"{stem}/{node.op.lower()}")
+            if node.name in wanted:
+                name = self._nodes.fresh(wanted[node.name])
+            else:
+                name = stem if node.name == main else self._nodes.fresh(f"{stem}/{node.op.lower()}")
             for index, read in enumerate(node.reads):
                 if is_scratch(read) and read not in names:
                     names[read] = self._tensors.fresh(f"{name}.{drafted[read].label or index}")

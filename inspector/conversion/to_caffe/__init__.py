@@ -2,7 +2,7 @@
 
 from inspector.conversion.to_caffe import rules as rules
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.target import CaffeTarget, Limit
+from inspector.conversion.to_caffe.target import CaffeTarget, Fence, Limit
 from inspector.conversion.to_caffe.targets import CAFFE, CAFFE_MASTER, CAFFE_NPU, CAFFE_OPENCV, CAFFE_PPL, CAFFE_SSD
 
 __all__ = [
@@ -14,5 +14,6 @@ __all__ = [
     "CAFFE_SSD",
     "CaffeBuilder",
     "CaffeTarget",
+    "Fence",
     "Limit",
 ]

@@ -10,8 +10,8 @@ from inspector.base.errors import InputError
 from inspector.base.text import bytes_text, shape_text
 from inspector.conversion.builder import Builder
 from inspector.conversion.registry import Refusal, Registry
-from inspector.conversion.to_caffe import finishing
 from inspector.conversion.to_caffe.constants import constant_layer
+from inspector.conversion.to_caffe.finishing import finished
 from inspector.conversion.to_caffe.floats import FLOAT, as_float, check_types, notes_on_types
 from inspector.formats import caffe
 from inspector.graph import Graph, Node, Tensor
@@ -54,6 +54,7 @@ class CaffeBuilder(Builder):
         self._weight_bytes = 0
         self._outer = source, self.values
         self._operands: list[str] = []
+        self._model_outputs = frozenset(source.outputs)
         self._wants_doubles = any(source.tensors[name].dtype == np.float64 for name in source.outputs)
 
     @overload
@@ -73,6 +74,9 @@ class CaffeBuilder(Builder):
         given = [_tensor(bottom) for bottom in ([bottoms] if isinstance(bottoms, Tensor) else bottoms)]
         self._check_allowed(type, fields, given)
         operands = [self.computed(bottom) for bottom in given]
+        fences = {fence.side for fence in self.target.fences if fence.layer == type and fence.applies(fields)}
+        if "before" in fences and len(operands) == 1:
+            operands = [self.layer("Split", operands)]
         weights = [self._blob(_tensor(blob), index) for index, blob in enumerate(blobs)]
         key = None if weights else (type, *(operand.name for operand in operands), repr(fields), count)
         if not (made := self._find(key)):
@@ -88,11 +92,17 @@ class CaffeBuilder(Builder):
             made = Emitted(node, operands, tops, fields, len(self.draft.nodes))
             self.add(node, [*weights, *tops], main=main)
             self._emitted.update(dict.fromkeys([*names, *([key] if key else [])], made))
-        return made.tops[0] if count is None else list(made.tops)
+        tops = [self.layer("Split", [top]) if "after" in fences else top for top in made.tops]
+        return tops[0] if count is None else tops
 
     def has(self, layer: str, field: str = "") -> bool:
         """Whether the target has the layer, and that field of it."""
         return self.target.has(layer, field)
+
+    @property
+    def can_drop_tops(self) -> bool:
+        """Whether a top that nothing reads is kept from becoming an output."""
+        return self.has("Silence") or self.target.outputs_are_layers
 
     def need(self, layer: str) -> None:
         """Refuse unless the target has the layer."""
@@ -214,6 +224,10 @@ class CaffeBuilder(Builder):
         if results and all(result.is_fixed and not result.size for result in results):
             self.explain("Its result is empty, so there is nothing to compute.")
             return {result.name: Tensor.of(np.empty(result.dims, FLOAT)) for result in results}
+        for name in node.inputs:
+            # An empty result of an earlier op is a constant, which only a Concat can do without.
+            if (value := self.values.get(name)) and (not value.is_constant or (node.op != "Concat" and not value.size)):
+                self._check_blob(value)
         try:
             values = super().apply(node)
         except InputError as error:
@@ -222,8 +236,21 @@ class CaffeBuilder(Builder):
             raise
         if not self._inlining:
             self._drop_unused(values)
+            values |= {name: self._output(node, name, values) for name in values if name in self._model_outputs}
             self._count_weights()
         return values
+
+    def _output(self, node: Node, name: str, values: Mapping[str, Tensor]) -> Tensor:
+        """An output of the model, copied if the step itself goes on to use it, or if it needs a layer of its name."""
+        value = values[name]
+        if self.target.outputs_are_layers and (node.name != name or len(self.draft.nodes) != 1 or len(values) > 1):
+            self.draft.main.extend(layer.name for layer in self.draft.nodes[-1:])
+            copy = self.copy(value)
+            self.draft.names.append((self.draft.nodes[-1].name, name))
+            return copy
+        is_read = any(value.name in layer.inputs for layer in self.draft.nodes)
+        is_shared = any(other is value for key, other in values.items() if key != name)
+        return self.copy(value) if is_read or is_shared else value
 
     def _drop_unused(self, values: Mapping[str, Tensor]) -> None:
         """Forms leave layers behind, such as a Reshape that a later one replaced."""
@@ -250,25 +277,17 @@ class CaffeBuilder(Builder):
 
     def copy(self, value: Tensor) -> Tensor:
         self._emitted.clear()  # Each copy needs a top of its own.
+        if self.target.outputs_are_layers:
+            return self.layer("Split", [value])  # A layer that computes could be merged with its neighbours.
         return self.computed(value) if value.is_constant else self.layer("Power", [value])
 
     def needs_copy(self, name: str) -> bool:
         """Caffe's outputs are the blobs that no layer reads."""
-        return bool(self.source.readers[name])
+        return bool(self.source.readers[name]) and not self.target.outputs_are_layers
 
     def finish(self, graph: Graph) -> Graph:
-        nodes, notes = graph.nodes, notes_on_types(self.source)
-        unread = [tensor for tensor in finishing.unread(graph) if tensor.is_fixed]
-        if unread and self.has("Silence"):
-            nodes += (finishing.silence(graph, unread, self.target.dialect),)
-        elif unread:
-            names = ", ".join(repr(tensor.name) for tensor in unread[:5])
-            notes.append(
-                f"{self.target.name} has no Silence layer, so it lists as outputs what nothing reads: {names}."
-            )
-        tensors = finishing.in_place(graph)
-        net = caffe.make_graph(graph.name, nodes, tensors, graph.inputs, graph.outputs, self.target.dialect)
-        return replace(net, notes=(*net.notes, *notes))
+        net = finished(graph, self.target)
+        return replace(net, notes=(*net.notes, *notes_on_types(self.source)))
 
 
 def size_depends_on_data(tensor: Tensor) -> Refusal:

@@ -1,9 +1,13 @@
 """What a whole net needs once every op has been converted."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from inspector.formats import caffe
-from inspector.graph import Graph, Node, Tensor
+from inspector.graph import Graph, Tensor
+
+if TYPE_CHECKING:
+    from inspector.conversion.to_caffe.target import CaffeTarget
 
 _OWN_THEIR_TOP = frozenset(
     {"BatchNorm", "Bias", "BN", "Convolution", "Deconvolution", "Eltwise", "InnerProduct", "Scale"}
@@ -11,21 +15,27 @@ _OWN_THEIR_TOP = frozenset(
 """Layers whose top is no view of another blob, is written anew on each run, and is not needed for their gradient."""
 
 
-def unread(graph: Graph) -> list[Tensor]:
-    """What Caffe would take for outputs, though the source does not."""
-    names = (*graph.inputs, *(name for node in graph.nodes for name in node.writes))
+def finished(graph: Graph, target: "CaffeTarget") -> Graph:
+    """The net, with a Silence for the blobs that Caffe would take for outputs though the source does not."""
+    nodes, notes = graph.nodes, []
+    tops = () if target.outputs_are_layers else (name for node in nodes for name in node.writes)
     outputs = set(graph.outputs)
-    return [graph.tensors[name] for name in names if not graph.readers[name] and name not in outputs]
+    unread = [graph.tensors[name] for name in (*graph.inputs, *tops) if not graph.readers[name] and name not in outputs]
+    if unread and target.has("Silence"):
+        name = "silence"
+        while name in graph.by_name:
+            name += "_"
+        silence, _ = caffe.make_node(name, "Silence", unread, [], dialect=target.dialect)
+        # Where results are asked for by layer, the last layer is the default one.
+        nodes = (silence, *nodes) if target.outputs_are_layers else (*nodes, silence)
+    elif unread:
+        names = ", ".join(repr(tensor.name) for tensor in unread[:5])
+        notes.append(f"{target.name} has no Silence layer, so it may list as outputs what nothing reads: {names}.")
+    net = caffe.make_graph(graph.name, nodes, _in_place(graph), graph.inputs, graph.outputs, target.dialect)
+    return replace(net, notes=(*net.notes, *notes))
 
 
-def silence(graph: Graph, tensors: list[Tensor], dialect: str) -> Node:
-    name = "silence"
-    while name in graph.by_name:
-        name += "_"
-    return caffe.make_node(name, "Silence", tensors, [], [], {}, dialect)[0]
-
-
-def in_place(graph: Graph) -> dict[str, Tensor]:
+def _in_place(graph: Graph) -> dict[str, Tensor]:
     """The graph's tensors, labelled so that each ReLU, and each Scale after a BatchNorm, overwrites its bottom."""
     tensors, outputs = dict(graph.tensors), set(graph.outputs)
     for node in graph.nodes:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from inspector.base.errors import InputError
 from inspector.conversion.registry import Registry
@@ -23,6 +23,15 @@ class Limit(NamedTuple):
     """It completes the sentence "The Pooling layer of this target ..."."""
     allows: Callable[[Mapping[str, Any], Sequence[tuple[int, ...]]], bool]
     """Takes the fields that a rule sets and the shapes of the bottoms."""
+
+
+class Fence(NamedTuple):
+    """A layer that the target merges wrongly with its neighbour. A Split layer between them prevents that."""
+
+    layer: str
+    side: Literal["before", "after"]
+    applies: Callable[[Mapping[str, Any]], bool]
+    """Takes the fields that a rule sets."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -47,6 +56,9 @@ class CaffeTarget(Target):
     max_rank: int = 32
     """The fewest and the most axes that a blob can have."""
     limits: tuple[Limit, ...] = ()
+    outputs_are_layers: bool = False
+    """Whether results are asked for by layer. Each output then gets a layer of its name, and spare tops do no harm."""
+    fences: tuple[Fence, ...] = ()
 
     def __post_init__(self) -> None:
         dialect_named(self.dialect)

@@ -1,12 +1,13 @@
 """The Caffes that we know."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from inspector.conversion.target import add_target
-from inspector.conversion.to_caffe.target import CaffeTarget, Limit
+from inspector.conversion.to_caffe.target import CaffeTarget, Fence, Limit
 
 
 def _names(text: str) -> frozenset[str]:
@@ -18,10 +19,37 @@ def _images_only(*layers: str) -> list[Limit]:
     return [Limit(layer, reason, lambda _, shapes: len(shapes[0]) == 4) for layer in layers]
 
 
+def _sizes(fields: Mapping[str, Any], *names: str) -> list[int]:
+    """The numbers that these fields hold; some are lists."""
+    return [size for name in names for size in np.ravel(fields.get(name, []))]
+
+
 def _is_lightly_padded(fields: Mapping[str, Any], _: object) -> bool:
-    kernel = [size for name in ("kernel_size", "kernel_h", "kernel_w") for size in np.ravel(fields.get(name, []))]
+    kernel = _sizes(fields, "kernel_size", "kernel_h", "kernel_w")
     return "pad_h" not in fields and all(2 * fields.get("pad", 0) <= size for size in kernel)
 
+
+def _has_kernel_or_no_pad(fields: Mapping[str, Any], _: object) -> bool:
+    return max(_sizes(fields, "kernel_size", "kernel_h", "kernel_w")) > 1 or not any(
+        _sizes(fields, "pad", "pad_h", "pad_w")
+    )
+
+
+def _has_no_empty_window(fields: Mapping[str, Any], shapes: Sequence[tuple[int, ...]]) -> bool:
+    if fields.get("global_pooling") or not fields.get("ceil_mode", True):
+        return True
+    for side, size in zip("hw", shapes[0][2:], strict=False):
+        stride, pad = (
+            fields.get(f"stride_{side}", fields.get("stride", 1)),
+            fields.get(f"pad_{side}", fields.get("pad", 0)),
+        )
+        room = size + 2 * pad - fields.get(f"kernel_{side}", fields.get("kernel_size", 1))
+        if not pad and math.ceil(room / stride) * stride >= size:
+            return False
+    return True
+
+
+_NO_EMPTY_WINDOW = Limit("Pooling", "differs from Caffe's when the last window is empty", _has_no_empty_window)
 
 _COMMON = _names(
     "BatchNorm Concat Convolution Deconvolution Eltwise Flatten InnerProduct Pooling Power PReLU ReLU Reshape Scale "
@@ -66,7 +94,29 @@ CAFFE_OPENCV = CaffeTarget(
         "AbsVal BNLL Crop DetectionOutput Dropout ELU Exp Interp Log LRN Mish Normalize Permute PriorBox ReLU6 "
         "ROIPooling ShuffleChannel Silence Split Swish"
     ),
-    limits=(*_images_only("Convolution", "Deconvolution"), _POWER_READS_ITS_BOTTOM),
+    absent_fields=_names("Deconvolution.dilation LRN.k Log.base Log.scale Log.shift Swish.beta"),
+    min_rank=2,
+    limits=(
+        *_images_only("Convolution", "Deconvolution"),
+        _POWER_READS_ITS_BOTTOM,
+        _NO_EMPTY_WINDOW,
+        Limit("Eltwise", "takes at most five axes", lambda _, shapes: len(shapes[0]) <= 5),
+        Limit("Deconvolution", "ignores the pad of a 1×1 kernel", _has_kernel_or_no_pad),
+        Limit(
+            "BatchNorm",
+            "has epsilon outside the root with batch statistics",
+            lambda fields, _: fields.get("use_global_stats", True),
+        ),
+    ),
+    outputs_are_layers=True,
+    fences=(
+        # A BatchNorm or PReLU that follows is applied along its last axis.
+        Fence("InnerProduct", "after", lambda fields: fields.get("axis", 1) != 1),
+        # A scale or shift that follows is moved inside the power.
+        Fence("Power", "after", lambda fields: fields.get("power", 1) != 1 and not fields.get("shift")),
+        # Whatever its axes, it is folded into the layer before it as if they were the channels.
+        Fence("Scale", "before", lambda fields: (fields.get("axis", 1), fields.get("num_axes", 1)) != (1, 1)),
+    ),
 )
 
 CAFFE_NPU = CaffeTarget(
@@ -93,6 +143,7 @@ CAFFE_PPL = CaffeTarget(
     limits=(
         *_images_only("BN", "Convolution", "Deconvolution"),
         _POWER_READS_ITS_BOTTOM,
+        _NO_EMPTY_WINDOW,
         Limit("Deconvolution", "needs one pad for both axes", lambda fields, _: "pad_h" not in fields),
         Limit("Pooling", "needs one pad for both axes, of at most half the kernel", _is_lightly_padded),
         Limit("ArgMax", "needs an axis", lambda fields, _: "axis" in fields),

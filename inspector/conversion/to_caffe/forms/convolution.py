@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms.arithmetic import add
 from inspector.conversion.to_caffe.forms.indexing import flip, pad, take
@@ -33,7 +34,8 @@ def convolve(
     def even_padding() -> Tensor:
         y = _layer(b, "Convolution", x, weight, bias, windows, pads, group)
         if list(y.dims[2:]) != counts:
-            b.need("Silence")
+            if not b.can_drop_tops:
+                raise Refusal(f"{b.target.name} has no Silence layer for the extra rows and columns.")
             b.explain("Caffe pads both ends alike, so it is padded further and the extra rows and columns are cut off.")
         return keep_places(b, y, extras, counts)
 

@@ -33,7 +33,8 @@ def divide_exactly(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
 
     def div_layer() -> Tensor:
         b.need("Div")
-        return divide(b, b.computed(x), b.computed(y))
+        rank = len(broadcast_dims(x, y))
+        return divide(b, *(b.computed(reshape(b, side, with_rank(side.dims, rank))) for side in (x, y)))
 
     def corrected_by_the_remainder() -> Tensor:
         return _corrected(b, x, y)

@@ -109,7 +109,7 @@ def _join_runs(b: CaffeBuilder, x: Tensor, axis: int, runs: Sequence[tuple[int, 
     wanted = [piece for start, stop in runs for piece in pieces[place[start] : place[stop]]]
     used = set(wanted)
     spare = [piece for piece in pieces if piece not in used]
-    if not spare or b.has("Silence"):
+    if not spare or b.can_drop_tops:
         return concat(b, wanted, axis)
     # Without Silence, a piece that nothing reads is an output. So the spare ones are turned into a factor of 1.
     kept = concat(b, wanted, axis)

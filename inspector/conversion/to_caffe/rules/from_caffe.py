@@ -18,10 +18,11 @@ def any_layer(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
 
     def as_it_is() -> list[Tensor | None]:
         fields = {name: value for name, value in node.attrs.items() if name not in _LEFT_OUT}
-        if not all(map(b.is_used, node.outputs)):
-            b.need("Silence")
-        tops = b.layer(node.op, b.inputs(node), b.weights(node), tops=len(node.outputs), **fields)
-        if (made := b.maker(tops[0])) and made.node.native.meaning() != node.native.meaning():
+        if not (b.can_drop_tops or all(map(b.is_used, node.outputs))):
+            raise Refusal(f"{b.target.name} has no Silence layer for the tops that nothing reads.")
+        tops = b.layer(node.op, b.inputs(node), b.weights(node), tops=len(node.outputs), main=True, **fields)
+        emitted = next(layer for layer in reversed(b.draft.nodes) if layer.op == node.op)
+        if emitted.native.meaning() != node.native.meaning():
             raise Refusal(f"{node.op} means something else in {b.target.name}.")
         b.explain(f"{b.target.name} has this layer, so it passes through.")
         return list(tops)

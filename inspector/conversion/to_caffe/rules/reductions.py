@@ -17,26 +17,15 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
     tensor,
 )
 from inspector.conversion.to_caffe.forms.indexing import flip, pad
-from inspector.conversion.to_caffe.forms.layout import reshape, uniform
+from inspector.conversion.to_caffe.forms.layout import reshape
 from inspector.conversion.to_caffe.rules.support import (
     axis_of,
     is_float,
     is_used,
     rule,
     setting,
-    source_type,
-    unsupported,
 )
 from inspector.graph import Node, Tensor
-
-_OF_NOTHING = {
-    "ReduceProd": 1.0,
-    "ReduceMean": math.nan,
-    "ReduceMax": -math.inf,
-    "ReduceMin": math.inf,
-    "ReduceLogSum": -math.inf,
-    "ReduceLogSumExp": -math.inf,
-}
 
 
 def _operands(node: Node, b: CaffeBuilder) -> tuple[Tensor, list[int]]:
@@ -45,25 +34,10 @@ def _operands(node: Node, b: CaffeBuilder) -> tuple[Tensor, list[int]]:
     return x, sorted({axis_of(x, axis) for axis in axes})
 
 
-def _of_nothing(node: Node, b: CaffeBuilder) -> Tensor:
-    value = _OF_NOTHING.get(node.op, 0.0)
-    if not math.isfinite(value) and not is_float(b, node.outputs[0]):
-        dtype = source_type(b, node.outputs[0])
-        raise unsupported(
-            "input's shape",
-            b.value(node.inputs[0]).dims,
-            f"which is empty, and {dtype} has no infinity",
-            "Remove the op.",
-        )
-    return uniform(b.output(node).dims, value)
-
-
 @rule("ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
 def reduce_sum(node: Node, b: CaffeBuilder) -> Tensor:
     """Reduction sums an axis only together with all later ones. Any other axis is summed by a convolution with ones."""
     x, axes = _operands(node, b)
-    if not x.size:
-        return _of_nothing(node, b)
     if node.op == "ReduceL2" and len(axes) == 1 and b.has("ReduceL2") and is_float(b, node.outputs[0]):
         return reshape(b, b.layer("ReduceL2", [x], axes=axes[0], keepdims=1), b.output(node).dims)
     if node.op in ("ReduceL2", "ReduceSumSquare"):
@@ -79,8 +53,6 @@ def reduce_sum(node: Node, b: CaffeBuilder) -> Tensor:
 def reduce_mean(node: Node, b: CaffeBuilder) -> Tensor:
     """Over an image it is a global average Pooling. Other axes take a Reduction, or are first seen as an image."""
     x, axes = _operands(node, b)
-    if not x.size:
-        return _of_nothing(node, b)
     if is_float(b, node.outputs[0]):
         y = reduction.mean(b, x, axes)
     else:
@@ -92,8 +64,6 @@ def reduce_mean(node: Node, b: CaffeBuilder) -> Tensor:
 def reduce_extreme(node: Node, b: CaffeBuilder) -> Tensor:
     """ArgMax can give the value in place of the index, and so can a MAX Pooling. A minimum is that of the negatives."""
     x, axes = _operands(node, b)
-    if not x.size:
-        return _of_nothing(node, b)
     y = reduction.largest(b, x, axes) if node.op == "ReduceMax" else negate(b, reduction.largest(b, negate(b, x), axes))
     return reshape(b, y, b.output(node).dims)
 
@@ -102,15 +72,13 @@ def reduce_extreme(node: Node, b: CaffeBuilder) -> Tensor:
 def reduce_prod(node: Node, b: CaffeBuilder) -> Tensor:
     """No layer multiplies along an axis, so one half multiplies the other until one element is left."""
     x, axes = _operands(node, b)
-    return reshape(b, reduction.product(b, x, axes), b.output(node).dims) if x.size else _of_nothing(node, b)
+    return reshape(b, reduction.product(b, x, axes), b.output(node).dims)
 
 
 @rule("ReduceLogSumExp")
 def reduce_log_sum_exp(node: Node, b: CaffeBuilder) -> Tensor:
     """The maximum is taken out before the exponentials and put back after, so that none overflows."""
     x, axes = _operands(node, b)
-    if not x.size:
-        return _of_nothing(node, b)
     peak = clip(b, reduction.largest(b, x, axes), -FLOAT_MAX, FLOAT_MAX)
     y = add(b, functions.log_sum_exp_parts(b, x, peak, axes)[1], peak)
     return reshape(b, y if is_float(b, node.outputs[0]) else logic.truncate(b, y), b.output(node).dims)

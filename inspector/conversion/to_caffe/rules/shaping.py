@@ -93,7 +93,7 @@ def split(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
     setting(b, node, "split", 1)
     axis = axis_of(x, node.attrs.get("axis", 0))
     sizes = [b.output(node, index).dims[axis] for index in range(len(node.outputs))]
-    if all(sizes) and (b.has("Silence") or all(map(b.is_used, node.outputs))):
+    if all(sizes) and (b.can_drop_tops or all(map(b.is_used, node.outputs))):
         return list(layout.split(b, x, axis, sizes))
     ends = np.cumsum(sizes).tolist()
     return [
