@@ -1,0 +1,156 @@
+"""NumPy forms of the ops that constants and shapes are usually made of. They hold from opset 7 on.
+
+A kernel takes the operands (None for one left out), the attributes that are set, and the results' Tensors, whose
+shapes are known already. The caller casts and reshapes what it returns to those.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from inspector.graph import Tensor
+
+Attrs = Mapping[str, Any]
+Kernel = Callable[[Sequence[Any], Attrs, Sequence[Tensor]], Any]
+
+RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+"""Ops that keep their first operand's values in their order."""
+
+
+def slice_of(start: int, end: int, step: int, size: int) -> slice:
+    """ONNX clamps where Python does, except that a start before the axis is its first element when going back."""
+    return slice(max(start, -size), end, step)
+
+
+def _slice(x: Sequence[Any], attrs: Attrs, _: Sequence[Tensor]) -> np.ndarray:
+    data, starts, ends, axes, steps = (*x, None, None, None, None)[:5]
+    if "starts" in attrs:
+        starts, ends, axes = attrs["starts"], attrs["ends"], attrs.get("axes")
+    index = [slice(None)] * data.ndim
+    for at, axis in enumerate(range(len(starts)) if axes is None else axes):
+        index[axis] = slice_of(int(starts[at]), int(ends[at]), 1 if steps is None else int(steps[at]), data.shape[axis])
+    return data[tuple(index)]
+
+
+def _split(x: Sequence[Any], attrs: Attrs, results: Sequence[Tensor]) -> list[np.ndarray]:
+    axis = attrs.get("axis", 0)
+    return np.split(x[0], np.cumsum([result.dims[axis] for result in results])[:-1], axis)
+
+
+def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.dtype.kind not in "iu":
+        return a / b
+    if not b.all():
+        raise ValueError("it divides an integer by zero")
+    return (a - np.fmod(a, b)) // b  # Towards zero, as in C.
+
+
+def _range(x: Sequence[Any], _: Attrs, results: Sequence[Tensor]) -> np.ndarray:
+    """The specification adds the step again and again, and for floats that differs from multiplying it."""
+    steps = np.full(results[0].dims, x[2].reshape(()))
+    steps[:1] = x[0].reshape(())
+    return np.cumsum(steps, dtype=steps.dtype)
+
+
+def _scatter(x: Sequence[Any], attrs: Attrs, _: Sequence[Tensor]) -> np.ndarray:
+    data, index = x[0].copy(), tuple(np.moveaxis(x[1], -1, 0))
+    combine = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}.get(attrs.get("reduction", ""))
+    if combine:
+        combine.at(data, index, x[2])
+    else:
+        data[index] = x[2]
+    return data
+
+
+def _dequantize(x: Sequence[Any], attrs: Attrs, _: Sequence[Tensor]) -> np.ndarray:
+    data, scale, zero = (*x, None)[:3]
+    axis, block = attrs.get("axis", 1), attrs.get("block_size", 0)
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        values = values.astype(np.float32)
+        if values.size == 1:
+            return values.reshape(())
+        if block:
+            return values.take(np.arange(data.shape[axis]) // block, axis)
+        return values.reshape([-1 if at == axis % data.ndim else 1 for at in range(data.ndim)])
+
+    values = data.astype(np.float32)
+    if zero is not None:
+        values -= spread(zero)
+    values *= spread(scale)
+    return values
+
+
+def _each(function: Callable[..., Any]) -> Kernel:
+    return lambda x, _attrs, _results: function(*x)
+
+
+def _across(function: Callable[..., Any]) -> Kernel:
+    return lambda x, _attrs, _results: reduce(function, x)
+
+
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "Abs": np.abs,
+    "Add": np.add,
+    "And": np.logical_and,
+    "Ceil": np.ceil,
+    "Div": _divide,
+    "Equal": np.equal,
+    "Floor": np.floor,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Or": np.logical_or,
+    "Reciprocal": np.reciprocal,
+    "Sqrt": np.sqrt,
+    "Sub": np.subtract,
+    "Where": np.where,
+}
+
+REARRANGEMENTS: dict[str, Kernel] = {
+    **dict.fromkeys(RESHAPES, lambda x, _attrs, _results: x[0]),
+    "Concat": lambda x, attrs, _: np.concatenate(x, attrs["axis"]),
+    "Expand": lambda x, _, results: np.broadcast_to(x[0], results[0].dims),
+    "Gather": lambda x, attrs, _: np.take(x[0], x[1], attrs.get("axis", 0)),
+    "Slice": _slice,
+    "Split": _split,
+    "Tile": lambda x, _attrs, _results: np.tile(x[0], x[1]),
+    "Transpose": lambda x, attrs, _: np.transpose(x[0], attrs.get("perm")),
+}
+"""Kernels that only move values, so that they serve for sizes with names too."""
+
+KERNELS: dict[str, Kernel] = {
+    **REARRANGEMENTS,
+    **{op: _each(function) for op, function in _ELEMENTWISE.items()},
+    **dict.fromkeys(("Cast", "CastLike"), lambda x, _attrs, _results: x[0]),
+    "ConstantOfShape": lambda _, attrs, results: np.full(
+        results[0].dims, np.reshape(attrs.get("value", 0), ()), results[0].dtype
+    ),
+    "DequantizeLinear": _dequantize,
+    "EyeLike": lambda _, attrs, results: np.eye(*results[0].dims, k=attrs.get("k", 0), dtype=bool),  # type: ignore[misc]
+    "Max": _across(np.maximum),
+    "Min": _across(np.minimum),
+    "Mod": lambda x, attrs, _: (np.fmod if attrs.get("fmod") else np.mod)(*x),
+    "Range": _range,
+    "ScatterND": _scatter,
+    "Sum": _across(np.add),
+}
+
+
+def kernel_for(op: str, opset: int, operands: Sequence[Tensor | None], results: Sequence[Tensor]) -> Kernel | None:
+    """Strings, and floats of 8 bits or fewer, have rules of their own for casting, which NumPy does not follow."""
+    if opset < 7:
+        return None
+    if op in ("Cast", "CastLike"):
+        source, target = operands[0] and operands[0].dtype, results[0].dtype
+        if source is None or target is None or source.kind in "OSU":
+            return None
+        if target.type.__module__ != "numpy" or target.kind in "OSU":
+            return None
+    return KERNELS.get(op)

@@ -1,0 +1,247 @@
+"""Graph to ONNX. The file is a stream of small serialised messages and weights, one weight in memory at a time."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from inspector.base.errors import InputError
+from inspector.base.progress import track
+from inspector.base.text import bytes_text
+from inspector.formats import wire
+from inspector.formats.onnx.body import attributes_of, captures_of, unique_names
+from inspector.formats.onnx.model import Model, first_version, standard
+from inspector.formats.onnx.skeleton import BULK_BYTES, refill
+from inspector.formats.onnx.storage import RAW_DATA, Storage, without_place
+from inspector.formats.onnx.values import code_of, is_packed, type_bytes
+from inspector.graph import Computed, Graph, Node, Tensor
+
+PROTOBUF_BYTES = 2**31 - 1
+"""The most that protobuf will parse."""
+
+_ALIGNMENT = 64
+_PAGE_ALIGNMENT = 1 << 16
+"""Runtimes map a large external tensor straight into memory when its offset is a multiple of this."""
+
+
+def write(graph: Graph, path: Path) -> None:
+    """Write the model. Weights go to `<name>.data` beside it when it is over 2 GB, or when they were external."""
+    location = f"{path.name}.data"
+    encoder = _Encoder(graph, location)
+    if wire.size_of(parts := encoder.model()) > PROTOBUF_BYTES:
+        encoder = _Encoder(graph, location, all_outside=True)
+        parts = encoder.model()
+    for target, content in ((path.with_name(location), encoder.outside), (path, parts)):
+        if content:
+            with target.open("wb") as stream:
+                wire.write_parts(stream, track(content, f"Writing {target.name}"))
+
+
+def to_bytes(graph: Graph) -> bytes:
+    """The whole model, serialised."""
+    parts = _Encoder(graph).model()
+    if (size := wire.size_of(parts)) > PROTOBUF_BYTES:
+        raise InputError(f"{graph.title}: takes {bytes_text(size)}, and a ModelProto holds 2 GB. Save it to a file.")
+    stream = BytesIO()
+    wire.write_parts(stream, parts)
+    return stream.getvalue()
+
+
+def to_proto(graph: Graph) -> ModelProto:
+    """The whole model, with its weights, in memory."""
+    return ModelProto.FromString(to_bytes(graph))
+
+
+class _Encoder:
+    """`model()` gives the parts of the main file, and leaves those of the external data file in `outside`."""
+
+    def __init__(self, graph: Graph, location: str | None = None, all_outside: bool = False) -> None:
+        self.graph, self.location, self.all_outside = graph, location, all_outside
+        self.native: Model = graph.native
+        self.is_as_read = _is_as_read(graph)
+        self.outside: list[wire.Part] = []
+        self._outside_size = 0
+
+    def model(self) -> list[wire.Part]:
+        header = self._header()
+        rest = header.graph.SerializeToString()
+        header.ClearField("graph")
+        graph = [*self._nodes(), *self._weights(), rest, self._value_infos()]
+        fields = refill(header.SerializeToString(), "model", partial(self._fill, self.native.storage))
+        return [*fields, *wire.nested(ModelProto.GRAPH_FIELD_NUMBER, graph)]
+
+    def _header(self) -> ModelProto:
+        if self.native.proto is None:
+            header = ModelProto(producer_name="graph-inspector", functions=self.native.functions.values())
+            header.graph.name = self.graph.name or "model"
+            helper.set_model_props(header, dict(self.graph.metadata))
+        else:
+            header = ModelProto.FromString(self.native.header)
+        if not self.is_as_read:
+            opsets = {node.domain: first_version(node.domain) for node in self.graph.nodes} | dict(self.native.opsets)
+            imported = {standard(entry.domain) for entry in header.opset_import}
+            header.opset_import.extend(helper.make_opsetid(d, v) for d, v in opsets.items() if d not in imported)
+            lowest = max(_lowest_ir(opsets[""]), _function_ir(header), 8 * ("ai.onnx.ml" in opsets))
+            header.ir_version = max(header.ir_version, lowest)
+            header.ClearField("training_info")
+        return header
+
+    def _nodes(self) -> Iterator[wire.Part]:
+        nodes = self.graph.nodes
+        labels = [node.file_name for node in nodes]
+        # Empty and repeated names are kept, provided that reading them back names every node as it is named now.
+        keep = self.native.proto is not None and unique_names(labels, [n.op for n in nodes]) == [n.name for n in nodes]
+        for node in nodes:
+            attrs = attributes_of(node, self.native.storage)
+            message = node_proto(node, self.native, node.file_name if keep else node.name).SerializeToString()
+            yield from wire.nested(
+                GraphProto.NODE_FIELD_NUMBER, refill(message, "node", partial(self._fill, attrs.storage))
+            )
+
+    def _weights(self) -> Iterator[wire.Part]:
+        body = self.native.body
+        for tensor in self.graph.weights:
+            original = body.weights.get(tensor.name) if body else None
+            if not (body and original and original.data is tensor.data and original.shape == tensor.shape):
+                yield from wire.nested(GraphProto.INITIALIZER_FIELD_NUMBER, self._new_tensor(tensor))
+            elif isinstance(record := body.records[tensor.name], TensorProto):
+                yield from wire.nested(GraphProto.INITIALIZER_FIELD_NUMBER, self._tensor(record, self.native.storage))
+            else:
+                parts = refill(record.SerializeToString(), "sparse", partial(self._fill, self.native.storage))
+                yield from wire.nested(GraphProto.SPARSE_INITIALIZER_FIELD_NUMBER, parts)
+
+    def _new_tensor(self, tensor: Tensor) -> list[wire.Part]:
+        if tensor.dtype is None or is_packed(tensor.dtype):
+            values = tensor.read()
+            proto = numpy_helper.from_array(values.astype(object) if values.dtype.kind in "SU" else values, tensor.name)
+            return self._tensor(proto, self.native.storage)
+        proto = TensorProto(name=tensor.name, dims=tensor.dims, data_type=code_of(tensor.dtype))
+        return self._with_values(proto, RAW_DATA, tensor, was_outside=False)
+
+    def _fill(self, storage: Storage, buffer: wire.Buffer, start: int, end: int) -> list[wire.Part]:
+        return self._tensor(TensorProto.FromString(buffer[start:end]), storage)
+
+    def _tensor(self, proto: TensorProto, storage: Storage) -> list[wire.Part]:
+        if place := storage.place(proto, proto.name):
+            if self.all_outside and place.number != RAW_DATA:
+                values = storage.tensor(proto, proto.name)
+                if values.dtype is not None and not is_packed(values.dtype):
+                    return self._with_values(without_place(proto), RAW_DATA, values, was_outside=False)
+            return self._with_values(without_place(proto), place.number, place.part, place.is_external)
+        if self.all_outside and proto.HasField("raw_data"):
+            bare = without_place(proto)
+            bare.ClearField("raw_data")
+            size = len(proto.raw_data)
+            raw = Tensor("", np.dtype(np.uint8), (size,), Computed(lambda: np.frombuffer(proto.raw_data, np.uint8)))
+            return self._with_values(TensorProto.FromString(bare.SerializeToString()), RAW_DATA, raw, was_outside=False)
+        return [proto.SerializeToString()]
+
+    def _with_values(self, proto: TensorProto, number: int, values: Tensor, was_outside: bool) -> list[wire.Part]:
+        goes_outside = was_outside or (self.all_outside and number == RAW_DATA and values.nbytes >= BULK_BYTES)
+        if not (self.location and goes_outside):
+            return [proto.SerializeToString(), *wire.nested(number, [values])]
+        gap = -self._outside_size % (_PAGE_ALIGNMENT if values.nbytes >= 1 << 20 else _ALIGNMENT)
+        offset = self._outside_size + gap
+        self.outside += [bytes(gap), values]
+        self._outside_size = offset + values.nbytes
+        proto.data_location = TensorProto.EXTERNAL
+        for key, value in (("location", self.location), ("offset", offset), ("length", values.nbytes)):
+            proto.external_data.add(key=key, value=str(value))
+        return [proto.SerializeToString()]
+
+    def _value_infos(self) -> bytes:
+        graph, read = self.graph, self.native.body.proto if self.native.body else GraphProto()
+        if self.is_as_read:
+            return GraphProto(input=read.input, output=read.output, value_info=read.value_info).SerializeToString()
+        # An op that no schema describes leaves no other trace of its results' shapes.
+        opaque = (name for node in graph.nodes if node.domain for name in node.writes)
+        inner = dict.fromkeys((*(info.name for info in read.value_info if info.name in graph.producers), *opaque))
+        return GraphProto(
+            input=self._described(graph.inputs, read.input),
+            output=self._described(graph.outputs, read.output),
+            value_info=self._described(
+                [n for n in inner if n not in graph.outputs and type_bytes(graph.tensors[n])], ()
+            ),
+        ).SerializeToString()
+
+    def _described(self, names: Iterable[str], originals: Iterable[ValueInfoProto]) -> Iterator[ValueInfoProto]:
+        known = {info.name: info for info in originals}
+        for name in names:
+            info = ValueInfoProto(name=name)
+            if name in known:
+                info.CopyFrom(known[name])
+                info.ClearField("type")
+            if encoded := type_bytes(self.graph.tensors[name]):
+                info.type.ParseFromString(encoded)
+            yield info
+
+
+def _is_as_read(graph: Graph) -> bool:
+    """Whether the file's own declarations of inputs, outputs and shapes still hold."""
+    body = graph.native.body
+    if body is None or graph.outputs != body.outputs or len(graph.nodes) != len(body.nodes):
+        return False
+    if [(t.name, t.dtype, t.shape) for t in body.inputs] != [_port(graph, name) for name in graph.inputs]:
+        return False
+    return all(
+        name in graph.tensors and _port(graph, name)[1:] == (t.dtype, t.shape) for name, t in body.weights.items()
+    ) and all(
+        (a.op, a.inputs, a.outputs) == (b.op, b.inputs, b.outputs) and a.attrs is b.attrs
+        for a, b in zip(graph.nodes, body.nodes, strict=True)
+    )
+
+
+def _port(graph: Graph, name: str) -> tuple[object, ...]:
+    return name, graph.tensors[name].dtype, graph.tensors[name].shape
+
+
+@cache
+def _lowest_ir(opset: int) -> int:
+    """Before version 4, every weight had to be an input too."""
+    return max(4, min((row[1] for row in helper.VERSION_TABLE if row[2] >= opset), default=onnx.IR_VERSION))
+
+
+def _function_ir(header: ModelProto) -> int:
+    return max(
+        (10 if f.overload or f.value_info else 9 if f.attribute_proto else 8 for f in header.functions), default=0
+    )
+
+
+def node_proto(node: Node, model: Model, name: str) -> NodeProto:
+    """The node's record from the file, with the names and attributes that it has now."""
+    proto, attrs = NodeProto(), attributes_of(node, model.storage)
+    if isinstance(node.native, NodeProto):
+        proto.CopyFrom(node.native)
+    was_moved = node.native is not None and tuple(proto.output) != node.outputs
+    proto.input[:], proto.output[:], proto.op_type = node.inputs, node.outputs, node.op
+    if proto.name != name:
+        proto.name = name
+    if standard(proto.domain) != node.domain:
+        proto.domain = node.domain
+    del proto.attribute[:]
+    proto.attribute.extend(attrs.protos.values())
+    if attrs.bodies and (was_moved or captures_of(attrs) != node.captures):
+        _rename_inside(proto, dict(zip(captures_of(attrs), node.captures, strict=True)), f"{node.name}/")
+    return proto
+
+
+def _rename_inside(node: NodeProto, outer: dict[str, str], prefix: str) -> None:
+    """Rewire the bodies' captures. Their own tensors take a prefix, so that none hides a tensor around them."""
+    for attribute in node.attribute:
+        for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+            weights = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
+            own = (
+                *(item.name for item in (*graph.input, *weights)),
+                *(n for inner in graph.node for n in inner.output),
+            )
+            names = outer | {name: prefix + name for name in own if name}
+            for item in (*graph.input, *graph.output, *graph.value_info, *weights):
+                item.name = names.get(item.name, item.name)
+            for inner in graph.node:
+                inner.input[:] = [names.get(name, name) for name in inner.input]
+                inner.output[:] = [names.get(name, name) for name in inner.output]
+                _rename_inside(inner, names, prefix)
