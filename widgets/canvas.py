@@ -51,7 +51,7 @@ class Canvas(ActionWidget):
     scene: Scene
     highlighted: tuple[str, ...] | None = None
     _steps: Mapping[str, int] | None = None
-    _on_page: tuple[str, ...] | None = None
+    _last_pick: tuple[tuple[str, ...], float | None] = ((), None)
     _serial = 0
     _messages = 0
 
@@ -103,7 +103,7 @@ class Canvas(ActionWidget):
     def _show(self, scene: Scene, **further: Any) -> None:
         self.scene = scene
         self._serial += 1
-        self._on_page = None
+        self._last_pick = ((), None)
         with self.hold_sync():
             self._scene = pack_scene(scene, serial=self._serial, **further)
             self._wanted = b""
@@ -112,10 +112,10 @@ class Canvas(ActionWidget):
             self._send_highlight()
             self._send_order()
 
-    def _pack_boxes(self, boxes: list[int]) -> bytes:
+    def _pack_boxes(self, boxes: list[int], **further: Any) -> bytes:
         """Each packet differs from the last, as the page may have moved on since the same boxes were sent."""
         self._messages += 1
-        return pack(boxes=integers(boxes), number=self._messages)
+        return pack(boxes=integers(boxes), number=self._messages, **further)
 
     @traitlets.validate("selection")
     def _as_names(self, proposal: Mapping[str, Any]) -> tuple[str, ...]:
@@ -123,10 +123,10 @@ class Canvas(ActionWidget):
 
     @traitlets.observe("selection")
     def _send_selection(self, _change: object = None) -> None:
-        """What was picked on the page is not sent back to it, where it could undo a later click or key."""
-        if self.selection != self._on_page:
-            self._on_page = None
-            self._selected = self._pack_boxes(self.scene.boxes_of(self.selection))
+        names, picker = self._last_pick
+        self._last_pick = ((), None)
+        boxes = self.scene.boxes_of(self.selection)
+        self._selected = self._pack_boxes(boxes, picker=picker if names == self.selection else None)
 
     @traitlets.observe("colouring")
     def _send_colours(self, _change: object = None) -> None:
@@ -165,5 +165,6 @@ class Canvas(ActionWidget):
 
     def _picked(self, pick: Mapping[str, Any]) -> None:
         if pick["serial"] == self._serial:
-            self._on_page = tuple(name for index in pick["boxes"] for name in self.scene.boxes[index].nodes)
-            self.selection = self._on_page
+            names = tuple(name for index in pick["boxes"] for name in self.scene.boxes[index].nodes)
+            self._last_pick = (names, pick["picker"])
+            self.selection = names

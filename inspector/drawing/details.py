@@ -160,9 +160,8 @@ class Details:
 
     def _tally(self, nodes: Sequence[Node]) -> str:
         tally = Counter(node.op for node in nodes).most_common()
-        return " · ".join(
-            f"{link(op, 'find_op', op) if self.is_live else escape(op)}&nbsp;{number:,}" for op, number in tally[:200]
-        )
+        names = [(link(op, "find_op", op) if self.is_live else escape(op), number) for op, number in tally[:200]]
+        return " ".join(f'<span class="gi-count">{name} {number:,}</span>' for name, number in names)
 
     def _tensor_link(self, tensor: Tensor) -> str:
         name = clipped(tensor.file_name, 80, keep_end=True)

@@ -16,7 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import CHROMIUM
 
-PATIENCE = 60
+PATIENCE = int(os.environ.get("BROWSER_PATIENCE", 60))
 """Seconds to wait for anything. It is only ever used up by a failure."""
 
 expect.set_options(timeout=PATIENCE * 1000)
@@ -146,6 +146,10 @@ class Jupyter:
         page.wait_for_function(_IS_READY)
         if app == "lab":
             page.evaluate("window.jupyterapp.shell.collapseLeft()")
+        else:
+            # Notebook 7 logs errors of its own while it starts, before any cell has run or any output is shown.
+            page.wait_for_timeout(1000)
+            faults[:] = [fault for fault in faults if "/notebook_core." not in fault]
         return Notebook(page, faults, self.folder / name)
 
 
@@ -216,7 +220,7 @@ class Drawing:
                 boxes: scene.keys,
                 in_view: named(scene.boxesIn(stage.camera.view)),
                 selected: named(look.selected),
-                lit: look.lit && named([...look.lit].filter(isOp)),
+                lit: look.lit && named(all.filter((i) => isOp(i) && look.lit.has(i))),
                 revealed: named(all.filter((i) => isOp(i) && !(look.order?.[i] > look.revealed))),
             };""")
 

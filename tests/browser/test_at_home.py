@@ -97,7 +97,7 @@ def test_notebook_7_in_a_narrow_sharp_window_and_then_without_its_kernel(open_no
     image = saved["cells"][-1]["outputs"][-1]["data"]["image/png"]
     assert Image.open(io.BytesIO(base64.b64decode(image))).height > 200
     notebook.path.with_name("copy.ipynb").write_text(json.dumps(saved))
-    reopened = open_notebook("notebook", "copy.ipynb")
+    reopened = open_notebook("lab", "copy.ipynb")
     expect(reopened.page.locator(".jp-RenderedImage img")).to_be_visible()
     # Jupyter itself complains about any widget whose kernel is gone.
     reopened.faults[:] = [fault for fault in reopened.faults if "widget model not found" not in fault]

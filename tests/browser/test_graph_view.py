@@ -117,6 +117,7 @@ def test_keys_move_along_the_edges(notebook, shown):
         visited += drawing.state()["selected"]
     assert visited == [*(["left", "right"] if is_leftmost else ["right", "left"]), "bottom", "bottom", "bottom"]
     notebook.until("view.selection", ("bottom",))
+    keyboard.press("x")  # Jupyter's key for cutting the cell
     keyboard.press("-")
     assert drawing.state()["camera"]["zoom"] < 1
 

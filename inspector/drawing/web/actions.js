@@ -8,14 +8,23 @@ export function listenForActions(root, ask) {
     const element = event.target.closest("[data-action]");
     if (element && !element.matches(FIELDS)) ask(element.dataset.action, element.dataset.value);
   });
-  root.addEventListener("change", ({ target }) => {
-    if (!target.matches("[data-action]")) return;
-    const value = target.type === "checkbox" ? target.checked : target.value;
+  const commit = (field) => {
+    if (!field.matches("[data-action]")) return;
+    if (field.type === "text") {
+      if (field.value === field.defaultValue) return;
+      field.defaultValue = field.value;
+    }
+    const value = field.type === "checkbox" ? field.checked : field.value;
     // A field that has a `data-key` is one of several with the same action.
-    ask(target.dataset.action, "key" in target.dataset ? [target.dataset.key, value] : value);
+    ask(field.dataset.action, "key" in field.dataset ? [field.dataset.key, value] : value);
+  };
+  root.addEventListener("change", ({ target }) => commit(target));
+  root.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && event.target.type === "text") commit(event.target);
+    // Otherwise Jupyter takes plain keys for its own shortcuts, and "x" on the canvas cuts the cell.
+    const isJupyters = event.ctrlKey || event.metaKey || (event.shiftKey && event.key === "Enter");
+    if (!isJupyters) event.stopPropagation();
   });
-  // Otherwise Jupyter takes the keys for its own shortcuts, and "dd" in a search deletes the cell.
-  root.dataset.lmSuppressShortcuts = "true";
 }
 
 /** Replace an element's HTML. The keyboard focus stays on the control that had it. */

@@ -120,11 +120,13 @@ function nearest(scene, box, others) {
   return others.sort((a, b) => centreDistance(scene, box, a) - centreDistance(scene, box, b))[0];
 }
 
-/** The next box to one side: in the same row, or else among the readers of what this box reads. */
+/** The next box to one side: in the same row, or else in another, among the readers of what this box reads. */
 function beside(scene, box, direction) {
   const middle = (index) => scene.rect(index).x + scene.rect(index).w / 2;
   const isThatWay = (other) => (middle(other) - middle(box)) * direction > 0 && scene.box(other).twin < 0;
   const row = scene.boxesIn({ x: 0, y: scene.rect(box).y + 1, w: scene.width, h: 0 });
-  const siblings = () => scene.neighbours(box, false).flatMap((parent) => scene.neighbours(parent, true));
-  return nearest(scene, box, row.filter(isThatWay)) ?? nearest(scene, box, siblings().filter((other) => other !== box));
+  const inRow = nearest(scene, box, row.filter(isThatWay));
+  if (inRow !== undefined) return inRow;
+  const siblings = scene.neighbours(box, false).flatMap((parent) => scene.neighbours(parent, true));
+  return nearest(scene, box, siblings.filter((other) => !row.includes(other)));
 }

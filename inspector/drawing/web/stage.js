@@ -29,6 +29,7 @@ const STAGE_HTML = `
   <canvas class="gi-minimap" aria-label="Minimap"></canvas>`;
 
 export class Stage {
+  id = Math.random();
   camera = new Camera();
   scene = null;
   hasPageToItself = false;
@@ -134,7 +135,7 @@ export class Stage {
     const selected = new Set(isAdded ? this.look.selected : []);
     if (box >= 0 && !selected.delete(box)) selected.add(box);
     this.update({ selected, edge }, false);
-    this.ask("pick", { serial: this.scene.serial, boxes: [...selected], edge });
+    this.ask("pick", { serial: this.scene.serial, boxes: [...selected], edge, picker: this.id });
   }
 
   open(box) {

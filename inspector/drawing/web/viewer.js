@@ -51,7 +51,8 @@ export class Viewer {
       order: () => stage.update({ order: boxes() }),
       revealed: () => stage.update({ revealed: value }),
       lit: () => stage.update({ lit: boxes() && new Set(boxes()) }),
-      selected: () => stage.update({ selected: new Set(boxes()) }, false),
+      // The echo of this stage's own click could undo a later click or key.
+      selected: () => unpack(value)?.picker === stage.id || stage.update({ selected: new Set(boxes()) }, false),
       wanted: () => stage.reveal([...(boxes() ?? [])]),
     };
     if (name in setters) setters[name]();
@@ -88,6 +89,7 @@ export class Viewer {
     this.search.addEventListener("keydown", (event) => {
       if (event.key !== "Enter") return;
       event.preventDefault();
+      event.stopPropagation();
       if (timer) {
         clearTimeout(timer);
         send();
