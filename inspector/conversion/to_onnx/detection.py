@@ -20,7 +20,7 @@ def detection_output(node: Node, b: OnnxBuilder) -> Tensor:
     """ONNX has only the middle of this layer, NonMaxSuppression. The ops before it decode the boxes and choose each
     class's best; those after it keep each image's best and lay them out in SSD's rows of seven numbers.
     """
-    layer, (locations, confidences, priors) = node.native, b.inputs(node)
+    layer, (locations, confidences, priors) = node.native, map(b.value, node.inputs[:3])
     batch = b.dims(locations)[0]
     items = b.reshape(counting(b, batch), [-1, 1])
     nothing = padded(b, items, [0], [6], -1.0)
