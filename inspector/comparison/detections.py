@@ -1,0 +1,84 @@
+"""Comparing lists of detections, whose rows come in any order."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from inspector.base.text import count
+from inspector.comparison.findings import Metrics, Verdict
+from inspector.comparison.metrics import Check, measure
+
+_SSD_COLUMNS, _SSD_LABEL, _SSD_SCORE = 7, 1, 2
+
+
+def are_rows(want: np.ndarray, got: np.ndarray) -> bool:
+    return min(want.ndim, got.ndim) >= 2 and want.shape[-1] == got.shape[-1] > 0 and want.ndim == got.ndim
+
+
+def _rows(values: np.ndarray) -> np.ndarray:
+    """The detections, without the rows of zeros or of -1 that runtimes give in place of none."""
+    rows = values.reshape(-1, values.shape[-1]).astype(np.float64)
+    if rows.shape[1] == _SSD_COLUMNS:
+        return rows[(rows[:, _SSD_LABEL] >= 0) & rows[:, 1:].any(axis=1)]
+    return rows
+
+
+def _partners(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
+    """For each row of `a`, the index of a row of `b` that equals it, or -1. No row is used twice."""
+    partners, free = np.full(len(a), -1), np.ones(len(b), bool)
+    if not len(a) or not len(b):
+        return partners
+    column = int(np.argmax([len(np.unique(values)) for values in b.T]))
+    order = np.argsort(b[:, column])
+    keys = b[order, column]
+    for index, row in enumerate(a):
+        slack = tolerance * np.maximum(np.abs(np.nan_to_num(row)), 1)
+        if len(row) == _SSD_COLUMNS:  # A corner is a difference of two numbers of the box's size.
+            slack[3:] = slack[3:].max()
+        first = np.searchsorted(keys, row[column] - slack[column])
+        near = order[first : np.searchsorted(keys, row[column] + slack[column], "right")]
+        near = near[free[near] & np.isclose(b[near], row, rtol=0, atol=slack, equal_nan=True).all(axis=1)]
+        if len(near):
+            partners[index], free[near[0]] = near[0], False
+    return partners
+
+
+def _unpaired(a: np.ndarray, b: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray, Metrics]:
+    partners = _partners(a, b, tolerance)
+    found = partners >= 0
+    lost, extra = a[~found], np.delete(b, partners[found], axis=0)
+    return lost, extra, replace(measure(a[found], b[partners[found]]), unmatched=len(lost) + len(extra))
+
+
+def measure_rows(want: np.ndarray, got: np.ndarray, tolerance: float) -> Metrics:
+    """The errors of the rows that pair up, and the number that do not."""
+    return _unpaired(_rows(want), _rows(got), tolerance)[2]
+
+
+def check_rows(want: np.ndarray, got: np.ndarray, tolerance: float, nearby: Iterable[np.ndarray] = ()) -> Check:
+    """`nearby` are the reference's results for inputs that differ by rounding: a row that comes and goes is no fault."""
+    a, b = _rows(want), _rows(got)
+    lost, extra, metrics = _unpaired(a, b, tolerance)
+    if not metrics.unmatched:
+        return Check(Verdict.OK, metrics, tolerance, weak=not len(a))
+    lost, extra = lost[~_tied(lost, a, tolerance)], extra[~_tied(extra, b, tolerance)]
+    for other in map(_rows, nearby if len(lost) or len(extra) else ()):
+        lost = lost[_partners(lost, other, 10 * tolerance) >= 0]
+        extra = extra[_partners(extra, other, 10 * tolerance) < 0]
+        if not len(lost) and not len(extra):
+            break
+    if len(lost) or len(extra):
+        note = f"B lacks {len(lost):,} of A's {count(len(a), 'detection')}, and has {len(extra):,} that A lacks."
+        return Check(Verdict.DIFFERS, metrics, tolerance, note)
+    note = f"Ties between scores change {count(metrics.unmatched, 'detection')}."
+    return Check(Verdict.OK, metrics, tolerance, note, weak=metrics.unmatched > len(a))
+
+
+def _tied(rows: np.ndarray, among: np.ndarray, tolerance: float) -> np.ndarray:
+    """Which of the rows have the score of another on their own side. Of two such boxes, either may be the one kept."""
+    if rows.shape[1] != _SSD_COLUMNS:
+        return np.zeros(len(rows), bool)
+    scores, own = np.sort(among[:, _SSD_SCORE]), rows[:, _SSD_SCORE]
+    slack = np.abs(own) * tolerance / 100
+    return np.searchsorted(scores, own + slack, "right") - np.searchsorted(scores, own - slack) > 1

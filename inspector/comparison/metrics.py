@@ -1,0 +1,136 @@
+"""How far apart two tensors are, and how far rounding alone may put them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from inspector.base.text import count, shape_text
+from inspector.comparison.findings import Metrics, Verdict
+
+_TOLERANCES = {"float64": 1e-12, "complex128": 1e-12, "float32": 1e-5, "complex64": 1e-5}
+_TOLERANCES |= {"float16": 4e-3, "bfloat16": 3e-2}
+
+_HUGE = 1e30
+_MASK = 1e4
+
+
+def tolerance_of(*dtypes: DTypeLike) -> float:
+    """The error that rounding may cause in one op, as a share of the result's largest magnitude.
+
+    The coarsest of the types decides. Whole numbers, and floats of eight bits or fewer, must be exact.
+    """
+    return max((_TOLERANCES.get(np.dtype(dtype).name, 0.0) for dtype in dtypes), default=0.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """A verdict on one tensor."""
+
+    verdict: Verdict
+    metrics: Metrics | None = None
+    tolerance: float = 0.0
+    note: str = ""
+    weak: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict is Verdict.OK
+
+
+def check(want: ArrayLike, got: ArrayLike, tolerance: float | None = None) -> Check:
+    """Hold `got` to `want`, within a share of its largest magnitude. By default the types decide the share.
+
+    >>> check([1.0, 100.0], [1.0, 100.1], 1e-4).verdict
+    <Verdict.DIFFERS: 'differs'>
+    """
+    want, got = np.asarray(want), np.asarray(got)
+    if want.shape != got.shape:
+        return Check(Verdict.SHAPE, note=f"The shape is {shape_text(got.shape)}, not {shape_text(want.shape)}.")
+    if tolerance is None:
+        tolerance = tolerance_of(want.dtype) and tolerance_of(want.dtype, got.dtype)
+    return verdict_on(measure(want, got), tolerance)
+
+
+def verdict_on(metrics: Metrics, tolerance: float) -> Check:
+    if not metrics.unmatched and metrics.max_rel <= tolerance:
+        return Check(Verdict.OK, metrics, tolerance, weak=metrics.scale == 0)
+    if metrics.unmatched and (metrics.nan_a or metrics.nan_b or metrics.inf_a or metrics.inf_b):
+        sides = (
+            f"A has {metrics.nan_a:,} NaN and {metrics.inf_a:,} infinite; B has {metrics.nan_b:,} and {metrics.inf_b:,}"
+        )
+        note = f"NaN or infinity is on one side only in {count(metrics.unmatched, 'element')}: {sides}."
+        return Check(Verdict.NAN, metrics, tolerance, note)
+    return Check(Verdict.DIFFERS, metrics, tolerance)
+
+
+def measure(want: np.ndarray, got: np.ndarray) -> Metrics:
+    """The errors of `got`, which has the shape of `want`."""
+    if want.dtype.kind in "OSU" or got.dtype.kind in "OSU":
+        return Metrics(0.0, 0.0, 1.0, math.inf, 1.0, unmatched=int(np.count_nonzero(want != got)))
+    a, b = (values.reshape(-1) for values in as_floats(want, got))
+    with np.errstate(all="ignore"):
+        low, high = float(a.min(initial=0)), float(a.max(initial=0))
+        if _ordinary_limit(low, high) == math.inf and (metrics := _errors(a, b, max(-low, high))):
+            return metrics
+        ordinary = _ordinary(a, b)
+        unmatched = ~ordinary & ~_same_special(a, b)
+        kept_a, kept_b = a[ordinary].astype(np.float64), b[ordinary].astype(np.float64)
+        errors = _errors(kept_a, kept_b, float(np.abs(kept_a).max(initial=0))) or _OVERFLOWED
+    counts = (int(np.count_nonzero(x)) for x in (np.isnan(a), np.isnan(b), np.isinf(a), np.isinf(b), unmatched))
+    return Metrics(errors.max_abs, errors.max_rel, errors.cosine, errors.snr_db, errors.scale, *counts)
+
+
+_OVERFLOWED = Metrics(math.inf, math.inf, 0.0, -math.inf, 1.0)
+
+
+def as_floats(want: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both in one real type that holds them. A complex number becomes two."""
+    if want.dtype.kind == "c" or got.dtype.kind == "c":
+        want, got = np.stack([want.real, want.imag], -1), np.stack([got.real, got.imag], -1)
+    is_narrow = all(x.dtype == np.float32 or x.dtype.itemsize <= 2 for x in (want, got))
+    kind = np.float32 if is_narrow else np.float64
+    return want.astype(kind, copy=False), got.astype(kind, copy=False)
+
+
+def distance(want: np.ndarray, got: np.ndarray) -> np.ndarray:
+    """Each element's error: 0 where both have the same NaN, infinity or stand-in, and infinite where only one has."""
+    a, b = as_floats(want, got)
+    with np.errstate(all="ignore"):
+        return np.where(_ordinary(a, b), np.abs(b - a), np.where(_same_special(a, b), 0, np.inf))
+
+
+def _errors(a: np.ndarray, b: np.ndarray, scale: float) -> Metrics | None:
+    """None when something is not finite, or too large or small to square in this type."""
+    difference = b - a
+    largest = max(-float(difference.min(initial=0)), float(difference.max(initial=0))) + 0.0
+    if largest == 0:
+        return Metrics(0.0, 0.0, 1.0, math.inf, scale + 0.0)
+    signal, cross, noise = float(a @ a), float(a @ difference), float(difference @ difference)
+    if not math.isfinite(signal + cross + noise) or (a.dtype == np.float32 and largest < 1e-18):
+        return None
+    norms = math.sqrt(signal) * math.sqrt(max(signal + 2 * cross + noise, 0))
+    cosine = min(max((signal + cross) / norms, -1.0), 1.0) if norms else 0.0
+    snr = math.inf if not noise else 10 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
+    return Metrics(largest, largest / (scale or 1), cosine, snr, scale + 0.0)
+
+
+def _ordinary_limit(low: float, high: float) -> float:
+    """The magnitude from which values are stand-ins for infinity: -FLT_MAX in an empty window, or an attention mask.
+
+    They would swamp the scale, and hide every error in the other elements.
+    """
+    if not (low > -_HUGE and high < _HUGE):
+        return _HUGE
+    return -low / 2 if -low >= max(_MASK * 0.99, 100 * high) and high > 0 else math.inf
+
+
+def _ordinary(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    usual = np.abs(a) < _HUGE
+    limit = _ordinary_limit(float(a.min(initial=0, where=usual)), float(a.max(initial=0, where=usual)))
+    return usual & (np.abs(a) < limit) & np.isfinite(b)
+
+
+def _same_special(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.isclose(b, a, rtol=_TOLERANCES["float32"], atol=0, equal_nan=True)

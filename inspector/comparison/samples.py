@@ -1,0 +1,65 @@
+"""The inputs on which a comparison runs."""
+
+from dataclasses import dataclass
+
+from inspector import formats
+from inspector.base.errors import InputError
+from inspector.base.text import shape_text
+from inspector.graph import Graph
+from inspector.runtimes.inputs import Inputs, read_inputs, seeded_inputs
+from inspector.runtimes.runtime import Arrays
+from inspector.runtimes.seeding import free_sizes, input_shapes
+
+LOUD = 32
+"""Enough to drive activations into their clips, which inputs of the usual size may never reach."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    label: str
+    arrays: Arrays
+    is_edge: bool = False
+    """An edge case can find a fault, but its errors do not stand for the model's usual ones."""
+
+
+def plain_samples(graph: Graph, inputs: Inputs | None, seed: int) -> list[Sample]:
+    """The user's samples, or else one seeded one."""
+    if inputs is None:
+        return [Sample("seeded inputs", seeded_inputs(graph, seed))]
+    given = read_inputs(graph, inputs)
+    labels = ["the given inputs"] if len(given) == 1 else [f"sample {index}" for index in range(len(given))]
+    return [Sample(label, arrays) for label, arrays in zip(labels, given, strict=True)]
+
+
+def edge_samples(graph: Graph, seed: int) -> list[Sample]:
+    return [
+        Sample("all-zero inputs", seeded_inputs(graph, seed, gain=0), is_edge=True),
+        Sample(f"inputs {LOUD} times as large", seeded_inputs(graph, seed + 1, gain=LOUD), is_edge=True),
+    ]
+
+
+def resized_sample(graph: Graph, samples: list[Sample], seed: int) -> Sample | None:
+    """Seeded inputs in which every free axis has another size than in the first sample, if the model takes any."""
+    sizes = free_sizes(graph)
+    for name in graph.inputs:
+        declared, shape = graph.tensors[name].shape or (), samples[0].arrays[name].shape
+        sizes.update((axis, size) for axis, size in zip(declared, shape, strict=False) if isinstance(axis, str))
+    known = _complaints(graph, sizes)
+    # Odd, unequal steps come first, as they show rounding that was settled for one size. Some nets need multiples.
+    for steps in ((13, 19, 7), (32, 64, 32), (64, 128, 64), (0, 0, 0)):
+        grown = {
+            axis: size + 1 if size < 8 else size + steps[index % 3] for index, (axis, size) in enumerate(sizes.items())
+        }
+        if grown != sizes and _complaints(graph, grown) <= known:
+            arrays = seeded_inputs(graph, seed + 2, grown)
+            return Sample(f"seeded inputs of {', '.join(shape_text(x.shape) for x in arrays.values())}", arrays)
+    return None
+
+
+def _complaints(graph: Graph, sizes: dict[str, int]) -> set[str]:
+    """The ops that do not work at these sizes."""
+    try:
+        sized = formats.with_shapes(graph, input_shapes(graph, sizes))
+    except InputError:
+        return {""}
+    return {node.name for node in sized.nodes if any(problem.blocks for problem in node.problems)}

@@ -1,0 +1,105 @@
+"""The pieces into which two models are cut, so that each piece of one can be held to its piece of the other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from inspector.comparison.findings import Verdict
+from inspector.comparison.judging import Judge, float_types
+from inspector.comparison.layouts import SAME, Layout
+from inspector.comparison.running import Failure, Flow, Group, Value, reads_of
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A tensor of side a, and the tensor of side b that stands for it."""
+
+    a: str
+    b: str
+    layout: Layout = SAME
+
+
+@dataclass(frozen=True, slots=True)
+class Sides:
+    """Both models, running on one sample."""
+
+    a: Flow
+    b: Flow
+    tolerance: float | None
+
+
+Pair = tuple[Value, Value]
+"""What side a expects and what side b gives, in side a's layout."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """What a segment gave on one sample, for each of its results."""
+
+    judge: Judge
+    isolated: Mapping[Link, Pair]
+    accumulated: Mapping[Link, Pair] = field(default_factory=dict)
+    feeds_b: Mapping[str, Value] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """Ops of both sides that should give equal `results` from equal `feeds`. Either side may have none."""
+
+    a: Group
+    b: Group
+    feeds: tuple[Link, ...]
+    results: tuple[Link, ...]
+    names_a: tuple[str, ...]
+    """What the report calls side a's ops."""
+    names_b: tuple[str, ...]
+    step: int | None = None
+    known: tuple[Verdict, str] | None = None
+    """The verdict and its reason, where no run is needed to tell."""
+    is_quiet: bool = False
+    """Whether it gets a row in the report only when something is wrong."""
+
+    def trial(self, sides: Sides) -> Trial:
+        graph_b = sides.b.graph
+        feeds_a = sides.a.feeds(self.a)
+        written = {name for node in self.b for name in node.writes}
+        passed_on = [link.b for link in self.results if link.b not in written]
+        own = {name: sides.b[name] for name in (*reads_of(graph_b, self.b), *passed_on)}
+        feeds_b = own | {link.b: laid_out(link, sides.a[link.a], own.get(link.b)) for link in self.feeds}
+        want = {link: sides.a[link.a] for link in self.results}
+        accumulated = {link: _pair(link, want[link], sides.b[link.b]) for link in self.results}
+        isolated = accumulated
+        if not all(_is_equal(own[name], feeds_b[name]) for name in own):
+            got = feeds_b | sides.b.runner.run(self.b, feeds_b, [link.b for link in self.results])
+            isolated = {link: _pair(link, want[link], got[link.b]) for link in self.results}
+        types = frozenset(float_types(graph_b, self.b))
+        return Trial(
+            Judge(sides.a.runner, self.a, feeds_a, self.b, types, sides.tolerance), isolated, accumulated, feeds_b
+        )
+
+
+def laid_out(link: Link, value: Value, like: Value | None = None) -> Value:
+    """Side a's value as side b holds it."""
+    return link.layout.to_b(value, getattr(like, "shape", None)) if isinstance(value, np.ndarray) else value
+
+
+def _pair(link: Link, want: Value, got: Value) -> Pair:
+    if isinstance(want, np.ndarray) and isinstance(got, np.ndarray):
+        return want, link.layout.to_a(got, want.shape)
+    return _tensor(want), _tensor(got)
+
+
+def _tensor(value: Value) -> Value:
+    """A sequence is compared as its items, end to end."""
+    if isinstance(value, np.ndarray | Failure):
+        return value
+    if isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
+        return np.concatenate([item.reshape(-1) for item in value] or [np.zeros(0)])
+    return np.array(repr(value), object)
+
+
+def _is_equal(a: Value, b: Value) -> bool:
+    if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray):
+        return a is b
+    return a.shape == b.shape and np.array_equal(a.flat[:64], b.flat[:64]) and np.array_equal(a, b)
