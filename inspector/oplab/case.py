@@ -1,6 +1,7 @@
 """One op with one set of choices, and the values to try it on."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -14,6 +15,7 @@ from inspector.oplab.call import Call
 from inspector.oplab.known import Known
 from inspector.oplab.labels import code, label
 from inspector.oplab.operands import Invalid
+from inspector.oplab.resolving import operands_of
 from inspector.runtimes.runtime import Arrays
 from inspector.schemas import Schema
 
@@ -46,6 +48,8 @@ class Case:
         """Raises InputError for an unknown name, a wrong type or a missing input."""
         terms = terms or Terms()
         call = Call.parse(op, choices)
+        with suppress(Invalid):  # A mistake in an operand is raised now. An invalid combination waits to be counted.
+            operands_of(call)
         outputs = [*(port.name for port in call.schema.outputs), *call.outputs]
         for name in terms.ignore:
             if name not in outputs:

@@ -8,6 +8,9 @@ from typing import Any
 
 from inspector.oplab.grid import Choices, Grid
 
+ALWAYS = "always"
+"""The refusal of an op that has no form which converts."""
+
 IMAGE = (1, 4, 5, 6)
 
 RANKS = [IMAGE, (), (5,), (2, 3), (2, 3, 4), (2, 1, 3, 2, 2)]

@@ -3,10 +3,8 @@
 import numpy as np
 from onnx.parser import parse_graph
 
-from inspector.oplab.catalog.entry import onnx
+from inspector.oplab.catalog.entry import ALWAYS, onnx
 from inspector.oplab.operands import tensor
-
-ALWAYS = "always"
 
 BRANCHES = {
     "then_branch": parse_graph("ones () => (float[2] a) { a = Constant <value = float[2] {1, 1}> () }"),

@@ -1,0 +1,77 @@
+"""Every built-in rule, over the grids of inspector.oplab.catalog.
+
+ONNX ops are held to NumPy or onnxruntime, and Caffe layers to real Caffe where it has them, or else the interpreter.
+The default target must convert every case of a row, or refuse every one. Other targets may refuse, and never be wrong.
+"""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import inspector
+from inspector.conversion import ANY_OP, Registry
+from inspector.formats import caffe
+from inspector.oplab import support
+from inspector.oplab.catalog import ENTRIES
+
+DEFAULT = {"onnx": "caffe", "caffe": "onnx"}
+
+
+def rows(*formats):
+    seen = Counter()
+    for entry in ENTRIES:
+        seen[name := f"{entry.format}.{entry.op}"] += 1
+        if entry.format in formats:
+            yield pytest.param(entry, id=f"{name}-{seen[name]}")
+
+
+def assert_none(checks, what):
+    assert not checks, f"{len(checks)} {what}:" + "".join(f"\n  {check}" for check in checks[:8])
+
+
+def test_every_rule_has_a_case():
+    ruled = {(rule.key.source, rule.key.op) for rule in Registry() if rule.key.op != ANY_OP}
+    assert ruled - {(entry.format, entry.op) for entry in ENTRIES} == {("caffe", "Alias")}
+
+
+def test_alias_which_no_file_names():
+    """It arises when a layer works in place on a blob that shares its memory with another."""
+    graph = caffe.parse("""
+        input: "x" input_shape { dim: [1, 2, 2] }
+        layer { name: "a" type: "Power" bottom: "x" top: "a" }
+        layer { name: "flat" type: "Flatten" bottom: "a" top: "flat" }
+        layer { name: "relu" type: "ReLU" bottom: "flat" top: "flat" }
+        layer { name: "y" type: "Power" bottom: "a" top: "y" }""")
+    assert "Alias" in [node.op for node in graph.nodes]
+    for target in ("onnx", "caffe"):
+        outputs = inspector.run(inspector.convert(graph, target).result, {"x": np.float32([[[1, -2], [-3, 4]]])})
+        assert outputs["y"].tolist() == [[[1, 0], [0, 4]]]
+
+
+@pytest.mark.parametrize("entry", rows("onnx", "caffe"))
+def test_on_the_built_in_runtimes(entry):
+    results = entry.grid.run("all", ["onnxruntime", "numpy"])
+    assert_none(results.failures, "failed")
+    assert len(results.invalid) <= len(entry.grid) // 2, "Most of this grid tests nothing."
+    assert all(check.reason for check in results.having("refuse"))
+    main = [c for c in results if c.route.target == DEFAULT[entry.format] and c.verdict != "invalid"]
+    if entry.refusal:
+        assert_none([check for check in main if check.verdict != "refuse"], "were not refused")
+    else:
+        assert_none([c for c in main if c.verdict != "pass" and c.case.graph.outputs], "did not pass")
+
+
+@pytest.mark.caffe
+@pytest.mark.parametrize("entry", rows("onnx", "caffe"))
+def test_on_real_caffe(entry):
+    runtimes = ["caffe"] if entry.format == "onnx" else ["caffe", "numpy", "onnxruntime"]
+    results = entry.grid.run(["caffe", "onnx"], runtimes)
+    assert_none(results.failures, "failed")
+    assert_none([check for check in results.having("refuse") if not check.route.target], "were rejected by Caffe")
+
+
+def test_the_support_page_is_current():
+    page = Path(__file__).parents[2] / "docs" / "support.md"
+    assert page.read_text("utf-8") == support.page(), "Run: python -m inspector.oplab.support > docs/support.md"
