@@ -96,7 +96,8 @@ def expand(graph: Graph, node: Node) -> Graph | None:
         results = inliner.inline(plan, inputs, "")
     else:
         results = inliner.unroll(*plan)
-    nodes = inliner.finish(results)
+    is_function = len(results) < len(node.outputs)
+    nodes = inliner.finish(results, node.writes if is_function else node.outputs)
     read = dict.fromkeys(name for inner in nodes for name in inner.reads)
     tensors = {name: graph.tensors[name] for name in node.reads if name in read}
     inputs = [name for name, tensor in tensors.items() if not tensor.is_constant]
@@ -207,11 +208,11 @@ class _Inliner:
             return self._emit("Unsqueeze", [tensor], name, axes=[axis])
         return self._emit("Unsqueeze", [tensor, self._constant([axis], np.int64, f"{name}_axes")], name)
 
-    def finish(self, results: Sequence[str]) -> list[Node]:
+    def finish(self, results: Sequence[str], outputs: Sequence[str]) -> list[Node]:
         """The nodes, with `results` renamed to the op's outputs. One that no new node computes is copied."""
         written = {name for node in self.nodes.values() for name in node.writes}
         names: dict[str, str] = {}
-        for result, output in zip(results, self.node.outputs, strict=False):
+        for result, output in zip(results, outputs, strict=True):
             if output:
                 names[
                     result if result in written and result not in names else self._emit("Identity", [result], "copy")

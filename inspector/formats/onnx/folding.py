@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from inspector.base import limits
-from inspector.base.errors import InputError
+from inspector.base.errors import InputError, RunError
 from inspector.base.text import bytes_text
 from inspector.formats.onnx.kernels import RESHAPES, kernel_for
 from inspector.graph import Data, Held, Node, Problem, Stored, Tensor
@@ -100,7 +100,7 @@ def _apply(recipe: Recipe, operands: list[np.ndarray | None]) -> list[np.ndarray
                 .reshape(result.dims if result.is_fixed else array.shape)
                 for array, result in zip(arrays, results, strict=True)
             ]
-    except (ValueError, TypeError, IndexError, KeyError, OverflowError, AttributeError) as error:
+    except (RunError, ValueError, TypeError, IndexError, KeyError, OverflowError, AttributeError) as error:
         raise InputError(f"The constant result of {node.name!r} ({node.op}) cannot be worked out: {error}") from error
 
 

@@ -47,13 +47,15 @@ def check_calls(nodes: Iterable[NodeProto], functions: Mapping[FunctionKey, Func
 
 
 def function_body(model: Model, node: Node, function: FunctionProto, defaults: Iterable[AttributeProto] = ()) -> Body:
-    """The function with this call's attributes filled in, and without the operands that the call leaves out."""
+    """The function with this call's attributes filled in, less the operands and results that it leaves out."""
     attrs: Attributes = attributes_of(node, model.storage)
     values = {proto.name: proto for proto in (*defaults, *function.attribute_proto) if proto.type} | attrs.protos
     given = {formal for formal, actual in zip(function.input, node.inputs, strict=False) if actual}
     graph = GraphProto(name=function.name, node=function.node, value_info=function.value_info)
     graph.input.extend(ValueInfoProto(name=name) for name in function.input if name in given)
-    graph.output.extend(ValueInfoProto(name=name) for name in function.output)
+    graph.output.extend(
+        ValueInfoProto(name=name) for name, actual in zip(function.output, node.outputs, strict=False) if actual
+    )
     _bind(graph, values, set(function.input) - given)
     body = read_body(graph, model.storage)
     check_closed(body)

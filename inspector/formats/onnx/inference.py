@@ -83,7 +83,12 @@ class Inference:
         function = self.model.function(node)
         if function is None or len(node.inputs) > len(function.input) or len(node.outputs) > len(function.output):
             return None
-        key = id(function), attributes_of(node, self.model.storage).key(), tuple(map(bool, node.inputs))
+        key = (
+            id(function),
+            attributes_of(node, self.model.storage).key(),
+            tuple(map(bool, node.inputs)),
+            tuple(map(bool, node.outputs)),
+        )
         if key not in self._bodies:
             self._bodies[key] = function_body(self.model, node, function)
         return self._bodies[key]
@@ -95,7 +100,7 @@ class Inference:
         attrs = attributes_of(node, self.model.storage)
         if self.model.function(node) is not None:
             results, problems = self._call(node, operands)
-            return _named(node, results), problems, all(result.shape is not None for result in results)
+            return _written(node, results), problems, all(result.shape is not None for result in results)
         if not node.domain:
             if node.op == "Constant" and (constant := _constant(node, attrs)):
                 return [constant], (), True
@@ -105,7 +110,7 @@ class Inference:
         inferred = self._ops(node, attrs, operands)
         results = _named(node, inferred.results)
         if not inferred.is_known and not inferred.problems and (body := definition(self.model, node, operands)):
-            results = _named(node, self.outputs(body, [tensor for tensor in operands if tensor], {}))
+            results = _written(node, self.outputs(body, [tensor for tensor in operands if tensor], {}))
         elif inferred.results and not inferred.problems and not node.domain and not attrs.bodies:
             valued = self._with_values(node, operands, results)
             if isinstance(valued, Problem):
@@ -119,9 +124,10 @@ class Inference:
             return [sizes.measure(node, first, results[0])]
         if node.op in sequences.RULES:
             return _named(node, sequences.RULES[node.op](node, operands, results[0]))
-        if any(type(tensor) is Sizes for tensor in operands) or (node.op == "Concat" and _is_short(results[0])):
-            if not all(tensor is None or tensor.is_constant for tensor in operands):
-                return sizes.propagate(node, operands, results)
+        if any(type(tensor) is Sizes for tensor in operands) and node.op != "CastLike":
+            return sizes.propagate(node, operands, results)
+        if node.op == "Concat" and _is_short(results[0]) and not all(t and t.is_constant for t in operands):
+            return sizes.propagate(node, operands, results)
         if first is not None and first.data is None and node.op != "EyeLike":
             return results
         return self._folder.fold(node, operands, results)
@@ -150,6 +156,12 @@ def _named(node: Node, results: Sequence[Tensor]) -> list[Tensor]:
     if len(node.outputs) == 1 and results:
         return [renamed(results[0], node.outputs[0])]
     return [renamed(results[at], name) if at < len(results) else Tensor(name) for at, name in enumerate(node.outputs)]
+
+
+def _written(node: Node, results: Sequence[Tensor]) -> list[Tensor]:
+    """The same for a function's results, which are only those that the node does not leave out."""
+    by_name = dict(zip(node.writes, results, strict=False))
+    return _named(node, [by_name.get(name, Tensor("")) for name in node.outputs])
 
 
 def _is_short(tensor: Tensor) -> bool:

@@ -1,6 +1,5 @@
 """ONNX to Graph."""
 
-import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, defs
 
+from inspector.base.collector import collector_paused
 from inspector.base.errors import InputError
 from inspector.base.text import count, shape_text, suggestion
 from inspector.formats import wire
@@ -52,16 +52,12 @@ def infer(graph: Graph) -> Graph:
 
 @contextmanager
 def _opening(title: str) -> Iterator[None]:
-    """Errors gain the file's name. The collector pauses: nothing made here is garbage, and its passes take a third of the time."""
-    was_collecting = gc.isenabled()
-    gc.disable()
+    """Errors gain the file's name."""
     try:
-        yield
+        with collector_paused():
+            yield
     except InputError as error:
         raise InputError(str(error) if str(error).startswith(f"{title}: ") else f"{title}: {error}") from error
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _open(path: Path) -> OpenedFile:

@@ -33,7 +33,7 @@ def _split(node: Node, x: Sequence[Any], result: Tensor) -> list[Tensor]:
     before, size, after = shape[: axis % len(shape)], shape[axis], shape[axis % len(shape) + 1 :]
     if lengths.ndim:
         parts = lengths.tolist()
-    elif 0 < (step := int(lengths)) and size // step <= SMALL:
+    elif (step := int(lengths)) > 0 and size // step <= SMALL:
         parts = [min(step, size - start) for start in range(0, size, step)]
     else:
         return [result]

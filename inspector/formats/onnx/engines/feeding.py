@@ -1,0 +1,38 @@
+"""Handing a library its weights as inputs. They are then never serialised or copied, and 2 GB is no limit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from inspector.formats.onnx.skeleton import BULK_BYTES
+from inspector.formats.onnx.values import is_packed, variable
+from inspector.graph import Graph, Tensor
+
+Loaded = Callable[[Mapping[str, Any]], list[Any]]
+"""Takes a graph's inputs by name, and returns its outputs in order. Raises RunError with the library's words."""
+
+
+def weights_as_inputs(graph: Graph) -> tuple[Graph, dict[str, Any]]:
+    """The graph with its large weights, those in Constant ops too, among its inputs; and their values."""
+    constants = [node for node in graph.nodes if node.op == "Constant" and not node.domain]
+    candidates = (*graph.weights, *(graph.tensors[name] for node in constants for name in node.writes))
+    values = {tensor.name: tensor.read() for tensor in candidates if _is_bulk(tensor)}
+    fed = replace(
+        graph,
+        nodes=tuple(node for node in graph.nodes if values.keys().isdisjoint(node.outputs)),
+        tensors={**graph.tensors, **{name: variable(graph.tensors[name], name) for name in values}},
+        inputs=(*graph.inputs, *values),
+    )
+    return fed, values
+
+
+def _is_bulk(tensor: Tensor) -> bool:
+    return (
+        tensor.is_constant and tensor.dtype is not None and tensor.nbytes >= BULK_BYTES and not is_packed(tensor.dtype)
+    )
+
+
+def with_untyped_results(graph: Graph) -> Graph:
+    """The library works out its own shapes, and would object wherever they differ from ours."""
+    results = {name: Tensor(name) for name in graph.producers}
+    return replace(graph, tensors={**graph.tensors, **results})

@@ -1,0 +1,74 @@
+"""ONNX's reference evaluator, with the ops that it gets wrong replaced or refused."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TypeProto, ValueInfoProto
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+
+from inspector.base.errors import InputError, RunError
+from inspector.base.text import shape_text
+from inspector.formats.onnx.engines.corrections import check_supported, corrected_ops
+from inspector.formats.onnx.engines.feeding import Loaded, weights_as_inputs
+from inspector.formats.onnx.model import standalone
+from inspector.formats.onnx.values import type_bytes
+from inspector.formats.onnx.writer import to_proto
+from inspector.graph import Graph, Tensor
+
+
+def load(graph: Graph, new_ops: Sequence[type[OpRun]] = ()) -> Loaded:
+    fed, weights = weights_as_inputs(graph)
+    proto, opset = to_proto(standalone(fed)), graph.native.opsets[""]
+    check_supported(proto, opset)
+    # It needs to know the type of each tensor that goes into an op defined as a function.
+    proto.graph.value_info.extend(_value_infos(fed))
+    try:
+        evaluator = _evaluator([*corrected_ops(opset), *new_ops])(proto)
+    except Exception as error:
+        raise RunError(_said(error)) from error
+
+    def run(inputs: Mapping[str, Any]) -> list[Any]:
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                values = evaluator.run(list(graph.outputs), {**inputs, **weights})
+        except InputError:
+            raise
+        except Exception as error:
+            raise RunError(_said(error)) from error
+        return [_checked(graph.tensors[name], value) for name, value in zip(graph.outputs, values, strict=True)]
+
+    return run
+
+
+def _evaluator(ops: list[type[OpRun]]) -> type[ReferenceEvaluator]:
+    class Corrected(ReferenceEvaluator):
+        """The evaluators of functions are made from this class, and are not handed the `new_ops` of the model's."""
+
+        def __init__(self, proto: Any, *arguments: Any, **options: Any) -> None:
+            super().__init__(proto, *arguments, **options | {"new_ops": ops})
+
+    return Corrected
+
+
+def _value_infos(graph: Graph) -> list[ValueInfoProto]:
+    types = {name: type_bytes(graph.tensors[name]) for name in graph.tensors}
+    return [ValueInfoProto(name=name, type=TypeProto.FromString(kind)) for name, kind in types.items() if kind]
+
+
+def _checked(expected: Tensor, value: Any) -> Any:
+    if expected.dtype is None or not isinstance(value, np.ndarray | np.generic):
+        return value
+    array = np.asarray(value).astype(expected.dtype, copy=False)
+    if expected.is_fixed and array.shape != expected.shape:
+        raise RunError(
+            f"it gives {expected.name!r} the shape {shape_text(array.shape)}, not {shape_text(expected.shape)}"
+        )
+    return array
+
+
+def _said(error: BaseException) -> str:
+    cause = error.__cause__ or error
+    return f"{type(cause).__name__}: {' '.join(str(cause).split())[:400].rstrip('.')}"

@@ -1,0 +1,93 @@
+"""The ONNX runtimes that run in this process: onnxruntime, and ONNX's reference evaluator."""
+
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import onnx
+import onnxruntime
+
+from inspector.base.errors import RunError
+from inspector.formats.onnx.engines import ort
+from inspector.graph import Graph
+from inspector.runtimes.runtime import Arrays
+from inspector.runtimes.staging import Loaded, StagedRuntime, fitted
+
+_REMOTE = {"AzureExecutionProvider"}
+"""It sends tensors to a web service."""
+
+_EVENT = re.compile(r'"dur" *:(\d+),.*?"name" *:"(.*)_kernel_time"')
+
+
+def _name(provider: str) -> str:
+    return f"onnxruntime-{provider.removesuffix('ExecutionProvider').lower()}"
+
+
+def other_providers() -> dict[str, str]:
+    """onnxruntime's providers on this machine apart from the CPU, by their names as runtimes."""
+    return {_name(p): p for p in onnxruntime.get_available_providers() if p not in (ort.CPU, *_REMOTE)}
+
+
+class OnnxRuntime(StagedRuntime):
+    """Runs each op as it is written, unless it is `optimised`."""
+
+    formats = ("onnx",)
+    title = "onnxruntime"
+
+    def __init__(self, provider: str = ort.CPU, *, optimised: bool = False) -> None:
+        if provider in _REMOTE:
+            raise RunError(f"{provider} runs models on another machine, and is never used.")
+        self.provider, self.optimised = provider, optimised
+        self.name = ("onnxruntime" if provider == ort.CPU else _name(provider)) + "-optimised" * optimised
+        if optimised:
+            self.stage_bytes = sys.maxsize
+
+    def describe(self) -> str:
+        device = self.provider.removesuffix("ExecutionProvider")
+        return f"onnxruntime {onnxruntime.__version__} ({device}{', optimised' * self.optimised})"
+
+    def load(self, graph: Graph) -> Loaded:
+        return self._session(graph, ort.plain_options())
+
+    def _session(self, graph: Graph, options: onnxruntime.SessionOptions) -> ort.Session:
+        if self.optimised:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        loaded = ort.Session(graph, self.provider, options)
+        if self.provider not in loaded.session.get_providers():
+            raise RunError(f"{self.provider} did not start")
+        return loaded
+
+    def profile(self, graph: Graph, inputs: Arrays, repeat: int) -> list[tuple[str, float]]:
+        """The seconds that each op took in each of `repeat` runs, by onnxruntime's own profiler."""
+        self.check(graph)
+        values, options = fitted(graph, inputs), ort.plain_options()
+        with tempfile.TemporaryDirectory() as folder:
+            options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+            try:
+                loaded = self._session(graph, options)
+                for _ in range(repeat):
+                    loaded(values)
+            except RunError as error:
+                raise RunError(f"{graph.title}: onnxruntime cannot run the model: {error}.") from error
+            events = Path(loaded.session.end_profiling()).read_text("utf-8")
+        # It does not escape the nodes' names, so each event, which has a line to itself, is read on its own.
+        found = (_EVENT.search(line) for line in events.splitlines())
+        return [(event[2], int(event[1]) / 1e6) for event in found if event and event[2] in graph.by_name]
+
+
+class Reference(StagedRuntime):
+    """Slow, but it has every op of the newest opset, and runs those that users declare."""
+
+    name = "reference"
+    formats = ("onnx",)
+    title = "the reference evaluator"
+
+    def describe(self) -> str:
+        return f"ONNX's reference evaluator {onnx.__version__}"
+
+    def load(self, graph: Graph) -> Loaded:
+        from inspector.formats.onnx.engines import reference
+        from inspector.schemas import reference_ops
+
+        return reference.load(graph, reference_ops(graph))

@@ -1,0 +1,168 @@
+"""The runtimes that run in a process of their own: real Caffe, OpenCV 4 for Caffe models, and OpenCV 5 for ONNX."""
+
+import importlib.util
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inspector.base.errors import InputError, RunError
+from inspector.formats import with_shapes
+from inspector.graph import Graph, Tensor
+from inspector.runtimes.process import Process, RemoteNet
+from inspector.runtimes.runtime import Arrays
+from inspector.runtimes.staging import Loaded, StagedRuntime, fitted
+
+
+@cache
+def _process(python: str, library: str) -> Process:
+    return Process(python, library)
+
+
+class _External(StagedRuntime):
+    stage_bytes = 1 << 30
+    library: str
+    variable: str
+    """The environment variable that names its Python."""
+
+    @property
+    def process(self) -> Process:
+        return _process(os.environ[self.variable], self.library)
+
+    def describe(self) -> str:
+        return self.title if self.absence() else f"{self.title.split()[0]} {self.process.version()}"
+
+    def absence(self) -> str | None:
+        python = os.environ.get(self.variable)
+        if not python:
+            return f"{self.title} is absent: set {self.variable} to a Python that can import {self.library}."
+        return None if shutil.which(python) else f"{self.variable} is {python}, which is not a program."
+
+
+def _write_caffe(graph: Graph, folder: Path, header: str = "") -> dict[str, Any]:
+    from inspector.formats import caffe
+
+    for node in graph.nodes:
+        for problem in node.problems:
+            if problem.blocks:  # Caffe would carry on with random weights, or with a field left out.
+                raise RunError(str(problem), node.name)
+    path = folder / "model.prototxt"
+    caffe.write(graph, path, bare=True)
+    if header:
+        path.write_text(header + path.read_text("utf-8"), "utf-8")
+    return {"model": str(path), "weights": str(path.with_suffix(".caffemodel")), "inputs": list(graph.inputs)}
+
+
+def _top(graph: Graph, name: str) -> tuple[str, int]:
+    return graph.producers[name].name, graph.producers[name].outputs.index(name)
+
+
+class Caffe(_External):
+    name = library = "caffe"
+    formats = ("caffe",)
+    title = "Caffe"
+    variable = "CAFFE_PYTHON"
+
+    def load(self, graph: Graph) -> Loaded:
+        # Each top is fetched as soon as it is written, so layers may work in place as they do in the model's file.
+        ends = tuple(name for name in graph.outputs if not graph.readers[name])
+        net = RemoteNet(self.process, partial(_write_caffe, replace(graph, outputs=ends)))
+        has_state = any(node.op in ("LSTM", "RNN") for node in graph.nodes)
+
+        def run(inputs: Arrays) -> Iterator[np.ndarray]:
+            net.prepare(afresh=has_state)
+            net.call("feed", [inputs[name] for name in graph.inputs])
+            for name in graph.outputs:
+                layer, top = _top(graph, name)
+                yield net.call("forward", layer=layer, top=top)[0]
+
+        return run
+
+    def backward(self, graph: Graph, inputs: Arrays, gradients: Arrays) -> dict[str, np.ndarray]:
+        """From the gradients of the graph's outputs, Caffe's gradients of its inputs and weights, by name.
+
+        An output that `gradients` leaves out has none.
+        """
+        self.check(graph)
+        values = fitted(graph, inputs)
+        graph = with_shapes(graph, {name: array.shape for name, array in values.items()})
+        for name in gradients:
+            if name not in graph.producers or graph.readers[name]:
+                raise InputError(
+                    f"{graph.title}: Caffe takes a gradient only for a top that no layer reads, not {name!r}."
+                )
+        blobs = {name: (node.name, index) for node in graph.nodes for index, name in enumerate(node.weights)}
+        net = RemoteNet(self.process, partial(_write_caffe, graph, header="force_backward: true\n"))
+        try:
+            net.prepare()
+            net.call("feed", list(values.values()))
+            arrays = [np.asarray(gradient, np.float32) for gradient in gradients.values()]
+            tops = [_top(graph, name) for name in gradients]
+            results = net.call("backward", arrays, tops=tops, blobs=list(blobs.values()))
+        except RunError as error:
+            raise RunError(f"{graph.title}: Caffe's backward pass fails: {error}.", error.node) from error
+        return dict(zip((*graph.inputs, *blobs), results, strict=True))
+
+
+class OpenCV4(_External):
+    name = "opencv4"
+    formats = ("caffe",)
+    title = "OpenCV 4"
+    library = "cv2"
+    variable = "OPENCV4_PYTHON"
+
+    def load(self, graph: Graph) -> Loaded:
+        apart = {name: replace(tensor, label="") for name, tensor in graph.tensors.items()}
+        net = RemoteNet(self.process, partial(_write_caffe, replace(graph, tensors=apart)))
+        return partial(_run_opencv, net, graph, tops=[_top(graph, name) for name in graph.outputs])
+
+
+class OpenCV(_External):
+    name = "opencv"
+    formats = ("onnx",)
+    title = "OpenCV"
+    library = "cv2"
+
+    @property
+    def process(self) -> Process:
+        return _process(sys.executable, self.library)
+
+    def absence(self) -> str | None:
+        return None if importlib.util.find_spec("cv2") else "OpenCV is absent: install opencv-python-headless."
+
+    def load(self, graph: Graph) -> Loaded:
+        from inspector.formats import onnx
+        from inspector.formats.onnx.model import standalone
+
+        def describe(folder: Path) -> dict[str, Any]:
+            onnx.write(standalone(graph), folder / "model.onnx")
+            return {"model": str(folder / "model.onnx"), "inputs": list(graph.inputs)}
+
+        for name in (*graph.inputs, *graph.outputs):
+            dtype = graph.tensors[name].dtype
+            if dtype is None or dtype.kind not in "biuf" or dtype.type.__module__ != "numpy":
+                raise RunError(f"it cannot exchange {name!r}, whose type is {dtype or 'not a known tensor type'}")
+        return partial(_run_opencv, RemoteNet(self.process, describe), graph, tensors=list(graph.outputs))
+
+
+def _run_opencv(net: RemoteNet, graph: Graph, inputs: Arrays, **wanted: Any) -> list[np.ndarray]:
+    net.prepare()
+    results = net.call("forward", [inputs[name] for name in graph.inputs], **wanted)
+    return [_restored(graph.tensors[name], values) for name, values in zip(graph.outputs, results, strict=True)]
+
+
+def _restored(tensor: Tensor, values: np.ndarray) -> np.ndarray:
+    """OpenCV adds and drops axes of size 1, and widens some types. Any other difference is its own, and stays."""
+    if tensor.dtype is not None and (values.dtype.kind == tensor.dtype.kind or tensor.dtype == bool or not values.size):
+        values = values.astype(tensor.dtype, copy=False)
+    if tensor.is_fixed and (
+        values.squeeze().shape == tuple(n for n in tensor.dims if n != 1) or values.size == tensor.size == 0
+    ):
+        return values.reshape(tensor.dims)
+    return values
