@@ -1,21 +1,32 @@
 """Comparing models layer by layer, to name the op that went wrong and say why."""
 
 from inspector.comparison.conversions import compare_conversion
+from inspector.comparison.diffing import Change, Diff, diff
+from inspector.comparison.dump_files import write_dump
+from inspector.comparison.dumps import compare_dump
+from inspector.comparison.exporting import export_culprit
 from inspector.comparison.findings import Clue, Culprit, Layer, Metrics, Verdict
+from inspector.comparison.graphs import compare_graphs
 from inspector.comparison.metrics import Check, check, measure, tolerance_of
-from inspector.comparison.report import Case, Report
+from inspector.comparison.report import Report
 
 __all__ = [
-    "Case",
+    "Change",
     "Check",
     "Clue",
     "Culprit",
+    "Diff",
     "Layer",
     "Metrics",
     "Report",
     "Verdict",
     "check",
     "compare_conversion",
+    "compare_dump",
+    "compare_graphs",
+    "diff",
+    "export_culprit",
     "measure",
     "tolerance_of",
+    "write_dump",
 ]

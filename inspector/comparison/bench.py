@@ -13,7 +13,7 @@ from inspector.comparison.explaining import explain
 from inspector.comparison.findings import Clue, Culprit, Layer, Metrics, Verdict
 from inspector.comparison.metrics import Check, measure
 from inspector.comparison.report import Case, badness
-from inspector.comparison.running import Failure, Runner, Value, with_inputs
+from inspector.comparison.running import Failure, Runner, computed, with_inputs
 from inspector.comparison.samples import Sample
 from inspector.comparison.segments import Link, Pair, Segment, Sides, Trial, laid_out
 
@@ -29,12 +29,12 @@ class Bench:
 
     a: Runner
     b: Runner
+    """For a dump, which runs nothing, it is `a` again."""
     segments: Sequence[Segment]
     samples: Sequence[Sample]
     start: Callable[[Sample], Sides]
-    b_may_stop: bool = True
-    """Whether it is a fault of side b, and not of its runtime, when it cannot be run."""
     a_may_stop: bool = False
+    """Whether it is a finding when side a cannot be run. Otherwise the layer is not compared."""
     outputs_b: list[dict[str, Pair]] = field(default_factory=list)
     """For each sample, the accumulated values of side b's outputs, if `keeps_outputs`."""
     keeps_outputs: bool = False
@@ -65,11 +65,11 @@ class Bench:
                 self._rows[segment, link] = _blank(segment, link, verdict, note)
             self._clues[segment] = (Clue("wiring", note),)
             return
-        trial = segment.trial(sides)
+        trial, graph_b = segment.trial(sides), None if self.b is self.a else self.b.graph
         for link, pair in trial.isolated.items():
             layer = self._layer(segment, link, trial, number)
             if layer.verdict.is_fault and segment not in self._clues:
-                self._clues[segment] = explain(trial.judge.runner.graph, self.b.graph, segment, layer, *pair)
+                self._clues[segment] = explain(trial.judge.runner.graph, graph_b, segment, layer, *pair)
             known = self._rows.get((segment, link))
             self._rows[segment, link] = _worse(known, layer, self.samples[number].is_edge) if known else layer
             if self.keeps_outputs and link.b in self.b.graph.outputs and link in trial.accumulated:
@@ -82,7 +82,7 @@ class Bench:
             reason = f"A stops at {want.node!r}: {want.reason}"
             outcome = Check(Verdict.STOPPED if stops_here else Verdict.NOT_COMPARED, note=reason)
         elif isinstance(got, Failure):
-            stops_here = self.b_may_stop and any(node.name == got.node for node in segment.b)
+            stops_here = any(node.name == got.node for node in segment.b)
             reason = f"B stops at {got.node!r}: {got.reason}"
             outcome = Check(Verdict.STOPPED if stops_here else Verdict.NOT_COMPARED, note=reason)
         else:
@@ -127,7 +127,7 @@ class Bench:
     def tensors(self, layer: Layer, isolated: bool, sample: int) -> tuple[np.ndarray, np.ndarray]:
         _, link, trial = self._again(layer, sample)
         want, got = (trial.accumulated if link in trial.accumulated and not isolated else trial.isolated)[link]
-        return _computed(want), _computed(got)
+        return computed(want), computed(got)
 
     def cases(self, layer: Layer) -> Mapping[str, Case]:
         """Each side's ops with the same inputs. Both are expected to give what side a gives."""
@@ -141,20 +141,14 @@ class Bench:
         for side, (runner, nodes, feeds, expected) in sides.items():
             written = [name for node in nodes for name in node.writes]
             if outputs := [name for name in written if name in expected] or written[-1:]:
-                arrays = {name: runner.typed(name, _computed(values)) for name, values in feeds.items()}
+                arrays = {name: runner.typed(name, computed(values)) for name, values in feeds.items()}
                 try:
                     graph = with_inputs(runner.graph, nodes, arrays, outputs)
                 except InputError:  # Its shapes are the fault.
                     graph = runner.graph.part(nodes, outputs)
-                results = {name: runner.typed(name, _computed(expected[name])) for name in outputs if name in expected}
+                results = {name: runner.typed(name, computed(expected[name])) for name in outputs if name in expected}
                 cases[side] = Case(graph, {name: arrays[name] for name in graph.inputs}, results)
         return cases
-
-
-def _computed(value: Value) -> np.ndarray:
-    if isinstance(value, Failure):
-        raise RunError(value.reason, value.node)
-    return value
 
 
 def _blank(segment: Segment, link: Link, verdict: Verdict, note: str) -> Layer:
@@ -170,7 +164,7 @@ def _blank(segment: Segment, link: Link, verdict: Verdict, note: str) -> Layer:
 def _drift(pair: Pair | None, detects: bool) -> Metrics | None:
     if pair is None or isinstance(pair[0], Failure) or isinstance(pair[1], Failure):
         return None
-    want, got = _computed(pair[0]), _computed(pair[1])
+    want, got = computed(pair[0]), computed(pair[1])
     if detects and are_rows(want, got):
         return measure_rows(want, got, _DRIFTED_ROWS)
     return measure(want, got) if want.shape == got.shape else None

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from inspector import runtimes as known_runtimes
 from inspector.base.errors import RunError
 from inspector.base.text import count, shape_text
 from inspector.comparison import ops
@@ -14,11 +13,11 @@ from inspector.comparison.detections import are_rows, measure_rows
 from inspector.comparison.findings import Verdict
 from inspector.comparison.judging import Judge
 from inspector.comparison.metrics import measure
+from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
 from inspector.comparison.report import Report
 from inspector.comparison.running import Flow, Runner, reads_of
 from inspector.comparison.samples import Sample, edge_samples, plain_samples, resized_sample
 from inspector.comparison.segments import Link, Pair, Segment, Sides, Trial
-from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
 from inspector.conversion.conversion import Conversion
 from inspector.conversion.steps import Step
 from inspector.graph import Graph, Node, Tensor
@@ -43,8 +42,8 @@ def compare_conversion(
     check_tolerance(tolerance)
     source, result = conversion.source, conversion.result
     source.check_usable()
-    a = runner_for(conversion.prepared, runtimes[0], known_runtimes.judge, spare=True)
-    b = runner_for(result, runtimes[1], known_runtimes.judge)
+    a = runner_for(conversion.prepared, runtimes[0], strict=True, spare=True)
+    b = runner_for(result, runtimes[1], strict=True)
     samples, notes = _samples(source, inputs, seed)
     segments = _Plan(conversion, Runner(source, a.runtime, a.spare)).segments()
 
@@ -239,9 +238,7 @@ def _whole_model_problems(bench: Bench) -> list[str]:
                 # Rounding that differs between the two runs is magnified no more than that between the two models.
                 error = _error(got, whole[name], detects)
                 if error > _WHOLE_TOLERANCE and (error > 10 * _error(want, got, detects) or error == np.inf):
-                    return [
-                        f"Run as a whole, the result gives other values for {name!r} than its steps do, on {sample.label}."
-                    ]
+                    return [f"Run as a whole on {sample.label}, the result gives another {name!r} than its steps do."]
     except RunError as error:
         return [f"The result does not run as a whole: {error}"]
     return []

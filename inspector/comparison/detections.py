@@ -57,7 +57,7 @@ def measure_rows(want: np.ndarray, got: np.ndarray, tolerance: float) -> Metrics
 
 
 def check_rows(want: np.ndarray, got: np.ndarray, tolerance: float, nearby: Iterable[np.ndarray] = ()) -> Check:
-    """`nearby` are the reference's results for inputs that differ by rounding: a row that comes and goes is no fault."""
+    """`nearby` are the reference's results for nudged inputs: a row that comes and goes in them is no fault."""
     a, b = _rows(want), _rows(got)
     lost, extra, metrics = _unpaired(a, b, tolerance)
     if not metrics.unmatched:

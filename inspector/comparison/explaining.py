@@ -1,10 +1,148 @@
-"""Saying why a culprit's results differ."""
+"""Saying why a culprit's results differ: from its ops, attributes and weights, and from the pattern of the error."""
 
-from inspector.comparison.findings import Clue, Layer
-from inspector.comparison.running import Value
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from inspector.base.errors import InspectorError
+from inspector.comparison import ops
+from inspector.comparison.differences import attribute_clues, constants, weight_clue, weight_clues
+from inspector.comparison.findings import Clue, ClueKind, Layer, Verdict
+from inspector.comparison.judging import float_types
+from inspector.comparison.metrics import tolerance_of
+from inspector.comparison.patterns import pattern
+from inspector.comparison.running import Group, Value, reads_of
 from inspector.comparison.segments import Segment
-from inspector.graph import Graph
+from inspector.graph import Graph, Node
+
+_KINDS: dict[Verdict, ClueKind] = {Verdict.SHAPE: "shape", Verdict.NAN: "NaN", Verdict.STOPPED: "stopped"}
+_PADDING = tuple(f"The attribute {name} " for name in ("pads", "auto_pad", "ceil_mode"))
+_MOST = 6
+_NOTHING_FITS = "No attribute or weight was found to differ, and the error follows no known pattern."
 
 
-def explain(a: Graph, b: Graph, segment: Segment, layer: Layer, want: Value, got: Value) -> tuple[Clue, ...]:
-    return (Clue("unknown", layer.note or "No pattern fits the error."),)
+def explain(a: Graph, b: Graph | None, segment: Segment, layer: Layer, want: Value, got: Value) -> tuple[Clue, ...]:
+    """`b` is None where side b is only dumped tensors."""
+    seen = [Clue(_KINDS.get(layer.verdict, "unknown"), layer.note)] if layer.note else []
+    if isinstance(want, np.ndarray) and isinstance(got, np.ndarray) and not seen:
+        seen += filter(None, [pattern(want, got)])
+    if b is None:
+        return tuple(seen) or (Clue("unknown", "The error follows no known pattern."),)
+    if (clue := _precision(a, b, segment)) and layer.isolated and layer.isolated.snr_db > 10:
+        return (clue,)
+    causes = [*_wiring(a, segment), *_structure(a, segment.a, b, segment.b, is_conversion=segment.step is not None)]
+    # Tools say one padding in several ways, so a difference there counts only if nothing else explains the error.
+    if any(clue.kind not in ("attribute", "shape", "border", "shift", "stopped") for clue in (*causes, *seen)):
+        causes = [clue for clue in causes if not clue.text.startswith(_PADDING)]
+    return (*list(dict.fromkeys(causes))[:_MOST], *seen) or (Clue("unknown", _NOTHING_FITS),)
+
+
+def _precision(a: Graph, b: Graph, segment: Segment) -> Clue | None:
+    if segment.step is None and _is_quantized(b, segment.b) != _is_quantized(a, segment.a):
+        side = "B" if _is_quantized(b, segment.b) else "A"
+        return Clue("quantization", f"Only {side} is quantized here, which rounds its values or its weights.")
+    ours, theirs = (tolerance_of(*float_types(*side)) for side in ((a, segment.a), (b, segment.b)))
+    return Clue("quantization", "B computes this in a type with fewer digits.") if theirs > ours > 0 else None
+
+
+def _is_quantized(graph: Graph, nodes: Group) -> bool:
+    sources = (graph.producers.get(n) for node in nodes for n in node.reads if graph.tensors[n].is_constant)
+    kinds = [node.op for node in (*nodes, *filter(None, sources))]
+    return any("uantizeLinear" in op or op.startswith("QLinear") or op.endswith("Integer") for op in kinds)
+
+
+def _wiring(a: Graph, segment: Segment) -> Iterator[Clue]:
+    if segment.step is not None or not (segment.a and segment.b):
+        return
+    ours, theirs = reads_of(a, segment.a), [link.a for link in segment.feeds]
+    unread = [name for name in ours if name not in theirs and a.tensors[name].dtype != np.int64]
+    if unread and (others := [name for name in theirs if name not in ours] or theirs):
+        yield Clue("wiring", f"B is wired to other tensors: A reads {unread[0]!r}, and B reads {others[0]!r} instead.")
+
+
+def _structure(a: Graph, nodes_a: Group, b: Graph, nodes_b: Group, *, is_conversion: bool) -> Iterator[Clue]:
+    same_format = a.format == b.format
+    if not same_format:
+        try:
+            (a, nodes_a), (b, nodes_b) = _in_onnx(a, nodes_a), _in_onnx(b, nodes_b)
+        except InspectorError:
+            return
+    ours, theirs = _working(nodes_a, nodes_b), _working(nodes_b, nodes_a)
+    twins, spare = [], list(theirs)
+    for node in ours:
+        twin = next((n for n in spare if n.op == node.op or (ops.is_heavy(n) and ops.is_heavy(node))), None)
+        if twin:
+            twins.append((node, twin))
+            spare.remove(twin)
+    lost = [node for node in ours if all(node is not twin for twin, _ in twins)]
+    # What one side lacks may be folded into an op that both have, or be said there with several ops.
+    is_folded = bool(twins and (lost or spare))
+    if len(lost) == len(spare) == 1 and (same_format or not twins) and ops.family(lost[0]) != "Reshape":
+        yield Clue("op", f"The op is {lost[0].op} in A and {spare[0].op} in B.")
+    elif lost and not theirs and (nodes_b or not is_conversion):
+        yield Clue("missing op", f"B lacks the op {' + '.join(node.op for node in lost)}.")
+    elif spare and not ours:
+        yield Clue("extra op", f"B has an extra op: {' + '.join(node.op for node in spare)}.")
+    for node, twin in twins if len(twins) <= _MOST else ():
+        if node.op == twin.op:
+            clues = attribute_clues(a, node, b, twin)
+            yield from (clue for clue in clues if same_format or not clue.text.startswith("The attribute trans"))
+        if ops.is_heavy(node) and (is_folded or node.op != twin.op or (node.op == "Gemm" and not same_format)):
+            yield from _folded_weights(a, node, b, twin, lost)
+        elif node.op == twin.op and (not is_folded or same_format):
+            yield from weight_clues(a, node, b, twin)
+
+
+def _working(nodes: Group, others: Group) -> list[Node]:
+    """Ops that only rearrange are left out, unless they are all there is."""
+    if any(node.op not in ops.MOVES for node in (*nodes, *others)):
+        return [node for node in nodes if node.op not in ops.MOVES]
+    return [node for node in nodes if node.op not in ("Identity", "Dropout")]
+
+
+def _in_onnx(graph: Graph, nodes: Group) -> tuple[Graph, Group]:
+    """Caffe layers as the ONNX ops that mean the same, so that their settings can be held to an ONNX model's."""
+    if graph.format == "onnx" or not nodes:
+        return graph, nodes
+    from inspector.conversion import convert
+
+    part = graph.part(nodes, nodes[-1].writes)
+    conversion = convert(replace(part, given=frozenset(part.inputs)), "onnx")
+    conversion.check_complete()
+    return conversion.result, conversion.result.nodes
+
+
+def _folded_weights(a: Graph, ours: Node, b: Graph, theirs: Node, lost: list[Node]) -> Iterator[Clue]:
+    x, y = _kernel(a, ours), _kernel(b, theirs)
+    if x is None or y is None:
+        return
+    if clue := weight_clue("W", x, y, rescaled=True):
+        yield clue
+    elif [node.op for node in lost] == ["BatchNormalization"] and x.shape == y.shape:
+        yield from _folded_epsilon(a, lost[0], x, y)
+
+
+def _kernel(graph: Graph, node: Node) -> np.ndarray | None:
+    """An op's main weights, with the output channels first."""
+    found = [tensor for _, tensor in constants(graph, node).values() if len(tensor.shape or ()) > 1]
+    if not found:
+        return None
+    values = found[0].read()
+    is_inputs_first = node.op == "MatMul" or (node.op == "Gemm" and not node.attrs.get("transB"))
+    return values.swapaxes(0, 1) if is_inputs_first or ops.family(node) == "ConvTranspose" else values
+
+
+def _folded_epsilon(graph: Graph, norm: Node, plain: np.ndarray, folded: np.ndarray) -> Iterator[Clue]:
+    """Folding multiplies each filter by gain / sqrt(variance + epsilon), so the epsilon can be read back."""
+    gain, variance = (graph.tensors[norm.inputs[slot]] for slot in (1, 4))
+    if not (gain.is_constant and variance.is_constant and gain.size == len(plain)):
+        return
+    x, y = (values.reshape(len(values), -1).astype(np.float64) for values in (plain, folded))
+    with np.errstate(all="ignore"):
+        found = (gain.read() * (x * x).sum(axis=1) / (x * y).sum(axis=1)) ** 2 - variance.read()
+    if not len(found := found[np.isfinite(found)]):
+        return
+    own, epsilon = norm.attrs.get("epsilon", 1e-5), float(np.median(found))
+    if np.median(np.abs(found - epsilon)) < 0.05 * abs(epsilon - own) and abs(epsilon - own) > own / 2:
+        yield Clue("attribute", f"The attribute epsilon is {own:.3g} in A; B's weights were folded with {epsilon:.3g}.")

@@ -1,7 +1,7 @@
 """What the three kinds of comparison share at their start and their end."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from inspector import runtimes
 from inspector.base.errors import InputError
@@ -16,12 +16,13 @@ Choice = str | Runtime | None
 _NOTABLE_DRIFT = 1e-3
 
 
-def runner_for(
-    graph: Graph, choice: Choice, usual: Callable[[Graph], Runtime] = runtimes.default, *, spare: bool = False
-) -> Runner:
-    """With `spare`, ONNX's reference evaluator takes the ops that the usual runtime has no kernel for."""
+def runner_for(graph: Graph, choice: Choice, *, strict: bool = False, spare: bool = False) -> Runner:
+    """Unless the user chooses, `strict` takes real Caffe where there is one, and `spare` lets ONNX's reference
+    evaluator take the ops that the usual runtime has no kernel for.
+    """
     if choice is None:
-        return Runner(graph, usual(graph), runtimes.get("reference") if spare and graph.format == "onnx" else None)
+        usual = runtimes.judge(graph) if strict else runtimes.default(graph)
+        return Runner(graph, usual, runtimes.get("reference") if spare and graph.format == "onnx" else None)
     runtime = runtimes.get(choice) if isinstance(choice, str) else choice
     if graph.format not in runtime.formats:
         names = ", ".join(other.name for other in runtimes.every(graph.format))

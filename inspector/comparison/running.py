@@ -34,6 +34,12 @@ class Failure:
 Value = np.ndarray | Failure
 
 
+def computed(value: Value) -> np.ndarray:
+    if isinstance(value, Failure):
+        raise RunError(value.reason, value.node)
+    return value
+
+
 def reads_of(graph: Graph, nodes: Group) -> list[str]:
     """The tensors that must be fed to these ops."""
     written = {name for node in nodes for name in node.writes}

@@ -1,0 +1,159 @@
+"""How two ops differ in their attributes and in their weights."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from inspector.base.text import shape_text
+from inspector.comparison.findings import Clue
+from inspector.comparison.patterns import pattern
+from inspector.graph import Graph, Missing, Node, Tensor
+
+_NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0, "stride": 1, "dilation": 1, "pad": 0}
+"""What a list stands for when it is left out."""
+
+_TRAINING_ONLY = ("param", "momentum", "moving_average_fraction", "engine", "propagate_down", "phase", "include")
+_FEW = 8
+
+
+def attribute_clues(a: Graph, ours: Node, b: Graph, theirs: Node, *, everything: bool = False) -> Iterator[Clue]:
+    """The settings that differ, with defaults filled in. Unless `everything`, only those that bear on inference."""
+    first, second = _settings(a, ours), _settings(b, theirs)
+    for name in dict.fromkeys((*first, *second)):
+        x, y = first.get(name), second.get(name)
+        is_implied = name == "kernel_shape" and (x is None or y is None)
+        is_idle = not everything and (name in _TRAINING_ONLY or name.endswith("filler"))
+        if not (is_implied or is_idle or _is_same(_plain(name, x), _plain(name, y))):
+            yield Clue("attribute", f"The attribute {name} is {_text(x)} in A and {_text(y)} in B.")
+
+
+def _settings(graph: Graph, node: Node) -> dict[str, Any]:
+    from inspector.schemas import describe
+
+    return {setting.name: setting.value for setting in describe(graph, node).attributes}
+
+
+def _plain(name: str, value: Any) -> Any:
+    is_list = isinstance(value, list | tuple)
+    return None if is_list and all(name in _NEUTRAL and item == _NEUTRAL[name] for item in value) else value
+
+
+def _is_same(x: Any, y: Any) -> bool:
+    if isinstance(x, Tensor) and isinstance(y, Tensor):
+        return _is_same(x.read(), y.read())
+    if isinstance(x, np.ndarray) or isinstance(y, np.ndarray):
+        return _are_equal(np.asarray(x), np.asarray(y))
+    if isinstance(x, list | tuple) and isinstance(y, list | tuple):
+        return len(x) == len(y) and all(map(_is_same, x, y))
+    if isinstance(x, float) and isinstance(y, float):
+        return bool(np.isclose(x, y, rtol=2e-7, atol=0, equal_nan=True))  # Files hold them as float32.
+    return bool(x == y)
+
+
+def _are_equal(x: np.ndarray, y: np.ndarray) -> bool:
+    return np.array_equal(x, y, equal_nan=x.dtype.kind == y.dtype.kind == "f")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        value = value.reshape(-1).tolist() if value.size != 1 else value.item()
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_text, value[:_FEW]))}{', …' * (len(value) > _FEW)}]"
+    text = "not set" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= 80 else f"{text[:79]}…"
+
+
+def constants(graph: Graph, node: Node) -> dict[int, tuple[str, Tensor]]:
+    """The op's constant operands and blobs by position, each with its name under the schema."""
+    from inspector.schemas import describe
+
+    description = describe(graph, node)
+    operands = enumerate((*description.inputs, *description.weights))
+    return {slot: (x.name, x.tensor) for slot, x in operands if x.tensor is not None and x.tensor.is_constant}
+
+
+def weight_clues(a: Graph, ours: Node, b: Graph, theirs: Node) -> Iterator[Clue]:
+    first, second = constants(a, ours), constants(b, theirs)
+    if ours.op in ("Add", "Mul") and len(first) == len(second) == 1:  # Either operand may be the constant.
+        second = dict(zip(first, second.values(), strict=True))
+    for slot in sorted(first.keys() | second.keys()):
+        if slot not in first or slot not in second:
+            side, (name, _) = ("A", first[slot]) if slot in first else ("B", second[slot])
+            yield Clue("weights", f"Only {side} has the weights {_called(name)}.")
+            continue
+        (name, x), (_, y) = first[slot], second[slot]
+        if isinstance(x.data, Missing) or isinstance(y.data, Missing):
+            if x.shape != y.shape:
+                yield _other_shape(name, x.shape, y.shape)
+        elif clue := weight_clue(name, x.read(), y.read()):
+            yield clue
+
+
+def _called(name: str) -> str:
+    return "B (the bias)" if name == "B" else name
+
+
+def _other_shape(name: str, x: Any, y: Any) -> Clue:
+    return Clue("weights", f"The weights {name} are {shape_text(x)} in A and {shape_text(y)} in B.")
+
+
+def weight_clue(name: str, x: np.ndarray, y: np.ndarray, *, rescaled: bool = False) -> Clue | None:
+    """How two constants differ. With `rescaled`, each output channel may have a factor of its own folded in."""
+    if x.size == y.size and np.squeeze(x).shape == np.squeeze(y).shape:
+        y = y.reshape(x.shape)
+    if _are_equal(x, y) or (x.shape == y.shape and rescaled and _is_alike(x, y, rescaled)):
+        return None
+    if max(x.size, y.size) <= _FEW or x.dtype.kind in "OSU":
+        kind = "attribute" if x.dtype.kind in "iu" or x.size == 1 else "weights"
+        return Clue(kind, f"The constant {name} is {_text(x)} in A and {_text(y)} in B.")
+    if x.size == y.size and (clue := _rearranged(name, x, y, rescaled)):
+        return clue
+    if x.shape != y.shape:
+        return _other_shape(name, x.shape, y.shape)
+    if not rescaled and (clue := pattern(x, y, channel_axes=(0, 1))) and clue.kind not in ("border", "shift"):
+        return Clue("weights", f"The weights {name} differ. {clue.text}")
+    if rescaled:
+        return Clue("weights", f"The weights {name} differ, beyond what folding other ops into them explains.")
+    errors = np.abs(x.astype(np.float64) - y)
+    where = f"{np.count_nonzero(errors):,} of {x.size:,} values, by up to {errors.max():.3g}"
+    return Clue("weights", f"The weights {name} differ in {where}.")
+
+
+def _rearranged(name: str, x: np.ndarray, y: np.ndarray, rescaled: bool) -> Clue | None:
+    for first, second in itertools.combinations(range(x.ndim), 2):
+        if min(x.shape[first], x.shape[second]) > 1:
+            # The file may hold the transposed values under the old shape, or the old values under the transposed one.
+            swapped = x.swapaxes(first, second)
+            forms = [swapped, x.reshape(swapped.shape).swapaxes(first, second)]
+            if any(_is_alike(form.reshape(y.shape), y, rescaled) for form in forms):
+                return Clue("transposed weights", f"The weights {name} are transposed: axes {first} and {second}.")
+    if x.shape != y.shape:
+        return None
+    spatial = tuple(range(2, x.ndim))
+    for axes in (spatial, *((axis,) for axis in spatial)) if spatial else ():
+        if _is_alike(np.flip(x, axes), y, rescaled):
+            return Clue("flipped weights", f"The kernel in the weights {name} is flipped.")
+    for axis, which in ((0, "output"), (1, "input"))[: x.ndim] if x.ndim > 1 else ():
+        if _is_alike(*(_sorted_along(_directions(z) if rescaled else z, axis) for z in (x, y)), rescaled=False):
+            return Clue("channels permuted", f"The {which} channels of the weights {name} are permuted.")
+    return None
+
+
+def _directions(x: np.ndarray) -> np.ndarray:
+    """Each output channel's weights, divided by the one of them that is largest in magnitude."""
+    rows = x.reshape(len(x), -1).astype(np.float32)
+    largest = np.take_along_axis(rows, np.abs(rows).argmax(axis=1, keepdims=True), axis=1)
+    return (rows / np.where(largest == 0, 1, largest)).reshape(x.shape)
+
+
+def _sorted_along(x: np.ndarray, axis: int) -> np.ndarray:
+    rows = np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1)
+    return rows[np.argsort(rows @ np.random.default_rng(0).standard_normal(rows.shape[1]))]
+
+
+def _is_alike(x: np.ndarray, y: np.ndarray, rescaled: bool) -> bool:
+    if rescaled:
+        x, y = _directions(x), _directions(y)
+    return bool(np.allclose(x, y, rtol=1e-5, atol=1e-5 * float(np.abs(x).max(initial=0))))

@@ -1,0 +1,152 @@
+"""Layer outputs in the forms that vendors' tools use: an .npz, or a folder of .npy, raw or text files."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from inspector.base.errors import InputError
+from inspector.base.files import PathLike, staged
+from inspector.base.npz import write_npz
+from inspector.base.progress import track
+from inspector.comparison.options import Choice, runner_for
+from inspector.comparison.running import Flow, computed
+from inspector.comparison.samples import plain_samples
+from inspector.graph import Graph, Tensor
+from inspector.runtimes.inputs import Inputs, reading_numpy
+
+Reader = Callable[[Tensor], np.ndarray]
+"""Reads one dumped tensor. The model's own tensor says what to expect of a file that holds no type."""
+
+_RAW, _TEXT = (".raw", ".bin", ".dat"), (".txt", ".tensor", ".csv")
+_LONGEST_NAME = 200
+
+
+def file_name(name: str) -> str:
+    """A layer's name as a file's: `/` becomes `_`, and so does all else that some system forbids."""
+    safe = re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.', "_", name)
+    return safe.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore") or "_"
+
+
+def dump_names(graph: Graph) -> dict[str, str]:
+    """The name under which each tensor is dumped: its layer's in Caffe, where blobs are reused, and its own in ONNX."""
+    wanted = {name: name for name in graph.inputs}
+    for node in graph.nodes:
+        for name in node.writes:
+            if not graph.tensors[name].is_constant:
+                wanted[name] = node.name if graph.format == "caffe" and len(node.writes) == 1 else name
+    names, taken = {}, dict[str, int]()
+    for name, text in wanted.items():
+        stem = names[name] = file_name(text)
+        while names[name].lower() in taken:  # Some file systems ignore case.
+            taken[stem.lower()] += 1
+            names[name] = f"{stem}~{taken[stem.lower()]}"
+        taken[names[name].lower()] = 1
+    return names
+
+
+def write_dump(
+    graph: Graph,
+    path: PathLike,
+    inputs: Inputs | None = None,
+    *,
+    form: Literal["npy", "raw", "txt"] = "npy",
+    runtime: Choice = None,
+) -> None:
+    """Write the inputs and every layer's output on one sample, to an .npz or to a folder of files of this form."""
+    if form not in ("npy", "raw", "txt"):
+        raise InputError(f"A dump's form is npy, raw or txt, not {form!r}.")
+    graph.check_usable()
+    samples, path = plain_samples(graph, inputs, seed=0), Path(path)
+    if len(samples) > 1:
+        raise InputError(f"A dump holds one sample, and the inputs hold {len(samples):,}.")
+    flow, names = Flow(runner_for(graph, runtime, spare=True), samples[0].arrays), dump_names(graph)
+    values = ((names[name], computed(flow[name])) for name in track(names, "Dumping layers"))
+    arrays = ((name, _plain(array)) for name, array in values if isinstance(array, np.ndarray))
+    if path.suffix.lower() == ".npz":
+        with staged(path, keep=graph.files) as scratch:
+            write_npz(scratch, arrays)
+        return
+    make_folder(path)
+    with staged(path / f"{next(iter(names.values()), '_')}.{form}", keep=graph.files) as scratch:
+        for name, array in arrays:
+            file = scratch.with_name(f"{name}.{form}")
+            if form == "npy":
+                np.save(file, array, allow_pickle=False)
+            elif form == "raw":
+                array.tofile(file)
+            else:
+                formats = {"f": "%.17g" if array.itemsize > 4 else "%.9g", "U": "%s"}
+                np.savetxt(file, array.reshape(-1), formats.get(array.dtype.kind, "%d"), encoding="utf-8")
+
+
+def _plain(values: np.ndarray) -> np.ndarray:
+    if values.dtype.hasobject:
+        return values.astype(str)
+    return values.astype(np.float32) if values.dtype.isbuiltin == 2 else values
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be used as a folder: {error.strerror}.") from error
+
+
+def open_dump(dump: PathLike | Mapping[str, ArrayLike]) -> dict[str, Reader]:
+    """A reader for each dumped tensor, by the name that it has there. No values are read yet."""
+    if isinstance(dump, Mapping):
+        return {name: partial(_given, values) for name, values in dump.items()}
+    path = Path(dump)
+    if path.is_dir():
+        return dict(_in_folder(path))
+    with reading_numpy(path), path.open("rb") as stream:
+        names = getattr(np.load(stream, allow_pickle=False), "files", None)
+    if names is None:
+        raise InputError(f"{path}: holds one array. A dump is an .npz, or a folder of files named after layers.")
+    return {name: partial(_read_numpy, path, name) for name in names}
+
+
+def _in_folder(folder: Path) -> Iterator[tuple[str, Reader]]:
+    """Some tools keep the `/` of a name, and so make folders."""
+    for file in sorted(folder.rglob("*")):
+        name, suffix = file.relative_to(folder).with_suffix("").as_posix(), file.suffix.lower()
+        if file.is_file() and suffix == ".npy":
+            yield name, partial(_read_numpy, file, None)
+        elif file.is_file() and suffix in (*_RAW, *_TEXT):
+            yield name, partial(_read_raw if suffix in _RAW else _read_text, file)
+
+
+def _given(values: ArrayLike, _: Tensor) -> np.ndarray:
+    return np.asarray(values)
+
+
+def _read_numpy(path: Path, member: str | None, _: Tensor) -> np.ndarray:
+    with reading_numpy(path), path.open("rb") as stream:
+        loaded = np.load(stream, allow_pickle=False)
+        return np.asarray(loaded if member is None else loaded[member])
+
+
+def _read_raw(path: Path, tensor: Tensor) -> np.ndarray:
+    """Little-endian values of the tensor's own type, or else of the float type that the file's size implies."""
+    with reading_numpy(path):
+        data = path.read_bytes()
+    kinds = [np.dtype(kind) for kind in (tensor.dtype or np.float32, np.float32, np.float16, np.float64)]
+    dtype = next((kind for kind in kinds if tensor.is_fixed and kind.itemsize * tensor.size == len(data)), kinds[0])
+    return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
+
+
+def _read_text(path: Path, _: Tensor) -> np.ndarray:
+    try:
+        with warnings.catch_warnings(action="error"):  # Older NumPy only warns when it stops at a word.
+            text = re.sub(r"#.*|[,\[\]]", " ", path.read_text("utf-8-sig"))
+            return np.fromstring(text, np.float64, sep=" ") if text.strip() else np.zeros(0)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
+    except (ValueError, DeprecationWarning) as error:
+        raise InputError(f"{path}: holds something other than numbers.") from error

@@ -1,0 +1,171 @@
+"""Comparing a model with the tensors that a device dumped while running it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from inspector.base.errors import InputError
+from inspector.base.files import PathLike
+from inspector.base.text import count
+from inspector.comparison.bench import Bench
+from inspector.comparison.dump_files import Reader, dump_names, file_name, open_dump
+from inspector.comparison.judging import Judge
+from inspector.comparison.layouts import SAME, Dims, Layout, channel_orders, layouts
+from inspector.comparison.matching import remoteness
+from inspector.comparison.metrics import tolerance_of
+from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
+from inspector.comparison.report import Report
+from inspector.comparison.running import Flow, Value
+from inspector.comparison.samples import Sample, plain_samples
+from inspector.comparison.segments import Link, Segment, Sides, Trial
+from inspector.comparison.topology import Topology
+from inspector.graph import Graph, Tensor
+from inspector.runtimes.inputs import Inputs
+
+_CLOSE = 0.3
+
+
+def compare_dump(
+    graph: Graph,
+    dump: PathLike | Mapping[str, ArrayLike],
+    inputs: Inputs | None = None,
+    *,
+    runtime: Choice = None,
+    tolerance: float | None = None,
+) -> Report:
+    """Hold dumped tensors to the model. `inputs` are those that the device had, unless the dump holds them too.
+
+    For the isolated error, the ops between two dumped tensors are fed the device's own values.
+    """
+    check_tolerance(tolerance)
+    graph.check_usable()
+    title = "the dump" if isinstance(dump, Mapping) else Path(dump).name
+    runner, readers = runner_for(graph, runtime, spare=True), open_dump(dump)
+    keys = _keys(graph, readers)
+    if not set(keys) - set(graph.inputs):
+        example = next((name for tensor, name in dump_names(graph).items() if tensor not in graph.inputs), "conv1")
+        raise InputError(f"{title}: nothing in it is named after a layer of {graph.title}, as {example}.npy would be.")
+    store = _Store(graph, readers, keys)
+    samples = plain_samples(graph, store.inputs(title) if inputs is None else inputs, seed=0)
+    if len(samples) > 1:
+        raise InputError(f"A dump holds one sample, and the inputs hold {len(samples):,}.")
+    store.find_layouts(Flow(runner, samples[0].arrays))
+
+    def start(sample: Sample) -> Sides:
+        flow = Flow(runner, sample.arrays)
+        return Sides(flow, flow, tolerance)
+
+    bench = Bench(runner, runner, list(_segments(store)), samples, start)
+    layers, culprits = bench.run()
+    notes = drift_notes(graph, layers)
+    if unused := sorted(readers.keys() - keys.values()):
+        notes.append(f"{count(len(unused), 'dumped tensor')} matched no layer, such as {unused[0]!r}.")
+    if absent := [name for name in graph.outputs if name not in keys]:
+        notes.append(f"The dump lacks the output {absent[0]!r}: the ops after its last tensors were not compared.")
+    if any(layout.axes for layout in store.layouts.values()):
+        notes.append("The dump holds tensors with their channels in another place than the model does.")
+    names = (graph.title, title), (runner.describe(), "the device"), (samples[0].label,)
+    return Report(graph, None, *names, layers, culprits, bench, notes=tuple(notes))
+
+
+def _keys(graph: Graph, readers: Mapping[str, Reader]) -> dict[str, str]:
+    """For each tensor that was dumped, its name in the dump."""
+    layers = {node.file_name: node.writes[0] for node in graph.nodes if len(node.writes) == 1}
+    layers |= {text: name for name, text in dump_names(graph).items()}
+    layers |= {f"{n.position}:{graph.tensors[name].file_name}": name for n in graph.nodes for name in n.writes}
+    # A blob that is changed in place holds only its last value.
+    blobs = {graph.tensors[name].file_name: name for name in (*graph.inputs, *graph.producers)}
+    layers, blobs = ({file_name(text): name for text, name in names.items()} | names for names in (layers, blobs))
+
+    def matched(known: Mapping[str, str]) -> dict[str, str]:
+        found = ((known.get(key) or known.get(file_name(key)), key) for key in readers)
+        return {name: key for name, key in found if name and not graph.tensors[name].is_constant}
+
+    # `conv1` is the layer's own result if the dump goes by layers, and the ReLU's after it if it goes by blobs.
+    by_blob, by_layer = matched(blobs), matched(layers)
+    return matched(layers | blobs) if len(by_blob) >= len(by_layer) else matched(blobs | layers)
+
+
+class _Store:
+    """The dumped tensors, read on demand and arranged as the model has them."""
+
+    def __init__(self, graph: Graph, readers: Mapping[str, Reader], keys: Mapping[str, str]) -> None:
+        self.graph, self.readers, self.keys = graph, readers, keys
+        self.layouts: dict[str, Layout] = {}
+
+    def raw(self, name: str, shape: Dims | None) -> np.ndarray:
+        return self.readers[self.keys[name]](Tensor(name, self.graph.tensors[name].dtype, shape))
+
+    def read(self, name: str, like: Value) -> np.ndarray:
+        shape = getattr(like, "shape", None)
+        values = self.raw(name, shape)
+        return values if shape is None else self.layouts.get(name, SAME).to_a(values, shape)
+
+    def inputs(self, title: str) -> dict[str, np.ndarray]:
+        arrays = {}
+        for name in self.graph.inputs:
+            if name not in self.keys:
+                raise InputError(f"{title}: does not hold the input {name!r}. Give the inputs that the device had.")
+            tensor = self.graph.tensors[name]
+            dims = tuple(size if isinstance(size, int) else 1 for size in tensor.shape or ())
+            values = self.raw(name, dims)
+            layout = None if tensor.shape is None else next(layouts(dims, values.shape), None)
+            arrays[name] = layout.to_a(values, dims) if layout else values
+        return arrays
+
+    def find_layouts(self, flow: Flow) -> None:
+        """Each tensor takes the layout that is close to the model's values; after a fault, the commonest of those."""
+        votes: Counter[tuple[int, Dims | None]] = Counter()
+        doubtful = {}
+        for name in (name for node in self.graph.nodes for name in node.writes if name in self.keys):
+            if not isinstance(want := flow[name], np.ndarray):
+                continue
+            got = self.raw(name, want.shape)
+            forms = list(layouts(want.shape, got.shape))
+            if forms and got.ndim < 2:  # A flat file does not say where its channels are.
+                forms += [Layout(axes, got.shape) for axes in channel_orders(want.ndim)[:1]]
+            distances = [remoteness(want, got, form) for form in forms] if len(forms) > 1 else []
+            if distances and min(distances) < min(_CLOSE, max(distances) / 2):
+                self.layouts[name] = forms[int(np.argmin(distances))]
+                votes[want.ndim, self.layouts[name].axes] += 1
+            elif forms:
+                doubtful[name] = want.ndim, forms
+        for name, (rank, forms) in doubtful.items():
+            self.layouts[name] = forms[int(np.argmax([votes[rank, form.axes] for form in forms]))]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Dumped(Segment):
+    store: _Store
+
+    def trial(self, sides: Sides) -> Trial:
+        (link,), flow = self.results, sides.a
+        feeds = flow.feeds(self.a)
+        for name in (feed.a for feed in self.feeds):
+            # A tensor of the wrong shape is its own layer's fault, and cannot feed the next.
+            dumped = self.store.read(name, feeds[name])
+            if dumped.shape == getattr(feeds[name], "shape", dumped.shape):
+                feeds[name] = flow.runner.typed(name, dumped)
+        accumulated = flow[link.a]
+        want = flow.runner.run(self.a, feeds, [link.a])[link.a]
+        got = self.store.read(link.a, want)
+        types = frozenset([got.dtype] * bool(tolerance_of(got.dtype)))
+        judge = Judge(flow.runner, self.a, feeds, other_types=types, tolerance=sides.tolerance)
+        return Trial(judge, {link: (want, got)}, {link: (accumulated, got)})
+
+
+def _segments(store: _Store) -> Iterable[Segment]:
+    graph = store.graph
+    topology = Topology(graph, everything=True)
+    dumped = store.keys.keys() - set(graph.inputs)
+    for name in (name for node in topology.nodes for name in node.writes if name in dumped):
+        dumped.remove(name)
+        nodes, boundary = topology.behind(name, dumped)
+        dumped.add(name)
+        feeds = tuple(Link(read, store.keys[read]) for read in boundary if read in dumped)
+        names = tuple(node.name for node in nodes), (store.keys[name],)
+        yield _Dumped(nodes, (), feeds, (Link(name, store.keys[name]),), *names, store=store)

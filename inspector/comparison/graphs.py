@@ -1,0 +1,93 @@
+"""Comparing two models of any formats, or one model on two runtimes."""
+
+from dataclasses import replace
+
+from inspector.comparison.bench import Bench
+from inspector.comparison.layouts import SAME
+from inspector.comparison.ledger import Ledger
+from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
+from inspector.comparison.pairing import Pairing
+from inspector.comparison.ports import input_layout, input_names, pair_outputs, sized_like
+from inspector.comparison.report import Report
+from inspector.comparison.running import Flow, reads_of
+from inspector.comparison.samples import Sample, plain_samples
+from inspector.comparison.segments import Link, Segment, Sides, laid_out
+from inspector.comparison.topology import Topology
+from inspector.graph import Graph
+from inspector.runtimes.inputs import Inputs
+
+
+def compare_graphs(
+    a: Graph,
+    b: Graph,
+    inputs: Inputs | None = None,
+    *,
+    runtimes: tuple[Choice, Choice] = (None, None),
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Report:
+    """Hold `b` to `a`, layer by layer. They may differ in format, names, fusing and the order of their axes.
+
+    `inputs` are for `a`, and default to seeded ones. Give one graph twice, and two `runtimes`, to compare those.
+    """
+    check_tolerance(tolerance)
+    a.check_usable()
+    b.check_usable()
+    runner_a, runner_b = runner_for(a, runtimes[0], spare=True), runner_for(b, runtimes[1], spare=True)
+    names = input_names(a, b)
+    samples = plain_samples(a if inputs is not None else sized_like(a, b, names), inputs, seed)
+    first = samples[0].arrays
+    links = [Link(ours, theirs, input_layout(b, theirs, first[ours].shape)) for theirs, ours in names.items()]
+
+    def start(sample: Sample) -> Sides:
+        fed = {link.b: laid_out(link, sample.arrays[link.a]) for link in links}
+        return Sides(Flow(runner_a, sample.arrays), Flow(runner_b, fed), tolerance)
+
+    segments, lacking = (_op_by_op(a), []) if a is b else _paired(start(samples[0]), links)
+    bench = Bench(runner_a, runner_b, segments, samples, start, a_may_stop=True)
+    layers, culprits = bench.run()
+    compared = {layer.tensor_b for layer in layers}
+    ends = [link for segment in segments for link in segment.results if link.a in a.outputs and link.b in b.outputs]
+    notes = [f"B holds {link.a!r} in another layout, as {link.b!r}." for link in (*links, *ends) if link.layout != SAME]
+    notes += [f"B has a further output, {name!r}." for name in b.outputs if name not in compared | set(b.inputs)]
+    return Report(
+        a,
+        b,
+        _titles(a, b, (runner_a.runtime.name, runner_b.runtime.name)),
+        (runner_a.describe(), runner_b.describe()),
+        tuple(sample.label for sample in samples),
+        layers,
+        culprits,
+        bench,
+        tuple(f"B has no output for {name!r}." for name in lacking),
+        (*notes, *drift_notes(a, layers)),
+    )
+
+
+def _op_by_op(graph: Graph) -> list[Segment]:
+    topology, segments = Topology(graph), []
+    for node in topology.nodes:
+        feeds = tuple(Link(name, name) for name in reads_of(graph, (node,)))
+        results = tuple(Link(name, name) for name in topology.writes(node))
+        segments.append(Segment((node,), (node,), feeds, results, (node.name,), (node.name,)))
+    return segments
+
+
+def _paired(sides: Sides, inputs: list[Link]) -> tuple[list[Segment], list[str]]:
+    """The segments in side a's running order, and the outputs that side b lacks."""
+    ledger = Ledger(sides, inputs)
+    Pairing(ledger).run()
+    lacking = list(pair_outputs(ledger))
+    merged: dict[object, Segment] = {}
+    for segment in ledger.segments:  # The results of one op were found one by one.
+        key = (segment.a, segment.b) if segment.a and segment.b else segment
+        merged[key] = replace(segment, results=merged[key].results + segment.results) if key in merged else segment
+    return sorted(merged.values(), key=lambda segment: ledger.a.place(segment.results[0].a)), lacking
+
+
+def _titles(a: Graph, b: Graph, runtimes: tuple[str, str]) -> tuple[str, str]:
+    if a is b:
+        return f"{a.title} on {runtimes[0]}", f"{b.title} on {runtimes[1]}"
+    if a.title == b.title and a.files and b.files:
+        return f"{a.files[0].parent.name}/{a.title}", f"{b.files[0].parent.name}/{b.title}"
+    return a.title, b.title

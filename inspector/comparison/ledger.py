@@ -1,0 +1,187 @@
+"""The pairs of tensors found so far between two models, and the segments that they cut the models into."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import numpy as np
+
+from inspector.comparison import ops
+from inspector.comparison.detections import are_rows, measure_rows
+from inspector.comparison.layouts import SAME
+from inspector.comparison.matching import Fingerprint, Index, equal_layout
+from inspector.comparison.running import Failure, Flow, Group, Value
+from inspector.comparison.segments import Link, Segment, Sides, laid_out
+from inspector.comparison.topology import Topology
+from inspector.graph import Node
+
+_TRIED = 8
+_NO_OPS = frozenset({"Identity", "Dropout"})
+
+
+class Ledger:
+    """Once a tensor of side b has a partner, it takes the partner's values. So a fault spoils nothing after it."""
+
+    def __init__(self, sides: Sides, inputs: Iterable[Link]) -> None:
+        self.flow_a, self.flow_b = sides.a, sides.b
+        self.a, self.b = Topology(sides.a.graph), Topology(sides.b.graph)
+        self.partners: dict[str, Link] = {link.b: link for link in inputs}
+        self.paired_a = Counter(link.a for link in self.partners.values())
+        self.segments: dict[Segment, None] = {}
+        self.segment_of: dict[str, Segment] = {}
+        self.covered_a: Counter[Node] = Counter()
+        self.covered_b: Counter[Node] = Counter()
+        self._pins: Counter[str] = Counter()
+        self._index: Index | None = None
+        self._detects = ops.any_of(ops.DETECTING, (*self.a.nodes, *self.b.nodes))
+
+    # Finding a partner
+
+    def find(self, name: str, value: Value) -> Link | None:
+        """The tensor of side a that holds these values of side b's tensor `name`."""
+        node = self.b.graph.producers[name]
+        for twin in self._twins(node, name):
+            theirs = self.flow_a[twin]
+            if isinstance(theirs, Failure) or node.op in ops.DETECTING or not isinstance(theirs, np.ndarray):
+                return Link(twin, name)
+            if layout := equal_layout(theirs, value):
+                return Link(twin, name, layout)
+        if not isinstance(value, np.ndarray):
+            return None
+        found = self._by_values(name, value)
+        if node.op in ops.MOVES:  # Its values were there before it: it pairs with a new tensor only in the same form.
+            found = (link for link in found if link.layout == SAME)
+        return next(found, None) or self._passed_on(name, value) or self._detections(name, value)
+
+    def _twins(self, node: Node, name: str) -> list[str]:
+        """The results of side a's ops of the same kind that read the partners of this op's operands."""
+        if not all(read in self.partners for read in self.b.reads(node)):
+            return []
+        operands, slot = {self.partners[read].a for read in self.b.reads(node)}, node.outputs.index(name)
+        readers = self.a.readers(max(operands, key=self.a.place))
+        twins = [n for n in readers if ops.family(n) == ops.family(node) and set(self.a.reads(n)) == operands]
+        results = [result for twin in twins for result in twin.outputs[slot : slot + 1] if result in self.a.signals]
+        return sorted(results, key=self.paired_a.__contains__)[:_TRIED]
+
+    @property
+    def index(self) -> Index:
+        """Side a runs to its end for this, once, when structure alone first fails to find a partner."""
+        if self._index is None:
+            ahead = self.flow_a.fork()
+            names = (name for node in self.a.nodes if node not in self.covered_a for name in self.a.writes(node))
+            self._index = Index((name, ahead[name]) for name in names)
+        return self._index
+
+    def _by_values(self, name: str, value: np.ndarray) -> Iterator[Link]:
+        wanted = Fingerprint.of(value)
+        if wanted is None:
+            return
+        near = (n for n in self.index.near(wanted) if n not in self.paired_a)
+        for candidate in islice(sorted(near, key=self.a.place), _TRIED):
+            if wanted.is_flat and not set(self.group_a(candidate)[1]) <= self.sources(name):
+                continue
+            if layout := equal_layout(self.flow_a[candidate], value):
+                yield Link(candidate, name, layout)
+
+    def _passed_on(self, name: str, value: np.ndarray) -> Link | None:
+        """Side b has ops that only copy or rearrange a tensor that has a partner."""
+        node = self.b.graph.producers[name]
+        for read in self.b.reads(node):
+            link = self.partners.get(read)
+            if link and (layout := equal_layout(self.flow_a[link.a], value, exactly=True)):
+                return Link(link.a, name, layout)
+        return None
+
+    def _detections(self, name: str, value: np.ndarray) -> Link | None:
+        if not self._detects or not (name in self.b.graph.outputs or self.b.graph.producers[name].op in ops.DETECTING):
+            return None
+        for output in self.a.graph.outputs:
+            theirs = None if output in self.paired_a else self.flow_a[output]
+            if isinstance(theirs, np.ndarray) and theirs.size and are_rows(theirs, value):
+                nodes = (*self.group_a(output)[0], *self.group_b(name)[0])
+                rows = theirs.size / theirs.shape[-1]
+                if ops.any_of(ops.DETECTING, nodes) and measure_rows(theirs, value, 1e-4).unmatched <= rows / 2:
+                    return Link(output, name)
+        return None
+
+    # What lies behind a tensor
+
+    def group_a(self, name: str) -> tuple[Group, list[str]]:
+        return self.a.behind(name, self.paired_a)
+
+    def group_b(self, name: str) -> tuple[Group, list[str]]:
+        return self.b.behind(name, self.partners)
+
+    def sources(self, name: str) -> set[str]:
+        """The partners of the paired tensors from which side b computes this one."""
+        return {self.partners[read].a for read in self.group_b(name)[1]}
+
+    # Recording
+
+    def pair(self, link: Link) -> Segment:
+        nodes_a, (nodes_b, boundary) = self.group_a(link.a)[0], self.group_b(link.b)
+        feeds = tuple(self.partners[name] for name in boundary)
+        segment = Segment(nodes_a, nodes_b, feeds, (link,), *self._names(nodes_a, nodes_b, link))
+        self.segments[segment] = None
+        self.segment_of[link.b] = segment
+        self.covered_a.update(nodes_a)
+        self.covered_b.update(nodes_b)
+        self.paired_a[link.a] += 1
+        self._pin(link)
+        for name in (*boundary, link.b):
+            if all(reader in self.covered_b and self._is_done(reader) for reader in self.b.readers(name)):
+                self._unpin(name)
+        return segment
+
+    def unpair(self, name: str) -> None:
+        self._unpin(name)
+        segment, link = self.segment_of.pop(name), self.partners.pop(name)
+        del self.segments[segment]
+        for counter, keys in ((self.covered_a, segment.a), (self.covered_b, segment.b), (self.paired_a, [link.a])):
+            _take(counter, keys)
+
+    def _is_done(self, node: Node) -> bool:
+        return all(
+            n in self.partners or all(r in self.covered_b for r in self.b.readers(n)) for n in self.b.writes(node)
+        )
+
+    def _pin(self, link: Link) -> None:
+        self._unpin(link.b)
+        self.partners[link.b] = link
+        self.flow_a.pinned[link.a] = self.flow_a[link.a]
+        self._pins[link.a] += 1
+        self.substitute(self.flow_b, link)
+
+    def substitute(self, flow: Flow, link: Link) -> None:
+        """Give side b's tensor its partner's values. Its shape is taken now, as nothing keeps the values for that."""
+        flow.forget([link.b])
+        flow.pinned[link.b] = laid_out(link, self.flow_a[link.a])
+        for node in self.b.graph.readers[link.b]:
+            if node.op in ops.SIZES:
+                flow.forget(node.writes)
+                flow[node.writes[0]]
+
+    def _unpin(self, name: str) -> None:
+        if self.flow_b.pinned.pop(name, None) is not None:
+            partner = self.partners[name].a
+            _take(self._pins, [partner])
+            if partner not in self._pins:
+                del self.flow_a.pinned[partner]
+
+    def _names(self, a: Group, b: Group, link: Link) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The ops to blame. A side that has none names the op that gives the tensor, to show the place."""
+        names = []
+        for topology, ours, theirs, tensor in ((self.a, a, b, link.a), (self.b, b, a, link.b)):
+            idle = _NO_OPS if any(node.op in ops.MOVES - _NO_OPS for node in theirs) or not theirs else ops.MOVES
+            producer = topology.graph.producers.get(tensor)
+            nodes = [node for node in ours if node.op not in idle] or ours or [producer] * (producer is not None)
+            names.append(tuple(node.name for node in nodes if node))
+        return names[0], names[1]
+
+
+def _take(counter: Counter, keys: Iterable[object]) -> None:
+    """Count these once less, and forget those that reach zero."""
+    for key in keys:
+        counter[key] -= 1
+        if counter[key] <= 0:
+            del counter[key]

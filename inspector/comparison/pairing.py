@@ -1,0 +1,268 @@
+"""Cutting two unrelated models into segments, by structure and values. Names play no part.
+
+Side b runs op by op, and each result that equals a tensor of side a pairs with it. A result that equals none is *open*:
+it is either a step inside an op that was split, and a later result pairs; or it comes after a fault, and none does.
+Then a partner is guessed for it. The guess is proved when, with the partner's values in its place, later results pair
+again. Where two faults touch, or every layer differs a little, likeness of structure and of values decides.
+"""
+
+import heapq
+import math
+from collections.abc import Container, Iterable, Iterator
+from itertools import islice
+
+import numpy as np
+
+from inspector.base.progress import track
+from inspector.comparison import ops
+from inspector.comparison.layouts import SAME, layouts
+from inspector.comparison.ledger import Ledger
+from inspector.comparison.matching import Fingerprint, equal_layout, remoteness
+from inspector.comparison.running import Failure, Flow, Group
+from inspector.comparison.segments import Link
+from inspector.graph import Node
+
+FAR, NEAR = 256, 10
+"""How many ops deep side b runs on from its last pair before a guess is made; at first, and after many guesses."""
+
+_PATIENCE = 4
+_GUESSED_TENSORS = 96
+_CANDIDATES = 12
+_LOOKAHEAD = 40
+_ALIKE = 0.3
+
+
+class Pairing:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.a, self.b = ledger, ledger.a, ledger.b
+        self.open: dict[str, int] = {}
+        """Side b's tensors that have been computed and have no partner yet, and how many ops from a pair each is."""
+        self._seen = set(self.b.graph.inputs)
+        self._ready: list[int] = []
+        self._deferred: list[Node] = []
+        self._horizon, self._guesses = FAR, 0
+
+    def run(self) -> None:
+        self._enqueue(node for name in self.b.graph.inputs for node in self.b.readers(name))
+        progress = track(self.b.nodes, "Pairing layers")
+        done = 0
+        while True:
+            while self._ready:
+                self._visit(self.b.graph.nodes[heapq.heappop(self._ready)])
+                for _ in range(done, done := max(done, len(self.ledger.covered_b))):
+                    next(progress, None)
+            if guess := self._guess():
+                self._guesses += 1
+                self._horizon = FAR if self._guesses < _PATIENCE else NEAR
+                self._accept(guess)
+            elif self._deferred:
+                self._horizon *= 2
+            else:
+                break
+            self._enqueue(self._deferred)
+            self._deferred = []
+        for _ in progress:
+            pass
+
+    def _enqueue(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            heapq.heappush(self._ready, self.b.graph.order[node.name])
+
+    def _visit(self, node: Node) -> None:
+        reads = self.b.reads(node)
+        names = [name for name in self.b.writes(node) if name not in self._seen]
+        if not names or not self._seen.issuperset(reads):
+            return
+        depth = 1 + max(self.open.get(name, 0) for name in reads)
+        if depth > self._horizon:
+            self._deferred.append(node)
+            return
+        for name in names:
+            self._seen.add(name)
+            self.open[name] = depth
+            self._enqueue(self.b.readers(name))
+            if link := self.ledger.find(name, self.ledger.flow_b[name]):
+                if hidden := self._hidden_in(link):
+                    self._accept(hidden)
+                    return
+                self._pair(link)
+
+    def _pair(self, link: Link) -> None:
+        segment = self.ledger.pair(link)
+        self.open.pop(link.b, None)
+        for node in reversed(segment.b):
+            for name in self.b.writes(node):
+                readers = self.b.readers(name)
+                if readers and all(self._is_settled(reader) for reader in readers):
+                    self.open.pop(name, None)
+
+    def _is_settled(self, node: Node) -> bool:
+        return all(name in self._seen and name not in self.open for name in self.b.writes(node))
+
+    def _accept(self, link: Link) -> None:
+        """Pair two tensors whose values differ, and compute again what side b made of its own."""
+        ledger = self.ledger
+        stale = [name for node in self._after(link.b, math.inf) for name in self.b.writes(node)]
+        for name in reversed(stale):
+            if name in ledger.partners:
+                ledger.unpair(name)
+            self.open.pop(name, None)
+        if link.b in ledger.segment_of and self.b.graph.producers[link.b].op in ops.MOVES:
+            ledger.unpair(link.b)
+        self._seen.difference_update(stale)
+        ledger.flow_b.forget(stale)
+        self._pair(link)
+        self._enqueue(self.b.readers(link.b))
+
+    def _after(self, name: str, heavy: float) -> Iterator[Node]:
+        """The ops that have run on a tensor's values without giving anything new a partner."""
+
+        def passes(node: Node) -> bool:
+            names = self.b.writes(node)
+            return any(n in self.open for n in names) or (node.op in ops.MOVES and self._seen.issuperset(names))
+
+        return self.b.ahead([name], passes, heavy)
+
+    # Guessing
+
+    def _guess(self) -> Link | None:
+        likely: list[Link] = []
+        spoiled: set[str] = set()
+        tried: set[str] = set()
+        fresh = (name for name in sorted(self.open, key=self.b.place) if name not in spoiled)
+        for name in islice(fresh, _GUESSED_TENSORS):
+            earlier = [operand for operand in self._paired_operands(name) if operand not in tried]
+            tried.update(earlier)
+            candidates = self._candidates(name)
+            for link in (*(other for operand in earlier for other in self._other_partners(operand)), *candidates):
+                if self._is_proved(link):
+                    return link
+            if (best := self._likeliest(name, candidates)) and not self._is_claimed(best):
+                likely.append(best)
+                spoiled.update(n for node in self._after(name, math.inf) for n in node.writes)
+        return likely[0] if likely else None
+
+    def _hidden_in(self, link: Link) -> Link | None:
+        """A fault that later ops hide, as a tiny factor or a saturated softmax can, inside ops that agree in the end."""
+        nodes_a, nodes_b = self.ledger.group_a(link.a)[0], self.ledger.group_b(link.b)[0]
+        if min(len(_working(nodes_a)), len(_working(nodes_b))) < 2:
+            return None
+        within = {name for node in nodes_a[:-1] for name in node.writes}
+        for name in islice((n for node in nodes_b[:-1] for n in self.b.writes(node) if n in self.open), _CANDIDATES):
+            for inner in self._candidates(name):
+                if inner.a not in within:
+                    continue
+                is_twin = _families(self.ledger.group_a(inner.a)[0]) == _families(self.ledger.group_b(name)[0])
+                if (is_twin and self._reads_alike(inner)) or self._is_proved(inner, {link.b}):
+                    after = self._trial(inner, nodes_b)[link.b]
+                    if (found := self.ledger.find(link.b, after)) and found.a == link.a:
+                        return inner
+        return None
+
+    def _paired_operands(self, name: str) -> list[str]:
+        """The op's operands that have partners, after the tensors that they are rearrangements of."""
+        found = [n for n in self.b.reads(self.b.graph.producers[name]) if n in self.ledger.partners]
+        for operand in found:
+            if (producer := self.b.graph.producers.get(operand)) and producer.op in ops.MOVES:
+                found += [n for n in self.b.reads(producer) if n in self.ledger.partners]
+        return found[::-1]
+
+    def _other_partners(self, name: str) -> Iterator[Link]:
+        """Where side b lacks an op, or rearranges wrongly, its tensor has a partner but stands for another."""
+        link, value = self.ledger.partners[name], self.ledger.flow_b[name]
+        producer = self.b.graph.producers.get(name)
+        moves = producer is not None and producer.op in ops.MOVES
+        nodes = list(islice(self.a.ahead([link.a], self._is_free, heavy=0), _CANDIDATES // 2))
+        for other in [link.a] * moves + [result for node in nodes for result in self.a.writes(node)]:
+            theirs, twin = self.ledger.flow_a[other], self.a.graph.producers.get(other)
+            if isinstance(theirs, np.ndarray) and isinstance(value, np.ndarray):
+                forms = list(layouts(theirs.shape, value.shape))
+                if moves and producer and twin and ops.family(twin) == ops.family(producer):
+                    forms = list(dict.fromkeys((SAME, *forms)))
+                yield from (new for form in forms if (new := Link(other, name, form)) != link)
+
+    def _is_free(self, node: Node) -> bool:
+        return any(name not in self.ledger.paired_a for name in self.a.writes(node))
+
+    def _candidates(self, name: str) -> list[Link]:
+        """Side a's tensors, not far after this one's sources, that it could stand for. The sources come last."""
+        ledger, value = self.ledger, self.ledger.flow_b[name]
+        nodes_b, sources = ledger.group_b(name)[0], sorted(ledger.sources(name), key=self.a.place, reverse=True)
+        heavy = max(1, sum(map(ops.is_heavy, nodes_b)))
+        ahead = islice(self.a.ahead(sources, self._is_free, heavy), _LOOKAHEAD)
+        links, misfits = [], []
+        for other in [*(n for node in ahead for n in self.a.writes(node) if n not in ledger.paired_a), *sources]:
+            known = ledger.index.prints.get(other)
+            if isinstance(value, np.ndarray) and (other in sources or (known and known.size == value.size)):
+                theirs = ledger.flow_a[other]
+                if isinstance(theirs, np.ndarray):
+                    links += [Link(other, name, form) for form in layouts(theirs.shape, value.shape)]
+            elif other not in sources and self._is_alike(Link(other, name)):
+                misfits.append(Link(other, name))
+        return (links[: _CANDIDATES - 1] + links[_CANDIDATES - 1 :][-1:]) + misfits[: _CANDIDATES // 2]
+
+    def _trial(self, link: Link, nodes: Iterable[Node]) -> Flow:
+        """Side b as it would run through these ops if its tensor had that partner's values."""
+        flow = self.ledger.flow_b.fork()
+        for node in nodes:
+            for name in node.writes:
+                flow.pinned.pop(name, None)
+        self.ledger.substitute(flow, link)
+        return flow
+
+    def _is_proved(self, link: Link, known: Container[str] = ()) -> bool:
+        ledger = self.ledger
+        nodes = list(islice(self._after(link.b, heavy=1), _LOOKAHEAD))
+        flow, given = self._trial(link, nodes), Fingerprint.of(ledger.flow_a[link.a])
+        for name in (n for node in nodes if node.op not in ops.MOVES for n in self.b.writes(node)):
+            found = Fingerprint.of(flow[name]) if name in self.open and name not in known else None
+            if found is None or found.is_flat or (given and given.is_near(found, slack=0)):
+                continue
+            for other in sorted(ledger.index.near(found), key=self.a.place)[:_CANDIDATES]:
+                is_later = other not in ledger.paired_a and self.a.place(other) > self.a.place(link.a)
+                if is_later and equal_layout(ledger.flow_a[other], flow[name]):
+                    return True
+        return False
+
+    def _remoteness(self, link: Link) -> float:
+        return remoteness(self.ledger.flow_a[link.a], self.ledger.flow_b[link.b], link.layout)
+
+    def _reads_alike(self, link: Link) -> bool:
+        return self.a.next_families(link.a) == self.b.next_families(link.b)
+
+    def _is_alike(self, link: Link) -> bool:
+        """Whether both are made from the same tensors, by the same kind of op or for the same kinds of reader."""
+        nodes_a, boundary = self.ledger.group_a(link.a)
+        kinds_a, kinds_b = _families(nodes_a), _families(self.ledger.group_b(link.b)[0])
+        if set(boundary) != self.ledger.sources(link.b) or not kinds_a or not kinds_b:
+            return False
+        return kinds_a[0] == kinds_b[0] or (len(kinds_a) == len(kinds_b) == 1 and self._reads_alike(link))
+
+    def _likeliest(self, name: str, candidates: list[Link]) -> Link | None:
+        rounds = all(node.op in ops.QUANTIZING for node in self.ledger.group_b(name)[0])
+        scored = []
+        for order, link in enumerate(candidates):
+            if rounds or link.a not in self.ledger.paired_a:
+                distance = self._remoteness(link)
+                if distance < _ALIKE or (not rounds and self._is_alike(link)):
+                    has_failed = isinstance(self.ledger.flow_a[link.a], Failure)
+                    scored.append((has_failed, distance >= _ALIKE, not self._reads_alike(link), distance, order))
+        return candidates[min(scored)[-1]] if scored else None
+
+    def _is_claimed(self, link: Link) -> bool:
+        """Whether a later tensor of side b is the better partner, as the sum is when a bias was split off."""
+        distance = self._remoteness(link)
+        for node in islice(self._after(link.b, heavy=0), _CANDIDATES):
+            for name in self.b.writes(node) if node.op not in ops.MOVES | ops.QUANTIZING else ():
+                for rival in self._candidates(name) if name in self.open else ():
+                    if rival.a == link.a and (self._remoteness(rival) < distance / 2 or self._is_proved(rival)):
+                        return True
+        return False
+
+
+def _working(nodes: Group) -> list[Node]:
+    return [node for node in nodes if node.op not in ops.MOVES]
+
+
+def _families(nodes: Group) -> list[str]:
+    return [ops.family(node) for node in _working(nodes) if node.op != "Pad"] or [ops.family(n) for n in nodes[-1:]]

@@ -1,0 +1,83 @@
+"""Walks over one model, as pairing it with another needs them."""
+
+import heapq
+from collections.abc import Callable, Container, Iterable, Iterator
+
+from inspector.comparison import ops
+from inspector.comparison.running import Group
+from inspector.graph import Graph, Node
+
+
+class Topology:
+    """The ops through which the values of the inputs reach the outputs. Constants and shape arithmetic are left out."""
+
+    def __init__(self, graph: Graph, *, everything: bool = False) -> None:
+        """With `everything`, only constants are left out."""
+        self.graph = graph
+        self.signals = set(graph.inputs)
+        """The tensors that depend on the values of the inputs."""
+        for node in graph.nodes:
+            if node.op not in ops.SIZES and not self.signals.isdisjoint(node.reads):
+                self.signals.update(name for name in node.writes if not graph.tensors[name].is_constant)
+        needed = set(graph.outputs)
+        for node in reversed(graph.nodes):
+            if any(name in needed and name in self.signals for name in node.writes):
+                needed.update(node.reads)
+        self.signals &= needed | set(graph.inputs)
+        if everything:
+            self.signals = {name for name, tensor in graph.tensors.items() if not tensor.is_constant}
+        self.nodes = tuple(node for node in graph.nodes if self.writes(node))
+
+    def reads(self, node: Node) -> list[str]:
+        return [name for name in dict.fromkeys(node.reads) if name in self.signals]
+
+    def writes(self, node: Node) -> list[str]:
+        return [name for name in node.writes if name in self.signals]
+
+    def readers(self, name: str) -> list[Node]:
+        return [node for node in self.graph.readers[name] if self.writes(node)]
+
+    def place(self, name: str) -> int:
+        producer = self.graph.producers.get(name)
+        return self.graph.order[producer.name] if producer else -1
+
+    def behind(self, name: str, stops: Container[str]) -> tuple[Group, list[str]]:
+        """The ops that compute a tensor from those in `stops` and from the inputs, and which of these they read."""
+        nodes: dict[Node, None] = {}
+        boundary: dict[str, None] = {}
+        waiting = [name] if name in self.signals else []
+        while waiting:
+            tensor = waiting.pop()
+            producer = self.graph.producers.get(tensor)
+            if producer is None or tensor in stops:
+                boundary[tensor] = None
+            elif producer not in nodes:
+                nodes[producer] = None
+                waiting += reversed(self.reads(producer))
+        return tuple(sorted(nodes, key=lambda node: self.graph.order[node.name])), list(boundary)
+
+    def ahead(self, names: Iterable[str], passes: Callable[[Node], bool], heavy: float) -> Iterator[Node]:
+        """The ops after these tensors, in running order, through those that `passes` and at most `heavy` heavy ops."""
+        depths: dict[Node, int] = {}
+        heap: list[int] = []
+
+        def reach(name: str, depth: int) -> None:
+            for reader in self.readers(name):
+                if reader not in depths:
+                    heapq.heappush(heap, self.graph.order[reader.name])
+                depths[reader] = max(depths.get(reader, 0), depth + ops.is_heavy(reader))
+
+        for name in names:
+            reach(name, 0)
+        while heap:
+            node = self.graph.nodes[heapq.heappop(heap)]
+            if depths[node] <= heavy and passes(node):
+                yield node
+                for name in self.writes(node):
+                    reach(name, depths[node])
+
+    def next_families(self, name: str) -> set[str]:
+        """The kinds of op that work on a tensor next, looking past those that only rearrange it."""
+        moves = self.ahead([name], lambda node: node.op in ops.MOVES, heavy=0)
+        names = [name, *(written for node in moves for written in self.writes(node))]
+        return {ops.family(node) for n in names for node in self.readers(n) if node.op not in ops.MOVES}
