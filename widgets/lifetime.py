@@ -20,6 +20,7 @@ def close_parts(widget: ipywidgets.Widget) -> None:
 
 
 class _Box(ipywidgets.Box):
+    children: tuple[ipywidgets.Widget, ...]
     _direction = ""
 
     def __init__(self, children: Sequence[ipywidgets.Widget] = (), classes: str = "") -> None:

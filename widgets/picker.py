@@ -1,23 +1,25 @@
 """What `show()` offers when it is given no model: the examples, a path, and an upload."""
 
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import ipywidgets
-
 import inspector
 from inspector.base.errors import InputError
-from inspector.drawing.markup import button, muted
+from inspector.drawing.markup import action, button, muted
 from inspector.graph import Graph
 from widgets.activity import Activity
 from widgets.lifetime import Column, Row
 from widgets.markup import Markup
 from widgets.model_view import ModelView
+from widgets.uploader import Uploader
 
 _MODEL_SUFFIXES = (".onnx", ".prototxt", ".caffemodel")
 _MOST_NEARBY = 12
+_PATH_HTML = (
+    f'<input {action("file")} aria-label="Path" spellcheck="false" '
+    'placeholder="Path of an .onnx, .prototxt or .caffemodel file, then Enter">'
+)
 
 
 class Picker(Column):
@@ -27,21 +29,14 @@ class Picker(Column):
     def __init__(self, load: Callable[..., Graph], **view_options: Any) -> None:
         """`load` takes one or two paths."""
         self._load, self._view_options = load, view_options
-        self._uploads: tempfile.TemporaryDirectory[str] | None = None
         self._activity = activity = Activity()
-        self._path = ipywidgets.Text(placeholder="Path of an .onnx, .prototxt or .caffemodel file")
-        self._path.continuous_update = False
-        self._path.observe(activity.guard(self._open_path), "value")
-        opener = ipywidgets.Button(description="Open")
-        opener.on_click(activity.guard(self._open_path))
-        self._upload = ipywidgets.FileUpload(multiple=True, tooltip="An ONNX file, or a prototxt with its caffemodel")
-        self._upload.observe(activity.guard(self._open_upload), "value")
+        uploader = Uploader(activity, self._open_upload)
         actions = {
             "example": lambda title: self._open(inspector.examples.MODELS[title]),
-            "file": lambda name: self._open(lambda: load(name)),
+            "file": lambda name: name.strip() and self._open(lambda: load(name.strip())),
         }
         choices = Markup(_choices_html(), activity, actions)
-        self._form = Column([choices, Row([self._path, opener, self._upload])], "gi-picker")
+        self._form = Column([choices, Row([Markup(_PATH_HTML, activity, actions), uploader], "gi-path")], "gi-picker")
         super().__init__([self._form, activity])
 
     def _open(self, make: Callable[[], Graph]) -> None:
@@ -54,20 +49,7 @@ class Picker(Column):
         if earlier is not None:
             earlier.close()
 
-    def _open_path(self, _event: object) -> None:
-        if path := self._path.value.strip():
-            self._open(lambda: self._load(path))
-
-    def _open_upload(self, _change: object) -> None:
-        """Weights are read from their files when they are needed, so uploads stay on disk until the picker closes."""
-        if not (files := self._upload.value):
-            return
-        self._upload.value = ()
-        self._uploads = self._uploads or tempfile.TemporaryDirectory(prefix="graph-inspector-")
-        folder = Path(tempfile.mkdtemp(dir=self._uploads.name))
-        paths = [folder / Path(file.name).name for file in files]
-        for path, file in zip(paths, files, strict=True):
-            path.write_bytes(file.content)
+    def _open_upload(self, paths: list[Path]) -> None:
         models = [path for path in paths if path.suffix.lower() in _MODEL_SUFFIXES] or paths
         if len(models) > 2:
             raise InputError("Upload one model at a time: an ONNX file with its data, or a prototxt with its weights.")
@@ -76,8 +58,6 @@ class Picker(Column):
     def close(self) -> None:
         super().close()
         self.view = None
-        if self._uploads is not None:
-            self._uploads.cleanup()
 
     def __repr__(self) -> str:
         return "<A picker of models>"

@@ -6,7 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import matplotlib
 import numpy as np
@@ -19,6 +19,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D, Bbox
 
+from inspector.base.progress import track
 from inspector.drawing.boxes import GLYPH_ROOM, HEADER, LINE, PADDING, TEXT_CHARACTER, TEXT_SIZE, TITLE_SIZE, Box
 from inspector.drawing.colouring import Colouring, Mark
 from inspector.drawing.labels import clipped
@@ -87,7 +88,7 @@ def paint(scene: Scene, kind: str, colouring: Colouring | None = None) -> bytes:
     scale = sheet.scale_for(1.02 * _LONGEST[kind], 1.02 * _LONGEST[kind])
     width, height = sheet.size(scale)
     density = min(math.sqrt(_MOST_PIXELS / (width * height)), 2.0) if kind == "png" else 1.0
-    return _save(_Painter(scene, colouring, sheet, scale), kind, density)
+    return _save(_Painter(scene, colouring, sheet, scale, shows_progress=True), kind, density)
 
 
 def picture(scene: Scene, colouring: Colouring | None = None, size: tuple[int, int] = (1100, 800)) -> bytes:
@@ -102,7 +103,8 @@ def picture(scene: Scene, colouring: Colouring | None = None, size: tuple[int, i
 
 
 def _save(painter: "_Painter", kind: str, density: float = 1.0) -> bytes:
-    figure = Figure([length / 72 for length in painter.sheet.size(painter.scale)])
+    width, height = painter.sheet.size(painter.scale)
+    figure = Figure((width / 72, height / 72))
     figure.add_artist(painter)
     stream = io.BytesIO()
     settings = {"svg.fonttype": "none", "svg.hashsalt": "", "savefig.bbox": None, "pdf.fonttype": 42}
@@ -118,14 +120,17 @@ class _Painter(Artist):
     Words go to the renderer as they are, so `$` never starts a formula.
     """
 
-    def __init__(self, scene: Scene, colouring: Colouring | None, sheet: _Sheet, scale: float) -> None:
+    def __init__(
+        self, scene: Scene, colouring: Colouring | None, sheet: _Sheet, scale: float, shows_progress: bool = False
+    ) -> None:
         super().__init__()
+        self.shows_progress = shows_progress
         self.scene, self.colouring, self.sheet, self.scale = scene, colouring, sheet, scale
         self._fonts: dict[tuple[float, bool], FontProperties] = {}
 
     def draw(self, renderer: RendererBase) -> None:
         self._renderer, self._context = renderer, renderer.new_gc()
-        self._density = float(renderer.points_to_pixels(1.0))
+        self._density = cast(float, renderer.points_to_pixels(1.0))
         detail = self.scale * self._density if isinstance(renderer, RendererAgg) else 1.0
         self._is_readable = detail >= _SCALE_FOR_WORDS
         layout, marks = self.scene.layout, self.scene.marks(self.colouring)
@@ -133,11 +138,11 @@ class _Painter(Artist):
         self._heading()
         starts, ends = layout.points[layout.starts[:-1], 1], layout.points[layout.starts[1:] - 1, 1] + ARROW
         label_ys = np.array([y for _, _, y, _ in self.scene.labels] if self._is_readable else [])
-        x = float(_MARGIN)
-        for left, top, right, bottom in self.sheet.columns:
+        x, columns = float(_MARGIN), self.sheet.columns
+        for left, top, right, bottom in track(columns, "Drawing") if self.shows_progress else columns:
             self._move(x - left * self.scale, _MARGIN + self.sheet.heading - top * self.scale, self.scale)
             x += (right - left) * self.scale
-            if len(self.sheet.columns) > 1:
+            if len(columns) > 1:
                 self._context.set_clip_rectangle(Bbox(self._transform.transform([(left, bottom), (right, top)])))
             self._edges(np.flatnonzero((starts < bottom) & (ends > top)))
             shown = np.flatnonzero((layout.rects[:, 1] < bottom) & (layout.rects[:, 1] > top))

@@ -4,6 +4,8 @@ import base64
 import io
 import json
 
+import numpy as np
+from onnx import helper
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -29,7 +31,7 @@ def test_the_picker_opens_examples_paths_and_uploads(notebook, tmp_path):
     path.press("Enter")
     expect(cell.get_by_role("alert")).to_contain_text("absent.onnx")
     path.fill(str(tmp_path / "blocked.onnx"))
-    cell.get_by_role("button", name="Open", exact=True).click()
+    path.press("Enter")
     expect(title).to_contain_text("blocked.onnx")
     with notebook.page.expect_file_chooser() as chooser:
         cell.get_by_role("button", name="Upload").click()
@@ -37,6 +39,13 @@ def test_the_picker_opens_examples_paths_and_uploads(notebook, tmp_path):
     expect(title).to_contain_text("classifier.prototxt")
     assert Drawing(cell).state()["boxes"][0] == "image"
     assert notebook.value("picker.view.graph.problems") == ()
+
+    weights = {"w": np.arange(4_000_000, dtype=np.float32)}  # more than Jupyter takes in one message
+    large = models.model_of([helper.make_node("Add", ["x", "w"], ["y"])], {"x": [1]}, ["y"], weights)
+    inspector.save(large, tmp_path / "large.onnx")
+    cell.locator("input[type=file]").set_input_files(tmp_path / "large.onnx")
+    expect(title).to_contain_text("large.onnx")
+    assert notebook.value("picker.view.graph.tensor('w').read()[-1].item()") == 3_999_999
 
 
 def test_several_views_are_each_shown_once_and_stand_apart(notebook):

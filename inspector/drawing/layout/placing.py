@@ -72,6 +72,15 @@ def _columns(
     """Merge each row into the one above where they match one to one. What is left are bands of columns."""
     column_of: dict[int, Column] = {}
     bands: list[list[Column]] = []
+    has_children = {parent for above in parents for parent in above}
+
+    def pull(parent: int, item: int, siblings: int) -> int:
+        boxes = (widths[parent] > 0) + (widths[item] > 0)
+        if siblings == 1 and len(parents[item]) == 1:
+            return _CHAIN_PULL[boxes]
+        is_side_twig = (siblings == 1 and not parents[parent]) or item not in has_children
+        return 1 if is_side_twig else _PULL[boxes]
+
     for row in rows:
         sole_parents = {parents[item][0] for item in row if len(parents[item]) == 1}
         if bands and len(sole_parents) == len(row) == len(bands[-1]):
@@ -81,11 +90,7 @@ def _columns(
         elif row:
             children = Counter(parent for item in row for parent in parents[item])
             for item in row:
-                is_chain = len(parents[item]) == 1 and children[parents[item][0]] == 1
-                pulls = _CHAIN_PULL if is_chain else _PULL
-                joints = [
-                    (column_of[above], pulls[(widths[above] > 0) + (widths[item] > 0)]) for above in parents[item]
-                ]
+                joints = [(column_of[above], pull(above, item, children[above])) for above in parents[item]]
                 column_of[item] = Column(widths[item], joints)
             bands.append([column_of[item] for item in row])
     return column_of, bands

@@ -10,15 +10,14 @@ export function listenForActions(root, ask) {
   });
   const commit = (field) => {
     if (!field.matches("[data-action]")) return;
-    if (field.type === "text") {
-      if (field.value === field.defaultValue) return;
-      field.defaultValue = field.value;
-    }
+    if (field.type === "text") field.defaultValue = field.value; // so that leaving it after Enter sends nothing more
     const value = field.type === "checkbox" ? field.checked : field.value;
     // A field that has a `data-key` is one of several with the same action.
     ask(field.dataset.action, "key" in field.dataset ? [field.dataset.key, value] : value);
   };
-  root.addEventListener("change", ({ target }) => commit(target));
+  root.addEventListener("change", ({ target }) => {
+    if (target.type !== "text" || target.value !== target.defaultValue) commit(target);
+  });
   root.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && event.target.type === "text") commit(event.target);
     // Otherwise Jupyter takes plain keys for its own shortcuts, and "x" on the canvas cuts the cell.
