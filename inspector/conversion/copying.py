@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-MAX_HELPER_LINES = 90
+MAX_HELPER_LINES = 40
 """Helpers of the function's own module are copied, so that they can be edited too. Past this they are imported."""
 
 
-def standalone_source(function: Callable[..., Any]) -> tuple[str, str] | None:
-    """What must come before the function, and its definition without decorators. None if it cannot be copied."""
+def standalone_source(function: Callable[..., Any], name: str) -> tuple[str, str] | None:
+    """What must come before the function, and its definition under `name`, undecorated. None if it cannot be copied."""
     definition = _definition(function)
     if definition is None or not isinstance(function, FunctionType):
         return None
+    definition = f"def {name}{definition[definition.index('(') :]}"
     preamble = _Preamble(function)
     return (preamble.text(), definition) if preamble.gather(definition) else None
 
@@ -30,7 +31,7 @@ class _Preamble:
         self.imports: dict[str, set[str]] = defaultdict(set)
         self.values: list[str] = []
         self.helpers: list[str] = []
-        self.seen = {function.__name__}
+        self.seen: set[str] = set()
 
     def gather(self, definition: str) -> bool:
         """Provide each name that the definition uses from outside. False if that cannot be done for one."""

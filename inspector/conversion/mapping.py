@@ -138,8 +138,7 @@ def weight_maps(conversion: Conversion, step: Step) -> list[WeightMap]:
                     found[target] = WeightMap(source, target, change)
                     del unused[source]
     maps = [found.get(target) or WeightMap(None, target, _origin(values)) for target, values in targets.items()]
-    fate = "not carried over as it is" if step.status.converted else "not converted"
-    return maps + [WeightMap(source, None, fate) for source in unused]
+    return maps + [WeightMap(source, None, "worked into the rest, or not needed") for source in unused]
 
 
 def _weights(graph: Graph, nodes: Sequence[Node]) -> Iterator[Weight]:

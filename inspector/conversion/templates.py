@@ -28,18 +28,20 @@ def rule_template(conversion: Conversion, op: Step | Node | str, *, binding: str
     node, rule, graph = step.consumed[0], step.rule, conversion.prepared
     # A user's rule also gets the layers that the reader objects to, which a built-in one would take to be sound.
     is_guarded = any(problem.blocks for other in graph.nodes if other.op == node.op for problem in other.problems)
-    copy = standalone_source(rule.function) if rule and not (rule.builtin and is_guarded) else None
-    if copy:
+    # Our rules' short names, such as `add`, would hide what another copied rule in the same notebook imports.
+    name = rule.name if rule and not rule.builtin else _function_name(node, conversion.target.format)
+    if rule and not (rule.builtin and is_guarded) and (copy := standalone_source(rule.function, name)):
         preamble, function = copy
     elif rule and rule.builtin:
         preamble, function = "from inspector import Refusal, Registry", _wrapper(conversion, node)
     else:
         preamble, function = "from inspector import Refusal", _outline(conversion, node)
     header = 'if __name__ == "__main__":  # in a notebook; with --rules FILE, `rules` is given\n'
+    # Nothing from the model is in a comment on the first two lines, where Python looks for the file's encoding.
     parts = (
-        _comment(_situation(graph, step)) + "\n" + header + textwrap.indent(binding, "    "),
+        header + textwrap.indent(binding, "    "),
         preamble,
-        _decorator(conversion, node) + "\n" + function,
+        "\n".join((_comment(_situation(graph, step)), _decorator(conversion, node), function)),
     )
     return "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
 
@@ -127,6 +129,11 @@ def _outline(conversion: Conversion, node: Node) -> str:
         lines.append(f"{'(x,)' if len(operands) == 1 else ', '.join(operands)} = b.inputs(node)  # {facts}")
     if node.weights:
         lines.append(f"weights = b.weights(node)  # {'; '.join(_facts(graph.tensors[n]) for n in node.weights)}")
+    if graph.format == "caffe" and node.problems:
+        lines += [
+            "# To compare the result, the layer needs its shapes and forward pass too: see `declare_layer` in",
+            "# inspector.formats.caffe.",
+        ]
     results = "its result" if len(node.outputs) == 1 else f"a list of its {len(node.outputs)} results"
     lines += [
         f"# In place of the last line, emit what computes the op and return {results}. For example:",

@@ -44,6 +44,13 @@ def own_error(step: Step, layer: Layer | None, culprit: Culprit | None, is_compa
     return f'<div class="gi-own-error"><b>Its own error:</b> {found}{clues}</div>'
 
 
+def rule_source(step: Step) -> str:
+    if step.rule is None:
+        return ""
+    title = f"Rule: {step.rule.name} ({'built in' if step.rule.builtin else 'yours'})"
+    return markup.section(title, markup.code(step.rule.source_code), is_open=False)
+
+
 def details(conversion: Conversion, step: Step) -> str:
     is_mapped = has_template(step) and step.status.converted
     declined = "".join(f"<li><b>{escape(form.form)}:</b> {escape(form.reason)}</li>" for form in step.declined)
@@ -52,9 +59,6 @@ def details(conversion: Conversion, step: Step) -> str:
         markup.section("Attributes", _attributes(conversion, step) if is_mapped else ""),
         markup.section("Weights", _weights(conversion, step) if is_mapped else ""),
     ]
-    if step.rule:
-        owner = "built in" if step.rule.builtin else "yours"
-        parts.append(markup.section(f"Rule: {step.rule.name} ({owner})", markup.code(step.rule.source_code), False))
     return f'<div class="gi-step-details">{_texts(conversion, step)}<div>{"".join(parts)}</div></div>'
 
 
@@ -91,7 +95,7 @@ def _attributes(conversion: Conversion, step: Step) -> str:
     rows = [
         (
             _fields(found.source, len(step.consumed) > 1) or markup.muted("set by the rule"),
-            _fields(found.target, len(step.emitted) > 1) or markup.muted("no field of its own"),
+            _fields(found.target, len(step.emitted) > 1) or markup.muted("no field is set for it"),
         )
         for found in attribute_maps(conversion, step)
     ]

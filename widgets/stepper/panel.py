@@ -120,7 +120,8 @@ class Stepper(Panel):
                 canvas.centre(names)
             layer, culprit = self._layers.get(step.index), self._culprits.get(step.index)
             error = card.own_error(step, layer, culprit, self.session.report is not None)
-            self.headline.html = f'<div class="gi-step" data-step="{step.index}">{card.headline(step)}{error}</div>'
+            body = card.headline(step) + error + card.rule_source(step)
+            self.headline.html = f'<div class="gi-step" data-step="{step.index}">{body}</div>'
             self.details.html = card.details(self.conversion, step)
             if self.is_open:
                 self.session.selection = step.origins
