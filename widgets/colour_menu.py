@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import inspector
 from inspector.base.errors import InputError
 from inspector.base.text import suggestion
 from inspector.drawing.colouring import Colouring, by_error, by_mapping, by_status
-from inspector.drawing.costs import FIGURES, measure_times, time_text
+from inspector.drawing.costs import FIGURES, time_text
 from inspector.drawing.details import Details
 
 if TYPE_CHECKING:
@@ -53,7 +54,10 @@ class ColourMenu:
         return colouring
 
     def _by_time(self, details: Details) -> Colouring:
-        details.seconds = details.seconds or measure_times(details.graph, self.inputs())
+        from inspector.runtimes import time_by_op
+
+        graph = details.graph
+        details.seconds = details.seconds or time_by_op(graph, self.inputs() or inspector.seeded_inputs(graph))
         return by_mapping(details.seconds, "Time", time_text)
 
 

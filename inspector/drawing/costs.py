@@ -1,19 +1,14 @@
-"""What each op costs: parameters, multiply-adds, the memory of its results, and measured time."""
+"""What each op costs: parameters, multiply-adds, and the memory of its results."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from inspector.base.progress import track
 from inspector.base.text import bytes_text, html_summary
 from inspector.graph import Graph, Node, Tensor
-
-if TYPE_CHECKING:
-    from inspector.runtimes.runtime import Arrays, Runtime
 
 Dims = Sequence[int]
 
@@ -94,7 +89,7 @@ class Costs:
 
     def __getitem__(self, name: str) -> Cost:
         node = self.graph.node(name)
-        if self._is_constant(node):
+        if name in self._constant_ops:
             return Cost(self._parameters[name], 0, 0)
         sizes = [self._bytes(self.graph.tensors[tensor]) for tensor in node.writes]
         known = [size for size in sizes if size is not None]
@@ -122,9 +117,9 @@ class Costs:
         graph = self.graph
         user: dict[str, str] = {}
         for node in reversed(graph.nodes):
-            onward = (
-                next((user[name] for name in node.writes if name in user), None) if self._is_constant(node) else None
-            )
+            onward = None
+            if node.name in self._constant_ops:
+                onward = next((user[name] for name in node.writes if name in user), None)
             user.update(dict.fromkeys(node.reads, onward or node.name))
         found: Counter[str] = Counter()
         for name, reader in user.items():
@@ -140,8 +135,11 @@ class Costs:
         batches = {shape[0]: 1 for shape in shapes if shape and len(shape) > 1 and isinstance(shape[0], str)}
         return {**self.graph.sizes, **batches}
 
-    def _is_constant(self, node: Node) -> bool:
-        return bool(node.writes) and all(self.graph.tensors[name].data is not None for name in node.writes)
+    @cached_property
+    def _constant_ops(self) -> set[str]:
+        producers, tensors = self.graph.producers, self.graph.tensors
+        varying = {node.name for name, node in producers.items() if tensors[name].data is None}
+        return {node.name for node in producers.values()} - varying
 
     def _dims(self, tensor: Tensor) -> list[int] | None:
         if tensor.shape is None:
@@ -178,32 +176,3 @@ FIGURES: Mapping[str, Callable[[float], str]] = {
     "Activations": bytes_text,
 }
 """What the fields of a Cost are called, in their order, and how each is worded."""
-
-
-def measure_times(graph: Graph, inputs: "Arrays | None" = None, runtime: "Runtime | None" = None) -> dict[str, float]:
-    """Seconds for each op, run alone on the tensors that the model really gives it: the best of three runs.
-
-    A runtime that fuses ops runs the whole model in less than the sum.
-    """
-    from inspector import runtimes
-    from inspector.runtimes.inputs import seeded_inputs
-
-    graph.check_usable()
-    runtime = runtime or runtimes.default(graph)
-    live = dict(seeded_inputs(graph) if inputs is None else inputs)
-    seconds: dict[str, float] = {}
-    for node in track(graph.nodes, "Timing ops"):
-        needed = [name for name in node.writes if graph.readers[name] or name in graph.outputs]
-        if all(graph.tensors[name].is_constant for name in needed):
-            continue
-        part = graph.part([node], needed)
-        session, given = runtime.open(part), {name: live[name] for name in part.inputs}
-        for _ in range(3):
-            start = time.perf_counter()
-            results = dict(session(given))
-            seconds[node.name] = min(time.perf_counter() - start, seconds.get(node.name, math.inf))
-        live.update(results)
-        for name in part.inputs:
-            if graph.readers[name][-1] is node:
-                del live[name]
-    return seconds

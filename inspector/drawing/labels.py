@@ -50,7 +50,7 @@ def clipped(text: str, length: int, keep_end: bool = False) -> str:
 def short_name(node: Node) -> str:
     """The last parts of an op's name, without one that only repeats its type."""
     parts = node.file_name.strip("/").split("/")
-    if parts[-1].rstrip("_0123456789") == node.op:
+    if (parts[-1].rstrip("_0123456789") if len(parts) > 1 else parts[-1]) == node.op:
         parts.pop()
     name = parts.pop() if parts else ""
     if parts and len(parts[-1]) + len(name) < _TWO_PARTS:
@@ -73,7 +73,7 @@ class Labeller:
         if node.op == "Cast" and node.writes:
             lines = [f"to {self._graph.tensors[node.writes[0]].dtype}"]
         if node.op in ("If", "Loop", "Scan"):
-            lines.insert(0, "⤷ double-click to enter")
+            lines.insert(0, "↳ two branches inside" if node.op == "If" else "↳ a body inside")
         return tuple(lines[:MOST_LINES])
 
     def _weights(self, node: Node, constants: Mapping[str, Tensor]) -> list[str]:

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 import inspector
-from inspector.drawing.costs import Costs, measure_times
+from inspector.drawing.costs import Costs
 from tests.conftest import SHARED
 from tests.drawing import models
 
@@ -63,11 +63,3 @@ def test_both_formats_of_the_classifier_take_the_same_work():
 def test_published_figures(path, parameters, multiply_adds):
     totals = dict(Costs(models.corpus_graph(SHARED / "corpus" / path)).totals())
     assert (totals["Parameters"], totals["Multiply-adds"]) == (parameters, multiply_adds)
-
-
-@pytest.mark.parametrize("make", [models.residual, inspector.examples.detector])
-def test_every_op_that_computes_is_timed(make):
-    graph = make()
-    seconds = measure_times(graph)
-    assert seconds.keys() == {n.name for n in graph.nodes if not graph.tensors[n.writes[0]].is_constant}
-    assert min(seconds.values()) > 0

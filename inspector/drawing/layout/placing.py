@@ -147,17 +147,21 @@ def _dot(segment: Segment, keep_top_order: bool) -> list[list[float]]:
 
 
 def _stack(bands: Sequence[Sequence[Column]], xs: list[list[float]], is_pinned: bool) -> None:
-    """Hang a segment below the one before. A column that has a band to itself goes on the middle line."""
+    """Hang a segment below the one before. Where its branches all meet, they do so straight below where they forked."""
     if is_pinned:
         shift = median(column.x - x for column, x in zip(bands[0], xs[0], strict=True))
         middle = fmean(xs[-1]) + shift
         shift -= middle - min(max(middle, -DRIFT), DRIFT)
     else:
-        ends = [band[0] for band in (xs[0], xs[-1]) if len(band) == 1]
-        shift = -ends[0] if ends else -fmean(xs[0])
+        shift = fmean(column.x for column in bands[0]) - fmean(xs[0])
     for index, (band, wanted) in enumerate(zip(bands, xs, strict=True)):
-        if len(band) > 1 and (index > 0 or not is_pinned):
+        if index > 0 or not is_pinned:
             _spread(band, [x + shift for x in wanted])
+    last = bands[-1][0]
+    if len(bands[0]) == len(bands[-1]) == 1 and len(last.parents) > 1:
+        last.x = bands[0][0].x
+    if len(bands[-1]) == 1 and abs(last.x) > DRIFT and len(last.parents) > 1:
+        last.x = 0.0
 
 
 def _under_parents(bands: Sequence[Sequence[Column]]) -> None:
