@@ -4,7 +4,7 @@ import importlib.util
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -118,9 +118,27 @@ class OpenCV4(_External):
     variable = "OPENCV4_PYTHON"
 
     def load(self, graph: Graph) -> Loaded:
-        apart = {name: replace(tensor, label="") for name, tensor in graph.tensors.items()}
-        net = RemoteNet(self.process, partial(_write_caffe, replace(graph, tensors=apart)))
-        return partial(_run_opencv, net, graph, tops=[_top(graph, name) for name in graph.outputs])
+        # OpenCV calls some layers after their tops, so both get the same new name. No layer then works in place.
+        names = {name: name for name in graph.inputs}
+        for index, node in enumerate(graph.nodes):
+            names.update((name, f"layer@{index}" + f"@{top}" * bool(top)) for top, name in enumerate(node.outputs))
+        apart = _renamed(graph, names)
+        net = RemoteNet(self.process, partial(_write_caffe, apart))
+        return partial(_run_opencv, net, graph, tops=[_top(apart, name) for name in apart.outputs])
+
+
+def _renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
+    def new(old: Iterable[str]) -> tuple[str, ...]:
+        return tuple(names.get(name, name) for name in old)
+
+    nodes = [replace(node, inputs=new(node.inputs), outputs=new(node.outputs)) for node in graph.nodes]
+    tensors = zip(new(graph.tensors), graph.tensors.values(), strict=True)
+    return replace(
+        graph,
+        nodes=tuple(replace(node, name=(*node.outputs, node.name)[0]) for node in nodes),
+        tensors={name: replace(tensor, name=name, label="") for name, tensor in tensors},
+        outputs=new(graph.outputs),
+    )
 
 
 class OpenCV(_External):
@@ -139,6 +157,7 @@ class OpenCV(_External):
     def load(self, graph: Graph) -> Loaded:
         from inspector.formats import onnx
         from inspector.formats.onnx.model import standalone
+        from inspector.formats.onnx.values import is_foreign
 
         def describe(folder: Path) -> dict[str, Any]:
             onnx.write(standalone(graph), folder / "model.onnx")
@@ -146,7 +165,7 @@ class OpenCV(_External):
 
         for name in (*graph.inputs, *graph.outputs):
             dtype = graph.tensors[name].dtype
-            if dtype is None or dtype.kind not in "biuf" or dtype.type.__module__ != "numpy":
+            if dtype is None or dtype.kind not in "biuf" or is_foreign(dtype):
                 raise RunError(f"it cannot exchange {name!r}, whose type is {dtype or 'not a known tensor type'}")
         return partial(_run_opencv, RemoteNet(self.process, describe), graph, tensors=list(graph.outputs))
 

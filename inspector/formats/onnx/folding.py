@@ -85,7 +85,7 @@ def _apply(recipe: Recipe, operands: list[np.ndarray | None]) -> list[np.ndarray
     node, results = recipe.node, recipe.results
     try:
         with np.errstate(all="ignore"):
-            if kernel := kernel_for(node.op, recipe.opset, recipe.operands, results):
+            if kernel := kernel_for(node, recipe.opset, recipe.operands, results):
                 made = kernel(operands, node.attrs, results)
                 arrays = made if isinstance(made, list) else [made]
             else:
@@ -93,7 +93,7 @@ def _apply(recipe: Recipe, operands: list[np.ndarray | None]) -> list[np.ndarray
 
                 if node.op == "CastLike":
                     operands.append(np.zeros(0, results[0].dtype))
-                arrays = evaluate(node, recipe.opset, operands)
+                arrays = evaluate(node, recipe.opset, operands, results)
             return [
                 np.asarray(array)
                 .astype(result.dtype, copy=False)
@@ -131,11 +131,11 @@ class Folder:
         """The results with their `data` where the op allows it, or the problem that it is too large to fold."""
         operands = operands[: _VALUES_READ.get(node.op)]
         given = [tensor for tensor in operands if tensor is not None]
-        if any(tensor.data is None for tensor in given) or any(result.dtype is None for result in results):
+        if any(t.data is None for t in given) or not results or any(result.dtype is None for result in results):
             return results
         if node.op in _NEVER or (node.op == "Dropout" and (len(operands) > 2 or self.opset < 7)):
             return results
-        has_kernel = kernel_for(node.op, self.opset, operands, results) is not None
+        has_kernel = kernel_for(node, self.opset, operands, results) is not None
         is_quick = all(_is_quick(tensor) and (has_kernel or tensor.size <= SMALL) for tensor in given)
         if not all(result.is_fixed for result in results):
             if node.op not in _SIZED_BY_VALUES or not all(map(_is_quick, given)):

@@ -130,7 +130,8 @@ class Inference:
             return sizes.propagate(node, operands, results)
         if first is not None and first.data is None and node.op != "EyeLike":
             return results
-        return self._folder.fold(node, operands, results)
+        folded = self._folder.fold(node, operands, [tensor for tensor in results if tensor.name])
+        return _written(node, folded) if isinstance(folded, list) and len(folded) < len(results) else folded
 
     def _call(self, node: Node, operands: list[Tensor | None]) -> Outcome:
         body = self.called(node)
@@ -159,7 +160,7 @@ def _named(node: Node, results: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _written(node: Node, results: Sequence[Tensor]) -> list[Tensor]:
-    """The same for a function's results, which are only those that the node does not leave out."""
+    """The same, from results for only those outputs that the node does not leave out."""
     by_name = dict(zip(node.writes, results, strict=False))
     return _named(node, [by_name.get(name, Tensor("")) for name in node.outputs])
 

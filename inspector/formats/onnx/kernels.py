@@ -9,19 +9,29 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from onnx import defs
 
-from inspector.graph import Tensor
+from inspector.formats.onnx.values import is_foreign
+from inspector.graph import Node, Tensor
 
 Attrs = Mapping[str, Any]
 Kernel = Callable[[Sequence[Any], Attrs, Sequence[Tensor]], Any]
+
+_NEWEST_OPSET = 29
+"""An op that a later opset changes is left to the libraries."""
+
+_REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 """Ops that keep their first operand's values in their order."""
 
 
 def slice_of(start: int, end: int, step: int, size: int) -> slice:
-    """ONNX clamps where Python does, except that a start before the axis is its first element when going back."""
-    return slice(max(start, -size), end, step)
+    """ONNX clamps as Python does, but for a start before the axis, which is its first element even when going back.
+
+    onnxruntime also reads the largest integer as "to the end" in either direction, and exporters rely on that.
+    """
+    return slice(max(start, -size), None if end in (2**31 - 1, 2**63 - 1) else end, step)
 
 
 def _slice(x: Sequence[Any], attrs: Attrs, _: Sequence[Tensor]) -> np.ndarray:
@@ -56,7 +66,7 @@ def _range(x: Sequence[Any], _: Attrs, results: Sequence[Tensor]) -> np.ndarray:
 
 def _scatter(x: Sequence[Any], attrs: Attrs, _: Sequence[Tensor]) -> np.ndarray:
     data, index = x[0].copy(), tuple(np.moveaxis(x[1], -1, 0))
-    combine = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}.get(attrs.get("reduction", ""))
+    combine = _REDUCTIONS.get(attrs.get("reduction", "none"))
     if combine:
         combine.at(data, index, x[2])
     else:
@@ -143,14 +153,17 @@ KERNELS: dict[str, Kernel] = {
 }
 
 
-def kernel_for(op: str, opset: int, operands: Sequence[Tensor | None], results: Sequence[Tensor]) -> Kernel | None:
-    """Strings, and floats of 8 bits or fewer, have rules of their own for casting, which NumPy does not follow."""
-    if opset < 7:
+def kernel_for(node: Node, opset: int, operands: Sequence[Tensor | None], results: Sequence[Tensor]) -> Kernel | None:
+    """The op's kernel, unless the op is in a form that the kernel does not cover."""
+    if node.op not in KERNELS or opset < 7 or len(results) < len(node.outputs):
         return None
-    if op in ("Cast", "CastLike"):
+    if opset > _NEWEST_OPSET and defs.get_schema(node.op).since_version > _NEWEST_OPSET:
+        return None
+    if node.op == "ScatterND" and node.attrs.get("reduction", "none") not in ("none", *_REDUCTIONS):
+        return None
+    if node.op in ("Cast", "CastLike"):
+        # Strings, and numbers of a byte or less, have rules of their own that NumPy does not follow.
         source, target = operands[0] and operands[0].dtype, results[0].dtype
-        if source is None or target is None or source.kind in "OSU":
+        if source is None or target is None or source.kind in "OSU" or target.kind in "OSU" or is_foreign(target):
             return None
-        if target.type.__module__ != "numpy" or target.kind in "OSU":
-            return None
-    return KERNELS.get(op)
+    return KERNELS[node.op]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import IR_VERSION, NodeProto, TypeProto, checker, numpy_helper, shape_inference
@@ -80,6 +80,7 @@ class OpInference:
         declared = schema.attributes
         complaints += [f"{node.op} has no attribute {name}." for name in attrs if name not in declared]
         _check_ranks(node, attrs, operands)
+        operands, values = _as_onnx_expects(node, operands, values)
 
         # Plain names keep one answer good for every op that is alike.
         inputs = [f"input {index}" if tensor else "" for index, tensor in enumerate(operands)]
@@ -106,10 +107,25 @@ class OpInference:
         return Inferred(tuple(results), _complaints(complaints), schema.has_type_and_shape_inference_function)
 
 
+def _as_onnx_expects(
+    node: Node, operands: Sequence[Tensor | None], values: dict[int, np.ndarray]
+) -> tuple[Sequence[Tensor | None], dict[int, np.ndarray]]:
+    """ONNX's inference rejects two things that runtimes take, and that its own functions and tests use."""
+    if node.op == "Range":
+        scalars = {at: value.reshape(()) for at, value in values.items() if value.size == 1}
+        return [replace(t, shape=()) if t and t.shape == (1,) else t for t in operands], values | scalars
+    if node.op == "Pad" and 3 in values and values[3].dtype == np.int32:
+        return operands, values | {3: values[3].astype(np.int64)}
+    return operands, values
+
+
 def _improved(node: Node, operands: Sequence[Tensor | None], results: list[Tensor]) -> list[Tensor]:
     if node.domain or node.op not in SHAPE_RULES or any(isinstance(tensor, Container) for tensor in operands):
         return results
-    shape = SHAPE_RULES[node.op](node, operands, results[0].shape)
+    try:
+        shape = SHAPE_RULES[node.op](node, operands, results[0].shape)
+    except (ArithmeticError, LookupError, ValueError) as error:  # ONNX checks little where it lacks a shape.
+        raise Impossible("Its attributes and operands do not fit together.") from error
     if any(isinstance(size, int) and size < 0 for size in shape or ()):
         raise Impossible("Its result would have a negative size.")
     return [Tensor("", tensor.dtype, shape) for tensor in results]

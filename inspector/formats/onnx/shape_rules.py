@@ -62,6 +62,9 @@ def _constant_of_shape(_: Node, x: Sequence[Any], found: Shape | None) -> Shape 
 
 
 def _range(_: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
+    if found == (None,) and x[0].dtype.itemsize == 2 and all(value is not None for value in map(small_value, x)):
+        first, last, delta = (float(tensor.read().flat[0]) for tensor in x)
+        return (max(math.ceil((last - first) / delta), 0),)
     start, limit, step = map(known_sizes, x)
     return (limit[0],) if start == [0] and step == [1] and limit and isinstance(limit[0], str) else found
 
@@ -74,7 +77,7 @@ def _tile(_: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
 
 
 def _slice(_: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
-    if len(x) < 3 or x[0].shape is None or _is_fixed(found):
+    if len(x) < 3 or x[0].shape is None:
         return found
     starts, ends = known_sizes(x[1]), known_sizes(x[2])
     if starts is None or ends is None:
@@ -171,8 +174,26 @@ def _convolution(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | N
     return tuple(shape)
 
 
-def _is_fixed(shape: Shape | None) -> bool:
-    return shape is not None and all(isinstance(size, int) for size in shape)
+def _unpool(_: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
+    sizes = known_sizes(x[2]) if len(x) > 2 else None
+    return found if sizes is None else tuple(sizes)
+
+
+def _squeeze(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
+    """Before opset 11, ONNX skips axes that are negative or out of order. Runtimes take them."""
+    source, axes = x[0].shape, node.attrs.get("axes")
+    if source is None or not axes:
+        return found
+    rank = len(source) + len(axes) * (node.op == "Unsqueeze")
+    places = {axis % rank for axis in axes if -rank <= axis < rank}
+    if len(places) < len(axes):
+        raise Impossible(f"Its axes, {axes}, do not fit a tensor of shape {shape_text(source)}.")
+    if node.op == "Unsqueeze":
+        sizes = iter(source)
+        return tuple(1 if at in places else next(sizes) for at in range(rank))
+    if any(isinstance(source[at], int) and source[at] != 1 for at in places):
+        raise Impossible(f"It cannot squeeze the axes {axes} out of {shape_text(source)}.")
+    return tuple(size for at, size in enumerate(source) if at not in places)
 
 
 SHAPE_RULES: dict[str, Callable[[Node, Sequence[Any], Shape | None], Shape | None]] = {
@@ -183,11 +204,14 @@ SHAPE_RULES: dict[str, Callable[[Node, Sequence[Any], Shape | None], Shape | Non
     "Flatten": _flatten,
     "LpPool": _pool,
     "MaxPool": _pool,
+    "MaxUnpool": _unpool,
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
     "Resize": _resize,
     "Slice": _slice,
+    "Squeeze": _squeeze,
     "Tile": _tile,
+    "Unsqueeze": _squeeze,
     "Upsample": _resize,
 }

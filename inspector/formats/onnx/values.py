@@ -40,6 +40,11 @@ def code_of(dtype: np.dtype) -> int:
     return TensorProto.STRING if dtype.kind in "OSU" else helper.np_dtype_to_tensor_dtype(dtype)
 
 
+def is_foreign(dtype: np.dtype | None) -> bool:
+    """Whether the type is one that ml_dtypes adds to NumPy: bfloat16, or a smaller one."""
+    return dtype is not None and dtype.type.__module__ != "numpy"
+
+
 def is_packed(dtype: np.dtype) -> bool:
     """Whether files hold this type differently from NumPy: strings, and numbers of less than a byte."""
     return bits_of(dtype) != 8 * dtype.itemsize

@@ -16,7 +16,7 @@ from inspector.base.errors import InputError, RunError
 from inspector.formats.onnx.body import make_node
 from inspector.formats.onnx.engines.feeding import Loaded, weights_as_inputs, with_untyped_results
 from inspector.formats.onnx.model import make_graph, ops_used, standalone
-from inspector.formats.onnx.values import code_of, dtype_of, is_packed, variable
+from inspector.formats.onnx.values import code_of, dtype_of, is_foreign, is_packed, variable
 from inspector.formats.onnx.writer import to_bytes
 from inspector.graph import Graph, Node, Tensor
 
@@ -47,7 +47,7 @@ class Session:
         if all(t.is_fixed for t in graph.tensors.values()) and _size(graph) < _ONE_THREAD_BYTES:
             options.intra_op_num_threads = 1
         self.outputs = list(graph.outputs)
-        self.is_raw = any(_is_foreign(graph.tensors[name].dtype) for name in graph.outputs)
+        self.is_raw = any(is_foreign(graph.tensors[name].dtype) for name in graph.outputs)
         self.weights: dict[str, Any] = {}
         opset = usable_opset(graph)
         if opset is None:
@@ -88,13 +88,9 @@ def _as_run_error() -> Iterator[None]:
         raise RunError(" ".join(said.split())[:600].rstrip(".")) from error
 
 
-def _is_foreign(dtype: np.dtype | None) -> bool:
-    """bfloat16 and the smaller types, which onnxruntime exchanges only as raw memory."""
-    return dtype is not None and dtype.type.__module__ != "numpy"
-
-
 def _to_runtime(value: Any, is_raw: bool) -> Any:
-    if not isinstance(value, np.ndarray) or not (is_raw or _is_foreign(value.dtype)):
+    """onnxruntime exchanges the types that are not NumPy's own only as raw memory."""
+    if not isinstance(value, np.ndarray) or not (is_raw or is_foreign(value.dtype)):
         return value
     made = onnxruntime.OrtValue.ortvalue_from_shape_and_type(value.shape, code_of(value.dtype))
     content = numpy_helper.from_array(value).raw_data if is_packed(value.dtype) else value.tobytes()
@@ -103,7 +99,7 @@ def _to_runtime(value: Any, is_raw: bool) -> Any:
 
 
 def _from_runtime(value: onnxruntime.OrtValue) -> np.ndarray:
-    if not _is_foreign(dtype_of(value.element_type())):
+    if not is_foreign(dtype_of(value.element_type())):
         return value.numpy()
     content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
     return numpy_helper.to_array(TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=content))
@@ -149,10 +145,12 @@ def _has_kernel(graph: Graph, node: Node, opset: int) -> bool:
     if node.domain not in ("", "ai.onnx.preview", "ai.onnx.preview.training") or node.op == "Constant":
         return True
     types = tuple(graph.tensors[name].dtype for name in (*node.reads, *node.writes))
-    if (key := (node.domain, node.op, opset, types)) not in _KERNELS:
+    if (key := (node.domain, node.op, opset, types, node.attrs.get("layout") == 1)) not in _KERNELS:
         operands = {name: variable(graph.tensors[name], name) for name in node.reads}
         results = {name: Tensor(name) for name in node.writes}
         alone = replace(graph, nodes=(node,), tensors=operands | results, inputs=tuple(operands), outputs=node.writes)
         error = _error_of(standalone(alone, opset)) or ""
-        _KERNELS[key] = not re.search("NOT_IMPLEMENTED|not a registered function|No Op registered", error)
+        _KERNELS[key] = not re.search(
+            "NOT_IMPLEMENTED|are not supported|not a registered function|No Op registered", error
+        )
     return _KERNELS[key]

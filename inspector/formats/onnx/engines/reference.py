@@ -11,7 +11,7 @@ from onnx.reference.op_run import OpRun
 
 from inspector.base.errors import InputError, RunError
 from inspector.base.text import shape_text
-from inspector.formats.onnx.engines.corrections import check_supported, corrected_ops
+from inspector.formats.onnx.engines.corrections import corrected_ops
 from inspector.formats.onnx.engines.feeding import Loaded, weights_as_inputs
 from inspector.formats.onnx.model import standalone
 from inspector.formats.onnx.values import type_bytes
@@ -22,7 +22,6 @@ from inspector.graph import Graph, Tensor
 def load(graph: Graph, new_ops: Sequence[type[OpRun]] = ()) -> Loaded:
     fed, weights = weights_as_inputs(graph)
     proto, opset = to_proto(standalone(fed)), graph.native.opsets[""]
-    check_supported(proto, opset)
     # It needs to know the type of each tensor that goes into an op defined as a function.
     proto.graph.value_info.extend(_value_infos(fed))
     try:
