@@ -24,7 +24,7 @@ _MAX_COUNT = 2**31 - 1
 
 _ROOM_FOR_NAMES = 2**24
 
-_OTHER_TARGET = "Choose a target that has it, or write a rule with the layers that this one has."
+_OTHER_TARGET = "Choose a target that can, or write a rule with the layers that this one has."
 
 
 class Emitted(NamedTuple):
@@ -70,9 +70,10 @@ class CaffeBuilder(Builder):
         keyword too. A constant bottom gets a layer that holds it. With `main=True` this layer takes the op's name,
         which otherwise goes to the last. Raises Refusal if the target cannot have the layer, or Caffe would reject it.
         """
-        count, main, blobs = fields.pop("tops", None), fields.pop("main", False), fields.pop("blobs", blobs)
+        main, blobs = fields.pop("main", False), fields.pop("blobs", blobs)
         given = [_tensor(bottom) for bottom in ([bottoms] if isinstance(bottoms, Tensor) else bottoms)]
         self._check_allowed(type, fields, given)
+        count = fields.pop("tops", None)
         operands = [self.computed(bottom) for bottom in given]
         fences = {fence.side for fence in self.target.fences if fence.layer == type and fence.applies(fields)}
         if "before" in fences and len(operands) == 1:
@@ -125,7 +126,7 @@ class CaffeBuilder(Builder):
         """The values of an operand that becomes a layer's setting, such as a shape or axes. It must be a constant."""
         if not operand.is_constant:
             raise Refusal(
-                f"Its {name} comes from {operand.name!r}, which depends on the data, and Caffe fixes it when loading.",
+                f"Its operand {name!r} depends on the data, and Caffe needs it fixed when the net is loaded.",
                 "Make it a constant when exporting the model.",
             )
         return operand.read()
@@ -155,7 +156,7 @@ class CaffeBuilder(Builder):
 
         body = onnx.expand(self.source, node)
         if body is None:
-            raise Refusal(f"It needs {node.op}, and ONNX does not define that in simpler ops for these operands.")
+            raise Refusal(f"It needs what ONNX's {node.op} does, which no Caffe layers can say here.", _OTHER_TARGET)
         return self.inline_outputs(node, body.cut(outputs=[name for name in node.writes if self.is_used(name)]))
 
     def inline_outputs(self, node: Node, body: Graph) -> list[Tensor | None]:
@@ -175,22 +176,17 @@ class CaffeBuilder(Builder):
     def _blob(self, blob: Tensor, index: int) -> Tensor:
         if not blob.is_constant:
             raise Refusal(
-                f"A layer's blobs are stored in the file, and {blob.name!r} depends on the data.",
+                "A layer's blobs are stored in the file, and one of these depends on the data.",
                 "Make it a constant when exporting the model.",
             )
         return replace(as_float(blob), name=self.scratch_name(), label=f"blob{index}")
 
     def _check_allowed(self, layer: str, fields: Mapping[str, Any], bottoms: Sequence[Tensor]) -> None:
         self.need(layer)
-        owner = f"The {layer} layer of {self.target.name}"
-        for field, value in fields.items():
-            if value is not None and not self.target.accepts(layer, field, value):
-                raise Refusal(f"{owner} cannot have {field}: {value}.", _OTHER_TARGET)
         for bottom in bottoms:
             self._check_blob(bottom)
-        for limit in self.target.limits:
-            if limit.layer == layer and not limit.allows(fields, [bottom.dims for bottom in bottoms]):
-                raise Refusal(f"{owner} {limit.reason}.", "Choose another target, such as caffe.")
+        if objection := self.target.objection(layer, fields, [bottom.dims for bottom in bottoms]):
+            raise Refusal(f"The {layer} layer of {self.target.name} {objection}.", _OTHER_TARGET)
 
     def _check_blob(self, blob: Tensor) -> None:
         if not blob.is_fixed:

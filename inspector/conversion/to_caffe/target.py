@@ -14,6 +14,9 @@ from inspector.formats.caffe import dialect_named
 from inspector.formats.caffe.schema import Field
 from inspector.graph import Graph
 
+EVERY_LAYER = "*"
+"""The layer of a Limit that holds for all."""
+
 
 class Limit(NamedTuple):
     """Something that a target's layer cannot do, or does differently."""
@@ -22,7 +25,7 @@ class Limit(NamedTuple):
     reason: str
     """It completes the sentence "The Pooling layer of this target ..."."""
     allows: Callable[[Mapping[str, Any], Sequence[tuple[int, ...]]], bool]
-    """Takes the fields that a rule sets and the shapes of the bottoms."""
+    """Takes the fields that a rule sets, with `tops` if it gives their number, and the shapes of the bottoms."""
 
 
 class Fence(NamedTuple):
@@ -74,7 +77,7 @@ class CaffeTarget(Target):
             return False
         return not field or f"{layer}.{field}" in self.extra_fields or field in _fields(self.dialect, layer)
 
-    def accepts(self, layer: str, field: str, value: object) -> bool:
+    def _accepts(self, layer: str, field: str, value: object) -> bool:
         """Whether one of its layers can have this setting. One that the dialect does not describe can have any."""
         if f"{layer}.{field}" in self.absent_fields:
             return False
@@ -82,6 +85,14 @@ class CaffeTarget(Target):
         if known := own.get(field) or dialect_named(self.dialect).schema.fields("LayerParameter").get(field):
             return known.repeated or known.kind == "message" or not isinstance(value, list | tuple) or len(value) == 1
         return not own or self.has(layer, field)
+
+    def objection(self, layer: str, fields: Mapping[str, Any], shapes: Sequence[tuple[int, ...]]) -> str | None:
+        """Why it cannot have one of its layers with these fields and bottoms, as the end of a sentence about it."""
+        for field, value in fields.items():
+            if field != "tops" and value is not None and not self._accepts(layer, field, value):
+                return f"cannot have {field}: {value}"
+        limits = (limit for limit in self.limits if limit.layer in (layer, EVERY_LAYER))
+        return next((limit.reason for limit in limits if not limit.allows(fields, shapes)), None)
 
     def derive(
         self,
