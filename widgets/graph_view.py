@@ -56,7 +56,7 @@ class GraphView(FoldingCanvas):
         self._table = OpsTable()
         self._matches: tuple[str, ...] | None = None
         self._what = ""
-        self._conversion: Conversion | None = None
+        self._results: tuple[Conversion | None, Report | None] = (None, None)
         super().__init__(graph, height=height, activity=activity)
         self.actions |= {
             "select": self.select,
@@ -138,7 +138,7 @@ class GraphView(FoldingCanvas):
     def set_results(self, conversion: "Conversion | None", report: "Report | None") -> None:
         """Offer status and errors as colours, and show the latest of them."""
         self.leave()
-        self._conversion = self.details.conversion = conversion
+        self._results = (conversion, report)
         self.colour_by(self.colours.set_results(conversion, report))
 
     def enter(self, op: str, body: str | None = None) -> None:
@@ -176,7 +176,7 @@ class GraphView(FoldingCanvas):
 
     def close(self) -> None:
         super().close()
-        for name in ("details", "blocks", "levels", "colours", "_table", "_conversion"):
+        for name in ("details", "blocks", "levels", "colours", "_table", "_results"):
             self.__dict__.pop(name, None)
 
     def _colour_choices(self) -> Choices:
@@ -185,12 +185,13 @@ class GraphView(FoldingCanvas):
     def _show(self, scene: Scene, **further: Any) -> None:
         with self.hold_sync():
             if scene.graph is not self.details.graph:
-                self.details = Details(Costs(scene.graph), None if self.levels else self._conversion)
+                self.details = Details(Costs(scene.graph))
             super()._show(scene, **further)
             self._refresh()
 
     def _refresh(self) -> None:
         self.details.colouring = self.colouring
+        self.details.conversion, self.details.report = (None, None) if self.levels else self._results
         self.details.can_reshape = self._can_reshape and not self.levels
         with self.hold_sync():
             self._show_tools()

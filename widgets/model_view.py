@@ -53,6 +53,7 @@ class ModelView(Column):
         self.panels: dict[str, ipywidgets.Widget] = {"Graph": self.graph_view}
         self._title = Markup(activity=activity, actions={"tab": lambda name: setattr(session, "tab", name)})
         actions = {"select": self._go_to, "status": self._list_status, "rule": self._offer_rule}
+        actions["compare"] = lambda _: setattr(session, "tab", "Compare")
         self._status = Markup(activity=activity, actions=actions)
         self._ready_rule: ReadyRule | None = None
         self._targets = {known.name: known for known in inspector.targets()}
@@ -171,7 +172,7 @@ class ModelView(Column):
                 self._chooser.options = self._options()
                 self._chooser.value = conversion.target.name
         self._chooser.value = self._target_name()
-        self._status.html = status_html(conversion) if conversion else ""
+        self._status.html = status_html(conversion, self.report)
         if _change or conversion or self.report:
             self.graph_view.set_results(conversion, self.report)
         if self._ready_rule:

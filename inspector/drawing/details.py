@@ -19,6 +19,7 @@ from inspector.graph import Graph, Node, Problem, Tensor
 from inspector.graph.graph import FORMAT_TITLES
 
 if TYPE_CHECKING:
+    from inspector.comparison import Report
     from inspector.conversion import Conversion
 
 _MOST_ROWS = 60
@@ -39,6 +40,7 @@ class Details:
     costs: Costs
     conversion: "Conversion | None" = None
     colouring: Colouring | None = None
+    report: "Report | None" = None
     seconds: Mapping[str, float] = field(default_factory=dict)
     is_live: bool = True
     """Whether a kernel is there to answer. A saved page only has links to ops."""
@@ -80,6 +82,7 @@ class Details:
                 _heading(f"op {node.name}", f"<b>{escape(node.op)}</b>{domain}{self._mark(node)}", node.name),
                 _problems(node.problems),
                 self._outcome(node),
+                self._finding(node),
                 inside,
                 self._buttons([("↑ What feeds it", "trace", "up"), ("↓ What it feeds", "trace", "down")]),
                 section("Attributes", _attributes(described.attributes)),
@@ -146,8 +149,12 @@ class Details:
             return ""
         step = self.conversion.step_of[node.name]
         text = escape(f"For {self.conversion.target.name}: {self.conversion.detail(node.name)}")
-        onward = f" {link(f'Step {step.index}', 'step', step.index)}" * self.is_live
+        onward = f" · {link(f'Step {step.index}', 'step', step.index)}" * self.is_live
         return f'<div class="{"gi-error" if step.status.is_blocker else "gi-note"}">{text}{onward}</div>'
+
+    def _finding(self, node: Node) -> str:
+        culprits = [culprit for culprit in self.report.culprits if node.name in culprit.a] if self.report else []
+        return "".join(note(f"Culprit: {culprit.finding}. {culprit.explanation}", True) for culprit in culprits)
 
     def _figures(self, names: Sequence[str] | None) -> list[tuple[str, str]]:
         rows = [row for row in self.costs.totals(names) if row[1] != "0"]

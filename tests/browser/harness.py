@@ -16,7 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.conftest import CHROMIUM
 
-PATIENCE = int(os.environ.get("BROWSER_PATIENCE", 60))
+PATIENCE = 60
 """Seconds to wait for anything. It is only ever used up by a failure."""
 
 expect.set_options(timeout=PATIENCE * 1000)

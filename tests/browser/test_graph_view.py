@@ -235,6 +235,19 @@ def test_a_target_gives_statuses_and_every_blocker(shown):
     expect(blockers).to_have_count(0)
 
 
+def test_a_culprit_shows_on_the_graph(shown):
+    cell, drawing = shown("inspector.examples.classifier(), to='caffe', rules=inspector.examples.wrong_rules()")
+    cell.get_by_role("button", name="Not compared yet").click()
+    expect(cell.locator(".gi-status")).to_contain_text("1 culprit")
+    cell.get_by_role("tab", name="Graph").click()
+    expect(cell.locator(".gi-legend:visible")).to_contain_text("Isolated error")
+    assert drawing.mark("pool")["label"] == "culprit"
+    drawing.click("pool")
+    expect(cell.locator(".gi-panel:visible")).to_contain_text("The attribute pads")
+    cell.locator(".gi-panel").get_by_role("button", name="Step").click()
+    expect(cell.get_by_role("tab", name="Steps")).to_have_attribute("aria-selected", "true")
+
+
 def test_an_error_shows_in_the_view_and_a_shape_mends_it(notebook, shown):
     cell, _ = shown("models.residual(shape=(1, 3, 'H', 'W'))")
     cell.get_by_label("Convert to").select_option(label="caffe")

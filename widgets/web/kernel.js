@@ -1,7 +1,10 @@
 // The line to the kernel that widgets.base.ActionWidget stands at the other end of.
 
 function saveFile(name, bytes) {
-  const link = Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(new Blob([bytes])) });
+  const link = Object.assign(document.createElement("a"), {
+    download: name,
+    href: URL.createObjectURL(new Blob([bytes])),
+  });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }

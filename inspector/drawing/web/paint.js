@@ -5,7 +5,7 @@ const ZOOM_FOR_TITLES = 0.22;
 const ZOOM_FOR_EDGES = 0.02;
 const RADIUS = 6;
 const DIMMED = 0.22;
-const GHOST = 0.1;
+const GHOST = 0.14;
 
 /** `look` has the theme, the colours, the selection, and `opacity(box)`. */
 export function paintScene(context, scene, camera, look) {
@@ -126,7 +126,9 @@ function paintWords({ context, scene, look }, box, x, y, ink, glyph) {
   context.font = textFont;
   if (box.name) context.fillText(box.name, start + (titleWidth + 6) * squeeze, baseline, (nameWidth - 6) * squeeze);
   context.fillStyle = look.theme.text;
-  box.lines.forEach((text, row) => context.fillText(text, x + padding, y + header + (row + 1) * line, box.w - 2 * padding));
+  box.lines.forEach((text, row) =>
+    context.fillText(text, x + padding, y + header + (row + 1) * line, box.w - 2 * padding),
+  );
 }
 
 function paintTitle({ context, scene, look }, box, x, y, ink, glyph) {

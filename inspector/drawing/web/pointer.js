@@ -128,5 +128,9 @@ function beside(scene, box, direction) {
   const inRow = nearest(scene, box, row.filter(isThatWay));
   if (inRow !== undefined) return inRow;
   const siblings = scene.neighbours(box, false).flatMap((parent) => scene.neighbours(parent, true));
-  return nearest(scene, box, siblings.filter((other) => !row.includes(other)));
+  return nearest(
+    scene,
+    box,
+    siblings.filter((other) => !row.includes(other)),
+  );
 }
