@@ -12,12 +12,13 @@ from inspector.comparison.findings import Clue, ClueKind, Layer, Verdict
 from inspector.comparison.judging import float_types
 from inspector.comparison.metrics import tolerance_of
 from inspector.comparison.patterns import pattern
-from inspector.comparison.running import Group, Value, reads_of
+from inspector.comparison.running import Group, Value
 from inspector.comparison.segments import Segment
 from inspector.graph import Graph, Node
 
 _KINDS: dict[Verdict, ClueKind] = {Verdict.SHAPE: "shape", Verdict.NAN: "NaN", Verdict.STOPPED: "stopped"}
 _PADDING = tuple(f"The attribute {name} " for name in ("pads", "auto_pad", "ceil_mode"))
+_KEEP_WEIGHTS = frozenset({"Add", "Bias", "Pad", "Relu", "ReLU"})
 _MOST = 6
 _NOTHING_FITS = "No attribute or weight was found to differ, and the error follows no known pattern."
 
@@ -31,7 +32,7 @@ def explain(a: Graph, b: Graph | None, segment: Segment, layer: Layer, want: Val
         return tuple(seen) or (Clue("unknown", "The error follows no known pattern."),)
     if (clue := _precision(a, b, segment)) and layer.isolated and layer.isolated.snr_db > 10:
         return (clue,)
-    causes = [*_wiring(a, segment), *_structure(a, segment.a, b, segment.b, is_conversion=segment.step is not None)]
+    causes = [*_wiring(a, segment)] or [*_structure(a, segment.a, b, segment.b, segment.step is not None)]
     # Tools say one padding in several ways, so a difference there counts only if nothing else explains the error.
     if any(clue.kind not in ("attribute", "shape", "border", "shift", "stopped") for clue in (*causes, *seen)):
         causes = [clue for clue in causes if not clue.text.startswith(_PADDING)]
@@ -53,15 +54,26 @@ def _is_quantized(graph: Graph, nodes: Group) -> bool:
 
 
 def _wiring(a: Graph, segment: Segment) -> Iterator[Clue]:
-    if segment.step is not None or not (segment.a and segment.b):
+    """Where both sides end in the same kind of op, which of side a's tensors each one's operands are."""
+    if segment.step is not None or not segment.a or len(segment.b) != 1:
         return
-    ours, theirs = reads_of(a, segment.a), [link.a for link in segment.feeds]
-    unread = [name for name in ours if name not in theirs and a.tensors[name].dtype != np.int64]
-    if unread and (others := [name for name in theirs if name not in ours] or theirs):
-        yield Clue("wiring", f"B is wired to other tensors: A reads {unread[0]!r}, and B reads {others[0]!r} instead.")
+    node, (twin,) = segment.a[-1], segment.b
+    partners = {link.b: link.a for link in segment.feeds}
+    ours = [name for name in node.inputs if name and not a.tensors[name].is_constant]
+    theirs = [partners[name] for name in twin.inputs if name in partners]
+    is_merge = len(ours) > 1 and ops.family(node) == ops.family(twin)
+    if ours == theirs or len(ours) != len(theirs) or not (is_merge or len(segment.a) == 1):
+        return
+    if sorted(ours) != sorted(theirs):
+        mine, other = next(pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1])
+        producer = a.producers.get(mine)
+        if producer not in segment.a or theirs.count(other) > 1:
+            yield Clue("wiring", f"B is wired to another tensor: it reads {other!r} where A reads {mine!r}.")
+    elif ops.family(node) not in ("Eltwise", "Mul", "Max", "Min"):
+        yield Clue("wiring", "B reads the same operands in another order.")
 
 
-def _structure(a: Graph, nodes_a: Group, b: Graph, nodes_b: Group, *, is_conversion: bool) -> Iterator[Clue]:
+def _structure(a: Graph, nodes_a: Group, b: Graph, nodes_b: Group, is_conversion: bool) -> Iterator[Clue]:
     same_format = a.format == b.format
     if not same_format:
         try:
@@ -89,7 +101,7 @@ def _structure(a: Graph, nodes_a: Group, b: Graph, nodes_b: Group, *, is_convers
             clues = attribute_clues(a, node, b, twin)
             yield from (clue for clue in clues if same_format or not clue.text.startswith("The attribute trans"))
         if ops.is_heavy(node) and (is_folded or node.op != twin.op or (node.op == "Gemm" and not same_format)):
-            yield from _folded_weights(a, node, b, twin, lost)
+            yield from _folded_weights(a, [node, *lost], b, [twin, *spare])
         elif node.op == twin.op and (not is_folded or same_format):
             yield from weight_clues(a, node, b, twin)
 
@@ -113,14 +125,24 @@ def _in_onnx(graph: Graph, nodes: Group) -> tuple[Graph, Group]:
     return conversion.result, conversion.result.nodes
 
 
-def _folded_weights(a: Graph, ours: Node, b: Graph, theirs: Node, lost: list[Node]) -> Iterator[Clue]:
-    x, y = _kernel(a, ours), _kernel(b, theirs)
+def _folded_weights(a: Graph, ours: list[Node], b: Graph, theirs: list[Node]) -> Iterator[Clue]:
+    """Each list has a heavy op, and then the ops that the other side may have folded into its own."""
+    x, y = _kernel(a, ours[0]), _kernel(b, theirs[0])
     if x is None or y is None:
         return
-    if clue := weight_clue("W", x, y, rescaled=True):
+    others = [node.op for node in (*ours[1:], *theirs[1:])]
+    rescaled = not _KEEP_WEIGHTS.issuperset(others)
+    if clue := weight_clue("W", x, y, rescaled=rescaled):
         yield clue
-    elif [node.op for node in lost] == ["BatchNormalization"] and x.shape == y.shape:
-        yield from _folded_epsilon(a, lost[0], x, y)
+    elif not rescaled:
+        yield from filter(None, [weight_clue("of the bias", _bias(a, ours, len(x)), _bias(b, theirs, len(x)))])
+    elif others == ["BatchNormalization"] and x.size == y.size:
+        yield from _folded_epsilon(*((a, ours[1], x, y) if ours[1:] else (b, theirs[1], y, x)), in_a=bool(ours[1:]))
+
+
+def _bias(graph: Graph, nodes: list[Node], channels: int) -> np.ndarray:
+    found = [tensor for node in nodes if node.op != "Pad" for _, tensor in constants(graph, node).values()]
+    return sum((t.read().reshape(-1) for t in found[1:] if t.size in (1, channels)), np.zeros(channels, np.float32))
 
 
 def _kernel(graph: Graph, node: Node) -> np.ndarray | None:
@@ -133,7 +155,7 @@ def _kernel(graph: Graph, node: Node) -> np.ndarray | None:
     return values.swapaxes(0, 1) if is_inputs_first or ops.family(node) == "ConvTranspose" else values
 
 
-def _folded_epsilon(graph: Graph, norm: Node, plain: np.ndarray, folded: np.ndarray) -> Iterator[Clue]:
+def _folded_epsilon(graph: Graph, norm: Node, plain: np.ndarray, folded: np.ndarray, *, in_a: bool) -> Iterator[Clue]:
     """Folding multiplies each filter by gain / sqrt(variance + epsilon), so the epsilon can be read back."""
     gain, variance = (graph.tensors[norm.inputs[slot]] for slot in (1, 4))
     if not (gain.is_constant and variance.is_constant and gain.size == len(plain)):
@@ -145,4 +167,7 @@ def _folded_epsilon(graph: Graph, norm: Node, plain: np.ndarray, folded: np.ndar
         return
     own, epsilon = norm.attrs.get("epsilon", 1e-5), float(np.median(found))
     if np.median(np.abs(found - epsilon)) < 0.05 * abs(epsilon - own) and abs(epsilon - own) > own / 2:
-        yield Clue("attribute", f"The attribute epsilon is {own:.3g} in A; B's weights were folded with {epsilon:.3g}.")
+        first, second = (own, epsilon) if in_a else (epsilon, own)
+        yield Clue(
+            "attribute", f"The attribute epsilon is {first:.3g} in A and {second:.3g} in B, by the folded weights."
+        )
