@@ -118,7 +118,7 @@ def score(subject, planted, form, tally):
         is_named = is_named and set(culprit.a) <= subject.fused_with(site, kept)
         is_explained = bool(culprit) and any(words in culprit.explanation for words in planting.FAULTS[fault])
         for row in (fault.__name__.replace("_", " "), f"all: {form}", f"all: {len(planted)} at once", "all"):
-            tally[row].update(planted=1, named=is_named, explained=is_explained)
+            tally[row].update(planted=1, named=int(is_named), explained=int(is_explained))
         if not (is_named and is_explained):
             found = [culprit] if is_named else report.culprits[:4]
             found = "; ".join(f"{', '.join(c.a[:6])}: {c.explanation}" for c in found)

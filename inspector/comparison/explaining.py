@@ -168,6 +168,4 @@ def _folded_epsilon(graph: Graph, norm: Node, plain: np.ndarray, folded: np.ndar
     own, epsilon = norm.attrs.get("epsilon", 1e-5), float(np.median(found))
     if np.median(np.abs(found - epsilon)) < 0.05 * abs(epsilon - own) and abs(epsilon - own) > own / 2:
         first, second = (own, epsilon) if in_a else (epsilon, own)
-        yield Clue(
-            "attribute", f"The attribute epsilon is {first:.3g} in A and {second:.3g} in B, by the folded weights."
-        )
+        yield Clue("attribute", f"The attribute epsilon is {first:.3g} in A and {second:.3g} in B, as folded.")

@@ -3,16 +3,17 @@
 from dataclasses import replace
 
 from inspector.comparison.bench import Bench
+from inspector.comparison.findings import Culprit, Layer
 from inspector.comparison.layouts import SAME
 from inspector.comparison.ledger import Ledger
+from inspector.comparison.lockstep import op_by_op
 from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
 from inspector.comparison.pairing import Pairing
 from inspector.comparison.ports import input_layout, input_names, pair_outputs, sized_like
 from inspector.comparison.report import Report
-from inspector.comparison.running import Flow, reads_of
+from inspector.comparison.running import Flow
 from inspector.comparison.samples import Sample, plain_samples
 from inspector.comparison.segments import Link, Segment, Sides, laid_out
-from inspector.comparison.topology import Topology
 from inspector.graph import Graph
 from inspector.runtimes.inputs import Inputs
 
@@ -43,13 +44,21 @@ def compare_graphs(
         fed = {link.b: laid_out(link, sample.arrays[link.a]) for link in links}
         return Sides(Flow(runner_a, sample.arrays), Flow(runner_b, fed), tolerance)
 
-    segments, lacking = (_op_by_op(a), []) if a is b else _paired(start(samples[0]), links)
-    bench = Bench(runner_a, runner_b, segments, samples, start, a_may_stop=True)
-    layers, culprits = bench.run()
-    compared = {layer.tensor_b for layer in layers}
-    ends = [link for segment in segments for link in segment.results if link.a in a.outputs and link.b in b.outputs]
+    def measured(segments: list[Segment]) -> tuple[Bench, tuple[Layer, ...], tuple[Culprit, ...]]:
+        bench = Bench(runner_a, runner_b, segments, samples, start, a_may_stop=True)
+        return bench, *bench.run()
+
+    # Models with one wiring pair op by op, unrun. If that blames several ops, their values may tell a simpler story.
+    segments, lacking = op_by_op(a, b, links), list[str]()
+    outcome = None if segments is None else measured(segments)
+    if outcome is None or (len(outcome[2]) > 1 and a is not b):
+        segments, lacking = _paired(start(samples[0]), links)
+        outcome = measured(segments)
+    bench, layers, culprits = outcome
+    compared = {*b.inputs, *(layer.tensor_b for layer in layers)}
+    ends = [link for part in bench.segments for link in part.results if link.a in a.outputs and link.b in b.outputs]
     notes = [f"B holds {link.a!r} in another layout, as {link.b!r}." for link in (*links, *ends) if link.layout != SAME]
-    notes += [f"B has a further output, {name!r}." for name in b.outputs if name not in compared | set(b.inputs)]
+    notes += [f"B has a further output, {name!r}." for name in b.outputs if name not in compared]
     return Report(
         a,
         b,
@@ -62,15 +71,6 @@ def compare_graphs(
         tuple(f"B has no output for {name!r}." for name in lacking),
         (*notes, *drift_notes(a, layers)),
     )
-
-
-def _op_by_op(graph: Graph) -> list[Segment]:
-    topology, segments = Topology(graph), []
-    for node in topology.nodes:
-        feeds = tuple(Link(name, name) for name in reads_of(graph, (node,)))
-        results = tuple(Link(name, name) for name in topology.writes(node))
-        segments.append(Segment((node,), (node,), feeds, results, (node.name,), (node.name,)))
-    return segments
 
 
 def _paired(sides: Sides, inputs: list[Link]) -> tuple[list[Segment], list[str]]:

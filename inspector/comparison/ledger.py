@@ -128,8 +128,9 @@ class Ledger:
         self.covered_b.update(nodes_b)
         self.paired_a[link.a] += 1
         self._pin(link)
-        for name in (*boundary, link.b):
-            if all(reader in self.covered_b and self._is_done(reader) for reader in self.b.readers(name)):
+        for name in boundary:
+            is_spent = all(reader in self.covered_b and self._is_done(reader) for reader in self.b.readers(name))
+            if is_spent and name not in self.b.graph.outputs:
                 self._unpin(name)
         return segment
 
@@ -141,9 +142,8 @@ class Ledger:
             _take(counter, keys)
 
     def _is_done(self, node: Node) -> bool:
-        return all(
-            n in self.partners or all(r in self.covered_b for r in self.b.readers(n)) for n in self.b.writes(node)
-        )
+        unpaired = (name for name in self.b.writes(node) if name not in self.partners)
+        return all(reader in self.covered_b for name in unpaired for reader in self.b.readers(name))
 
     def _pin(self, link: Link) -> None:
         self._unpin(link.b)
@@ -171,6 +171,9 @@ class Ledger:
     def _names(self, a: Group, b: Group, link: Link) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The ops to blame. A side that has none names the op that gives the tensor, to show the place."""
         names = []
+        joins = len(b) == 1 and a and ops.family(a[-1]) == ops.family(b[0])
+        if joins and len(self.b.reads(b[0])) < len(self.a.reads(a[-1])):
+            a = a[-1:]  # Side b's op leaves out an operand. The branch that leads to it is not at fault.
         for topology, ours, theirs, tensor in ((self.a, a, b, link.a), (self.b, b, a, link.b)):
             idle = _NO_OPS if any(node.op in ops.MOVES - _NO_OPS for node in theirs) or not theirs else ops.MOVES
             producer = topology.graph.producers.get(tensor)

@@ -143,7 +143,7 @@ class Pairing:
         return likely[0] if likely else None
 
     def _hidden_in(self, link: Link) -> Link | None:
-        """A fault that later ops hide, as a tiny factor or a saturated softmax can, inside ops that agree in the end."""
+        """A fault that later ops hide, as a tiny factor or a saturated softmax can, in ops that agree at the end."""
         nodes_a, nodes_b = self.ledger.group_a(link.a)[0], self.ledger.group_b(link.b)[0]
         if min(len(_working(nodes_a)), len(_working(nodes_b))) < 2:
             return None

@@ -129,8 +129,6 @@ class _Error:
             centred = want - want.mean(axis=1, keepdims=True)
             slope = np.nan_to_num((centred * difference).sum(axis=1) / (centred**2).sum(axis=1))[:, None]
             if self._fits(shift + slope * centred, difference):
-                text = (
-                    "Each channel is off by a constant factor of its own: look at a normalisation's scale or epsilon."
-                )
+                text = "Each channel is off by a constant factor of its own: look at a scale or an epsilon."
                 return Clue("factor", text)
         return None
