@@ -6,9 +6,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfo
 
 from inspector.base import limits
 from inspector.base.errors import InputError
-from inspector.formats.onnx.attrs import Attributes
-from inspector.formats.onnx.body import Body, attributes_of, check_closed, read_body
-from inspector.formats.onnx.model import FunctionKey, Model, call_key
+from inspector.formats.onnx.body import Body, attributes_of, check_closed, check_text, read_body
+from inspector.formats.onnx.model import FunctionKey, Model, all_protos, call_key
 from inspector.formats.onnx.values import type_bytes
 from inspector.formats.onnx.writer import node_proto
 from inspector.graph import Node, Tensor
@@ -46,10 +45,18 @@ def check_calls(nodes: Iterable[NodeProto], functions: Mapping[FunctionKey, Func
     measure(nodes, 0)
 
 
+def fits(node: Node, function: FunctionProto) -> bool:
+    return not any(node.inputs[len(function.input) :]) and not any(node.outputs[len(function.output) :])
+
+
 def function_body(model: Model, node: Node, function: FunctionProto, defaults: Iterable[AttributeProto] = ()) -> Body:
     """The function with this call's attributes filled in, less the operands and results that it leaves out."""
-    attrs: Attributes = attributes_of(node, model.storage)
+    check_text((function.name, *function.input, *function.output))
+    check_text(name for inner in all_protos(function.node) for name in inner.input)
+    attrs = attributes_of(node, model.storage)
     values = {proto.name: proto for proto in (*defaults, *function.attribute_proto) if proto.type} | attrs.protos
+    if len(set(function.input)) < len(function.input) or "" in function.input:
+        raise InputError(f"the inputs of the function {function.name!r} need names, and different ones.")
     given = {formal for formal, actual in zip(function.input, node.inputs, strict=False) if actual}
     graph = GraphProto(name=function.name, node=function.node, value_info=function.value_info)
     graph.input.extend(ValueInfoProto(name=name) for name in function.input if name in given)
@@ -71,7 +78,7 @@ def _bind(graph: GraphProto, values: Mapping[str, AttributeProto], absent: set[s
                 for inner in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
                     _bind(inner, values, absent)
             elif attribute.ref_attr_name in values:
-                name = attribute.name
+                check_text([name := attribute.name])
                 attribute.CopyFrom(values[attribute.ref_attr_name])
                 attribute.name = name
             else:
@@ -99,4 +106,4 @@ def definition(model: Model, node: Node, operands: Sequence[Tensor | None]) -> B
         return None
     function = FunctionProto.FromString(encoded)
     defaults = [attribute.default_value for attribute in schema.attributes.values()]
-    return function_body(model, node, function, defaults) if function.node else None
+    return function_body(model, node, function, defaults) if function.node and fits(node, function) else None

@@ -11,7 +11,7 @@ from inspector.formats.onnx import control, sequences, sizes
 from inspector.formats.onnx.attrs import Attributes
 from inspector.formats.onnx.body import Body, attributes_of, captures_of
 from inspector.formats.onnx.folding import Folder
-from inspector.formats.onnx.functions import definition, function_body
+from inspector.formats.onnx.functions import definition, fits, function_body
 from inspector.formats.onnx.model import Model
 from inspector.formats.onnx.op_inference import OpInference
 from inspector.formats.onnx.values import Container, Sizes, check_size, renamed, type_bytes
@@ -81,7 +81,7 @@ class Inference:
     def called(self, node: Node) -> Body | None:
         """The body of the local function that the node calls."""
         function = self.model.function(node)
-        if function is None or len(node.inputs) > len(function.input) or len(node.outputs) > len(function.output):
+        if function is None or not fits(node, function):
             return None
         key = (
             id(function),

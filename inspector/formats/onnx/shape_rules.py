@@ -16,6 +16,8 @@ from inspector.formats.onnx.kernels import slice_of
 from inspector.formats.onnx.sizes import known_sizes, quotient
 from inspector.graph import Dim, Node, Shape
 
+_SLICE_OPERANDS = ("starts", "ends", "axes", "steps")
+
 
 class Impossible(Exception):
     """The op cannot run on operands of these shapes."""
@@ -76,14 +78,13 @@ def _tile(_: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
     return tuple(quotient(pair) for pair in zip(x[0].shape, repeats, strict=True))
 
 
-def _slice(_: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
-    if len(x) < 3 or x[0].shape is None:
+def _slice(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
+    settings = {name: known_sizes(tensor) for name, tensor in zip(_SLICE_OPERANDS, x[1:], strict=False) if tensor}
+    settings |= node.attrs
+    starts, ends = settings.get("starts"), settings.get("ends")
+    if x[0].shape is None or starts is None or ends is None:
         return found
-    starts, ends = known_sizes(x[1]), known_sizes(x[2])
-    if starts is None or ends is None:
-        return found
-    axes = known_sizes(x[3]) if len(x) > 3 and x[3] else list(range(len(starts)))
-    steps = known_sizes(x[4]) if len(x) > 4 and x[4] else [1] * len(starts)
+    axes, steps = settings.get("axes", list(range(len(starts)))), settings.get("steps", [1] * len(starts))
     shape = list(x[0].shape)
     if axes is None or steps is None or not all(isinstance(a, int) and -len(shape) <= a < len(shape) for a in axes):
         return found

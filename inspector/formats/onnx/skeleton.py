@@ -43,9 +43,9 @@ def skeleton(buffer: wire.Buffer) -> bytes:
     return b"".join(part for part in parts if isinstance(part, bytes))
 
 
-def refill(message: bytes, kind: str, fill: Rewrite) -> list[wire.Part]:
-    """A serialised model or node, with `fill` applied to its tensors if any of them has its values elsewhere."""
-    if b"location" not in message:  # The key of both a stub and external data.
+def refill(message: bytes, kind: str, fill: Rewrite, always: bool) -> list[wire.Part]:
+    """A serialised message, with `fill` applied to its tensors: `always`, or if any has its values elsewhere."""
+    if not always and b"location" not in message:  # The key of both a stub and external data.
         return [message]
     return _rewrite(message, 0, len(message), kind, 0, fill, 0)
 

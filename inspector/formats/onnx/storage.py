@@ -19,6 +19,7 @@ from inspector.formats.onnx.values import bits_of, check_size, dtype_of, is_pack
 from inspector.graph import Computed, Data, Missing, OpenedFile, Stored, Tensor
 
 RAW_DATA = TensorProto.RAW_DATA_FIELD_NUMBER
+_VALUE_FIELDS = [name for name in TensorProto.DESCRIPTOR.fields_by_name if name.endswith("_data")]
 _BYTE = np.dtype(np.uint8)
 
 # The fields whose packed values are laid out as raw_data's are, by element type.
@@ -149,11 +150,12 @@ def _check_length(name: str, shape: tuple[int, ...], needed: int, held: int) -> 
         )
 
 
-def without_place(proto: TensorProto) -> TensorProto:
-    """A copy with no word of a stub or of external data."""
+def without_values(proto: TensorProto) -> TensorProto:
+    """A copy with no values, and no word of where they are."""
     copy = TensorProto()
     copy.CopyFrom(proto)
-    copy.ClearField("external_data")
+    for name in _VALUE_FIELDS:
+        copy.ClearField(name)  # type: ignore[arg-type]
     if copy.data_location == TensorProto.EXTERNAL:
         copy.ClearField("data_location")
     return copy
@@ -163,7 +165,7 @@ def _decode(proto: TensorProto, place: Place | None, name: str) -> np.ndarray:
     content = place.content.read().tobytes() if place else b""
     try:
         if place:
-            proto = without_place(proto)
+            proto = without_values(proto)
             proto.MergeFromString(wire.bytes_field(place.number, content))
         return numpy_helper.to_array(proto)
     except (ValueError, TypeError, IndexError, DecodeError) as error:

@@ -1,11 +1,10 @@
 """Graph to ONNX. The file is a stream of small serialised messages and weights, one weight in memory at a time."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 
-import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
@@ -16,9 +15,9 @@ from inspector.formats import wire
 from inspector.formats.onnx.body import attributes_of, captures_of, unique_names
 from inspector.formats.onnx.model import Model, first_version, standard
 from inspector.formats.onnx.skeleton import BULK_BYTES, refill
-from inspector.formats.onnx.storage import RAW_DATA, Storage, without_place
+from inspector.formats.onnx.storage import RAW_DATA, Storage, without_values
 from inspector.formats.onnx.values import code_of, is_packed, type_bytes
-from inspector.graph import Computed, Graph, Node, Tensor
+from inspector.graph import Graph, Node, Tensor
 
 PROTOBUF_BYTES = 2**31 - 1
 """The most that protobuf will parse."""
@@ -71,7 +70,7 @@ class _Encoder:
         rest = header.graph.SerializeToString()
         header.ClearField("graph")
         graph = [*self._nodes(), *self._weights(), rest, self._value_infos()]
-        fields = refill(header.SerializeToString(), "model", partial(self._fill, self.native.storage))
+        fields = self._filled(header.SerializeToString(), "model", self.native.storage)
         return [*fields, *wire.nested(ModelProto.GRAPH_FIELD_NUMBER, graph)]
 
     def _header(self) -> ModelProto:
@@ -98,9 +97,7 @@ class _Encoder:
         for node in nodes:
             attrs = attributes_of(node, self.native.storage)
             message = node_proto(node, self.native, node.file_name if keep else node.name).SerializeToString()
-            yield from wire.nested(
-                GraphProto.NODE_FIELD_NUMBER, refill(message, "node", partial(self._fill, attrs.storage))
-            )
+            yield from wire.nested(GraphProto.NODE_FIELD_NUMBER, self._filled(message, "node", attrs.storage))
 
     def _weights(self) -> Iterator[wire.Part]:
         body = self.native.body
@@ -111,7 +108,7 @@ class _Encoder:
             elif isinstance(record := body.records[tensor.name], TensorProto):
                 yield from wire.nested(GraphProto.INITIALIZER_FIELD_NUMBER, self._tensor(record, self.native.storage))
             else:
-                parts = refill(record.SerializeToString(), "sparse", partial(self._fill, self.native.storage))
+                parts = self._filled(record.SerializeToString(), "sparse", self.native.storage)
                 yield from wire.nested(GraphProto.SPARSE_INITIALIZER_FIELD_NUMBER, parts)
 
     def _new_tensor(self, tensor: Tensor) -> list[wire.Part]:
@@ -122,22 +119,19 @@ class _Encoder:
         proto = TensorProto(name=tensor.name, dims=tensor.dims, data_type=code_of(tensor.dtype))
         return self._with_values(proto, RAW_DATA, tensor, was_outside=False)
 
-    def _fill(self, storage: Storage, buffer: wire.Buffer, start: int, end: int) -> list[wire.Part]:
-        return self._tensor(TensorProto.FromString(buffer[start:end]), storage)
+    def _filled(self, message: bytes, kind: str, storage: Storage) -> list[wire.Part]:
+        def fill(buffer: wire.Buffer, start: int, end: int) -> list[wire.Part]:
+            return self._tensor(TensorProto.FromString(buffer[start:end]), storage)
+
+        return refill(message, kind, fill, always=self.all_outside)
 
     def _tensor(self, proto: TensorProto, storage: Storage) -> list[wire.Part]:
+        if self.all_outside and (values := storage.tensor(proto, proto.name)).nbytes >= BULK_BYTES:
+            assert values.dtype is not None
+            if not is_packed(values.dtype):
+                return self._with_values(without_values(proto), RAW_DATA, values, was_outside=False)
         if place := storage.place(proto, proto.name):
-            if self.all_outside and place.number != RAW_DATA:
-                values = storage.tensor(proto, proto.name)
-                if values.dtype is not None and not is_packed(values.dtype):
-                    return self._with_values(without_place(proto), RAW_DATA, values, was_outside=False)
-            return self._with_values(without_place(proto), place.number, place.part, place.is_external)
-        if self.all_outside and proto.HasField("raw_data"):
-            bare = without_place(proto)
-            bare.ClearField("raw_data")
-            size = len(proto.raw_data)
-            raw = Tensor("", np.dtype(np.uint8), (size,), Computed(lambda: np.frombuffer(proto.raw_data, np.uint8)))
-            return self._with_values(TensorProto.FromString(bare.SerializeToString()), RAW_DATA, raw, was_outside=False)
+            return self._with_values(without_values(proto), place.number, place.part, place.is_external)
         return [proto.SerializeToString()]
 
     def _with_values(self, proto: TensorProto, number: int, values: Tensor, was_outside: bool) -> list[wire.Part]:

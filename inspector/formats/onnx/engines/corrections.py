@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from onnx import defs
 from onnx.reference.op_run import OpRun
 from onnx.reference.ops import load_op
 
@@ -86,13 +87,27 @@ def _recurrent(op: str, opset: int) -> type[OpRun]:
     return type(op, (stock,), {"_run": run})
 
 
+def _transposed_convolution(opset: int) -> type[OpRun]:
+    """It mixes up the channels of groups, so it is given one group at a time."""
+    stock = load_op("", "ConvTranspose", opset)
+
+    def run(self: OpRun, x: np.ndarray, weights: np.ndarray, bias: Any = None, *, group: int, **attrs: Any) -> Any:
+        biases = [None] * group if bias is None else np.split(bias, group)
+        groups = zip(np.split(x, group, 1), np.split(weights, group), biases, strict=True)
+        return (np.concatenate([stock._run(self, *operands, group=1, **attrs)[0] for operands in groups], 1),)
+
+    return type("ConvTranspose", (stock,), {"_run": run})
+
+
 @cache
 def corrected_ops(opset: int) -> tuple[type[OpRun], ...]:
     ops: list[type[OpRun]] = [AveragePool, LpPool, MaxPool, *(_recurrent(op, opset) for op in _ACTIVATIONS)]
+    ops.append(_transposed_convolution(opset))
     if opset < 13:
         ops += [Hardmax, LogSoftmax, Softmax, Squeeze, Unsqueeze]
     if opset < 14:
         ops.append(BatchNormalization)
     if opset < 19:  # It starts at 19, which only added types.
-        ops.append(type("DequantizeLinear", (load_op("", "DequantizeLinear", 19),), {}))
+        schema = defs.get_schema("DequantizeLinear", 19)
+        ops.append(type("DequantizeLinear", (load_op("", "DequantizeLinear", 19),), {"op_schema": schema}))
     return tuple(ops)

@@ -1,0 +1,20 @@
+import shutil
+
+import onnx
+import pytest
+
+from inspector.formats.onnx import read, write
+from tests.onnx_format.models import CORPUS, assert_agrees, judged, rebuilt
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("name", CORPUS or ["absent"])
+def test_shapes_constants_and_round_trip(name, tmp_path):
+    path, inputs = rebuilt(name, tmp_path)
+    model = onnx.load(path)
+    graph = read(path, shapes={name: values.shape for name, values in inputs.items()})
+    assert not [problem for node in graph.nodes for problem in node.problems]
+    assert_agrees(graph, judged(model, inputs))
+    write(read(path), tmp_path / "copy.onnx")
+    assert onnx.load(tmp_path / "copy.onnx") == model
+    shutil.rmtree(tmp_path)  # Together they take several gigabytes.
