@@ -126,7 +126,8 @@ def _ambiguity(layer_type: str, readings: list[Layer], evidence: Evidence) -> Pr
 
 def _sound(message: Message, kind: str) -> dict[str, Any]:
     """A message as plain values, without the fields that are at fault, so that one slip is one problem."""
-    known, sound = any_schema().fields(kind), {}
+    known = any_schema().fields(kind)
+    sound: dict[str, Any] = {}
     for name, values in message.items():
         faults: list[str] = []
         plain = to_plain({name: values}, kind, faults)

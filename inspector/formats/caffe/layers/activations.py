@@ -146,7 +146,10 @@ class Power(Affine):
     def apply(self, x: np.ndarray) -> np.ndarray:
         if self.power == 0 or self.scale == 0:  # Caffe does not read x then, so a NaN in it does not spread.
             return np.full_like(x, np.power(np.float32(self.shift), self.power))
-        return self.inner(x) if self.power == 1 else self.inner(x) ** self.power
+        x = self.inner(x)
+        if self.power == 0.5:  # NumPy would take the root, which unlike C's pow has no value at -inf.
+            return np.where(np.isneginf(x), np.inf, np.sqrt(x) + 0)
+        return x if self.power == 1 else x**self.power
 
 
 @layer()

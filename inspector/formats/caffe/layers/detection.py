@@ -124,7 +124,11 @@ class PPLPriorBox(PriorBox):
 
 @layer("PriorBox", block="prior_box_param", dialects="opencv")
 class OpenCVPriorBox(PPLPriorBox):
-    """SSD's anchors as OpenCV has them: clipped unless the file says otherwise, and with fractional sizes kept."""
+    """SSD's anchors as OpenCV has them: clipped by default, with fractional sizes kept and `img_size` ignored."""
+
+    @property
+    def image_size(self) -> tuple[int, int] | None:
+        return (self.img_h, self.img_w) if self.img_h and self.img_w else None
 
     def whole(self, size: float) -> float:
         return size
