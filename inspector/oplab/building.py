@@ -122,7 +122,7 @@ def _caffe_graph(call: Call, tensors: Mapping[str, Tensor], seed: int) -> Graph:
         if tensor.is_constant:  # Caffe has no constant bottoms, but a Parameter layer gives its blob as a top.
             blob = replace(tensor, name=f"{name}.value")
             fields = {"shape": {"dim": list(tensor.dims)}}
-            parameter, [known[name]] = caffe.make_node(name, "Parameter", [], [name], [blob], fields, dialect)
+            parameter, [known[name]] = caffe.make_node(f"hold_{name}", "Parameter", [], [name], [blob], fields, dialect)
             nodes.append(parameter)
             known[blob.name] = blob
     bottoms = [known[name] for name in tensors]

@@ -27,7 +27,7 @@ _REFERENCES = {"onnx": ("onnxruntime", "reference"), "caffe": ("caffe", "numpy")
 _CAFFE_DIALECTS = {"caffe": "bvlc-1.0", "opencv4": "opencv"}
 
 _LACKING = re.compile(
-    r"not.implemented|no implementation|unsupported|not supported|does not support|not a registered|cannot take",
+    r"not.implemented|no implementation|unsupported|not supported|does not support|not a registered|stops at",
     re.IGNORECASE,
 )
 
@@ -126,15 +126,14 @@ class Trial:
             check = replace(check, expected=expected)
             graph = self.case.sample.saved if route.kind == "saved" else self.case.graph
             if target:
-                check = replace(check, conversion=(conversion := self._conversion(target)))
+                check = replace(check, conversion=self._conversion(target))
                 graph = self.converted(target)
             assert graph
             if route.kind == "gradient":
                 from inspector.oplab.gradients import check_gradient
 
                 self._run(graph, runtime)
-                verdict, reason, error = check_gradient(self.case, conversion, reference)
-                return replace(check, verdict=verdict, reason=reason, error=error)
+                return check_gradient(check, runtime, reference)
             outputs = self._run(graph, runtime)
         except Stop as stop:
             return replace(check, verdict=stop.verdict, reason=str(stop))

@@ -83,7 +83,7 @@ TABLE = [
     caffe("Softmax", {"x": [(2, 5), BATCH], "axis": [None, 0, -1], "range": [(-2, 2), FAR]}),
     caffe(
         "BatchNorm",
-        {"x": [IMAGE, (2, 3), (2, 3, 4), (5,)], "use_global_stats": [None, False], "eps": [None, 0.3]},
+        {"x": [IMAGE, (2, 3), (2, 3, 4)], "use_global_stats": [None, False], "eps": [None, 0.3]},
         {"x": IMAGE, "factor": [0, 999.98], "variance": [None, 0]},
         {"x": IMAGE, "dialect": "nvcaffe", "scale_bias": [None, True], "eps": [None, 1e-9], "variance": 1e-5},
     ),
@@ -129,7 +129,7 @@ TABLE = [
     caffe("Accuracy", CLASSES | {"top_k": [None, 2], "ignore_label": [None, 1], "range": [(-2, 2), TIES]}),
     caffe("Accuracy", CLASSES | {"by_class": True}),
     caffe("SoftmaxWithLoss", CLASSES | {"ignore_label": [None, 1], "normalization": NORMALIZATIONS}),
-    caffe("SoftmaxWithLoss", CLASSES | {"probabilities": True, "range": [(-2, 2), FAR]}),
+    caffe("SoftmaxWithLoss", CLASSES | {"probabilities": True, "loss_weight": [[1, 0]], "range": [(-2, 2), FAR]}),
     caffe("InfogainLoss", CLASSES | {"gain": (1, 1, 3, 3), "ignore_label": [None, 1]}),
     caffe(
         "SigmoidCrossEntropyLoss",

@@ -35,7 +35,7 @@ TABLE = [
     caffe("Convolution Deconvolution", *WINDOWS, num_output=6),
     caffe(
         "Convolution Deconvolution",
-        {"x": [PICTURE, [PICTURE, PICTURE]], "y": [1, 2], "group": [2, 4], "bias_term": [None, False]},
+        {"x, y": [(PICTURE, 1), ([PICTURE, PICTURE], 2)], "group": [2, 4], "bias_term": [None, False]},
         {"x": PICTURE, "hole_h": 2, "hole_w": 3, "dialect": "ppl"},
         kernel_size=[[2]],
         num_output=4,

@@ -59,7 +59,4 @@ TABLE = [
         {"shape": [[{"dim": [2, 3]}]], "data_filler": [[{"type": "constant", "value": 1.5}], None], "y": [1, 2]},
         {"num": [[1]], "channels": [[2]], "height": [[3]], "width": [[4]]},
     ),
-    caffe(
-        "DummyData", {"shape": [[{"dim": [2, 3]}]], "data_filler": [[{"type": "gaussian"}]]}, refusal="a random filler"
-    ),
 ]

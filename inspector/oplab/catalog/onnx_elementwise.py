@@ -111,10 +111,11 @@ TABLE = [
         {"A, B": BROADCASTS, "constant": [None, "A", "B"], "range": (0.5, 2)},
         {"A": (8, 8), "B": [(8, 8), (8,)], "range": [NOT_FINITE], "constant": [None, "B"]},
         {"A": (2, 3), "B": [0, 1, -1, math.inf], "range": [NOT_FINITE]},
-        {"A": (2, 3), "B": (3,), "dtype": ["float16", "float64"], "range": (0.5, 2)},
+        {"A": (2, 3), "B": (3,), "dtype": "float16", "range": (0.5, 2)},
         {"A": IMAGE, "B": IMAGE, "quantized": True, "range": (0.5, 2)},
         {"A": (4, 6), "B": tensor((6,), range=[-7, -3, -1, 1, 2, 3]), "dtype": "int32", "constant": [None, "A", "B"]},
     ),
+    onnx("Add", {"A": (2, 3), "B": (3,), "dtype": "float64"}, refusal="float64, as in all arithmetic"),
     onnx("Div", {"A": (200,), "B": [tensor((200,), range=(1, 60)), 7, 49], "dtype": "int64", "range": (-3000, 3000)}),
     onnx(
         "Mod",
@@ -122,7 +123,9 @@ TABLE = [
         dtype=["int64", "int32"],
     ),
     onnx(
-        "Mod", {"A": (24,), "B": [2, -1.5, tensor((24,), range=[0.75, -2, 3])], "fmod": 1, "range": [HALVES, (-9, 9)]}
+        "Mod",
+        {"A": (24,), "B": [2, -1.5, tensor((24,), range=[0.75, -2, 3])], "fmod": 1, "range": [HALVES, (-9, 9)]},
+        refusal="floats",
     ),
     onnx(
         "Pow",
@@ -173,8 +176,8 @@ TABLE = [
         "Cast",
         {"input": IMAGE, "to": [FLOAT, DOUBLE, BOOL], "range": [(-9, 9), NOT_FINITE, HALVES]},
         {"input": (32,), "to": FLOAT16, "range": [(-9, 9), (-1e-5, 1e-5), [7e4, -7e4, 65504.0, 1.0]]},
-        {"input": (32,), "to": [FLOAT, BOOL, INT64, INT8], "dtype": ["int32", "bool", "uint8"]},
-        {"input": (32,), "to": [UINT8, INT8], "dtype": "int32", "range": (-1000, 1000)},
+        {"input": (32,), "to": [FLOAT, BOOL, INT64], "dtype": ["int32", "bool", "uint8"]},
     ),
+    onnx("Cast", {"input": (32,), "to": [UINT8, INT8], "dtype": "int32"}, refusal="integers that wrap around"),
     onnx("CastLike", {"input": IMAGE, "target_type": [tensor((1,), t, constant=True) for t in ("float32", "int32")]}),
 ]

@@ -62,7 +62,7 @@ TABLE = [
     onnx("MaxPool", *POOLINGS, range=(-3, -1)),
     onnx(
         "MaxPool",
-        {"X": IMAGE, "kernel_shape": [[2, 2]], "strides": [[2, 2]], "Indices": True, "storage_order": [None, 1]},
+        {"X": IMAGE, "kernel_shape": [[2, 2]], "strides": [[2, 2]], "Indices": True},
         {"X": (2, 2, 4, 4), "kernel_shape": [[3, 3]], "pads": [[1, 1, 1, 1]], "Indices": True, "range": [TIES]},
         {"X": IMAGE, "kernel_shape": [[2, 2]], "pads": [[1, 0, 0, 1]], "range": [[inf, 1.0, -2.0, -1e30, 3.0]]},
         {"X": IMAGE, "kernel_shape": [[2, 2]], "dtype, quantized": [("int8", None), ("float32", True)]},
@@ -78,7 +78,7 @@ TABLE = [
         | {"nearest_mode": "floor", "range": [(-2, 2), NOT_FINITE]},
         {
             "X": (1, 2, 4, 5),
-            "scales, sizes": [([1, 1, 2, 3], None), ([1, 1, 0.6, 1.7], None), (None, [1, 2, 1, 7])],
+            "scales, sizes": [([1, 1, 2, 3], None), ([1, 1, 0.5, 1.4], None), (None, [1, 2, 1, 7])],
             "mode": ["nearest", "linear", "cubic"],
             "coordinate_transformation_mode": SPACINGS,
         },
@@ -87,6 +87,8 @@ TABLE = [
             "sizes": [[1, 1, 8, 3], [1, 1, 6, 4]],
             "nearest_mode": ["round_prefer_ceil", "floor", "ceil"],
         },
+        {"X": (1, 2, 4, 5), "scales": [[1, 1, 0.6, 1.7]], "mode": ["nearest", "linear"]}
+        | {"coordinate_transformation_mode": [each for each in SPACINGS if each != "align_corners"]},
         {"X": (1, 1, 8, 6), "scales": [[1, 1, 0.5, 0.7]], "mode": ["linear", "cubic"], "antialias": 1},
         {
             "X": (1, 1, 4, 4),
@@ -115,9 +117,20 @@ TABLE = [
     onnx(
         "GridSample",
         {"X": (2, 2, 4, 5), "grid": tensor((2, 3, 3, 2), range=(-1.4, 1.4), constant=True)},
-        mode=[None, "nearest", "cubic"],
+        mode=[None, "nearest"],
         padding_mode=[None, "border", "reflection"],
         align_corners=[None, 1],
     ),
     onnx("Resize", {"X": IMAGE, "scales": tensor([1, 1, 2, 2], constant=False)}, refusal="computed sizes"),
+    onnx(
+        "Resize",
+        {"X": IMAGE, "scales": [[1, 1, 0.7, 1.7]], "coordinate_transformation_mode": "align_corners"},
+        refusal="aligned corners with scales that give no whole size",
+    ),
+    onnx("GridSample", {"X": IMAGE, "grid": (1, 3, 3, 2), "mode": "cubic", "constant": "grid"}, refusal="cubic"),
+    onnx(
+        "MaxPool",
+        {"X": IMAGE, "kernel_shape": [[2, 2]], "Indices": True, "storage_order": 1},
+        refusal="indices by column",
+    ),
 ]

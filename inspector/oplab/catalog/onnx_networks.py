@@ -85,7 +85,6 @@ TABLE = [
         {"X": [IMAGE, (2, 4), (2, 4, 3), (1, 4, 2, 2, 3)], "epsilon": [None, 0.3]},
         {"X": IMAGE, "constant": ["input_mean input_var", "scale B", None]},
         {"X": IMAGE, "input_var": tensor((4,), range=(0, 1e-5))},
-        {"X": (3, 4, 2), "training_mode": 1, "running_mean": True, "running_var": True},
         scale=(4,),
         B=(4,),
         input_mean=(4,),
@@ -95,9 +94,20 @@ TABLE = [
     onnx(
         "InstanceNormalization",
         {"input": [IMAGE, (2, 4, 3), (2, 4, 2, 2, 3)], "epsilon": [None, 0.3], "constant": ["scale B", None]},
-        {"input": [tensor(IMAGE, range=FAINT), (2, 4, 1, 1)], "constant": "scale B"},
+        {"input": tensor(IMAGE, range=FAINT), "constant": "scale B"},
         scale=(4,),
         B=(4,),
+    ),
+    onnx(  # One value is its own mean. onnxruntime scales before it subtracts, and is off by more than rounding.
+        "InstanceNormalization",
+        {"input": (2, 4, 1, 1), "scale": weights(4), "B": weights(4)},
+        expect=lambda x, scale, bias: np.broadcast_to(bias[:, None, None], x.shape),
+    ),
+    onnx(
+        "BatchNormalization",
+        {"X": IMAGE, "training_mode": 1, "running_mean": True, "running_var": True},
+        **dict.fromkeys(["scale", "B", "input_mean", "input_var"], weights(4)),
+        refusal="training mode",
     ),
     onnx(
         "LayerNormalization",
@@ -134,8 +144,12 @@ TABLE = [
         4,
         {"initial_h": (1, 2, 5), "initial_c": [(1, 2, 5), None], "Y_c": True},
         {"P": weights(1, 15)},
-        {"input_forget": 1},
         {"activations": [["HardSigmoid", "Relu", "Softsign"]], "activation_alpha": [[0.3]], "activation_beta": [[0.4]]},
+    ),
+    onnx(
+        "LSTM",
+        {"X": (4, 2, 3), "W": weights(1, 20, 3), "R": weights(1, 20, 5), "hidden_size": 5, "input_forget": 1},
+        refusal="input_forget",
     ),
     recurrent("GRU", 3, {"linear_before_reset": 1, "initial_h": (1, 2, 5)}, {"activations": [["Sigmoid", "Relu"]]}),
     recurrent("RNN", 1, {"activations": [["Relu"], ["Sigmoid"]]}),

@@ -43,7 +43,7 @@ TABLE = [
     ),
     onnx(
         "Reshape",
-        {"data": IMAGE, "shape": [[1, -1], [0, 0, -1], [-1], [2, 2, 5, 3, 2], [1, 4, 5, 6], [0, 20, 0, 1]]},
+        {"data": IMAGE, "shape": [[1, -1], [0, 0, -1], [-1], [2, 2, 5, 3, 2], [1, 4, 5, 6], [2, 0, 0, 3]]},
         {"data, shape": [((1,), []), ((), [1, 1]), ((2, 3), [3, 2])], "allowzero": [None, 1]},
     ),
     onnx(
@@ -51,7 +51,7 @@ TABLE = [
         {"data": (1, 4, 1, 1), "axes": [[2, 3], None, [0], [-1, 0]], "opset": [21, 11]},
         {"data": (1, 1)},
     ),
-    onnx("Unsqueeze", {"data": [(2, 3), ()], "axes": [[0], [-1], [1, 0], [0, -1, 2]], "opset": [21, 11]}),
+    onnx("Unsqueeze", {"data": [(2, 3), ()], "axes": [[0], [-1], [1, 0], [0, -1, 1]], "opset": [21, 11]}),
     onnx("Identity", {"input": [IMAGE, ()], "dtype": ["float32", "int64", "bool"]}),
     onnx(
         "Dropout",
@@ -63,7 +63,11 @@ TABLE = [
         "Concat",
         {"inputs": [[IMAGE, (1, 2, 5, 6)], [IMAGE]], "axis": 1},
         {"inputs": [[CUBE, CUBE, CUBE]], "axis": [0, 2, -2], "constant": [None, "inputs_0", "inputs_1 inputs_2"]},
-        {"inputs": [[(2,), (3,)], [(2,), (0,), (1,)], [(2, 1, 3, 2, 2)] * 2], "axis": [0, -1], "range": [NOT_FINITE]},
+        {
+            "inputs": [[(2,), (3,)], [(2,), tensor((0,), constant=True), (1,)], [(2, 1, 3, 2, 2)] * 2],
+            "axis": [0, -1],
+            "range": [NOT_FINITE],
+        },
         {"inputs": [[CUBE, CUBE]], "axis": 1, "dtype, quantized": [("int64", None), ("float32", True)]},
     ),
     onnx(
