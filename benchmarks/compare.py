@@ -73,10 +73,10 @@ def main():
         original, faulty, disguised, site = resnets(folder)
         inputs = original.with_name("inputs.npz")
         theirs, plain = polygraphy(original, faulty, inputs, folder), ours(original, faulty, site, "--inputs", inputs)
-        ratios = f"{theirs.seconds / plain.seconds:.1f} times as fast, {plain.megabytes / theirs.megabytes:.0%} of the memory"
+        speed, memory = theirs.seconds / plain.seconds, plain.megabytes / theirs.megabytes
         deep = deep_model(folder / "deep.onnx"), deep_model(folder / "wrong.onnx", BLOCKS // 2)
         rows = [
-            ("Two ResNet-50s, one wrong pad", plain, theirs, ratios),
+            ("Two ResNet-50s, one wrong pad", plain, theirs, f"{speed:.1f} times as fast, {memory:.0%} of the memory"),
             ("The same, fused and renamed", ours(original, disguised, site, "--inputs", inputs), "", ""),
             ("10 GB of activations, one fault", ours(*deep, f"conv{BLOCKS // 2}", repeat=1), "", ""),
         ]

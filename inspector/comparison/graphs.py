@@ -59,6 +59,8 @@ def compare_graphs(
     ends = [link for part in bench.segments for link in part.results if link.a in a.outputs and link.b in b.outputs]
     notes = [f"B holds {link.a!r} in another layout, as {link.b!r}." for link in (*links, *ends) if link.layout != SAME]
     notes += [f"B has a further output, {name!r}." for name in b.outputs if name not in compared]
+    if inputs is None and any(clue.kind == "quantization" for culprit in culprits for clue in culprit.clues):
+        notes.append("Seeded inputs may lie outside the range that the model was calibrated for. Give real ones.")
     return Report(
         a,
         b,

@@ -23,9 +23,8 @@ def op_by_op(a: Graph, b: Graph, inputs: Sequence[Link]) -> list[Segment] | None
             return None
         twin = twins.popleft()
         partners.update(zip(theirs.writes(node), ours.writes(twin), strict=True))
-        feeds, results = (
-            tuple(Link(partners[n], n) for n in names) for names in (theirs.reads(node), theirs.writes(node))
-        )
+        feeds = tuple(Link(partners[name], name) for name in theirs.reads(node))
+        results = tuple(Link(partners[name], name) for name in theirs.writes(node))
         segments.append(Segment((twin,), (node,), feeds, results, (twin.name,), (node.name,)))
     ends = {name: partners.get(name) for name in b.outputs}
     if set(ends.values()) != set(a.outputs) or any(name in a.outputs and name != end for name, end in ends.items()):

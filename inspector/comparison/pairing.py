@@ -9,7 +9,7 @@ again. Where two faults touch, or every layer differs a little, likeness of stru
 import heapq
 import math
 from collections.abc import Container, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -134,7 +134,8 @@ class Pairing:
             earlier = [operand for operand in self._paired_operands(name) if operand not in tried]
             tried.update(earlier)
             candidates = self._candidates(name)
-            for link in (*(other for operand in earlier for other in self._other_partners(operand)), *candidates):
+            others = (other for operand in earlier for other in self._other_partners(operand))
+            for link in chain((other for other in others if not self._idles(other, name)), candidates):
                 if self._is_proved(link):
                     return link
             if (best := self._likeliest(name, candidates)) and not self._is_claimed(best):
@@ -180,6 +181,16 @@ class Pairing:
                 if moves and producer and twin and ops.family(twin) == ops.family(producer):
                     forms = list(dict.fromkeys((SAME, *forms)))
                 yield from (new for form in forms if (new := Link(other, name, form)) != link)
+
+    def _idles(self, link: Link, name: str) -> bool:
+        """Whether the op that gives `name` would have nothing left to do, as a LeakyRelu after a Relu. It is then the
+        wrong op in that place, and not a right one after a gap.
+        """
+        node = self.b.graph.producers[name]
+        if node.op in ops.MOVES:
+            return False
+        flow = self._trial(link, islice(self._after(link.b, heavy=1), _LOOKAHEAD))
+        return equal_layout(self.ledger.flow_a[link.a], flow[name], any_order=False) is not None
 
     def _is_free(self, node: Node) -> bool:
         return any(name not in self.ledger.paired_a for name in self.a.writes(node))
@@ -239,6 +250,8 @@ class Pairing:
         return kinds_a[0] == kinds_b[0] or (len(kinds_a) == len(kinds_b) == 1 and self._reads_alike(link))
 
     def _likeliest(self, name: str, candidates: list[Link]) -> Link | None:
+        if self.b.graph.producers[name].op == "QuantizeLinear":  # Its whole numbers wait for their scale.
+            candidates = [link for link in candidates if self._is_alike(link) and self._reads_alike(link)]
         rounds = all(node.op in ops.QUANTIZING for node in self.ledger.group_b(name)[0])
         scored = []
         for order, link in enumerate(candidates):

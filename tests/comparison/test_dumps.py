@@ -1,0 +1,89 @@
+"""A model against tensors from a device. Whole-model runs of onnxruntime and of the interpreter stand for the device."""
+
+import numpy as np
+import pytest
+
+import inspector
+from inspector import examples, runtimes
+from inspector.base.errors import InputError
+from inspector.comparison import Verdict
+from tests.comparison.models import WEIGHTS, blamed, kinds, model, node, normal, residual_net
+
+X = normal(1, 3, 12, 12)
+
+
+def device(graph, inputs=None):
+    return runtimes.default(graph).run(graph, inputs or {"x": X}, list(graph.producers))
+
+
+def faulty():
+    return device(residual_net({"b2": WEIGHTS["b2"] + 0.5}))
+
+
+def channels_last(values):
+    return values.transpose(0, 2, 3, 1) if values.ndim == 4 else values
+
+
+WRITERS = {
+    "npy": lambda path, values: np.save(path, values),
+    "raw": lambda path, values: values.tofile(path),
+    "txt": lambda path, values: np.savetxt(path, values.ravel()),
+    "last.npy": lambda path, values: np.save(path, channels_last(values)),
+    "last.raw": lambda path, values: channels_last(values).tofile(path),
+    "half.bin": lambda path, values: values.astype(np.float16).tofile(path),
+}
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_a_folder_in_each_form(form, tmp_path):
+    for tensors, culprits in ((device(residual_net()), []), (faulty(), [{"conv2"}])):
+        for name, values in tensors.items():
+            WRITERS[form](tmp_path / f"{name}.{form[-3:]}", values)
+        assert blamed(report := inspector.compare(residual_net(), tmp_path, X)) == culprits
+    assert kinds(report.culprits[0]) == {"offset"}
+    assert report.layer("sum").accumulated.max_rel > 0.01
+
+
+def test_a_sparse_dump_blames_the_ops_between_its_tensors(tmp_path):
+    np.savez(tmp_path / "dump.npz", x=X, junk=X, **{name: faulty()[name] for name in ("relu1", "conv3", "pool")})
+    report = inspector.compare(residual_net(), tmp_path / "dump.npz")
+    assert blamed(report) == [{"conv2", "conv3"}]
+    assert "'junk'" in report.summary() and "lacks the output 'scores'" in report.summary()
+
+
+def test_a_file_that_is_cut_short_is_a_finding(tmp_path):
+    for name, values in device(residual_net()).items():
+        values.ravel()[: -1 if name == "conv2" else None].tofile(tmp_path / f"{name}.raw")
+    (culprit,) = inspector.compare(residual_net(), tmp_path, X).culprits
+    assert (culprit.a, culprit.layer.verdict) == (("conv2",), Verdict.SHAPE)
+
+
+@pytest.mark.parametrize("by", ["layer", "blob"])
+def test_caffe_dumps_go_by_layer_or_by_blob(by):
+    graph, inputs = examples.classifier("caffe"), examples.classifier_inputs(1)
+    names = {n: op.name if by == "layer" else graph.tensors[n].file_name for n, op in graph.producers.items()}
+    report = inspector.compare(graph, {names[name]: values for name, values in device(graph, inputs).items()}, inputs)
+    assert report.ok
+    assert len(report.layers) == len(set(names.values()))
+
+
+@pytest.mark.parametrize("form", ["npz", "npy", "raw", "txt"])
+def test_our_own_dumps_read_back_and_names_stay_inside_the_folder(form, tmp_path):
+    nodes = [node("Relu", "x", "a/b"), node("Neg", "a/b", "a_b"), node("Exp", "a_b", "../up")]
+    graph, path = model(nodes, {"x": X.shape}), tmp_path / ("dump.npz" if form == "npz" else "dump")
+    inspector.dump(graph, path, X, form=form.replace("npz", "npy"))
+    assert list(tmp_path.iterdir()) == [path]
+    report = inspector.compare(graph, path)
+    assert report.ok and len(report.layers) == 3
+    if form == "raw":
+        np.testing.assert_array_equal(np.fromfile(path / "a_b.raw", np.float32), np.maximum(X, 0).ravel())
+
+
+def test_bad_dumps_get_one_clear_error(tmp_path):
+    with pytest.raises(InputError, match="nothing in it is named after a layer"):
+        inspector.compare(residual_net(), tmp_path, X)
+    (tmp_path / "conv1.txt").write_text("1 2 three")
+    with pytest.raises(InputError, match="does not hold the input 'x'"):
+        inspector.compare(residual_net(), tmp_path)
+    with pytest.raises(InputError, match="conv1.txt: holds something other than numbers"):
+        inspector.compare(residual_net(), tmp_path, X)
