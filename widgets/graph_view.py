@@ -64,7 +64,7 @@ class GraphView(FoldingCanvas):
             "open": self._open,
             "fold": self.fold,
             "unfold": self.unfold,
-            "depth": lambda depth: depth and self.fold_to(int(depth)),
+            "depth": lambda depth: self.fold_to(int(depth)) if depth else None,
             "constants": lambda _: self.show_constants(self.fold_constants),
             "enter": lambda body: self.enter(self.selection[0], body),
             "leave": lambda depth: self.leave(int(depth)),

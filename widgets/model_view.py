@@ -204,12 +204,12 @@ class ModelView(Column):
                 self.children = self._parts()
         for name, panel in self.panels.items():
             panel.layout.display = None if name == tab else "none"
-        if tab == "Compare" and session.report is None and session.conversion.ok:
+        if tab == "Compare" and session.report is None and session.conversion and session.conversion.ok:
             session.compare()
 
-    def _parts(self) -> list[ipywidgets.Widget]:
+    def _parts(self) -> tuple[ipywidgets.Widget, ...]:
         ready_rule = [self._ready_rule] if self._ready_rule else []
-        return [self._header, self.session.activity, self._status, *ready_rule, *self.panels.values()]
+        return (self._header, self.session.activity, self._status, *ready_rule, *self.panels.values())
 
     def _open_step(self, index: str) -> None:
         self.session.step, self.session.tab = int(index), "Steps"
@@ -217,14 +217,15 @@ class ModelView(Column):
     def _list_status(self, status: str) -> None:
         self.session.tab = "Graph"
         self.graph_view.leave()
-        names = [name for name, its in self.session.conversion.status.items() if its == status]
-        self.graph_view.find(names, status)
+        if self.conversion:
+            self.graph_view.find([name for name, its in self.conversion.status.items() if its == status], status)
 
     def _offer_rule(self, index: str) -> None:
         if self._ready_rule is None:
             self._ready_rule = ReadyRule(self.session.activity)
             self.children = self._parts()
-        self._ready_rule.show(self.session, self.session.conversion.steps[int(index)])
+        if self.conversion:
+            self._ready_rule.show(self.session, self.conversion.steps[int(index)])
 
 
 def _session(subject: Any, inputs: Any, rules: Registry | None) -> Session:

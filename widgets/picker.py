@@ -33,7 +33,7 @@ class Picker(Column):
         uploader = Uploader(activity, self._open_upload)
         actions = {
             "example": lambda title: self._open(inspector.examples.MODELS[title]),
-            "file": lambda name: name.strip() and self._open(lambda: load(name.strip())),
+            "file": lambda name: self._open(lambda: load(name.strip())) if name.strip() else None,
         }
         choices = Markup(_choices_html(), activity, actions)
         self._form = Column([choices, Row([Markup(_PATH_HTML, activity, actions), uploader], "gi-path")], "gi-picker")

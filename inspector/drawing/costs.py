@@ -130,7 +130,7 @@ class Costs:
         return found
 
     @cached_property
-    def _sizes(self) -> Mapping[object, int]:
+    def _sizes(self) -> Mapping[str, int]:
         shapes = (self.graph.tensors[name].shape for name in self.graph.inputs)
         batches = {shape[0]: 1 for shape in shapes if shape and len(shape) > 1 and isinstance(shape[0], str)}
         return {**self.graph.sizes, **batches}
@@ -144,7 +144,7 @@ class Costs:
     def _dims(self, tensor: Tensor) -> list[int] | None:
         if tensor.shape is None:
             return None
-        dims = [size if isinstance(size, int) else self._sizes.get(size, -1) for size in tensor.shape]
+        dims = [size if isinstance(size, int) else self._sizes.get(size or "", -1) for size in tensor.shape]
         return None if -1 in dims else dims
 
     def _bytes(self, tensor: Tensor) -> int | None:

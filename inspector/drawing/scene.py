@@ -54,10 +54,10 @@ class Scene:
         points, starts = self.layout.points.tolist(), self.layout.starts.tolist()
         texts = {lane: self._shape(name) for lane, name in enumerate(self.tensors)}
         labels = []
-        for lanes in first_edges.values():
+        for source, lanes in first_edges.items():
             is_one_shape = len(lanes) == 1 or len({texts[lane] for lane in lanes}) == 1
             for lane, index in lanes.items():
-                x, y = points[starts[index]]
+                x, y = points[starts[index]][0], self.layout.floors[source]
                 if is_one_shape or starts[index + 1] - starts[index] == 2:
                     labels.append((index, x + 7, y + 14, texts[lane]))
                 else:

@@ -29,6 +29,8 @@ class Layout:
     """The corners of all routes. Between two corners runs a cubic curve that leaves and arrives vertically."""
     starts: np.ndarray
     """Where each link's corners start in `points`, and lastly their number."""
+    floors: list[float]
+    """For each box, the bottom of its row. Below that there is room beside its edges."""
     width: float
     height: float
 
@@ -39,7 +41,7 @@ class Layout:
 def lay_out(sizes: Sequence[tuple[float, float]], ranks: Sequence[int], links: Sequence[Link]) -> Layout:
     """Lay out boxes of these widths and heights in these rows. Every link must go to a later row."""
     if not sizes:
-        return Layout(np.zeros((0, 4), np.float32), np.zeros((0, 2), np.float32), np.zeros(1, np.int32), 0, 0)
+        return Layout(np.zeros((0, 4), np.float32), np.zeros((0, 2), np.float32), np.zeros(1, np.int32), [], 0, 0)
     grid = _Grid(sizes, ranks, links)
     routes = [grid.route(link) for link in links]
     corners = np.array([value for route in routes for value in route], np.float32).reshape(-1, 2)
@@ -50,7 +52,8 @@ def lay_out(sizes: Sequence[tuple[float, float]], ranks: Sequence[int], links: S
     right = corners[:, 0].max(initial=(rects[:, 0] + rects[:, 2]).max())
     rects[:, 0] -= left
     corners[:, 0] -= left
-    return Layout(rects, corners, starts, float(right - left), grid.bottoms[-1])
+    floors = [grid.bottoms[row] for row in ranks]
+    return Layout(rects, corners, starts, floors, float(right - left), grid.bottoms[-1])
 
 
 class _Grid:

@@ -88,7 +88,8 @@ export class Camera {
     if (isInView && zoom === this.zoom) return;
     this.zoom = zoom;
     // Sideways it goes no further than it must, so that the rest of the row stays in view.
-    const half = Math.min((this.width / 2 - 3 * MARGIN) / zoom, this.scene.width / 2);
+    const margin = this.scene.rails.length ? Math.min(3 * MARGIN, this.width / 8) : MARGIN / 2;
+    const half = Math.min((this.width / 2 - margin) / zoom, this.scene.width / 2);
     const x = clamp(rect.x + rect.w / 2, half, this.scene.width - half);
     this.moveTo(x, rect.y + rect.h / 2);
   }

@@ -3,7 +3,7 @@
 const RAIL_WIDTH = 17;
 const RAIL_STEP = 20;
 const RAIL_MARGIN = 6;
-const SHORTEST_RAIL = 14;
+const SHORTEST_RAIL = 70;
 
 function* railsInView(scene, camera) {
   const { view, zoom } = camera;
