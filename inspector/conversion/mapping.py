@@ -73,7 +73,7 @@ class Weight:
     tensor: Tensor
 
     def __str__(self) -> str:
-        return f"{self.role} {shape_text(self.tensor.shape)}"
+        return f"{self.role} ⟨{shape_text(self.tensor.shape)}⟩"
 
 
 @dataclass(frozen=True, slots=True)

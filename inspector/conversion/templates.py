@@ -130,10 +130,7 @@ def _outline(conversion: Conversion, node: Node) -> str:
     if node.weights:
         lines.append(f"weights = b.weights(node)  # {'; '.join(_facts(graph.tensors[n]) for n in node.weights)}")
     if graph.format == "caffe" and node.problems:
-        lines += [
-            "# To compare the result, the layer needs its shapes and forward pass too: see `declare_layer` in",
-            "# inspector.formats.caffe.",
-        ]
+        lines.append("# To be compared, it also needs a forward pass: see inspector.formats.caffe.declare_layer.")
     results = "its result" if len(node.outputs) == 1 else f"a list of its {len(node.outputs)} results"
     lines += [
         f"# In place of the last line, emit what computes the op and return {results}. For example:",

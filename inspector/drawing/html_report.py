@@ -69,5 +69,5 @@ def _values(report: Report, culprit: Culprit) -> str:
     except InspectorError as error:
         return markup.note(f"There are no values to show. {error}")
     figures = report_markup.figures_line(layer.isolated if is_isolated else layer.accumulated)
-    worst = f"<p>Worst element: {escape(pair.describe(pair.worst()))}.</p>" if pair.is_comparable else ""
+    worst = f"<p>Worst element, at {escape(pair.describe(pair.worst()))}.</p>" if pair.is_comparable else ""
     return figures + worst + report_markup.maps_html(pair) + report_markup.spread_html(pair)

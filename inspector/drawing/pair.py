@@ -69,7 +69,7 @@ class Pair:
         return np.atleast_1d(values[cut]), tuple(places[axis] for axis in shown) or (0,)
 
     def describe(self, index: Index) -> str:
-        return f"{list(index)} is {self.a[index]:.6g} in A and {self.b[index]:.6g} in B"
+        return f"{list(index)}: A {self.a[index]:.7g}, B {self.b[index]:.7g}"
 
 
 def ordinary(values: np.ndarray) -> np.ndarray:

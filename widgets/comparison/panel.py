@@ -16,7 +16,7 @@ from widgets.panel import Panel
 from widgets.ready_rule import ReadyRule
 from widgets.session import Session
 
-HEIGHT = 520
+HEIGHT = 540
 
 MAX_CULPRITS = 50
 """A quantized model can have one for each layer. The table has them all."""
@@ -40,10 +40,13 @@ class ComparisonPanel(Panel):
         self.ready_rule = ReadyRule(activity)
         self.chart = Markup(activity=activity, actions=actions)
         self.table = LayerTable(activity, self._choose_index)
-        self.canvas = Canvas(session.graph, height=HEIGHT, activity=activity)
+        graph = session.conversion.source if session.conversion else session.graph
+        self.canvas = Canvas(graph, height=HEIGHT, activity=activity)
         self.values = LayerValues(activity)
-        self.overview = Row([Column([self.chart, self.table]), self.canvas], "gi-overview")
-        self.children = (self.summary, self.ready_rule, self.overview, self.values)
+        self.layers = Column(
+            [Row([self.chart, self.table], "gi-overview"), Row([self.values, self.canvas], "gi-closeup")]
+        )
+        self.children = (self.summary, self.ready_rule, self.layers)
 
         self.layer: Layer | None = None
         """The chosen layer."""
@@ -98,14 +101,14 @@ class ComparisonPanel(Panel):
         self._report, self.layer = report, None
         self.ready_rule.hide()
         self.values.clear()
-        self.overview.layout.display = self.values.layout.display = None if report and report.layers else "none"
+        self.layers.layout.display = None if report and report.layers else "none"
         if report is None:
             self.summary.html = self._invitation()
             return
         self._by_node = report.by_node("a")
         self.summary.html = self._summary(report)
         with self.quietly():
-            if self.canvas.graph.by_name.keys() != report.a.by_name.keys() or self.canvas.graph.files != report.a.files:
+            if self.canvas.graph is not report.a:
                 self.canvas.set_graph(report.a)
             self.canvas.colouring = by_error(report)
         self.table.set_layers(report.layers)

@@ -9,8 +9,6 @@ from widgets.activity import Activity
 from widgets.markup import Markup
 
 PAGE = 8
-WHOLE = 16
-"""A table of no more rows than this has no pages."""
 
 
 class LayerTable(Markup):
@@ -28,11 +26,7 @@ class LayerTable(Markup):
     def mark(self, layer: Layer) -> None:
         """Show this layer as the chosen one, turning to its page."""
         self._chosen = layer
-        self._turn(self._rows[layer.index] // self._size * self._size)
-
-    @property
-    def _size(self) -> int:
-        return WHOLE if len(self._layers) <= WHOLE else PAGE
+        self._turn(self._rows[layer.index] // PAGE * PAGE)
 
     def _sort(self, title: str) -> None:
         self._is_reversed = title == self._column.title and not self._is_reversed
@@ -46,7 +40,7 @@ class LayerTable(Markup):
 
     def _turn(self, start: int | str) -> None:
         self._start = int(start)
-        page = self._layers[self._start : self._start + self._size]
+        page = self._layers[self._start : self._start + PAGE]
         self.html = layer_table(page, self._row, self._heading) + self._pager(len(page))
 
     def _row(self, layer: Layer) -> str:
@@ -58,10 +52,10 @@ class LayerTable(Markup):
 
     def _pager(self, shown: int) -> str:
         total = len(self._layers)
-        if total <= self._size:
+        if total <= PAGE:
             return ""
-        last = (total - 1) // self._size * self._size
-        earlier = markup.button("Earlier", "page", self._start - self._size if self._start else last)
-        later = markup.button("Later", "page", self._start + self._size if self._start < last else 0)
+        last = (total - 1) // PAGE * PAGE
+        earlier = markup.button("Earlier", "page", self._start - PAGE if self._start else last)
+        later = markup.button("Later", "page", self._start + PAGE if self._start < last else 0)
         rows = markup.muted(f"Rows {self._start + 1:,} to {self._start + shown:,} of {total:,}")
         return f'<div class="gi-bar gi-pager">{rows}{earlier}{later}</div>'

@@ -75,7 +75,8 @@ class LayerValues(Column):
         self.heading.html = self._heading()
         self.add_class("gi-stale")
         try:
-            with self.activity.running(f"Computing {self._layer.name}"):
+            # A label would push the view down at each click. Slow work still gets its progress bar.
+            with self.activity.running():
                 self._fetch()
         finally:
             self.remove_class("gi-stale")
@@ -137,7 +138,7 @@ class LayerValues(Column):
         worst = pair.worst()
         if not pair.error[worst]:
             return f'<div class="gi-bar">{menu}{markup.muted("The two sides are identical.")}</div>'
-        jump = markup.button("Worst element", "worst") if pair.has_maps and pair.channels > 1 else "Worst element:"
+        jump = markup.button("Worst element", "worst") if pair.has_maps and pair.channels > 1 else "Worst element, at"
         return f'<div class="gi-bar">{jump}<span class="gi-grow">{escape(pair.describe(worst))}</span>{menu}</div>'
 
 

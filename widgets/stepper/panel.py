@@ -111,6 +111,8 @@ class Stepper(Panel):
             self.headline.html = markup.note("The model has no ops, so its conversion has no steps.")
             return
         step = self.step
+        if step.index != self.transport.step:
+            self.ready_rule.hide()
         # What an expanded op becomes is emitted by the steps after it.
         emitted = self._emitted_for[step.origins[0]] if step.kind == "expand" else [n.name for n in step.emitted]
         with self.quietly():

@@ -18,7 +18,6 @@ const iconButton = (name, label) =>
 
 function render({ model, el }) {
   el.classList.add("gi", "gi-transport");
-  el.dataset.lmSuppressShortcuts = "true";
   el.innerHTML = `
     <span class="gi-keys">${iconButton("first", "First")}${iconButton("back", "Back")}${iconButton("play", "Play")}${iconButton("next", "Next")}${iconButton("last", "Last")}</span>
     <select aria-label="Speed" title="Speed"><option value="1">1×</option><option value="3">3×</option><option value="12">12×</option></select>
@@ -27,6 +26,8 @@ function render({ model, el }) {
     <button class="gi-button" data-move="trouble">Next blocker or mismatch</button>`;
   const buttons = Object.fromEntries([...el.querySelectorAll("[data-move]")].map((b) => [b.dataset.move, b]));
   const [speed, slider, marks, counter] = ["select", "input", ".gi-marks", "output"].map((s) => el.querySelector(s));
+  // Otherwise the notebook takes the arrow keys and Enter for its own shortcuts.
+  for (const control of [speed, slider, ...Object.values(buttons)]) control.dataset.lmSuppressShortcuts = "true";
 
   let wanted = model.get("step");
   let asked = null; // The request that the kernel has not answered yet.

@@ -12,14 +12,14 @@ from inspector.comparison import Layer, Metrics, Report
 from inspector.drawing.plots.figures import BLUE, GREY, ORANGE, RED, drawn_on, figure_of, label, say
 
 MAX_DOTS = 200
-"""More layers than this are drawn as lines alone."""
+"""With more layers than this the dots are small, and are saved as pixels."""
 
 MAX_NAMED = 24
 """Up to this many layers are named along the axis."""
 
 MAX_LABELLED_CULPRITS = 4
 
-_SMALLEST, _LARGEST = 1e-12, 1e12
+_LARGEST = 1e12
 
 
 def error_by_depth(report: Report, *, ax: Axes | None = None) -> Figure:
@@ -37,12 +37,15 @@ def _draw(ax: Axes, report: Report) -> None:
     accumulated = _errors([layer.accumulated for layer in layers])
     isolated = _errors([layer.isolated for layer in layers])
     tolerance = np.array([layer.tolerance or np.nan for layer in layers])
-    floor, ceiling = _scale(ax, np.concatenate([accumulated, isolated, tolerance]))
+    floor, ceiling = _scale(ax, np.concatenate([accumulated, isolated]), tolerance)
     depth, dots = np.arange(len(layers)), len(layers) <= MAX_DOTS
 
     ax.plot(depth, tolerance, color=GREY, ls="--", lw=0.9, drawstyle="steps-mid", label="tolerance")
-    for errors, name, colour, marker in ((accumulated, "accumulated", ORANGE, "s"), (isolated, "isolated", BLUE, "o")):
-        ax.plot(depth, np.maximum(errors, floor), color=colour, lw=1.3, marker=marker * dots, ms=3, label=name)
+    ax.plot(depth, np.maximum(accumulated, floor), color=ORANGE, lw=1.5, marker="s" * dots, ms=3, label="accumulated")
+    # Exact layers alternate with rounded ones, and a strong line between them would hide all else.
+    ax.plot(depth, np.maximum(isolated, floor), color=BLUE, lw=0.8, alpha=0.3, rasterized=not dots)
+    size = 4 if dots else 2
+    ax.plot(depth, np.maximum(isolated, floor), "o", color=BLUE, ms=size, mew=0, rasterized=not dots, label="isolated")
 
     # A fault that has no figure, such as a wrong shape, is marked along the top.
     faults = [culprit.layer for culprit in report.culprits]
@@ -69,20 +72,19 @@ def _errors(metrics: Sequence[Metrics | None]) -> np.ndarray:
     return np.array([min(found.max_rel, _LARGEST) if found else np.nan for found in metrics])
 
 
-def _scale(ax: Axes, errors: np.ndarray) -> tuple[float, float]:
-    """Make the axis logarithmic, with a lowest tick that stands for zero. Returns that tick and the highest."""
-    positive = np.maximum(errors[errors > 0], _SMALLEST)
-    low = math.floor(math.log10(positive.min(initial=1e-6))) - 1
-    high = math.ceil(math.log10(positive.max(initial=1e-4)))
+def _scale(ax: Axes, errors: np.ndarray, tolerance: np.ndarray) -> tuple[float, float]:
+    """Make the axis logarithmic. Its lowest tick stands for all that is negligible. Returns that and the highest."""
+    low = math.floor(math.log10(np.nanmin(tolerance, initial=1e-6))) - 3
+    high = math.ceil(math.log10(np.nanmax([*errors, *tolerance], initial=1e-4)))
     floor = 10.0**low
-    stride = 1 + (high - low) // 7
+    stride = 1 + (high - low) // 6
     ax.set_yscale("log")
     ax.set_ylim(floor / 2.5, 10.0**high * 4)
     ax.yaxis.set_major_locator(
         FixedLocator([floor, *(10.0**power for power in range(high, low + stride - 1, -stride))])
     )
     ax.yaxis.set_minor_locator(NullLocator())
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: "0" if value <= floor else _power(value)))
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: "≤ " * int(value <= floor) + _power(value)))
     ax.grid(axis="y", color=GREY, alpha=0.2, lw=0.6)
     return floor, 10.0**high
 

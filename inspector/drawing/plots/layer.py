@@ -17,7 +17,7 @@ from inspector.drawing.plots.figures import BLUE, GREY, ORANGE, RED, drawn_on, f
 MAX_POINTS = 20_000
 """A scatter plot of more elements takes this many: the worst tenth of them, and the rest by a seeded draw."""
 
-SMALL = (3.2, 2.4)
+SMALL = (2.9, 2.2)
 NOT_A_NUMBER = "#ff00ff"
 
 
@@ -54,7 +54,7 @@ def error_by_channel(a: ArrayLike, b: ArrayLike, *, axis: int | None = None, ax:
 def draw_maps(pair: Pair, channel: int | None = None, ax: Sequence[Axes] | None = None) -> Figure:
     if channel is not None and not 0 <= channel < pair.channels:
         raise InputError(f"There is no channel {channel}: the tensor has {count(pair.channels, 'channel')}.")
-    with drawn_on(ax, (9.6, 2.8), columns=3) as axes:
+    with drawn_on(ax, (8.7, 2.5), columns=3) as axes:
         worst = pair.worst(channel if pair.has_maps else None)
         where = f", channel {worst[pair.axis]}" if pair.has_maps else ""
         sides = [pair.picture(values, worst) if values.size else None for values in (pair.a, pair.b)]
