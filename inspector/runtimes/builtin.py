@@ -1,8 +1,9 @@
 """The ONNX runtimes that run in this process: onnxruntime, and ONNX's reference evaluator."""
 
-import re
+import json
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -16,8 +17,6 @@ from inspector.runtimes.staging import Loaded, StagedRuntime, fitted
 
 _REMOTE = {"AzureExecutionProvider"}
 """It sends tensors to a web service."""
-
-_EVENT = re.compile(r'"dur" *:(\d+),.*?"name" *:"(.*)_kernel_time"')
 
 
 def _name(provider: str) -> str:
@@ -62,18 +61,19 @@ class OnnxRuntime(StagedRuntime):
         """The seconds that each op took in each of `repeat` runs, by onnxruntime's own profiler."""
         self.check(graph)
         values, options = fitted(graph, inputs), ort.plain_options()
+        # Some versions put the nodes' names into their JSON unescaped.
+        numbered = replace(graph, nodes=tuple(replace(node, name=f"op{at}") for at, node in enumerate(graph.nodes)))
+        names = {f"op{at}_kernel_time": node.name for at, node in enumerate(graph.nodes)}
         with tempfile.TemporaryDirectory() as folder:
             options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
             try:
-                loaded = self._session(graph, options)
+                loaded = self._session(numbered, options)
                 for _ in range(repeat):
                     loaded(values)
             except RunError as error:
                 raise RunError(f"{graph.title}: onnxruntime cannot run the model: {error}.") from error
-            events = Path(loaded.session.end_profiling()).read_text("utf-8")
-        # It does not escape the nodes' names, so each event, which has a line to itself, is read on its own.
-        found = (_EVENT.search(line) for line in events.splitlines())
-        return [(event[2], int(event[1]) / 1e6) for event in found if event and event[2] in graph.by_name]
+            events = json.loads(Path(loaded.session.end_profiling()).read_bytes())
+        return [(names[event["name"]], event["dur"] / 1e6) for event in events if event["name"] in names]
 
 
 class Reference(StagedRuntime):

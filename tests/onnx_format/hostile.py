@@ -8,7 +8,7 @@ import sys
 from onnx import TensorProto
 
 from inspector.formats import wire
-from tests.onnx_format.models import function, normal, parse
+from tests.onnx_format.models import function, normal, parse, saved
 
 _OPEN = """
 import json, resource, sys, time
@@ -31,6 +31,20 @@ def opened_under_cap(paths):
     """For each file, the error or "opened", and the seconds that it took, in a process limited to 1 GB."""
     command, environment = [sys.executable, "-c", _OPEN, *paths], {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
     return [json.loads(line) for line in subprocess.check_output(command, env=environment).splitlines()]
+
+
+def three_gigabytes(folder):
+    """A sound model of 192 matrix products. Its weights are all zero, so their file takes no room on most disks."""
+    lines = " ".join(f"t{index + 1} = MatMul(t{index}, w{index})" for index in range(192))
+    model, size = parse(f"g (float[1,2048] t0) => (t192) {{ {lines} }}"), 4 * 2048 * 2048
+    for index in range(192):
+        weights = model.graph.initializer.add(name=f"w{index}", dims=[2048, 2048], data_type=TensorProto.FLOAT)
+        weights.data_location = TensorProto.EXTERNAL
+        for key, value in {"location": "large.bin", "offset": index * size, "length": size}.items():
+            weights.external_data.add(key=key, value=str(value))
+    with (folder / "large.bin").open("wb") as stream:
+        stream.truncate(192 * size)
+    return saved(model, folder, "large.onnx")
 
 
 def _text(body, ports="(float[2] x) => (y)", rest=""):

@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 from inspector.base.errors import InputError
 from inspector.formats.onnx import attributes, node_text, opset, read, to_proto
 from inspector.graph import Stored
+from tests.onnx_format import hostile
 from tests.onnx_format.models import normal, parse, saved
 
 PRODUCT = "g (float[2,30] x) => (float[2,40] y) { y = MatMul(x, w) }"
@@ -76,6 +77,15 @@ def test_external_data(tmp_path):
     np.testing.assert_array_equal(graph.tensors["w"].read(), normal(30, 40))
     with pytest.raises(InputError, match="Open the model by its path"):
         read(onnx.load(tmp_path / "model.onnx", load_external_data=False))
+
+
+def test_three_gigabytes_of_external_data_open_unread(tmp_path):
+    path = hostile.three_gigabytes(tmp_path)
+    assert hostile.opened_under_cap([path])[0][0] == "opened"
+    graph = read(path)
+    assert sum(tensor.nbytes for tensor in graph.weights) == 3 << 30
+    assert graph.tensors["t192"].shape == (1, 2048)
+    assert not graph.tensors["w191"].read().any()
 
 
 def test_a_model_and_its_data_linked_from_a_cache(tmp_path):

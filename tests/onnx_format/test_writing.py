@@ -19,7 +19,8 @@ def rich_model():
     text = """g (float[N,400] x, float[400] w, bool c) => (float[N,400] y) <float[N,400] a> {
         k = Constant <value = float[1] {0}> ()
         a = Add(x, w)
-        [twice] b = If(c) <then_branch = yes () => (t) { t = Add(a, inner) }, else_branch = no () => (t) { t = Add(a, k) }>
+        [twice] b = If(c) <then_branch = yes () => (t) { t = Add(a, inner) },
+                           else_branch = no () => (t) { t = Add(a, k) }>
         [twice] y = local.F(b)
     }""" + function("F (p) => (q) { k = Constant <value = float[1] {0}> ()  q = Mul(p, k) }")
     model = parse(text, weights={"w": normal(400), "unused": normal(400, seed=1)})

@@ -7,7 +7,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfo
 from inspector.base import limits
 from inspector.base.errors import InputError
 from inspector.formats.onnx.body import Body, attributes_of, check_closed, check_text, read_body
-from inspector.formats.onnx.model import FunctionKey, Model, all_protos, call_key
+from inspector.formats.onnx.model import LIBRARY_ERRORS, FunctionKey, Model, all_protos, call_key
 from inspector.formats.onnx.values import type_bytes
 from inspector.formats.onnx.writer import node_proto
 from inspector.graph import Node, Tensor
@@ -102,7 +102,7 @@ def definition(model: Model, node: Node, operands: Sequence[Tensor | None]) -> B
             encoded = schema.get_function_with_opset_version(max(plain))  # type: ignore[attr-defined]
         else:
             return None
-    except (RuntimeError, ValueError, IndexError):  # ONNX has no body for these attributes or types.
+    except LIBRARY_ERRORS:  # ONNX has no body for these attributes or types.
         return None
     function = FunctionProto.FromString(encoded)
     defaults = [attribute.default_value for attribute in schema.attributes.values()]

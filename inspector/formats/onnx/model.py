@@ -5,12 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from onnx import FunctionProto, ModelProto, NodeProto, defs, helper
+from onnx import FunctionProto, ModelProto, NodeProto, checker, defs, helper, shape_inference
 
 from inspector.formats.onnx.attrs import Attributes, value_of
 from inspector.formats.onnx.body import Body
 from inspector.formats.onnx.storage import Storage
 from inspector.graph import Graph, Node, Tensor
+
+LIBRARY_ERRORS = (checker.ValidationError, shape_inference.InferenceError, RuntimeError, ValueError, IndexError)
+"""What onnx's compiled code raises for a node that it dislikes."""
 
 FunctionKey = tuple[str, str, str]
 """A domain, a name and an overload."""

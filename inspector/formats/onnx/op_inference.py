@@ -5,13 +5,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from onnx import IR_VERSION, NodeProto, TypeProto, checker, numpy_helper, shape_inference
+from onnx import IR_VERSION, NodeProto, TypeProto, numpy_helper
 
 from inspector.base import limits
 from inspector.base.errors import InputError
 from inspector.formats.onnx.attrs import Attributes
 from inspector.formats.onnx.folding import SMALL, small_value
-from inspector.formats.onnx.model import Model
+from inspector.formats.onnx.model import LIBRARY_ERRORS, Model
 from inspector.formats.onnx.shape_rules import SHAPE_RULES, Impossible
 from inspector.formats.onnx.values import Container, Sizes, check_size, from_type, type_bytes
 from inspector.graph import Node, Problem, Tensor
@@ -93,7 +93,7 @@ class OpInference:
             return Inferred((), _complaints(complaints), is_known=False)
         try:
             found = schema._infer_node_outputs(proto.SerializeToString(), types, data, {}, self._opsets, IR_VERSION)
-        except (checker.ValidationError, shape_inference.InferenceError, RuntimeError, ValueError, IndexError) as error:
+        except LIBRARY_ERRORS as error:
             return Inferred((), _complaints([*complaints, _sentence(error)]))
         results = [from_type("", TypeProto.FromString(found.get(name, b""))) for name in outputs]
         try:
