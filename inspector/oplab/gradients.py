@@ -19,13 +19,15 @@ from inspector.runtimes import Arrays, Runtime
 from inspector.runtimes.external import Caffe
 
 TOLERANCE = 5e-3
-"""Of the largest gradient. Differences of float32 values are good to about a fifth of that."""
+"""Of the operand's largest gradient."""
 
 STEP = 4e-3
 """Of the operand's largest magnitude."""
 
 MOST_ELEMENTS = 64
 """Of each input. A larger one is checked at this many seeded places."""
+
+_FORWARD_ONLY = ("Accuracy", "ArgMax", "Threshold")
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,17 @@ def check_gradient(check: Check, caffe: Runtime, reference: Runtime | None) -> C
     try:
         gradients = caffe.backward(loss.converted, case.inputs, loss.factors)
     except (RunError, InputError) as error:
-        return replace(check, verdict=Verdict.FAIL, reason=f"It cannot be fine-tuned. {error}")
+        forward_only = dict.fromkeys(node.op for node in loss.converted.nodes if node.op in _FORWARD_ONLY)
+        cause = f"Caffe has no backward pass for {' or '.join(forward_only)}. " * bool(forward_only)
+        return replace(check, verdict=Verdict.FAIL, reason=f"It cannot be fine-tuned. {cause}{error}")
     try:
         groups = [list(loss.input_slopes(name, gradients)) for name in _floats(case.inputs)]
         groups += [list(loss.weight_slopes(tensor, gradients)) for tensor in case.graph.weights]
     except (RunError, InputError, FunctionError) as error:
         return replace(check, reason=f"The op does not run on values near these: {error}")
     errors = [judged for group in groups for judged in _errors(group)]
+    if not any(groups):
+        return replace(check, reason="It has no float input or trained weight, and so no gradient.")
     if not errors:
         return replace(check, reason="The op is not smooth at any of these values, so differences say nothing.")
     error, worst = max(errors, key=lambda pair: pair[0])
@@ -117,7 +123,7 @@ class _Loss:
                     centre = self.centre[name].astype(float)
                     if outputs[name].shape != centre.shape:
                         return _Slope(place, backward, np.nan, np.nan, np.nan)
-                    moved = outputs[name] != centre
+                    moved = (outputs[name] != centre) & np.isfinite(centre)
                     change += float(((outputs[name] - centre) * factors)[moved].sum())
                     size = max(size, float(np.linalg.norm(centre[moved])))
                 changes.append(change)
@@ -125,8 +131,9 @@ class _Loss:
         wide, narrow = (far_right - far_left) / (2 * step), (right - left) / step
         # A smooth loss bends four times as much over the whole step as over half of it. A kink does not.
         bend = abs(far_right + far_left - 4 * (right + left)) / step
-        noise = 2 * float(np.finfo(np.float32).eps) * size / step
-        return _Slope(place, backward, wide, noise, max(abs(wide - narrow), bend))
+        noise = 4 * float(np.finfo(np.float32).eps) * size / step
+        # This mix of the two cancels the error that the loss's curvature gives each.
+        return _Slope(place, backward, (4 * narrow - wide) / 3, noise, max(abs(wide - narrow), bend))
 
     def input_slopes(self, name: str, gradients: Arrays) -> Iterator[_Slope]:
         values = self.case.inputs[name]
@@ -136,7 +143,7 @@ class _Loss:
             moved[place] += distance
             return self.run({**self.case.inputs, name: moved})
 
-        for index in sorted(self.random.permutation(values.size)[:MOST_ELEMENTS]):
+        for index in sorted(self.random.permutation(np.flatnonzero(np.isfinite(values)))[:MOST_ELEMENTS]):
             place = tuple(map(int, np.unravel_index(index, values.shape)))
             where = f"of {name} at {list(place)}" if place else f"of {name}"
             yield self._slope(where, float(gradients[name][place]), partial(outputs_at, place), _step(values))
@@ -155,6 +162,9 @@ class _Loss:
         if not _layers(low) == _layers(high) == _layers(self.converted):
             return  # It became a setting, or decides the form, and Caffe trains only blobs.
         moves = {blob.name: high.tensors[blob.name].read().astype(float) - blob.read() for blob in low.weights}
+        statistics = [name for node in low.nodes if node.op == "BatchNorm" for name in node.weights]
+        if any(moves[name].any() for name in statistics):
+            return  # Training measures these, and takes no gradient of them.
         if any(move.any() for move in moves.values()):
             backward = sum(float((gradients[n] * move)[move != 0].sum()) for n, move in moves.items()) / (2 * step)
             where = f"along a direction of the weight {tensor.name}"

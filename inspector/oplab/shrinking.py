@@ -63,15 +63,15 @@ def _frozen(case: Case, call: Call) -> Choices:
 
 
 def _smaller(choices: Choices) -> Iterator[Choices]:
-    """Neighbours of a case, the boldest first."""
+    """Neighbours of a case, those that change only its size first."""
     arrays = _arrays(choices)
+    for cut in _cuts(arrays):
+        yield _with(choices, cut)
     for name, value in choices.items():
         yield {other: kept for other, kept in choices.items() if other != name}
         if isinstance(value, list) and _is_input(value):
             yield from (choices | {name: value[:index] + value[index + 1 :]} for index in range(len(value)))
     yield from _with_fewer_axes(choices, arrays)
-    for cut in _cuts(arrays):
-        yield _with(choices, cut)
     for name, value in choices.items():
         yield from (choices | {name: simpler} for simpler in _simpler_settings(value))
     for key, array in arrays.items():

@@ -69,6 +69,8 @@ class Attribute:
             return self._item(value, value, op)
         if isinstance(value, np.ndarray) and value.ndim == 1 and self.kind != "tensor":
             value = value.tolist()
+        if isinstance(value, Mapping) and self.kind == "int" and value.keys() <= {"dim"}:
+            value = value.get("dim", [])  # Caffe writes a shape as a block.
         if not isinstance(value, list | tuple | range):
             raise self._wrong(value, op, f" Did you mean [{value!r}]?" if _fits(self.kind, value) else "")
         return [self._item(item, value, op) for item in value]
