@@ -23,7 +23,10 @@ MODELS = {
     "style_transfer resnet18 mnist_cntk",
     "caffe": "lenet mtcnn_det2 squeezenet_v11 yoloface_500k shufflenet_v2 mobilenet_v2 wechat_qr_sr wechat_qr_detect",
 }
-FORMS = {"onnx": ("ONNX", "ONNX", "ONNX, channels last"), "caffe": ("Caffe", "Caffe against ONNX")}
+FORMS = {
+    "onnx": ("ONNX", "ONNX, channels last", "ONNX", "ONNX against Caffe"),
+    "caffe": ("Caffe", "Caffe against ONNX"),
+}
 
 
 class Subject:
@@ -75,10 +78,10 @@ class Subject:
         copy = self.graph
         for fault, site in planted:
             copy = fault(copy, copy.node(site))
-        if form == "Caffe against ONNX":
-            formats.write(copy, self.folder / "faulty.prototxt")
+        if " against " in form:
+            formats.write(copy, path := self.folder / f"faulty{self.graph.files[0].suffix}")
             shapes = {name: values.shape for name, values in self.inputs.items()}
-            copy = inspector.convert(inspector.load(self.folder / "faulty.prototxt", shapes=shapes), "onnx").result
+            copy = inspector.convert(inspector.load(path, shapes=shapes), form.split()[-1].lower()).result
         copy = planting.disguise(copy, self.folder, move_channels=form.endswith("channels last"))
         return inspector.compare(self.graph, copy.path, self.inputs), copy.kept
 

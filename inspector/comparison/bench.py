@@ -68,6 +68,8 @@ class Bench:
         trial, graph_b = segment.trial(sides), None if self.b is self.a else self.b.graph
         for link, pair in trial.isolated.items():
             layer = self._layer(segment, link, trial, number)
+            if layer.verdict.is_fault and _is_overdriven(trial, self.samples[number].limit):
+                continue
             if layer.verdict.is_fault and segment not in self._clues:
                 self._clues[segment] = explain(trial.judge.runner.graph, graph_b, segment, layer, *pair)
             known = self._rows.get((segment, link))
@@ -149,6 +151,11 @@ class Bench:
                 results = {name: runner.typed(name, computed(expected[name])) for name in outputs if name in expected}
                 cases[side] = Case(graph, {name: arrays[name] for name in graph.inputs}, results)
         return cases
+
+
+def _is_overdriven(trial: Trial, limit: float) -> bool:
+    feeds = (x for x in trial.judge.feeds.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f")
+    return limit < np.inf and not all(np.abs(x).max(initial=0) <= limit for x in feeds)
 
 
 def _blank(segment: Segment, link: Link, verdict: Verdict, note: str) -> Layer:

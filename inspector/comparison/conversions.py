@@ -230,7 +230,9 @@ def _whole_model_problems(bench: Bench) -> list[str]:
     try:
         session = bench.b.runtime.open(graph)
         for sample, stepwise in zip(bench.samples, bench.outputs_b, strict=True):
-            if not all(isinstance(value, np.ndarray) for pair in stepwise.values() for value in pair):
+            if sample.limit < np.inf or not all(
+                isinstance(value, np.ndarray) for pair in stepwise.values() for value in pair
+            ):
                 continue
             whole = dict(session({name: bench.b.typed(name, sample.arrays[name]) for name in graph.inputs}))
             for name, (want, got) in stepwise.items():

@@ -1,7 +1,9 @@
 """Comparing two models of any formats, or one model on two runtimes."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+from inspector.base.errors import InputError
 from inspector.comparison.bench import Bench
 from inspector.comparison.findings import Culprit, Layer
 from inspector.comparison.layouts import SAME
@@ -15,7 +17,7 @@ from inspector.comparison.running import Flow
 from inspector.comparison.samples import Sample, plain_samples
 from inspector.comparison.segments import Link, Segment, Sides, laid_out
 from inspector.graph import Graph
-from inspector.runtimes.inputs import Inputs
+from inspector.runtimes.inputs import Inputs, read_inputs
 
 
 def compare_graphs(
@@ -29,14 +31,14 @@ def compare_graphs(
 ) -> Report:
     """Hold `b` to `a`, layer by layer. They may differ in format, names, fusing and the order of their axes.
 
-    `inputs` are for `a`, and default to seeded ones. Give one graph twice, and two `runtimes`, to compare those.
+    `inputs` are for either, and default to seeded ones. Give one graph twice, and two `runtimes`, to compare those.
     """
     check_tolerance(tolerance)
     a.check_usable()
     b.check_usable()
     runner_a, runner_b = runner_for(a, runtimes[0], spare=True), runner_for(b, runtimes[1], spare=True)
     names = input_names(a, b)
-    samples = plain_samples(a if inputs is not None else sized_like(a, b, names), inputs, seed)
+    samples = _samples(a, b, names, inputs, seed)
     first = samples[0].arrays
     links = [Link(ours, theirs, input_layout(b, theirs, first[ours].shape)) for theirs, ours in names.items()]
 
@@ -73,6 +75,23 @@ def compare_graphs(
         tuple(f"B has no output for {name!r}." for name in lacking),
         (*notes, *drift_notes(a, layers)),
     )
+
+
+def _samples(a: Graph, b: Graph, names: Mapping[str, str], inputs: Inputs | None, seed: int) -> list[Sample]:
+    """Samples for side a, from inputs that are named and shaped for either side."""
+    if inputs is None:
+        return plain_samples(sized_like(a, b, names), None, seed)
+    try:
+        return plain_samples(a, inputs, seed)
+    except InputError as error:
+        try:
+            turned = [
+                {ours: input_layout(a, ours, s[theirs].shape).to_b(s[theirs]) for theirs, ours in names.items()}
+                for s in read_inputs(b, inputs)
+            ]
+            return plain_samples(a, turned, seed)
+        except InputError:
+            raise error from None
 
 
 def _paired(sides: Sides, inputs: list[Link]) -> tuple[list[Segment], list[str]]:

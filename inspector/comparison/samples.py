@@ -1,5 +1,6 @@
 """The inputs on which a comparison runs."""
 
+import math
 from dataclasses import dataclass
 
 from inspector import formats
@@ -13,6 +14,8 @@ from inspector.runtimes.seeding import free_sizes, input_shapes
 LOUD = 32
 """Enough to drive activations into their clips, which inputs of the usual size may never reach."""
 
+_LOUDEST = 1e4
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:
@@ -20,22 +23,37 @@ class Sample:
     arrays: Arrays
     is_edge: bool = False
     """An edge case can find a fault, but its errors do not stand for the model's usual ones."""
+    limit: float = math.inf
+    """An op that is fed larger values than this is not judged: the sample itself has made them overflow."""
 
 
 def plain_samples(graph: Graph, inputs: Inputs | None, seed: int) -> list[Sample]:
     """The user's samples, or else one seeded one."""
     if inputs is None:
-        return [Sample("seeded inputs", seeded_inputs(graph, seed))]
+        return [Sample("seeded inputs", seeded_inputs(graph, seed, _small_batch(graph)))]
     given = read_inputs(graph, inputs)
     labels = ["the given inputs"] if len(given) == 1 else [f"sample {index}" for index in range(len(given))]
     return [Sample(label, arrays) for label, arrays in zip(labels, given, strict=True)]
 
 
 def edge_samples(graph: Graph, seed: int) -> list[Sample]:
+    zero, loud = (seeded_inputs(graph, seed + 1, _small_batch(graph), gain=gain) for gain in (0, LOUD))
     return [
-        Sample("all-zero inputs", seeded_inputs(graph, seed, gain=0), is_edge=True),
-        Sample(f"inputs {LOUD} times as large", seeded_inputs(graph, seed + 1, gain=LOUD), is_edge=True),
+        Sample("all-zero inputs", zero, is_edge=True),
+        Sample(f"inputs {LOUD} times as large", loud, is_edge=True, limit=_LOUDEST),
     ]
+
+
+def _batch_axes(graph: Graph) -> set[str]:
+    shapes = [graph.tensors[name].shape or () for name in graph.inputs]
+    return {shape[0] for shape in shapes if len(shape) > 3 and isinstance(shape[0], str)}
+
+
+def _small_batch(graph: Graph) -> dict[str, int]:
+    """Two pictures show all that the file's batch of fifty would."""
+    sizes = free_sizes(graph)
+    small = sizes | {axis: min(sizes[axis], 2) for axis in _batch_axes(graph)}
+    return small if small == sizes or _complaints(graph, small) <= _complaints(graph, sizes) else sizes
 
 
 def resized_sample(graph: Graph, samples: list[Sample], seed: int) -> Sample | None:
@@ -50,6 +68,7 @@ def resized_sample(graph: Graph, samples: list[Sample], seed: int) -> Sample | N
         grown = {
             axis: size + 1 if size < 8 else size + steps[index % 3] for index, (axis, size) in enumerate(sizes.items())
         }
+        grown |= {axis: 2 + (sizes[axis] == 2) for axis in _batch_axes(graph)}
         if grown != sizes and _complaints(graph, grown) <= known:
             arrays = seeded_inputs(graph, seed + 2, grown)
             return Sample(f"seeded inputs of {', '.join(shape_text(x.shape) for x in arrays.values())}", arrays)

@@ -1,4 +1,4 @@
-"""A model against tensors from a device. Whole-model runs of onnxruntime and of the interpreter stand for the device."""
+"""A model against tensors from a device. Runs of whole models stand for the device."""
 
 import numpy as np
 import pytest
@@ -85,5 +85,5 @@ def test_bad_dumps_get_one_clear_error(tmp_path):
     (tmp_path / "conv1.txt").write_text("1 2 three")
     with pytest.raises(InputError, match="does not hold the input 'x'"):
         inspector.compare(residual_net(), tmp_path)
-    with pytest.raises(InputError, match="conv1.txt: holds something other than numbers"):
+    with pytest.raises(InputError, match=r"conv1\.txt: holds something other than numbers"):
         inspector.compare(residual_net(), tmp_path, X)
