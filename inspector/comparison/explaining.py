@@ -137,7 +137,7 @@ def _folded_weights(a: Graph, ours: list[Node], b: Graph, theirs: list[Node]) ->
     elif not rescaled:
         yield from filter(None, [weight_clue("of the bias", _bias(a, ours, len(x)), _bias(b, theirs, len(x)))])
     elif others == ["BatchNormalization"] and x.size == y.size:
-        yield from _folded_epsilon(*((a, ours[1], x, y) if ours[1:] else (b, theirs[1], y, x)), in_a=bool(ours[1:]))
+        yield from _folded_norm(*((a, ours[1], x, y) if ours[1:] else (b, theirs[1], y, x)), in_a=bool(ours[1:]))
 
 
 def _bias(graph: Graph, nodes: list[Node], channels: int) -> np.ndarray:
@@ -155,17 +155,22 @@ def _kernel(graph: Graph, node: Node) -> np.ndarray | None:
     return values.swapaxes(0, 1) if is_inputs_first or ops.family(node) == "ConvTranspose" else values
 
 
-def _folded_epsilon(graph: Graph, norm: Node, plain: np.ndarray, folded: np.ndarray, *, in_a: bool) -> Iterator[Clue]:
-    """Folding multiplies each filter by gain / sqrt(variance + epsilon), so the epsilon can be read back."""
-    gain, variance = (graph.tensors[norm.inputs[slot]] for slot in (1, 4))
-    if not (gain.is_constant and variance.is_constant and gain.size == len(plain)):
+def _folded_norm(graph: Graph, norm: Node, plain: np.ndarray, folded: np.ndarray, *, in_a: bool) -> Iterator[Clue]:
+    """Folding multiplies each filter by gain / sqrt(variance + epsilon), so what went into it can be read back."""
+    tensors = [graph.tensors[norm.inputs[slot]] for slot in (1, 4)]
+    if not all(tensor.is_constant and tensor.size == len(plain) for tensor in tensors):
         return
+    (gain, variance), own = (tensor.read() for tensor in tensors), norm.attrs.get("epsilon", 1e-5)
     x, y = (values.reshape(len(values), -1).astype(np.float64) for values in (plain, folded))
     with np.errstate(all="ignore"):
-        found = (gain.read() * (x * x).sum(axis=1) / (x * y).sum(axis=1)) ** 2 - variance.read()
-    if not len(found := found[np.isfinite(found)]):
+        factors = (x * y).sum(axis=1) / (x * x).sum(axis=1) / gain
+        usable = np.isfinite(factors) & (factors != 0)
+        ratios, epsilons = (factors * np.sqrt(variance + own))[usable], (factors**-2 - variance)[usable]
+    if not usable.any():
         return
-    own, epsilon = norm.attrs.get("epsilon", 1e-5), float(np.median(found))
-    if np.median(np.abs(found - epsilon)) < 0.05 * abs(epsilon - own) and abs(epsilon - own) > own / 2:
+    ratio, epsilon = float(np.median(ratios)), float(np.median(epsilons))
+    if abs(ratio - 1) > 1e-5 and np.ptp(ratios) < 1e-3 * abs(ratio - 1) + 1e-6:
+        yield Clue("factor", f"B's weights W are A's times a constant factor of {ratio if in_a else 1 / ratio:.6g}.")
+    elif np.median(np.abs(epsilons - epsilon)) < 0.05 * abs(epsilon - own) and abs(epsilon - own) > own / 2:
         first, second = (own, epsilon) if in_a else (epsilon, own)
         yield Clue("attribute", f"The attribute epsilon is {first:.3g} in A and {second:.3g} in B, as folded.")

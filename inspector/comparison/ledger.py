@@ -171,7 +171,7 @@ class Ledger:
     def _names(self, a: Group, b: Group, link: Link) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The ops to blame. A side that has none names the op that gives the tensor, to show the place."""
         names = []
-        joins = len(b) == 1 and a and ops.family(a[-1]) == ops.family(b[0])
+        joins = len(b) == 1 and any(map(ops.is_heavy, a)) and ops.family(a[-1]) == ops.family(b[0])
         if joins and len(self.b.reads(b[0])) < len(self.a.reads(a[-1])):
             a = a[-1:]  # Side b's op leaves out an operand. The branch that leads to it is not at fault.
         for topology, ours, theirs, tensor in ((self.a, a, b, link.a), (self.b, b, a, link.b)):

@@ -156,7 +156,8 @@ class Pairing:
                 is_twin = _families(self.ledger.group_a(inner.a)[0]) == _families(self.ledger.group_b(name)[0])
                 if (is_twin and self._reads_alike(inner)) or self._is_proved(inner, {link.b}):
                     after = self._trial(inner, nodes_b)[link.b]
-                    if (found := self.ledger.find(link.b, after)) and found.a == link.a:
+                    # If later ops only made up for the difference, as folded factors do, the end now matches nothing.
+                    if self.ledger.find(link.b, after):
                         return inner
         return None
 

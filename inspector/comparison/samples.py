@@ -3,13 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from inspector import formats
-from inspector.base.errors import InputError
 from inspector.base.text import shape_text
 from inspector.graph import Graph
 from inspector.runtimes.inputs import Inputs, read_inputs, seeded_inputs
 from inspector.runtimes.runtime import Arrays
-from inspector.runtimes.seeding import free_sizes, input_shapes
+from inspector.runtimes.seeding import complaints, free_sizes
 
 LOUD = 32
 """Enough to drive activations into their clips, which inputs of the usual size may never reach."""
@@ -53,7 +51,7 @@ def _small_batch(graph: Graph) -> dict[str, int]:
     """Two pictures show all that the file's batch of fifty would."""
     sizes = free_sizes(graph)
     small = sizes | {axis: min(sizes[axis], 2) for axis in _batch_axes(graph)}
-    return small if small == sizes or _complaints(graph, small) <= _complaints(graph, sizes) else sizes
+    return small if small == sizes or complaints(graph, small) <= complaints(graph, sizes) else sizes
 
 
 def resized_sample(graph: Graph, samples: list[Sample], seed: int) -> Sample | None:
@@ -62,23 +60,16 @@ def resized_sample(graph: Graph, samples: list[Sample], seed: int) -> Sample | N
     for name in graph.inputs:
         declared, shape = graph.tensors[name].shape or (), samples[0].arrays[name].shape
         sizes.update((axis, size) for axis, size in zip(declared, shape, strict=False) if isinstance(axis, str))
-    known = _complaints(graph, sizes)
+    known, batch = complaints(graph, sizes), {axis: 2 + (sizes[axis] == 2) for axis in _batch_axes(graph)}
     # Odd, unequal steps come first, as they show rounding that was settled for one size. Some nets need multiples.
-    for steps in ((13, 19, 7), (32, 64, 32), (64, 128, 64), (0, 0, 0)):
-        grown = {
-            axis: size + 1 if size < 8 else size + steps[index % 3] for index, (axis, size) in enumerate(sizes.items())
-        }
-        grown |= {axis: 2 + (sizes[axis] == 2) for axis in _batch_axes(graph)}
-        if grown != sizes and _complaints(graph, grown) <= known:
+    tries = [
+        {axis: size + (steps[index % 2] if size >= 8 else 1) for index, (axis, size) in enumerate(sizes.items())}
+        for steps in ((13, 19), (32, 64), (64, 128))
+    ]
+    tries += [sizes | {axis: grown[axis] for axis in sizes if sizes[axis] >= 8} for grown in tries]
+    tries += [sizes | {axis: size + 1} for axis, size in sizes.items()]
+    for grown in (attempt | batch for attempt in (*tries[:6], sizes, *tries[6:])):
+        if grown != sizes and complaints(graph, grown) <= known:
             arrays = seeded_inputs(graph, seed + 2, grown)
             return Sample(f"seeded inputs of {', '.join(shape_text(x.shape) for x in arrays.values())}", arrays)
     return None
-
-
-def _complaints(graph: Graph, sizes: dict[str, int]) -> set[str]:
-    """The ops that do not work at these sizes."""
-    try:
-        sized = formats.with_shapes(graph, input_shapes(graph, sizes))
-    except InputError:
-        return {""}
-    return {node.name for node in sized.nodes if any(problem.blocks for problem in node.problems)}

@@ -99,7 +99,8 @@ def test_seeded_indices_masks_and_roots_are_valid():
 
 def test_seeded_caffe_words_markers_and_labels_are_valid():
     graph = caffe.parse(
-        """layer { name: "in" type: "Input" top: "words" top: "cont" top: "label" input_param { shape { dim: 30 dim: 4 } } }
+        """layer { name: "in" type: "Input" top: "words" top: "cont" top: "label"
+                input_param { shape { dim: 30 dim: 4 } } }
         layer { name: "e" type: "Embed" bottom: "words" top: "e" embed_param { input_dim: 7 num_output: 3 } }
         layer { name: "h" type: "LSTM" bottom: "e" bottom: "cont" top: "h" recurrent_param { num_output: 5 } }
         layer { name: "l" type: "SoftmaxWithLoss" bottom: "h" bottom: "label" top: "l" softmax_param { axis: 2 } }"""
