@@ -37,14 +37,14 @@ def schema_of(op: str | Schema, opset: int | None = None, dialect: str | None = 
     namespace = namespace or "onnx"
     if namespace != "onnx":
         return schemas.get(name, namespace, dialect=dialect)
-    return schemas.get(name, namespace, _usual_opset(name) if opset is None else opset)
+    return schemas.get(name, namespace, usual_opset(schemas.get(name)) if opset is None else opset)
 
 
-def _usual_opset(op: str) -> int:
-    newest = schemas.get(op).since or DEFAULT_OPSET
-    return next(
-        (opset for opset in range(DEFAULT_OPSET, newest) if schemas.find(op, opset=opset)), max(newest, DEFAULT_OPSET)
-    )
+def usual_opset(schema: Schema) -> int:
+    opset = DEFAULT_OPSET
+    while schema.namespace == "onnx" and not schemas.find(schema.op, opset=opset):
+        opset += 1
+    return opset
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class Call:
         weights = {port.name: left.pop(key) for key, port in weight_keys(schema).items() if key in left}
         outputs = _outputs(schema, left)
         if schema.format == "onnx":
-            left.setdefault("opset", DEFAULT_OPSET if schema.domain else _usual_opset(schema.op))
+            left.setdefault("opset", usual_opset(schema))
         return cls(schema, inputs, weights, outputs, attrs, left)
 
 

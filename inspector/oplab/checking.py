@@ -138,7 +138,7 @@ class Trial:
         except Stop as stop:
             return replace(check, verdict=stop.verdict, reason=str(stop))
         if route.kind == "source" and runtime is reference:
-            return replace(check, verdict=Verdict.REFERENCE, outputs=outputs)
+            return replace(check, verdict=Verdict.BASELINE, outputs=outputs)
         return hold(replace(check, outputs=outputs), typed=graph.format == "onnx")
 
     def reference(self) -> tuple[Runtime | None, Arrays]:

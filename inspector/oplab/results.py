@@ -29,7 +29,7 @@ class Verdict(StrEnum):
     KNOWN = "known failure"
     FIXED = "unexpected pass"
     """It passes, and is declared as a known failure."""
-    REFERENCE = "reference"
+    BASELINE = "baseline"
     """This runtime gave the values that the others are held to."""
 
     @property
@@ -127,7 +127,7 @@ class Results:
     @property
     def summary(self) -> str:
         tally = Counter(check.verdict for check in self.checks)
-        counted = (v for v in Verdict if tally[v] and v not in (Verdict.INVALID, Verdict.REFERENCE))
+        counted = (v for v in Verdict if tally[v] and v not in (Verdict.INVALID, Verdict.BASELINE))
         checks = ", ".join(f"{tally[verdict]:,} {verdict}" for verdict in counted) or "none"
         invalid = f", {len(self.invalid):,} of them invalid" if self.invalid else ""
         return f"{count(len(self.by_case), 'case')}{invalid}. Checks: {checks}."

@@ -18,10 +18,10 @@ def on_tampered(change, op="Relu", expect=None, **choices):
     return grid.run([], [Tampering(change)]).checks[0]
 
 
-def test_the_op_itself_is_the_reference_and_never_a_pass():
+def test_the_op_itself_is_the_baseline_and_never_a_pass():
     results = RELU.run(runtimes=["onnxruntime", "reference", "numpy"])
     assert {str(check.route): check.verdict for check in results} == {
-        "onnxruntime": "reference",
+        "onnxruntime": "baseline",
         "reference": "pass",
         "to caffe on numpy": "pass",
     }

@@ -9,7 +9,7 @@ from typing import Any
 from inspector.base.text import escape
 from inspector.drawing.markup import action, muted, section
 from inspector.oplab import Case
-from inspector.oplab.call import weight_keys
+from inspector.oplab.call import usual_opset, weight_keys
 from inspector.oplab.operands import Operand, tensor
 from inspector.oplab.resolving import constants_of, main_type_variable
 from inspector.schemas import Attribute, Port, Schema
@@ -54,7 +54,7 @@ class Field:
             box = f'{action("constant", self.name)} data-key="{name}" aria-label="{name} is constant"'
             control += f'<label><input type="checkbox" {box}{" checked" * self.constant}>constant</label>'
         title = html.escape(first_paragraph(self.doc))
-        return f'<div class="gi-lab-field" title="{title}"><span>{escape(self.name)}</span>{control}</div>'
+        return f'<div class="gi-lab-field" title="{title}"><span>{escape(self.name).replace("_", "_<wbr>")}</span>{control}</div>'
 
 
 def options_html(options: Iterable[tuple[str, str]], chosen: str) -> str:
@@ -70,6 +70,8 @@ class Form:
         self.schema = schema
         given = dict(example.choices) if example else {p.name: _FIRST_SHAPE for p in schema.inputs if not p.optional}
         constants = constants_of(example.call) if example and example.call else set()
+        if schema.format == "onnx":  # What is optional is nearly always a bias or a setting.
+            constants |= {port.name for port in schema.inputs if port.optional and port.name not in given}
         inputs = [_operand(port.name, port, given, port.name in constants) for port in schema.inputs]
         blobs = [_operand(key, port, given, None) for key, port in weight_keys(schema).items()]
         for blob in blobs:
@@ -156,5 +158,5 @@ def _options(schema: Schema) -> list[Attribute]:
         Attribute("dtype", "enum", types[0] if len(types) == 1 or "float32" in types else None, choices=types),
         ends,
         Attribute("quantized", "bool", False, "Put QuantizeLinear and DequantizeLinear around it, in int8."),
-        Attribute("opset", "int", doc="The version of ONNX's operators."),
+        Attribute("opset", "int", usual_opset(schema), "The version of ONNX's operators."),
     ]

@@ -22,7 +22,7 @@ MARKS = {
         (Verdict.INVALID, "#74808e", "∅"),
         (Verdict.KNOWN, "#8a4a9e", "✕?"),
         (Verdict.FIXED, "#b3307f", "✓!"),
-        (Verdict.REFERENCE, "#2a6fb0", "="),
+        (Verdict.BASELINE, "#2a6fb0", "="),
     )
 }
 

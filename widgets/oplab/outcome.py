@@ -20,7 +20,8 @@ def outcome_html(check: Check, row: Mapping[Route, Check], *, is_stepping: bool,
     """`row` holds the same case's checks on the other routes, each of which a click chooses."""
     if check.verdict is Verdict.INVALID:
         return note(f"These choices do not make a valid op. {check.reason}", is_error=True)
-    buttons = button("Open in the stepper", "step") * (check.conversion is not None and not is_stepping)
+    conversion = check.conversion
+    buttons = button("Open in the stepper", "step") * (conversion is not None and not is_stepping)
     can_shrink = check.verdict in (Verdict.FAIL, Verdict.KNOWN) and check.case.call and not is_shrunk
     buttons += button("Shrink to the smallest failing case", "shrink") if can_shrink else ""
     error = f"relative error {check.error:.2g}" if check.error is not None else ""
@@ -28,7 +29,7 @@ def outcome_html(check: Check, row: Mapping[Route, Check], *, is_stepping: bool,
     parts = [
         f'<div class="gi-lab-verdict">{heading}</div>',
         note(check.reason, is_error=check.verdict.is_fault) if check.reason else "",
-        section("Becomes", _layers(check.conversion)) if check.conversion and check.conversion.ok else "",
+        section("Becomes", _layers(conversion), is_open=not is_stepping) if conversion and conversion.ok else "",
         section("Values", _values(check)),
         section("Every runtime", _others(row, check)),
         section("In Python", code(check.case.code), is_open=is_shrunk) if check.case.call else "",
@@ -68,8 +69,8 @@ def _values(check: Check) -> str:
         place = tuple(map(int, np.argwhere(wrong)[0])) if wrong is not None and wrong.any() else None
         alike = [(key, x) for key, x in check.case.inputs.items() if np.shape(x) == want.shape]
         windows = [_window(f"Input {key}", values, place) for key, values in alike[:2]]
-        windows.append(_window(f"Expected {name}", want, place, wrong))
-        if got is not None and check.verdict is not Verdict.REFERENCE:
+        windows.append(_window(f"Expected {name}", want, place))
+        if got is not None and check.verdict is not Verdict.BASELINE:
             windows.append(_window(f"Got {name}", got, place if got.shape == want.shape else None, wrong))
         blocks.append(f'<div class="gi-lab-values">{"".join(windows)}</div>')
     return "".join(blocks)

@@ -100,14 +100,14 @@ class OpLab(Column):
         names = (_full_name(op, home) for home in schemas.namespaces() for op in schemas.names(home))
         suggestions = "".join(f'<option value="{html.escape(name)}">' for name in names)
         value, list_id = html.escape(_full_name(schema.op, schema.namespace)), f"gi-ops-{self.model_id}"
-        op = f'<input {action("op")} list="{list_id}" placeholder="{value}: type to pick another op" aria-label="Op">'
+        op = f'<input {action("op")} list="{list_id}" placeholder="Type to pick another op" aria-label="Op">'
         chosen = Bench.of(self._to, []).targets_for(schema.format)
         options = [*((name, name) for name in self._targets(schema)), (EVERY, "every target")]
         menu = options_html(options, chosen[0].name if len(chosen) == 1 else EVERY)
         return (
             f'<div class="gi-lab-header"><b>{value}</b>{op}<datalist id="{list_id}">{suggestions}</datalist>'
             f"<label>Convert to <select {action('target')}>{menu}</select></label></div>"
-            f'<div class="gi-lab-doc">{muted(first_paragraph(schema.doc))}</div>'
+            f'<div class="gi-lab-doc">{muted(first_paragraph(schema.doc).replace("`", ""))}</div>'
         )
 
     def _choose_op(self, name: str) -> None:

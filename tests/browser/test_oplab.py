@@ -1,0 +1,88 @@
+"""The op lab's view, with real clicks and keys."""
+
+from playwright.sync_api import expect
+
+from tests.browser.harness import Drawing
+
+START = "from widgets import OpLab\nBUILT_IN = ['onnxruntime', 'reference', 'numpy']\n"
+
+STAR = """
+import numpy as np
+from inspector import Registry, oplab
+star = oplab.declare("Star", "tests.view", scale=1.0, forward=lambda x, scale: scale * x**2, replace=True)
+rules = Registry()
+rules.rule("Star", domain="tests.view", to="caffe")(
+    lambda node, b: b.layer("Power", b.inputs(node), power=2, scale=b.attrs(node)["scale"]))
+lab = OpLab(oplab.Grid(star, {"x": [(2, 9), (1, 3, 4, 4)], "scale": [1.0, 0.5]}), rules=rules, runtimes=BUILT_IN)
+lab
+"""
+
+MENDED = """
+@rules.rule("Star", domain="tests.view", to="caffe")
+def star_rule(node, b):
+    return b.layer("Power", b.layer("Power", b.inputs(node), power=2), scale=b.attrs(node)["scale"])
+"""
+
+
+def enter(cell, label, text):
+    field = cell.get_by_label(label, exact=True)
+    field.fill(text)
+    field.press("Enter")
+
+
+def test_the_form_shows_the_layers_and_both_outputs_at_once(notebook):
+    cell = notebook.run(f"{START}lab = OpLab('MaxPool', runtimes=BUILT_IN)\nlab")
+    expect(cell.locator(".gi-lab-layers")).to_contain_text("kernel_size: 2")
+    enter(cell, "kernel_shape", "3, 3")
+    expect(cell.locator(".gi-lab-layers")).to_contain_text("kernel_size: 3")
+    expect(cell.locator("figcaption")).to_contain_text(["Expected Y 1×2×3×3", "Got Y 1×2×3×3"])
+
+    enter(cell, "kernel_shape", "three")
+    expect(cell.locator(".gi-error")).to_have_text("kernel_shape takes list of int, not 'three'.")
+    expect(cell.locator(".gi-lab-layers")).to_have_count(0)
+
+    enter(cell, "Op", "Gemm")
+    expect(cell.locator(".gi-lab-layers")).to_contain_text("InnerProduct")
+    cell.get_by_label("B is constant").uncheck()
+    notebook.until("lab.check.case.graph.inputs", ("A", "B"))
+    cell.get_by_role("button", name="Open in the stepper").click()
+    assert "gemm" in Drawing(cell).state()["boxes"]
+
+    enter(cell, "Op", "Poolling")
+    expect(cell.get_by_role("alert")).to_contain_text("Did you mean 'Pooling'")
+    enter(cell, "Op", "caffe.Pooling")
+    cell.get_by_label("pool", exact=True).select_option("AVE")
+    expect(cell.locator(".gi-lab-layers")).to_contain_text("AveragePool")
+
+
+def test_several_choices_in_the_form_make_a_matrix(notebook):
+    cell = notebook.run(f"{START}lab = OpLab('Transpose', runtimes=BUILT_IN)\nlab")
+    enter(cell, "data", "2x3x4x2x2 | 2x3")
+    enter(cell, "perm", "4, 0, 1, 3, 2")
+    cell.get_by_label("Convert to").select_option("caffe-npu")
+    expect(cell.locator('[data-verdict="refuse"]')).to_have_count(1)
+    expect(cell.locator(".gi-lab-invalid")).to_have_count(1)
+    cell.locator('[data-verdict="refuse"]').click()
+    expect(cell.locator(".gi-lab-results .gi-note")).to_contain_text("axes")
+
+
+def test_a_click_on_the_matrix_opens_the_case_and_a_new_rule_runs_it_again(notebook):
+    cell = notebook.run(START + STAR)
+    failures = cell.locator('[data-verdict="fail"]')
+    expect(failures).to_have_count(2)
+    cell.get_by_role("button", name="2 fail").click()
+    expect(cell.locator(".gi-lab-matrix tbody tr")).to_have_count(2)
+
+    failures.last.click()
+    assert "star" in Drawing(cell).state()["boxes"]
+    expect(cell.get_by_role("tab", name="Steps")).to_have_attribute("aria-selected", "true")
+    assert notebook.value("lab.stepper.graph.tensor('x').shape") == (1, 3, 4, 4)
+    expect(cell.locator(".gi-lab-wrong").first).to_be_visible()
+
+    cell.get_by_role("button", name="Shrink").click()
+    notebook.until("lab.stepper.graph.tensor('x').shape", ())
+    expect(cell.locator("pre", has_text="oplab.build")).to_be_visible()
+
+    notebook.run(MENDED)
+    expect(cell.locator('[data-verdict="pass"]')).to_have_count(4)
+    expect(failures).to_have_count(0)
