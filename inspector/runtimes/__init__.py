@@ -23,7 +23,7 @@ def get(name: str) -> Runtime:
     if name in ("caffe", "opencv", "opencv4"):
         from inspector.runtimes.external import Caffe, OpenCV, OpenCV4
 
-        return {"caffe": Caffe, "opencv": OpenCV, "opencv4": OpenCV4}[name]()
+        return {runtime.name: runtime for runtime in (Caffe(), OpenCV(), OpenCV4())}[name]
     from inspector.runtimes.builtin import OnnxRuntime, Reference, other_providers
 
     if name == "reference":

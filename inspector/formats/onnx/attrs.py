@@ -97,7 +97,7 @@ def make_attributes(op: str, domain: str, values: Mapping[str, Any], storage: St
     protos = {}
     for name, value in values.items():
         if value is not None:
-            kind = int(declared[name].type) if name in declared else None
+            kind = declared[name].type.value if name in declared else None  # type: ignore[attr-defined]
             try:
                 protos[name] = _make_attribute(name, value, kind)
             except (TypeError, ValueError) as error:

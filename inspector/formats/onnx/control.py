@@ -81,7 +81,7 @@ def branches(inference: "Inference", node: Node, operands: Operands) -> list[Bod
 def _if(
     inference: "Inference", node: Node, operands: Operands, around: Around
 ) -> tuple[list[Tensor], tuple[Problem, ...]]:
-    results, problems = [], []
+    results, problems = [], list[Problem]()
     for body in branches(inference, node, operands):
         nodes, tensors = inference.enter(body, (), around)
         results.append([tensors[name] for name in body.outputs])
@@ -126,7 +126,7 @@ def repetition(inference: "Inference", node: Node, operands: Operands) -> Repeti
     body = body_of(inference, node, "body")
     if node.op == "Scan":
         return _scan(node, operands, body)
-    limit, condition, *rest = (*operands, *[None] * (2 - len(operands)))
+    limit, condition, *rest = list[Tensor | None]((*operands, None, None))
     carried = [tensor for tensor in rest if tensor is not None]
     if len(body.inputs) != len(carried) + 2 or not len(carried) <= len(node.outputs) == len(body.outputs) - 1:
         raise Malformed("Its inputs and outputs do not fit those of its body.")

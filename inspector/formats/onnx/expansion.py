@@ -19,11 +19,13 @@ _FOLDERS: WeakKeyDictionary[Graph, set[str]] = WeakKeyDictionary()
 
 
 def _context(graph: Graph, node: Node) -> tuple[Inference, list[Tensor | None], dict[str, Tensor]]:
-    body = graph.native.body
-    is_as_read = body is None or all(graph.tensors.get(t.name, t).shape == t.shape for t in body.inputs)
     operands = [graph.tensors[name] if name else None for name in node.inputs]
     around = captured(node, attributes_of(node, graph.native.storage), graph.tensors)
-    return Inference(graph.native, trusts_bodies=is_as_read and not graph.given), operands, around
+    return (
+        Inference(graph.native, trusts_bodies=not graph.given and graph.native.has_own_inputs(graph.tensors)),
+        operands,
+        around,
+    )
 
 
 def bodies(graph: Graph, node: Node) -> Mapping[str, Graph]:

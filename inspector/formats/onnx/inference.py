@@ -65,6 +65,8 @@ class Inference:
             formal.name: renamed(actual, formal.name) for formal, actual in zip(body.inputs, inputs, strict=True)
         }
         self.visits += len(body.nodes) + 1
+        if self.visits > 2 * limits.MAX_NODES:
+            raise InputError(f"its functions and loops expand to more than the limit of {limits.MAX_NODES:,} ops.")
         self._depth += 1
         try:
             if self._depth > limits.MAX_NESTING:

@@ -34,8 +34,12 @@ def slice_of(start: int, end: int, step: int, size: int) -> slice:
     return slice(max(start, -size), None if end in (2**31 - 1, 2**63 - 1) else end, step)
 
 
+def _padded(operands: Sequence[Any], length: int) -> list[Any]:
+    return [*operands, *[None] * (length - len(operands))]
+
+
 def _slice(x: Sequence[Any], attrs: Attrs, _: Sequence[Tensor]) -> np.ndarray:
-    data, starts, ends, axes, steps = (*x, None, None, None, None)[:5]
+    data, starts, ends, axes, steps = _padded(x, 5)
     if "starts" in attrs:
         starts, ends, axes = attrs["starts"], attrs["ends"], attrs.get("axes")
     index = [slice(None)] * data.ndim
@@ -75,7 +79,7 @@ def _scatter(x: Sequence[Any], attrs: Attrs, _: Sequence[Tensor]) -> np.ndarray:
 
 
 def _dequantize(x: Sequence[Any], attrs: Attrs, _: Sequence[Tensor]) -> np.ndarray:
-    data, scale, zero = (*x, None)[:3]
+    data, scale, zero = _padded(x, 3)
     axis, block = attrs.get("axis", 1), attrs.get("block_size", 0)
 
     def spread(values: np.ndarray) -> np.ndarray:
@@ -91,6 +95,11 @@ def _dequantize(x: Sequence[Any], attrs: Attrs, _: Sequence[Tensor]) -> np.ndarr
         values -= spread(zero)
     values *= spread(scale)
     return values
+
+
+def _eye(_: Sequence[Any], attrs: Attrs, results: Sequence[Tensor]) -> np.ndarray:
+    rows, columns = results[0].dims
+    return np.eye(rows, columns, attrs.get("k", 0), bool)
 
 
 def _each(function: Callable[..., Any]) -> Kernel:
@@ -143,7 +152,7 @@ KERNELS: dict[str, Kernel] = {
         results[0].dims, np.reshape(attrs.get("value", 0), ()), results[0].dtype
     ),
     "DequantizeLinear": _dequantize,
-    "EyeLike": lambda _, attrs, results: np.eye(*results[0].dims, k=attrs.get("k", 0), dtype=bool),  # type: ignore[misc]
+    "EyeLike": _eye,
     "Max": _across(np.maximum),
     "Min": _across(np.minimum),
     "Mod": lambda x, attrs, _: (np.fmod if attrs.get("fmod") else np.mod)(*x),
@@ -163,7 +172,7 @@ def kernel_for(node: Node, opset: int, operands: Sequence[Tensor | None], result
         return None
     if node.op in ("Cast", "CastLike"):
         # Strings, and numbers of a byte or less, have rules of their own that NumPy does not follow.
-        source, target = operands[0] and operands[0].dtype, results[0].dtype
+        source, target = operands[0].dtype if operands[0] else None, results[0].dtype
         if source is None or target is None or source.kind in "OSU" or target.kind in "OSU" or is_foreign(target):
             return None
     return KERNELS[node.op]

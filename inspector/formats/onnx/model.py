@@ -42,6 +42,10 @@ class Model:
             return None
         return self.functions.get((node.domain, node.op, getattr(node.native, "overload", "")))
 
+    def has_own_inputs(self, tensors: Mapping[str, Tensor]) -> bool:
+        """Whether the file's inputs still have the shapes that it declares, and so its other shapes still hold."""
+        return self.body is None or all(tensors.get(own.name, own).shape == own.shape for own in self.body.inputs)
+
     @cached_property
     def header(self) -> bytes:
         """The file's ModelProto without the contents of its graph."""

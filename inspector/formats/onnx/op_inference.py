@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from onnx import IR_VERSION, NodeProto, TypeProto, numpy_helper
+from onnx import NodeProto, TypeProto, helper, numpy_helper, shape_inference
 
 from inspector.base import limits
 from inspector.base.errors import InputError
@@ -13,7 +13,7 @@ from inspector.formats.onnx.attrs import Attributes
 from inspector.formats.onnx.folding import SMALL, small_value
 from inspector.formats.onnx.model import LIBRARY_ERRORS, Model
 from inspector.formats.onnx.shape_rules import SHAPE_RULES, Impossible
-from inspector.formats.onnx.values import Container, Sizes, check_size, from_type, type_bytes
+from inspector.formats.onnx.values import Container, Sizes, check_size, from_type, type_bytes, type_proto
 from inspector.graph import Node, Problem, Tensor
 
 _INT64 = np.dtype(np.int64)
@@ -39,7 +39,7 @@ class Inferred:
 class OpInference:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._opsets = {domain: version for domain, version in model.opsets.items() if 0 <= version < 2**31}
+        self._opsets = [helper.make_opsetid(*entry) for entry in model.opsets.items() if 0 <= entry[1] < 2**31]
         self._known: dict[Hashable, Inferred] = {}
 
     def __call__(self, node: Node, attrs: Attributes, operands: Sequence[Tensor | None]) -> Inferred:
@@ -87,15 +87,15 @@ class OpInference:
         outputs = [f"output {index}" if name else "" for index, name in enumerate(node.outputs)]
         kept = [proto for name, proto in attrs.protos.items() if name in declared]
         proto = NodeProto(op_type=node.op, domain=node.domain, input=inputs, output=outputs, attribute=kept)
-        types = {name: type_bytes(tensor) for name, tensor in zip(inputs, operands, strict=True) if tensor}
-        data = {inputs[index]: numpy_helper.from_array(value).SerializeToString() for index, value in values.items()}
-        if not all(types.values()):
+        types = {name: type_proto(tensor) for name, tensor in zip(inputs, operands, strict=True) if tensor}
+        data = {inputs[index]: numpy_helper.from_array(value) for index, value in values.items()}
+        if not all(kind.WhichOneof("value") for kind in types.values()):
             return Inferred((), _complaints(complaints), is_known=False)
         try:
-            found = schema._infer_node_outputs(proto.SerializeToString(), types, data, {}, self._opsets, IR_VERSION)
+            found = shape_inference.infer_node_outputs(schema, proto, types, data, None, self._opsets)
         except LIBRARY_ERRORS as error:
             return Inferred((), _complaints([*complaints, _sentence(error)]))
-        results = [from_type("", TypeProto.FromString(found.get(name, b""))) for name in outputs]
+        results = [from_type("", found.get(name, TypeProto())) for name in outputs]
         try:
             results = _improved(node, operands, results)
         except Impossible as error:

@@ -139,11 +139,10 @@ def _inferred(graph: Graph, shapes: Shapes, declared: Declared) -> Graph:
     tensors = {name: tensor for name, tensor in graph.tensors.items() if name not in graph.producers}
     bound, sizes = _set_inputs(graph, shapes, tensors)
     is_changed = any(tensors[name].shape != graph.tensors[name].shape for name in graph.inputs)
-    body = graph.native.body
-    is_as_read = body is None or all(tensors.get(t.name, t).shape == t.shape for t in body.inputs)
     if is_changed:
         declared = _rebound(declared, bound)
-    nodes = Inference(graph.native, trusts_bodies=is_as_read and not is_changed).run(graph.nodes, tensors, declared)
+    trusts_bodies = not is_changed and graph.native.has_own_inputs(tensors)
+    nodes = Inference(graph.native, trusts_bodies).run(graph.nodes, tensors, declared)
     return replace(graph, nodes=nodes, tensors=tensors, sizes={**graph.sizes, **sizes})
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -141,7 +141,7 @@ def _equal(a: Dim, b: Dim) -> Dim:
     return 0 if isinstance(number, int) and number < 0 and isinstance(other, str) else None
 
 
-_ARITHMETIC = {
+_ARITHMETIC: dict[str, Callable[..., Dim]] = {
     "Add": _add,
     "Sub": _subtract,
     "Mul": lambda a, b: quotient([a, b]),

@@ -30,7 +30,9 @@ _HOLDERS = {
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
     "sparse": {1: "tensor", 2: "tensor"},
 }
-_NUMBER_FIELDS = {4, 5, 7, 9, 10, 11}
+NUMBER_FIELDS = {4, 5, 7, 9, 10, 11}
+"""The fields of TensorProto that hold its values, if those are numbers."""
+
 _STRING_FIELD = 6
 
 Rewrite = Callable[[wire.Buffer, int, int], list[wire.Part]]
@@ -88,7 +90,7 @@ def _rewrite(
 def _stub(buffer: wire.Buffer, start: int, end: int) -> list[wire.Part]:
     found = []
     for seen, field in enumerate(wire.fields(buffer, start, end)):
-        if field.number in _NUMBER_FIELDS:
+        if field.number in NUMBER_FIELDS:
             found.append(field)
         # Strings and unpacked numbers take one field for each value, and are left to protobuf.
         if len(found) > 1 or field.number == _STRING_FIELD or seen > 4 * limits.MAX_RANK:

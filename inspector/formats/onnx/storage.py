@@ -14,7 +14,7 @@ from inspector.base import limits
 from inspector.base.errors import InputError
 from inspector.base.text import bytes_text, count, shape_text
 from inspector.formats import wire
-from inspector.formats.onnx.skeleton import STUB_KEY
+from inspector.formats.onnx.skeleton import NUMBER_FIELDS, STUB_KEY
 from inspector.formats.onnx.values import bits_of, check_size, dtype_of, is_packed
 from inspector.graph import Computed, Data, Missing, OpenedFile, Stored, Tensor
 
@@ -23,7 +23,7 @@ _VALUE_FIELDS = [name for name in TensorProto.DESCRIPTOR.fields_by_name if name.
 _BYTE = np.dtype(np.uint8)
 
 # The fields whose packed values are laid out as raw_data's are, by element type.
-_PLAIN_FIELDS = {
+_PLAIN_FIELDS: dict[int, int] = {
     TensorProto.FLOAT: TensorProto.FLOAT_DATA_FIELD_NUMBER,
     TensorProto.DOUBLE: TensorProto.DOUBLE_DATA_FIELD_NUMBER,
 }
@@ -96,6 +96,8 @@ class Storage:
             (length,) = _numbers(entries.get("length", str(-(-math.prod(proto.dims) * bits_of(dtype) // 8))), 1, name)
         elif STUB_KEY in entries and self.file:
             file, (number, offset, length) = self.file, _numbers(entries[STUB_KEY], 3, name)
+            if number not in NUMBER_FIELDS:
+                return None
         else:
             return None
         if offset + length > file.size:

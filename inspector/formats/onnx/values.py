@@ -83,6 +83,10 @@ def type_bytes(tensor: Tensor) -> bytes:
     return b"" if tensor.dtype is None else _tensor_type(tensor.dtype, tensor.shape)
 
 
+def type_proto(tensor: Tensor) -> TypeProto:
+    return TypeProto.FromString(type_bytes(tensor))
+
+
 @lru_cache(maxsize=4096)
 def _tensor_type(dtype: np.dtype, shape: Shape | None) -> bytes:
     sizes = shape and [int(size) if isinstance(size, np.integer) else size for size in shape]

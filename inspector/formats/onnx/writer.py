@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
@@ -227,7 +228,7 @@ def _rename_inside(node: NodeProto, outer: dict[str, str], prefix: str) -> None:
     """Rewire the bodies' captures. Their own tensors take a prefix, so that none hides a tensor around them."""
     for attribute in node.attribute:
         for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-            weights = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
+            weights: list[Any] = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
             own = (
                 *(item.name for item in (*graph.input, *weights)),
                 *(n for inner in graph.node for n in inner.output),

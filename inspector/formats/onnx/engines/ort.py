@@ -145,7 +145,9 @@ def _has_kernel(graph: Graph, node: Node, opset: int) -> bool:
     if node.domain not in ("", "ai.onnx.preview", "ai.onnx.preview.training") or node.op == "Constant":
         return True
     types = tuple(graph.tensors[name].dtype for name in (*node.reads, *node.writes))
-    if (key := (node.domain, node.op, opset, types, node.attrs.get("layout") == 1)) not in _KERNELS:
+    if (key := (node.domain, node.op, opset, types, node.attrs.get("layout") == 1)) not in _KERNELS or getattr(
+        node.attrs, "bodies", None
+    ):
         operands = {name: variable(graph.tensors[name], name) for name in node.reads}
         results = {name: Tensor(name) for name in node.writes}
         alone = replace(graph, nodes=(node,), tensors=operands | results, inputs=tuple(operands), outputs=node.writes)

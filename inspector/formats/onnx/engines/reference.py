@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TypeProto, ValueInfoProto
+from onnx import ValueInfoProto
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
@@ -14,7 +14,7 @@ from inspector.base.text import shape_text
 from inspector.formats.onnx.engines.corrections import corrected_ops
 from inspector.formats.onnx.engines.feeding import Loaded, weights_as_inputs
 from inspector.formats.onnx.model import standalone
-from inspector.formats.onnx.values import type_bytes
+from inspector.formats.onnx.values import type_proto
 from inspector.formats.onnx.writer import to_proto
 from inspector.graph import Graph, Tensor
 
@@ -23,7 +23,8 @@ def load(graph: Graph, new_ops: Sequence[type[OpRun]] = ()) -> Loaded:
     fed, weights = weights_as_inputs(graph)
     proto, opset = to_proto(standalone(fed)), graph.native.opsets[""]
     # It needs to know the type of each tensor that goes into an op defined as a function.
-    proto.graph.value_info.extend(_value_infos(fed))
+    typed = (tensor for tensor in fed.tensors.values() if tensor.dtype is not None)
+    proto.graph.value_info.extend(ValueInfoProto(name=tensor.name, type=type_proto(tensor)) for tensor in typed)
     try:
         evaluator = _evaluator([*corrected_ops(opset), *new_ops])(proto)
     except Exception as error:
@@ -47,14 +48,10 @@ def _evaluator(ops: list[type[OpRun]]) -> type[ReferenceEvaluator]:
         """The evaluators of functions are made from this class, and are not handed the `new_ops` of the model's."""
 
         def __init__(self, proto: Any, *arguments: Any, **options: Any) -> None:
-            super().__init__(proto, *arguments, **options | {"new_ops": ops})
+            options["new_ops"] = ops
+            super().__init__(proto, *arguments, **options)
 
     return Corrected
-
-
-def _value_infos(graph: Graph) -> list[ValueInfoProto]:
-    types = {name: type_bytes(graph.tensors[name]) for name in graph.tensors}
-    return [ValueInfoProto(name=name, type=TypeProto.FromString(kind)) for name, kind in types.items() if kind]
 
 
 def _checked(expected: Tensor, value: Any) -> Any:
