@@ -8,7 +8,7 @@ from inspector.base.text import count, escape
 from inspector.comparison import Culprit, Layer, Report
 from inspector.comparison.report import badness
 from inspector.drawing import markup, report_markup
-from inspector.drawing.colouring import by_error
+from inspector.drawing.colouring import CULPRIT, by_error
 from inspector.drawing.page import document, viewer_html
 from inspector.drawing.pair import Pair
 
@@ -21,7 +21,7 @@ def html_report(report: Report) -> str:
     title = f"{report.titles[0]} against {report.titles[1]}"
     parts = [
         f"<h1>{escape(title)}</h1>",
-        f'<div class="gi-verdict">{report_markup.verdict_badge(report)}</div>',
+        f'<div class="gi-verdict">{markup.badge(report_markup.FINE if report.ok else CULPRIT, report.verdict)}</div>',
         report_markup.provenance(report),
         report_markup.remarks(report),
     ]

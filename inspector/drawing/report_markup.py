@@ -31,11 +31,6 @@ def verdict_mark(verdict: Verdict) -> Mark:
     return CULPRIT if verdict.is_fault else FINE if verdict is Verdict.OK else NOT_COMPARED
 
 
-def verdict_badge(report: Report) -> str:
-    mark = FINE if report.ok else CULPRIT if report.culprits or report.problems else NOT_COMPARED
-    return markup.badge(mark, report.verdict)
-
-
 def remarks(report: Report) -> str:
     """What is wrong with the pair as a whole, what was left out, and what was decided on the user's behalf."""
     reasons: dict[str, list[str]] = {}
@@ -143,7 +138,7 @@ def _figure(title: str, kind: str, field: str, text: Callable[[float], str], sig
 
 
 def _name(layer: Layer) -> str:
-    return f'<span title="{html.escape(layer.name)}">{escape(layer.name)}</span>'
+    return f'<bdi title="{html.escape(f"{layer.name} ({layer.op})")}">{escape(layer.name)}</bdi>'
 
 
 def _verdict(layer: Layer) -> str:

@@ -84,7 +84,7 @@ view = show(examples.blocked().cut(outputs=["heat"]), to="caffe")""")
     cell.get_by_role("button", name="Edit the rule").click()
     scaled = 'b.layer("Sigmoid", [b.layer("Power", [x], scale=node.attrs["alpha"])])'
     notebook.run(copied_rule(notebook, cell).replace('b.layer("Sigmoid", [x])', scaled))
-    expect(cell.locator(".gi-verdict")).to_contain_text("no difference")
+    expect(cell.locator(".gi-status")).to_contain_text("no difference")
     expect(cell.locator(".gi-culprit")).to_have_count(0)
 
     notebook.run("view.conversion.save('heat.prototxt')")

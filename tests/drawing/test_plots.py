@@ -56,6 +56,15 @@ def test_feature_maps_take_a_channel_and_its_axis(sides):
     assert difference.images[0].get_clim() == (-2, 2)
 
 
+def test_a_large_difference_map_keeps_a_fault_of_one_row():
+    a, b = np.zeros((2, 1, 2, 1000, 1000), np.float32)
+    b[0, 1, -1] = -3
+    image = plots.feature_maps(a, b).axes[2].images[0]
+    shown = image.get_array()
+    assert len(shown) <= 200 and (shown[-1] == -3).all() and not shown[:-1].any()
+    assert list(image.get_extent()) == [-0.5, 999.5, 999.5, -0.5]
+
+
 def test_a_nan_on_one_side_is_the_worst_element_and_on_both_is_none(sides):
     a, b = sides
     a[0, 0, 0, 0] = b[0, 0, 0, 0] = np.nan

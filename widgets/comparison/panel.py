@@ -148,7 +148,6 @@ class ComparisonPanel(Panel):
 
     def _summary(self, report: Report) -> str:
         forms = "".join(markup.button(form.upper(), "report", form) for form in exports.FORMS)
-        verdict = f'<span class="gi-grow gi-verdict">{report_markup.verdict_badge(report)}</span>'
         cards = "".join(
             report_markup.culprit_card(culprit, _anchor, self._buttons(index, culprit))
             for index, culprit in enumerate(report.culprits[:MAX_CULPRITS])
@@ -159,8 +158,8 @@ class ComparisonPanel(Panel):
             )
         saving = f'{markup.muted("Save the report as")}<span class="gi-keys">{forms}</span>'
         return (
-            f'<div class="gi-bar">{verdict}{saving}</div>'
-            f"{report_markup.provenance(report)}{report_markup.remarks(report)}"
+            f'<div class="gi-bar"><div class="gi-grow">{report_markup.provenance(report)}</div>{saving}</div>'
+            f"{report_markup.remarks(report)}"
             f'<div class="gi-scroll gi-culprits">{cards}</div>'
         )
 

@@ -15,7 +15,12 @@ from inspector.drawing.pair import Index, Pair, ordinary
 from inspector.drawing.plots.figures import BLUE, GREY, ORANGE, RED, drawn_on, figure_of, say
 
 MAX_POINTS = 20_000
-"""A scatter plot of more elements takes this many: the worst tenth of them, and the rest by a seeded draw."""
+"""A scatter plot of more elements takes this many: the worst few, and the rest by a seeded draw."""
+
+WORST_POINTS = 50
+
+MAX_PIXELS = 160
+"""Along an axis of the difference. A larger one is shown in blocks, each by its worst element."""
 
 SMALL = (2.9, 2.2)
 NOT_A_NUMBER = "#ff00ff"
@@ -71,9 +76,20 @@ def draw_maps(pair: Pair, channel: int | None = None, ax: Sequence[Axes] | None 
             # The scale is the whole tensor's, so that a channel with only rounding in it looks clean.
             reach = float(pair.error.max(initial=0, where=np.isfinite(pair.error))) or 1.0
             _picture(axes[2], difference, (-reach, reach), "RdBu_r", RED)
+            if difference.ndim == 2 and max(difference.shape) > MAX_PIXELS:
+                axes[2].images[-1].set_data(_shrunk(difference))
             if pair.error[worst]:
                 _ring(axes[2], difference, place)
         return figure_of(axes[0])
+
+
+def _shrunk(difference: np.ndarray) -> np.ndarray:
+    """Plain resampling skips rows, and a fault is often just one: the border."""
+    high = low = difference
+    for axis, size in enumerate(difference.shape):
+        starts = np.linspace(0, size, min(size, MAX_PIXELS), endpoint=False).astype(int)
+        high, low = np.maximum.reduceat(high, starts, axis), np.minimum.reduceat(low, starts, axis)
+    return np.where(high >= -low, high, low)
 
 
 def _limits(arrays: Sequence[np.ndarray]) -> tuple[float, float]:
@@ -156,7 +172,7 @@ def draw_scatter(pair: Pair, ax: Axes | None = None) -> Figure:
 def _sample(errors: np.ndarray) -> np.ndarray:
     if errors.size <= MAX_POINTS:
         return np.arange(errors.size)
-    worst = np.argpartition(errors, -MAX_POINTS // 10)[-MAX_POINTS // 10 :]
+    worst = np.argpartition(errors, -WORST_POINTS)[-WORST_POINTS:]
     return np.union1d(worst, np.random.default_rng(0).choice(errors.size, MAX_POINTS - worst.size, replace=False))
 
 
