@@ -89,6 +89,8 @@ def _usual_type(port: Port) -> np.dtype:
 
 
 def _check_type(schema: Schema, slot: Slot, operand: Operand) -> None:
+    if operand.dtype is not None and operand.dtype.kind in "Oc":
+        raise Invalid(f"The input {slot.name!r} takes strings or complex numbers, which the lab does not make.")
     allowed = ("float32",) if schema.format == "caffe" else slot.port.dtypes
     if allowed and operand.dtype is not None and operand.dtype.name not in allowed:
         raise Invalid(f"The input {slot.name!r} takes {', '.join(allowed)}, not {operand.dtype}.")

@@ -54,7 +54,8 @@ class Field:
             box = f'{action("constant", self.name)} data-key="{name}" aria-label="{name} is constant"'
             control += f'<label><input type="checkbox" {box}{" checked" * self.constant}>constant</label>'
         title = html.escape(first_paragraph(self.doc))
-        return f'<div class="gi-lab-field" title="{title}"><span>{escape(self.name).replace("_", "_<wbr>")}</span>{control}</div>'
+        breakable = escape(self.name).replace("_", "_<wbr>")
+        return f'<div class="gi-lab-field" title="{title}"><span>{breakable}</span>{control}</div>'
 
 
 def options_html(options: Iterable[tuple[str, str]], chosen: str) -> str:
