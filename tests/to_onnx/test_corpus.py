@@ -43,7 +43,9 @@ def assert_recorded(name, outputs):
 def test_opencv_5_gives_the_recorded_outputs(name, tmp_path):
     prototxt, path = corpus_model("caffe", name), tmp_path / "model.onnx"
     inputs = dict(np.load(prototxt.with_name("inputs.npz")))
-    graph = inspector.load(prototxt, shapes={key: values.shape for key, values in inputs.items()})
+    graph = inspector.load(prototxt)  # With a free batch, unless the outputs were recorded at another size.
+    if any(graph.tensors[key].shape[1:] != values.shape[1:] for key, values in inputs.items()):
+        graph = inspector.load(prototxt, shapes={key: values.shape for key, values in inputs.items()})
     inspector.convert(graph, to="onnx").save(path, verify=False)
     run = opencv_session(path)
     path.unlink()

@@ -49,6 +49,12 @@ def test_fixed_sizes_need_no_shape_arithmetic(name):
     assert not {"Shape", "Range", "Scan"} & set(ops(converted(case.graph(case.sizes[0]))))
 
 
+def test_bnll_does_not_overflow_in_opencv():
+    x = np.float32([[-200, 0, 200]])
+    run = opencv_session(converted(net({"x": x.shape}, layer("BNLL"))))
+    np.testing.assert_allclose(run({"x": x}, ["y"])["y"], [[0, np.log(2), 200]], atol=1e-6)
+
+
 def test_each_item_gets_an_empty_row_only_when_the_whole_batch_has_no_detection():
     settings = "detection_output_param { num_classes: 2 confidence_threshold: 0.5 }"
     shapes = {"loc": (1, 4), "conf": (1, 2), "priors": (1, 2, 4)}

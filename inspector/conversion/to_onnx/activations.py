@@ -4,10 +4,10 @@ import numpy as np
 
 from inspector.conversion.registry import builtin
 from inspector.conversion.to_onnx.builder import OnnxBuilder
-from inspector.conversion.to_onnx.idioms import affine, aligned, as_floats, filled, labelled
+from inspector.conversion.to_onnx.idioms import affine, aligned, as_floats, filled, labelled, softplus
 from inspector.graph import Node, Tensor
 
-SAME_FUNCTION = {"Sigmoid": "Sigmoid", "TanH": "Tanh", "AbsVal": "Abs", "BNLL": "Softplus"}
+SAME_FUNCTION = {"Sigmoid": "Sigmoid", "TanH": "Tanh", "AbsVal": "Abs"}
 
 
 @builtin(*SAME_FUNCTION, to="onnx")
@@ -35,6 +35,12 @@ def prelu(node: Node, b: OnnxBuilder) -> Tensor:
 def elu(node: Node, b: OnnxBuilder) -> Tensor:
     """ONNX's Elu is the same function. NVCaffe's factor on the result, lambda, is a Mul after it."""
     return affine(b, b.op("Elu", b.inputs(node), alpha=node.native.alpha, main=True), node.native.lambda_)
+
+
+@builtin("BNLL", to="onnx")
+def bnll(node: Node, b: OnnxBuilder) -> Tensor:
+    """BNLL is Softplus. It is written as Caffe computes it, max(x, 0) + softplus(-|x|), which no runtime overflows."""
+    return softplus(b, b.value(node.inputs[0]))
 
 
 @builtin("Threshold", to="onnx")

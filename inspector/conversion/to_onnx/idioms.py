@@ -89,6 +89,11 @@ def as_floats(b: OnnxBuilder, x: Tensor) -> Tensor:
     return b.op("Cast", [x], to=np.float32)
 
 
+def softplus(b: OnnxBuilder, x: Tensor) -> Tensor:
+    """log(1 + exp(x)). OpenCV's Softplus overflows from about 89, so it is only ever given -|x|."""
+    return b.op("Add", [b.op("Relu", [x]), b.op("Softplus", [b.op("Neg", [b.op("Abs", [x])])])])
+
+
 def softmax_along(b: OnnxBuilder, x: Tensor, axis: int) -> Tensor:
     """Before opset 13, Softmax takes its axis and all later ones together, so the axis has to be moved to the end."""
     axis, last = b.axis(x, axis), b.rank(x) - 1

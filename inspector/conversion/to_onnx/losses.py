@@ -4,7 +4,15 @@ import numpy as np
 
 from inspector.conversion.registry import builtin
 from inspector.conversion.to_onnx.builder import OnnxBuilder
-from inspector.conversion.to_onnx.idioms import as_floats, as_indices, counting, scalar, softmax_along, transposed
+from inspector.conversion.to_onnx.idioms import (
+    as_floats,
+    as_indices,
+    counting,
+    scalar,
+    softmax_along,
+    softplus,
+    transposed,
+)
 from inspector.conversion.to_onnx.sizes import Extent, product
 from inspector.graph import Node, Tensor
 
@@ -87,7 +95,7 @@ def sigmoid_loss(node: Node, b: OnnxBuilder) -> Tensor:
     counts = None
     if layer.ignore_label is not None:
         counts = b.op("Not", [b.op("Equal", [as_indices(b, t), layer.ignore_label])])
-    losses = b.op("Sub", [b.op("Softplus", [x]), b.op("Mul", [x, t])])
+    losses = b.op("Sub", [softplus(b, x), b.op("Mul", [x, t])])
     return _normalized(b, losses, counts, layer.mode, b.dims(scores)[0])
 
 
