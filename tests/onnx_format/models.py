@@ -10,7 +10,8 @@ from onnx import helper, numpy_helper, parser
 
 from tests.conftest import SHARED
 
-CORPUS = sorted(folder.name for folder in (SHARED / "corpus/onnx").glob("*/") if any(folder.glob("*.onnx")))
+_CORPUS = SHARED / "corpus" / "onnx"
+CORPUS = sorted(folder.name for folder in _CORPUS.glob("*/") if any(folder.glob("*.onnx")))
 
 
 def parse(text, opset=17, weights=None, **domains):
@@ -79,5 +80,5 @@ def assert_agrees(graph, values):
 
 def rebuilt(name, folder):
     """A corpus model with its weights, and its inputs."""
-    subprocess.run([sys.executable, "-B", SHARED / "corpus/onnx/seeded.py", name, folder], check=True)
+    subprocess.run([sys.executable, "-B", _CORPUS / "seeded.py", _CORPUS / name, folder], check=True)
     return folder / "model.onnx", dict(np.load(folder / "inputs.npz"))

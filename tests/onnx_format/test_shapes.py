@@ -86,6 +86,13 @@ def test_ceil_mode_pooling(data, op, opset):
     assert_agrees(read(model), judged(model, inputs))
 
 
+@pytest.mark.parametrize(("kernel", "stride", "extra"), [(3, 2, 1), (3, 2, 0), (1, 3, 1), (2, 3, 2)])
+def test_transposed_convolution_with_same_padding(kernel, stride, extra):
+    attrs = {"strides": [stride], "output_padding": [extra], "auto_pad": "SAME_UPPER"}
+    model, inputs = one_op("ConvTranspose", 17, [normal(1, 1, 3), normal(1, 1, kernel)], **attrs)
+    assert_agrees(read(model), judged(model, inputs))
+
+
 _X, _I = normal(2, 3, 4), np.int64
 
 FOLDED = [
@@ -100,6 +107,7 @@ FOLDED = [
     ("Slice", 17, [_X, _I([-9]), _I([-99]), _I([2]), _I([-1])], {}),
     ("Slice", 17, [_X, _I([2]), _I([2**63 - 1]), _I([2]), _I([-1])], {}),
     ("Squeeze", 9, [normal(1, 3, 1, 2)], {"axes": [2, 0]}),
+    ("Squeeze", 13, [normal(1, 3, 1, 2), _I([])], {}),
     ("Unsqueeze", 9, [_X], {"axes": [-1, 1]}),
     ("Range", 17, [np.float32(0), np.float32(30), np.float32(0.1)], {}),
     ("Resize", 13, [normal(1, 1, 10, 10), None, np.float32([1, 1, 0.7, 1.3])], {}),

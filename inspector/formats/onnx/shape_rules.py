@@ -175,6 +175,20 @@ def _convolution(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | N
     return tuple(shape)
 
 
+def _transposed(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
+    """With SAME padding, `output_padding` only changes where the result is cropped. ONNX adds it to the size."""
+    attrs = node.attrs
+    if not attrs.get("auto_pad", "").startswith("SAME") or "output_shape" in attrs or not found or not x[1].is_fixed:
+        return found
+    rank, shape = len(found) - 2, list(found[:2])
+    strides, dilations = attrs.get("strides", [1] * rank), attrs.get("dilations", [1] * rank)
+    for at, extra in enumerate(attrs.get("output_padding", [0] * rank)):
+        whole = quotient([x[0].shape[at + 2], strides[at]])
+        shortfall = max(strides[at] - (x[1].shape[at + 2] - 1) * dilations[at] - 1 - extra, 0)
+        shape.append(whole - shortfall if isinstance(whole, int) else None if shortfall else whole)
+    return tuple(shape)
+
+
 def _unpool(_: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
     sizes = known_sizes(x[2]) if len(x) > 2 else None
     return found if sizes is None else tuple(sizes)
@@ -183,6 +197,8 @@ def _unpool(_: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
 def _squeeze(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
     """Before opset 11, ONNX skips axes that are negative or out of order. Runtimes take them."""
     source, axes = x[0].shape, node.attrs.get("axes")
+    if node.op == "Squeeze" and len(x) > 1 and x[1] and x[1].shape == (0,):  # For onnxruntime, no axes means all.
+        return tuple(size for size in source if size != 1) if x[0].is_fixed else None
     if source is None or not axes:
         return found
     rank = len(source) + len(axes) * (node.op == "Unsqueeze")
@@ -201,6 +217,7 @@ SHAPE_RULES: dict[str, Callable[[Node, Sequence[Any], Shape | None], Shape | Non
     "AveragePool": _pool,
     "ConstantOfShape": _constant_of_shape,
     "Conv": _convolution,
+    "ConvTranspose": _transposed,
     "Expand": _expand,
     "Flatten": _flatten,
     "LpPool": _pool,
