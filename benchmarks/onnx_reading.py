@@ -13,7 +13,8 @@ from tests.onnx_format import hostile
 from tests.onnx_format.models import normal, one_op, parse, saved
 
 BLOCK = """
-    n# = LayerNormalization(t#, gain)  q# = MatMul(n#, w#)  r# = Reshape(q#, heads)  k# = Transpose <perm = [0, 2, 1]> (r#)
+    n# = LayerNormalization(t#, gain)  q# = MatMul(n#, w#)  r# = Reshape(q#, heads)
+    k# = Transpose <perm = [0, 2, 1]> (r#)
     s# = MatMul(r#, k#)  p# = Softmax(s#)  a# = MatMul(p#, r#)  m# = Reshape(a#, flat)  g# = Relu(m#)
 """
 
