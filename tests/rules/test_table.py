@@ -50,7 +50,7 @@ def test_alias_which_no_file_names():
         assert outputs["y"].tolist() == [[[1, 0], [0, 4]]]
 
 
-@pytest.mark.parametrize("entry", rows("onnx", "caffe"))
+@pytest.mark.parametrize("entry", list(rows("onnx", "caffe")))
 def test_on_the_built_in_runtimes(entry):
     results = entry.grid.run("all", ["onnxruntime", "numpy"])
     assert_none(results.failures, "failed")
@@ -64,12 +64,18 @@ def test_on_the_built_in_runtimes(entry):
 
 
 @pytest.mark.caffe
-@pytest.mark.parametrize("entry", rows("onnx", "caffe"))
+@pytest.mark.parametrize("entry", list(rows("onnx", "caffe")))
 def test_on_real_caffe(entry):
     runtimes = ["caffe"] if entry.format == "onnx" else ["caffe", "numpy", "onnxruntime"]
     results = entry.grid.run(["caffe", "onnx"], runtimes)
     assert_none(results.failures, "failed")
     assert_none([check for check in results.having("refuse") if not check.route.target], "were rejected by Caffe")
+
+
+@pytest.mark.opencv4
+@pytest.mark.parametrize("entry", list(rows("onnx")))
+def test_on_opencv_4(entry):
+    assert_none(entry.grid.run("caffe-opencv", "opencv4").failures, "failed")
 
 
 def test_the_support_page_is_current():
