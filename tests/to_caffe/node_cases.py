@@ -7,23 +7,9 @@ import onnx
 from onnx import numpy_helper
 
 SHAPE_LIKE = {
-    *(
-        "shape",
-        "axes",
-        "axis",
-        "starts",
-        "ends",
-        "steps",
-        "pads",
-        "split",
-        "repeats",
-        "scales",
-        "sizes",
-        "roi",
-        "K",
-        "k",
-    ),
-    *("depth", "size", "image_shape", "block_shape", "training_mode", "ratio", "output_shape", "dft_length"),
+    *("shape", "axes", "axis", "starts", "ends", "steps", "pads", "split", "repeats", "scales", "sizes", "roi", "K"),
+    *("k", "depth", "size", "image_shape", "block_shape", "output_shape", "training_mode", "ratio"),
+    *("dft_length", "frame_step", "frame_length"),
 }
 
 
@@ -36,7 +22,7 @@ def _is_float(value):
 
 
 def node_cases():
-    """Yield (name, model, inputs, expected outputs, whether data and result are float) for each test of plain tensors."""
+    """For each test on plain tensors: its name, model, inputs and outputs, and whether data and result are float."""
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings():

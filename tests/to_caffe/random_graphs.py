@@ -56,6 +56,8 @@ def convolution(d, x, shape):
     window, group = d.window(len(shape) - 2), d.one(1, shape[1])
     outputs = group * d.number(1, 3)
     weight = d.weights(outputs, shape[1] // group, *window["kernel_shape"])
+    if d.number(0, 3) == 0:
+        x = d.model.op("Pad", x, [d.number(0, 2) * (axis > 1) for axis in [*range(len(shape))] * 2])
     return d.model.op("Conv", x, weight, *d.one([], [d.values(outputs)]), group=group, **window)
 
 
@@ -72,6 +74,12 @@ def pooling(d, x, shape):
     window |= {"ceil_mode": d.one(0, 1)} if "pads" in window else {}
     op = d.one("MaxPool", "AveragePool", "MaxPool", "AveragePool", "LpPool")
     return d.model.op(op, x, **window, **({"count_include_pad": d.one(0, 1)} if op == "AveragePool" else {}))
+
+
+def unpooling(d, x, shape):
+    kernel = d.numbers(1, 3, 2)
+    y, index = d.model.op("MaxPool", x, kernel_shape=kernel, strides=kernel, outputs=2)
+    return d.model.op("MaxUnpool", y, index, list(shape), kernel_shape=kernel, strides=kernel)
 
 
 def global_pooling(d, x, shape):
@@ -231,7 +239,7 @@ def random_graph(seed):
     for _ in range(20):
         shape = d.model.shape(made[-1])
         makers = _ON_ANYTHING + _ON_AXES * bool(shape) + _ON_IMAGES * (2 < len(shape) < 6)
-        makers += [recurrence] * (len(shape) == 3 and shape[0] < 9) + [blocks] * (len(shape) == 4)
+        makers += [recurrence] * (len(shape) == 3 and shape[0] < 9) + [blocks, unpooling] * (len(shape) == 4)
         try:
             y = d.one(*makers)(d, made[-1], shape)
         except _REJECTED:

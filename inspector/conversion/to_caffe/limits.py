@@ -97,6 +97,7 @@ OPENCV_LIMITS = (
     Limit("InnerProduct", "ignores transpose", lambda fields, _: not fields.get("transpose")),
     Limit("Interp", "takes only height and width, or zoom_factor", _has_own_size),
     Limit("LRN", "has another default for alpha", lambda fields, _: "alpha" in fields),
+    Limit("Normalize", "works only across channels", lambda fields, _: not fields.get("across_spatial", True)),
     Limit("Normalize", "needs a scale for each channel", lambda fields, _: not fields.get("channel_shared", True)),
     Limit(
         "Permute",

@@ -39,8 +39,8 @@ def affine(b: CaffeBuilder, x: Tensor, scale: float = 1, shift: float = 0) -> Te
     if x.is_constant:
         return folded(lambda values: values * FLOAT.type(scale) + FLOAT.type(shift), [x], x.dims)
     if scale == 0:
-        # With a scale of 0 Power never reads its bottom, and would lose a NaN.
-        return scale_and_shift(b, x, tensor(0), tensor(shift))
+        # Power and Scale take a short cut for a factor of 0, and would lose a NaN.
+        return power(b, weighted_sum(b, [x, x], [1, -1]), 1, 1, shift)
     maker = b.maker(x)
     if (scale, shift) == (-1, 0) and maker and maker.node.op == "Power" and set(maker.fields) <= {"scale", "shift"}:
         x, scale, shift = maker.bottoms[0], -maker.fields.get("scale", 1), -maker.fields.get("shift", 0)

@@ -26,6 +26,7 @@ from inspector.conversion.to_caffe.forms.tables import (
     MANY_PIECES,
     check_countable,
     check_indexable,
+    counting,
     lookup,
 )
 from inspector.conversion.to_caffe.forms.transposition import move_axis
@@ -69,7 +70,7 @@ def take(b: CaffeBuilder, x: Tensor, axis: int, positions: ArrayLike) -> Tensor:
 
     def repeats() -> Tensor:
         times = len(index) // size
-        if not np.array_equal(index, np.arange(size).repeat(times)):
+        if not times or not np.array_equal(index, np.arange(size).repeat(times)):
             raise Refusal("The positions are not each repeated alike.")
         return tile(b, reshape(b, x, [outer * size, 1, inner]), 1, times)
 
@@ -99,7 +100,7 @@ def crop(b: CaffeBuilder, x: Tensor, axis: int, start: int, stop: int) -> Tensor
 
 
 def flip(b: CaffeBuilder, x: Tensor, axis: int) -> Tensor:
-    return take(b, x, axis, np.arange(x.dims[axis])[::-1])
+    return take(b, x, axis, counting(x.dims[axis])[::-1])
 
 
 def _join_runs(b: CaffeBuilder, x: Tensor, axis: int, runs: Sequence[tuple[int, int]]) -> Tensor:

@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from inspector.conversion.registry import Refusal
+from inspector.conversion.to_caffe.forms.tables import check_countable
+
+_TIE = 1e-6
+"""A place this near to halfway counts as halfway, as in onnxruntime."""
 
 _ROUNDINGS = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "round_prefer_floor": lambda places: np.ceil(places - 0.5 - _TIE),
+    "round_prefer_ceil": lambda places: np.floor(places + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -43,6 +47,7 @@ class Taps:
 
 
 def taps_of(attrs: Mapping[str, Any], size: int, count: int, scale: float, roi: tuple[float, float] = (0, 1)) -> Taps:
+    check_countable(4 * max(size, count))
     transformation = attrs["coordinate_transformation_mode"]
     places = _places(transformation, size, count, np.float32(scale), roi).astype(np.float64)
     inside = (places >= 0) & (places <= size - 1) | (transformation != "tf_crop_and_resize")
@@ -76,7 +81,8 @@ def _places(mode: str, size: int, count: int, scale: np.float32, roi: tuple[floa
         case "pytorch_half_pixel":
             return half_pixel * (count > 1)
         case "half_pixel_symmetric":
-            return half_pixel + size / 2 * (1 - count / (scale * size))
+            offset = size / 2 * (1 - count / (scale * size))
+            return (offset + (steps.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
         case "tf_half_pixel_for_nn":
             return (steps + 0.5) / scale
         case "asymmetric":

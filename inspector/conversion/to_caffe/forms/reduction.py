@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from itertools import groupby
 
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.forms.arithmetic import add, affine, multiply, power, subtract
+from inspector.conversion.to_caffe.forms.arithmetic import add, affine, maximum, multiply, power, subtract
 from inspector.conversion.to_caffe.forms.indexing import crop, flip
 from inspector.conversion.to_caffe.forms.layout import Dims, around, as_column, concat, reshape, split, uniform
 from inspector.conversion.to_caffe.forms.tables import check_countable
@@ -29,7 +30,7 @@ def largest(b: CaffeBuilder, x: Tensor, axes: Collection[int]) -> Tensor:
 
 
 def product(b: CaffeBuilder, x: Tensor, axes: Collection[int]) -> Tensor:
-    return _by_runs(b, x, axes, _product_run)
+    return _by_runs(b, x, axes, partial(_by_halves, multiply))
 
 
 def _runs(dims: Dims, axes: Collection[int]) -> Iterator[tuple[int, int]]:
@@ -60,11 +61,6 @@ def _global_pooling(b: CaffeBuilder, x: Tensor, start: int, stop: int, pool: str
     return b.layer("Pooling", [x], pool=pool, global_pooling=True)
 
 
-def _column_pooling(b: CaffeBuilder, x: Tensor, start: int, stop: int, pool: str) -> Tensor:
-    column = as_column(b, x, start, stop)
-    return b.layer("Pooling", [column], pool=pool, kernel_h=column.dims[2], kernel_w=1)
-
-
 def _sum_run(b: CaffeBuilder, x: Tensor, start: int, stop: int) -> Tensor:
     def reduction_layer() -> Tensor:
         return _reduction_layer(b, x, start, stop, "SUM")
@@ -87,7 +83,8 @@ def _mean_run(b: CaffeBuilder, x: Tensor, start: int, stop: int) -> Tensor:
         return _reduction_layer(b, x, start, stop, "MEAN")
 
     def pooling() -> Tensor:
-        return _column_pooling(b, x, start, stop, "AVE")
+        column = as_column(b, x, start, stop)
+        return b.layer("Pooling", [column], pool="AVE", kernel_h=column.dims[2], kernel_w=1)
 
     return b.first(global_pooling, reduction_layer, pooling)
 
@@ -101,18 +98,18 @@ def _max_run(b: CaffeBuilder, x: Tensor, start: int, stop: int) -> Tensor:
     def global_pooling() -> Tensor:
         return _global_pooling(b, x, start, stop, "MAX")
 
-    def pooling() -> Tensor:
-        return _column_pooling(b, x, start, stop, "MAX")
+    def half_against_half() -> Tensor:
+        return _by_halves(partial(maximum, nan=False), b, x, start, stop)
 
-    return b.first(argmax_value, global_pooling, pooling)
+    return b.first(argmax_value, global_pooling, half_against_half)
 
 
-def _product_run(b: CaffeBuilder, x: Tensor, start: int, stop: int) -> Tensor:
-    """Multiply one half by the other until one element is left."""
+def _by_halves(combine: Binary, b: CaffeBuilder, x: Tensor, start: int, stop: int) -> Tensor:
+    """Combine one half with the other until one element is left."""
     x = reshape(b, x, around(x.dims, start, stop))
     while (size := x.dims[1]) > 1:
         first, second, *odd = split(b, x, 1, [size // 2] * 2 + [1] * (size % 2))
-        x = concat(b, [multiply(b, first, second), *odd], 1)
+        x = concat(b, [combine(b, first, second), *odd], 1)
     return x
 
 

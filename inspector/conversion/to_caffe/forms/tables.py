@@ -1,5 +1,7 @@
 """Picking rows by number with BatchReindex, the one stock layer that can rearrange anything."""
 
+import numpy as np
+
 from inspector.base.text import bytes_text
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
@@ -25,6 +27,12 @@ def check_countable(places: int) -> None:
             f"It picks among {places:,} places, and Caffe's float32 indices are exact only up to {MAX_INTEGER:,}.",
             "Use a smaller input.",
         )
+
+
+def counting(length: int) -> np.ndarray:
+    """The positions along an axis. An absurd length is refused before it takes any memory."""
+    check_countable(length)
+    return np.arange(length)
 
 
 def lookup(b: CaffeBuilder, rows: Tensor, index: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms.indexing import crop
+from inspector.conversion.to_caffe.forms.tables import check_countable, counting
 from inspector.graph import Tensor
 
 
@@ -34,12 +35,16 @@ class Window:
 
     def taps(self) -> np.ndarray:
         """The position that each of the kernel's elements (rows) reads at each place (columns)."""
+        check_countable(self.kernel * self.count)
         return np.arange(self.kernel)[:, None] * self.dilation + np.arange(self.count) * self.stride - self.before
 
     def covered(self, start: int, stop: int) -> np.ndarray:
         """At each place, how many of the kernel's elements lie within these positions."""
-        taps = self.taps()
-        return ((taps >= start) & (taps < stop)).sum(axis=0)
+        first = counting(self.count) * self.stride - self.before
+        before_start, before_stop = (
+            np.clip(-((first - end) // self.dilation), 0, self.kernel) for end in (start, stop)
+        )
+        return before_stop - before_start
 
     def even_pad(self, slack: int = 0) -> tuple[int, int]:
         """A pad for both ends that yields all these windows, and how many extra ones then come first.

@@ -18,6 +18,7 @@ from inspector.conversion.to_caffe.rules import (
     resizing,
     sampling,
     shaping,
+    spectra,
 )
 
 __all__ = [
@@ -38,4 +39,5 @@ __all__ = [
     "resizing",
     "sampling",
     "shaping",
+    "spectra",
 ]

@@ -5,6 +5,7 @@ import math
 import ml_dtypes
 import numpy as np
 
+from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms import logic
 from inspector.conversion.to_caffe.forms.arithmetic import (
@@ -109,15 +110,23 @@ def _holds(new: np.dtype, old: np.dtype) -> bool:
 
 
 def _to_short_float(node: Node, b: CaffeBuilder, x: Tensor, new: np.dtype) -> Tensor:
-    is_round_trip = any(reader.op == "Cast" for reader in b.source.readers[node.outputs[0]])
-    if new.itemsize == 2 and not is_round_trip:
+    def rounded_to_float16() -> Tensor:
+        if new != np.float16:
+            raise Refusal(f"No layers round to {new}.")
+        b.explain("The value is cut to 11 bits, or to steps of 2^-24 if it is small, and overflows as float16 does.")
+        held = clip(b, x, -(2.0**17), 2.0**17)
+        is_normal = logic.above(b, absolute(b, held), 2.0**-14)
+        rounded = logic.blend(b, is_normal, leading_bits(b, held, 11), logic.round_small(b, held, 2.0**-24))
+        # What float16 cannot hold overflows float32 at this scale, and stays infinite.
+        return affine(b, affine(b, rounded, 2.0**112), 2.0**-112)
+
+    def left_in_float32() -> Tensor:
+        """bfloat16 has the range of float32, so going on without it only adds precision."""
+        is_round_trip = any(reader.op == "Cast" for reader in b.source.readers[node.outputs[0]])
+        if new != ml_dtypes.bfloat16 or is_round_trip:
+            reason = f"and the layers of {b.target.name} cannot round to that"
+            raise unsupported("to", new.name, reason, "Export the model in float32.")
         b.explain(f"Caffe goes on in float32, which is more precise than {new}.")
         return x
-    if new != np.float16:
-        raise unsupported("to", new.name, "and no layer rounds to that", "Export the model in float32.")
-    b.explain("The value is cast back next, so the rounding is the point: it is cut to 11 bits, or to steps of 2^-24.")
-    held = clip(b, x, -(2.0**17), 2.0**17)
-    is_normal = logic.above(b, absolute(b, held), 2.0**-14)
-    rounded = logic.blend(b, is_normal, leading_bits(b, held, 11), logic.round_small(b, held, 2.0**-24))
-    # What float16 cannot hold overflows float32 at this scale, and stays infinite.
-    return affine(b, affine(b, rounded, 2.0**112), 2.0**-112)
+
+    return b.first(rounded_to_float16, left_in_float32)

@@ -1,7 +1,6 @@
 """Quantized ops. Their integers are whole numbers in float32, so the results are those of the quantized model."""
 
 import ml_dtypes
-import numpy as np
 
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.floats import MAX_INTEGER
@@ -12,6 +11,7 @@ from inspector.conversion.to_caffe.forms.indexing import take
 from inspector.conversion.to_caffe.forms.layout import reshape
 from inspector.conversion.to_caffe.forms.linear import matmul
 from inspector.conversion.to_caffe.forms.logic import round_small
+from inspector.conversion.to_caffe.forms.tables import counting
 from inspector.conversion.to_caffe.forms.windows import read_windows
 from inspector.conversion.to_caffe.rules.support import axis_of, is_float, rule, source_type, unsupported
 from inspector.graph import Node, Tensor
@@ -23,7 +23,7 @@ def _along(b: CaffeBuilder, values: Tensor, x: Tensor, axis: int, block: int = 0
         return reshape(b, values, [1] * len(x.dims))
     axis = axis_of(x, axis)
     if block:
-        return take(b, values, axis, np.arange(x.dims[axis]) // block)
+        return take(b, values, axis, counting(x.dims[axis]) // block)
     return reshape(b, values, [values.size, *[1] * (len(x.dims) - axis - 1)])
 
 

@@ -18,6 +18,8 @@ from inspector.graph import Node, Tensor
 
 Activation = Callable[[Tensor], Tensor]
 
+_MAX_STEPS = 4096
+
 _USUAL = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 
 
@@ -145,6 +147,10 @@ def _lstm_layer(b: CaffeBuilder, x: Tensor, cell: _Direction, *, needs_cell: boo
 
 def _unrolled(node: Node, b: CaffeBuilder, x: Tensor, lengths: Tensor | None, cell: _Direction) -> list[Tensor]:
     steps, batch, width = x.dims
+    if steps > _MAX_STEPS:
+        raise unsupported(
+            "sequence length", steps, f"and at most {_MAX_STEPS:,} steps are written out", "Run it in parts."
+        )
     hidden = cell.recurrence.dims[1]
     inputs = split(b, dense(b, reshape(b, x, [steps * batch, width]), cell.weight, cell.input_bias), 0, [batch] * steps)
     states = [state or uniform([batch, hidden], 0) for state in cell.states]

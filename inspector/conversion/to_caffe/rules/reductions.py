@@ -62,7 +62,7 @@ def reduce_mean(node: Node, b: CaffeBuilder) -> Tensor:
 
 @rule("ReduceMax", "ReduceMin")
 def reduce_extreme(node: Node, b: CaffeBuilder) -> Tensor:
-    """ArgMax can give the value in place of the index, and so can a MAX Pooling. A minimum is that of the negatives."""
+    """ArgMax can give the value in place of the index. A minimum is the maximum of the negatives, negated."""
     x, axes = _operands(node, b)
     y = reduction.largest(b, x, axes) if node.op == "ReduceMax" else negate(b, reduction.largest(b, negate(b, x), axes))
     return reshape(b, y, b.output(node).dims)

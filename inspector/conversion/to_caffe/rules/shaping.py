@@ -8,9 +8,12 @@ from inspector.base.text import shape_text
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms import indexing, layout
+from inspector.conversion.to_caffe.forms.arithmetic import scalar, tensor
 from inspector.conversion.to_caffe.forms.layout import reshape
 from inspector.conversion.to_caffe.forms.logic import select
+from inspector.conversion.to_caffe.forms.tables import check_countable, counting
 from inspector.conversion.to_caffe.forms.transposition import permute
+from inspector.conversion.to_caffe.rules.convolution import padded_conv
 from inspector.conversion.to_caffe.rules.support import axis_of, is_used, rule, setting, unsupported
 from inspector.graph import Node, Tensor
 
@@ -114,7 +117,7 @@ def slice_(node: Node, b: CaffeBuilder) -> Tensor:
         if step == 1:
             x = indexing.crop(b, x, axis, kept.start, kept.stop)
         else:
-            x = indexing.take(b, x, axis, np.arange(len(kept)) * (step if len(kept) > 1 else 0) + kept.start)
+            x = indexing.take(b, x, axis, counting(len(kept)) * (step if len(kept) > 1 else 0) + kept.start)
     return x
 
 
@@ -143,7 +146,13 @@ def pad(node: Node, b: CaffeBuilder) -> Tensor:
     for index, axis in enumerate(setting(b, node, "axes", 3, range(len(x.dims)))):
         margins[axis_of(x, axis)] = pads[index], pads[len(pads) // 2 + index]
     if mode == "constant":
-        return indexing.pad(b, x, margins, value if value and value.size else node.attrs.get("value", 0.0))
+        filler = value if value and value.size else tensor(node.attrs.get("value", 0.0))
+        conv = b.follower(node, "Conv") if scalar(filler) == 0 and np.min(margins) >= 0 else None
+        if conv and node.outputs[0] not in conv.inputs[1:] and not np.any(margins[:2]):
+            b.fuse(conv)
+            b.explain("The zeros become the padding of the Convolution after it.")
+            return padded_conv(conv, b, x, margins[2:])
+        return indexing.pad(b, x, margins, filler)
 
     def reflection_pad_layer() -> Tensor:
         b.need("ReflectionPad")
@@ -155,7 +164,9 @@ def pad(node: Node, b: CaffeBuilder) -> Tensor:
     def own_slices() -> Tensor:
         y = indexing.pad(b, x, [(min(before, 0), min(after, 0)) for before, after in margins])
         for axis, margin in enumerate(margins):
-            y = indexing.take(b, y, axis, np.pad(np.arange(y.dims[axis]), np.maximum(margin, 0), mode))
+            if max(margin) > 0:
+                check_countable(y.dims[axis] + sum(margin))
+                y = indexing.take(b, y, axis, np.pad(counting(y.dims[axis]), np.maximum(margin, 0), mode))
         return y
 
     return b.first(reflection_pad_layer, own_slices)
