@@ -56,24 +56,39 @@ def load(
             )
         return onnx.read(files["onnx"], shapes=given)
 
+    options = {"shapes": given, "dialect": dialect, "random_weights": random_weights, "stages": stages, "level": level}
+    find_weights = weights is None and random_weights is None
+    return _load_caffe(files.get("prototxt"), files.get("caffemodel"), find_weights, options)
+
+
+def _load_caffe(prototxt: Path | None, caffemodel: Path | None, find_weights: bool, options: dict[str, Any]) -> Graph:
     from inspector.formats import caffe
 
-    prototxt, caffemodel, notes = files.get("prototxt"), files.get("caffemodel"), []
-    if prototxt and weights is None and random_weights is None:
-        caffemodel = _weights_beside(prototxt)
-        if caffemodel and caffemodel.stem != prototxt.stem:
-            notes.append(f"The weights are from {caffemodel.name}, the only caffemodel beside {prototxt.name}.")
+    candidates, note = [], ""
+    if prototxt and find_weights:
+        candidates = _beside(prototxt, ".caffemodel")
+        candidates = [path for path in candidates if path.stem == prototxt.stem] or candidates
+        if len(candidates) == 1:
+            caffemodel = _checked(candidates[0], "caffemodel")
+            if caffemodel.stem != prototxt.stem:
+                note = f"The weights are from {caffemodel.name}, the only caffemodel beside {prototxt.name}."
     elif caffemodel and not prototxt:
-        prototxt = next((p for p in _beside(caffemodel, ".prototxt") if p.stem == caffemodel.stem), None)
+        prototxt = next((path for path in _beside(caffemodel, ".prototxt") if path.stem == caffemodel.stem), None)
         if prototxt:
-            notes.append(f"The layers are from {prototxt.name}, which lies beside {caffemodel.name}.")
-    for path in {prototxt, caffemodel} - {None, *paths}:
-        assert path is not None
-        if (kind := kind_of(path)) != ("prototxt" if path is prototxt else "caffemodel"):
-            raise InputError(f"{path}: is {_TITLES[kind]}, in spite of its name.")
-    options: dict[str, Any] = {"dialect": dialect, "random_weights": random_weights, "stages": stages, "level": level}
-    graph = caffe.read(prototxt, caffemodel, shapes=given, **options)
-    return replace(graph, notes=(*notes, *graph.notes)) if notes else graph
+            note = f"The layers are from {_checked(prototxt, 'prototxt').name}, which lies beside {caffemodel.name}."
+    graph = caffe.read(prototxt, caffemodel, **options)
+    if len(candidates) > 1 and (graph.weights or any(node.problems for node in graph.nodes)):
+        raise InputError(
+            f"{prototxt}: which weights belong to it: {', '.join(path.name for path in candidates)}? Name them with "
+            "--weights (weights= in Python), or open it alone with --no-weights (weights=False)."
+        )
+    return replace(graph, notes=(note, *graph.notes)) if note else graph
+
+
+def _checked(path: Path, kind: str) -> Path:
+    if (found := kind_of(path)) != kind:
+        raise InputError(f"{path}: is {_TITLES[found]}, in spite of its name.")
+    return path
 
 
 _TITLES = {"onnx": "an ONNX model", "prototxt": "a prototxt", "caffemodel": "a caffemodel"}
@@ -101,14 +116,3 @@ def _beside(path: Path, suffix: str) -> list[Path]:
         return sorted(other for other in found if not other.name.startswith(".") or other.stem == path.stem)
     except OSError as error:
         raise InputError(f"{path.parent}: cannot be listed ({error.strerror}). Name both files.") from error
-
-
-def _weights_beside(prototxt: Path) -> Path | None:
-    found = _beside(prototxt, ".caffemodel")
-    found = [path for path in found if path.stem == prototxt.stem] or found
-    if len(found) > 1:
-        raise InputError(
-            f"{prototxt}: which weights belong to it: {', '.join(path.name for path in found)}? Name them with "
-            "--weights (weights= in Python), or open it alone with --no-weights (weights=False)."
-        )
-    return found[0] if found else None
