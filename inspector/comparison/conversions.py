@@ -15,7 +15,7 @@ from inspector.comparison.judging import Judge
 from inspector.comparison.metrics import measure
 from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
 from inspector.comparison.report import Report
-from inspector.comparison.running import Flow, Runner, reads_of
+from inspector.comparison.running import Failure, Flow, Runner, computed, reads_of
 from inspector.comparison.samples import Sample, edge_samples, plain_samples, resized_sample
 from inspector.comparison.segments import Link, Pair, Segment, Sides, Trial
 from inspector.conversion.conversion import Conversion
@@ -230,13 +230,11 @@ def _whole_model_problems(bench: Bench) -> list[str]:
     try:
         session = bench.b.runtime.open(graph)
         for sample, stepwise in zip(bench.samples, bench.outputs_b, strict=True):
-            if sample.limit < np.inf or not all(
-                isinstance(value, np.ndarray) for pair in stepwise.values() for value in pair
-            ):
+            if sample.limit < np.inf or any(isinstance(want, Failure) for want, _ in stepwise.values()):
                 continue
             whole = dict(session({name: bench.b.typed(name, sample.arrays[name]) for name in graph.inputs}))
-            for name, (want, got) in stepwise.items():
-                assert isinstance(want, np.ndarray) and isinstance(got, np.ndarray)
+            for name, pair in stepwise.items():
+                want, got = map(computed, pair)
                 # Rounding that differs between the two runs is magnified no more than that between the two models.
                 error = _error(got, whole[name], detects)
                 if error > _WHOLE_TOLERANCE and (error > 10 * _error(want, got, detects) or error == np.inf):
