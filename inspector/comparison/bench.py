@@ -13,7 +13,7 @@ from inspector.comparison.explaining import explain
 from inspector.comparison.findings import Clue, Culprit, Layer, Metrics, Verdict
 from inspector.comparison.metrics import Check, measure
 from inspector.comparison.report import Case, badness
-from inspector.comparison.running import Failure, Runner, computed, with_inputs
+from inspector.comparison.running import Failure, Group, Runner, Value, computed, with_inputs
 from inspector.comparison.samples import Sample
 from inspector.comparison.segments import Link, Pair, Segment, Sides, Trial, laid_out
 
@@ -135,7 +135,7 @@ class Bench:
         """Each side's ops with the same inputs. Both are expected to give what side a gives."""
         segment, _, trial = self._again(layer, layer.sample)
         want = {link: pair[0] for link, pair in trial.isolated.items() if isinstance(pair[0], np.ndarray)}
-        sides = {
+        sides: dict[str, tuple[Runner, Group, Mapping[str, Value], Mapping[str, Value]]] = {
             "a": (trial.judge.runner, segment.a, trial.judge.feeds, {link.a: x for link, x in want.items()}),
             "b": (self.b, segment.b, trial.feeds_b, {link.b: laid_out(link, x) for link, x in want.items()}),
         }
@@ -195,6 +195,8 @@ def _merged(culprits: Iterable[Culprit]) -> list[Culprit]:
     owner: dict[tuple[str, str], int] = {}
     for culprit in culprits:
         keys = [*(("a", name) for name in culprit.a), *(("b", name) for name in culprit.b)]
+        if culprit.clues[0].kind == "missing op":  # Side b names only the place, where another fault may be.
+            keys = keys[: len(culprit.a)]
         index = next((owner[key] for key in keys if key in owner), len(merged))
         if index == len(merged):
             merged.append(culprit)

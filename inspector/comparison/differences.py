@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from inspector.base.text import shape_text
-from inspector.comparison.findings import Clue
+from inspector.comparison.findings import Clue, ClueKind
 from inspector.comparison.patterns import pattern
 from inspector.graph import Graph, Missing, Node, Tensor
 
@@ -106,7 +106,10 @@ def weight_clue(name: str, x: np.ndarray, y: np.ndarray, *, rescaled: bool = Fal
     if _are_equal(x, y) or (x.shape == y.shape and rescaled and _is_alike(x, y, rescaled)):
         return None
     if max(x.size, y.size) <= _FEW or x.dtype.kind in "OSU":
-        kind = "attribute" if x.dtype.kind in "iu" or x.size == 1 else "weights"
+        is_setting = x.dtype.kind in "iuOSU" or x.size == 1
+        if not is_setting and (clue := pattern(x, y, ())) and clue.kind in ("factor", "offset"):
+            return Clue("weights", f"The weights {name} differ. {clue.text}")
+        kind: ClueKind = "attribute" if is_setting else "weights"
         return Clue(kind, f"The constant {name} is {_text(x)} in A and {_text(y)} in B.")
     if x.size == y.size and (clue := _rearranged(name, x, y, rescaled)):
         return clue
@@ -136,7 +139,8 @@ def _rearranged(name: str, x: np.ndarray, y: np.ndarray, rescaled: bool) -> Clue
         if _is_alike(np.flip(x, axes), y, rescaled):
             return Clue("flipped weights", f"The kernel in the weights {name} is flipped.")
     for axis, which in ((0, "output"), (1, "input"))[: x.ndim] if x.ndim > 1 else ():
-        if _is_alike(*(_sorted_along(_directions(z) if rescaled else z, axis) for z in (x, y)), rescaled=False):
+        ours, theirs = (_sorted_along(_directions(z) if rescaled else z, axis) for z in (x, y))
+        if _is_alike(ours, theirs, rescaled=False):
             return Clue("channels permuted", f"The {which} channels of the weights {name} are permuted.")
     return None
 

@@ -28,6 +28,7 @@ ROW_SHARE = 10
 
 _ABSOLUTE_SHARE = 0.1
 _UNDERFLOW = 1e-30
+_ROUNDING = 2.0**-24
 _LONG_SUM = 4096
 _RANDOM_NUDGES = 12
 
@@ -94,7 +95,7 @@ class Judge:
     def _second_look(self, name: str, want: np.ndarray, got: np.ndarray, outcome: Check, share: float) -> Check:
         assert outcome.metrics is not None
         # Adding the same number again and again rounds the same way each time, so the error grows with the length.
-        drift = self._terms(want) * np.finfo(np.float32).epsneg / 2 if any(map(_is_flat, self._floats.values())) else 0
+        drift = self._terms(want) * _ROUNDING / 2 if any(map(_is_flat, self._floats.values())) else 0
         allowed = max(outcome.tolerance, drift * bool(outcome.tolerance)) * (outcome.metrics.scale or 1)
         errors = distance(want, got)
         beyond = errors > allowed

@@ -177,8 +177,8 @@ class Ledger:
         for topology, ours, theirs, tensor in ((self.a, a, b, link.a), (self.b, b, a, link.b)):
             idle = _NO_OPS if any(node.op in ops.MOVES - _NO_OPS for node in theirs) or not theirs else ops.MOVES
             producer = topology.graph.producers.get(tensor)
-            nodes = [node for node in ours if node.op not in idle] or ours or [producer] * (producer is not None)
-            names.append(tuple(node.name for node in nodes if node))
+            nodes = [node for node in ours if node.op not in idle] or ours or ([producer] if producer else [])
+            names.append(tuple(node.name for node in nodes))
         return names[0], names[1]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from inspector.comparison.judging import POINTWISE_SHARE
 from inspector.comparison.layouts import Layout, layouts
-from inspector.comparison.metrics import measure, tolerance_of
+from inspector.comparison.metrics import STAND_IN, measure, tolerance_of
 from inspector.comparison.running import Value
 
 _SLACK = 5e-3
@@ -32,7 +32,7 @@ class Fingerprint(NamedTuple):
         flat = value.reshape(-1).astype(np.float32, copy=False)
         with np.errstate(all="ignore"):
             if not math.isfinite(square := float(flat @ flat)):
-                flat = np.where(np.abs(flat) < 1e30, flat, 0).astype(np.float64)
+                flat = np.where(np.abs(flat) < STAND_IN, flat, 0).astype(np.float64)
                 square = float(flat @ flat)
         return cls(flat.size, math.sqrt(square), float(flat.min()), float(flat.max()))
 
@@ -55,14 +55,14 @@ class Index:
 
     def __init__(self, values: Iterable[tuple[str, Value]]) -> None:
         self.prints = {name: found for name, value in values if (found := Fingerprint.of(value))}
-        self._names = sorted(self.prints, key=self.prints.__getitem__)
+        self._entries = sorted((found.size, found.norm, name) for name, found in self.prints.items())
 
     def near(self, wanted: Fingerprint) -> list[str]:
-        first, last = (
-            bisect.bisect(self._names, (wanted.size, wanted.norm * factor, edge), key=self.prints.__getitem__)
-            for factor, edge in ((1 - _SLACK, -math.inf), (1 + _SLACK, math.inf))
+        first = bisect.bisect_left(self._entries, (wanted.size, wanted.norm * (1 - _SLACK), ""))
+        last = bisect.bisect_left(
+            self._entries, (wanted.size, math.nextafter(wanted.norm * (1 + _SLACK), math.inf), "")
         )
-        return [name for name in self._names[first:last] if wanted.is_near(self.prints[name])]
+        return [name for _, _, name in self._entries[first:last] if wanted.is_near(self.prints[name])]
 
 
 def equal_layout(a: Value, b: Value, *, exactly: bool = False, any_order: bool = True) -> Layout | None:

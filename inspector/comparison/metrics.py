@@ -12,7 +12,9 @@ from inspector.comparison.findings import Metrics, Verdict
 _TOLERANCES = {"float64": 1e-12, "complex128": 1e-12, "float32": 1e-5, "complex64": 1e-5}
 _TOLERANCES |= {"float16": 4e-3, "bfloat16": 3e-2}
 
-_HUGE = 1e30
+STAND_IN = 1e30
+"""From this magnitude on, a value stands for infinity, as -FLT_MAX does."""
+
 _MASK = 1e4
 
 
@@ -121,13 +123,13 @@ def _ordinary_limit(low: float, high: float) -> float:
 
     They would swamp the scale, and hide every error in the other elements.
     """
-    if not (low > -_HUGE and high < _HUGE):
-        return _HUGE
+    if not (low > -STAND_IN and high < STAND_IN):
+        return STAND_IN
     return -low / 2 if -low >= max(_MASK * 0.99, 100 * high) and high > 0 else math.inf
 
 
 def _ordinary(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    usual = np.abs(a) < _HUGE
+    usual = np.abs(a) < STAND_IN
     limit = _ordinary_limit(float(a.min(initial=0, where=usual)), float(a.max(initial=0, where=usual)))
     return usual & (np.abs(a) < limit) & np.isfinite(b)
 

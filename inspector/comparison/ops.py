@@ -19,6 +19,11 @@ POINTWISE = MOVES | _names(
 )
 """They sum no long rows, so they round very little."""
 
+LINEAR = MOVES | _names("Add BatchNorm BatchNormalization Bias Conv Convolution Gemm InnerProduct MatMul Scale")
+
+ACTIVATIONS = _names("Abs Clip Elu Gelu HardSigmoid HardSwish PRelu Relu Selu Sigmoid Softplus Swish Tanh")
+"""By family."""
+
 APPROXIMATED = _names(
     """Acos Acosh Asin Asinh Atan Atanh BNLL Celu Cos ELU Elu Erf GRU Gelu HardSigmoid LSTM Log LogSoftmax Mish RNN Selu
     Sigmoid SigmoidCrossEntropyLoss Sin Sinh SoftmaxWithLoss Softplus Swish TanH Tanh"""

@@ -9,6 +9,7 @@ again. Where two faults touch, or every layer differs a little, likeness of stru
 import heapq
 import math
 from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
@@ -135,13 +136,21 @@ class Pairing:
             tried.update(earlier)
             candidates = self._candidates(name)
             others = (other for operand in earlier for other in self._other_partners(operand))
-            for link in chain((other for other in others if not self._idles(other, name)), candidates):
+            for link in chain(others, candidates):
                 if self._is_proved(link):
-                    return link
+                    return self._before_gap(link)
             if (best := self._likeliest(name, candidates)) and not self._is_claimed(best):
                 likely.append(best)
                 spoiled.update(n for node in self._after(name, math.inf) for n in node.writes)
         return likely[0] if likely else None
+
+    def _before_gap(self, link: Link) -> Link:
+        """No activation folds into linear ops. If side b's lack one as well as differing, those are two faults."""
+        nodes_a, nodes_b = self.ledger.group_a(link.a)[0], self.ledger.group_b(link.b)[0]
+        if link.b in self.ledger.partners or not nodes_a or ops.family(nodes_a[-1]) not in ops.ACTIVATIONS:
+            return link
+        is_linear = all(node.op in ops.LINEAR for node in nodes_b) and any(map(ops.is_heavy, nodes_b))
+        return replace(link, a=nodes_a[-1].inputs[0]) if is_linear and any(map(ops.is_heavy, nodes_a)) else link
 
     def _hidden_in(self, link: Link) -> Link | None:
         """A fault that later ops hide, as a tiny factor or a saturated softmax can, in ops that agree at the end."""
@@ -174,7 +183,7 @@ class Pairing:
         link, value = self.ledger.partners[name], self.ledger.flow_b[name]
         producer = self.b.graph.producers.get(name)
         moves = producer is not None and producer.op in ops.MOVES
-        nodes = list(islice(self.a.ahead([link.a], self._is_free, heavy=0), _CANDIDATES // 2))
+        nodes = list(islice(self.a.ahead([link.a], self._is_free, heavy=1), _CANDIDATES // 2))
         for other in [link.a] * moves + [result for node in nodes for result in self.a.writes(node)]:
             theirs, twin = self.ledger.flow_a[other], self.a.graph.producers.get(other)
             if isinstance(theirs, np.ndarray) and isinstance(value, np.ndarray):
@@ -182,16 +191,6 @@ class Pairing:
                 if moves and producer and twin and ops.family(twin) == ops.family(producer):
                     forms = list(dict.fromkeys((SAME, *forms)))
                 yield from (new for form in forms if (new := Link(other, name, form)) != link)
-
-    def _idles(self, link: Link, name: str) -> bool:
-        """Whether the op that gives `name` would have nothing left to do, as a LeakyRelu after a Relu. It is then the
-        wrong op in that place, and not a right one after a gap.
-        """
-        node = self.b.graph.producers[name]
-        if node.op in ops.MOVES:
-            return False
-        flow = self._trial(link, islice(self._after(link.b, heavy=1), _LOOKAHEAD))
-        return equal_layout(self.ledger.flow_a[link.a], flow[name], any_order=False) is not None
 
     def _is_free(self, node: Node) -> bool:
         return any(name not in self.ledger.paired_a for name in self.a.writes(node))
@@ -201,7 +200,8 @@ class Pairing:
         ledger, value = self.ledger, self.ledger.flow_b[name]
         nodes_b, sources = ledger.group_b(name)[0], sorted(ledger.sources(name), key=self.a.place, reverse=True)
         heavy = max(1, sum(map(ops.is_heavy, nodes_b)))
-        ahead = islice(self.a.ahead(sources, self._is_free, heavy), _LOOKAHEAD)
+        ahead = dict.fromkeys(islice(self.a.ahead(sources, self._is_free, heavy), _LOOKAHEAD))
+        ahead |= dict.fromkeys(node for source in sources for node in self.a.readers(source)[:_CANDIDATES])
         links, misfits = [], []
         for other in [*(n for node in ahead for n in self.a.writes(node) if n not in ledger.paired_a), *sources]:
             known = ledger.index.prints.get(other)
@@ -228,13 +228,21 @@ class Pairing:
         flow, given = self._trial(link, nodes), Fingerprint.of(ledger.flow_a[link.a])
         for name in (n for node in nodes if node.op not in ops.MOVES for n in self.b.writes(node)):
             found = Fingerprint.of(flow[name]) if name in self.open and name not in known else None
-            if found is None or found.is_flat or (given and given.is_near(found, slack=0)):
+            if found is None or found.is_flat:
                 continue
+            if given and given.is_near(found, slack=0) and self._is_idle(name, flow, link):
+                return False
             for other in sorted(ledger.index.near(found), key=self.a.place)[:_CANDIDATES]:
                 is_later = other not in ledger.paired_a and self.a.place(other) > self.a.place(link.a)
-                if is_later and equal_layout(ledger.flow_a[other], flow[name]):
+                is_new = given is None or not given.is_near(found, slack=0)
+                if is_later and is_new and equal_layout(ledger.flow_a[other], flow[name]):
                     return True
         return False
+
+    def _is_idle(self, name: str, flow: Flow, link: Link) -> bool:
+        """A LeakyRelu that is fed a Relu's result has nothing left to do. The guess has then skipped past its place."""
+        is_activation = ops.family(self.b.graph.producers[name]) in ops.ACTIVATIONS
+        return is_activation and equal_layout(self.ledger.flow_a[link.a], flow[name], any_order=False) is not None
 
     def _remoteness(self, link: Link) -> float:
         return remoteness(self.ledger.flow_a[link.a], self.ledger.flow_b[link.b], link.layout)
@@ -265,8 +273,11 @@ class Pairing:
 
     def _is_claimed(self, link: Link) -> bool:
         """Whether a later tensor of side b is the better partner, as the sum is when a bias was split off."""
-        distance = self._remoteness(link)
+        distance, downstream = self._remoteness(link), {link.b}
         for node in islice(self._after(link.b, heavy=0), _CANDIDATES):
+            if any(read in self.open and read not in downstream for read in self.b.reads(node)):
+                continue
+            downstream.update(node.writes)
             for name in self.b.writes(node) if node.op not in ops.MOVES | ops.QUANTIZING else ():
                 for rival in self._candidates(name) if name in self.open else ():
                     if rival.a == link.a and (self._remoteness(rival) < distance / 2 or self._is_proved(rival)):

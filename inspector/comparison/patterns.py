@@ -23,7 +23,7 @@ def pattern(want: np.ndarray, got: np.ndarray, channel_axes: tuple[int, ...] = (
         if not 0 < error.largest < np.inf:
             return None
         tests: list[Callable[[], Clue | None]] = [error.factor, error.offset, error.one_channel, error.permuted]
-        tests += [error.swapped, error.shift, error.border, error.by_channel]
+        tests += [error.swapped, error.shift, error.border, error.by_channel, error.by_position]
         return next(filter(None, (test() for test in tests)), None)
 
 
@@ -116,6 +116,17 @@ class _Error:
             is_thin = width == 1 or all(self.want.shape[axis] >= 4 * width for axis in axes)
             if any(margins) and is_thin and self.wrong.sum() > 3 and not self.wrong[inner].any():
                 return Clue("border", f"Only the border differs, {count(width, 'pixel')} deep: look at the padding.")
+        return None
+
+    def by_position(self) -> Clue | None:
+        """An offset that varies along other axes than the channels', or along two, as a misplaced bias gives."""
+        shape = self.difference.shape
+        long = [axis for axis, size in enumerate(shape) if size > 1]
+        for kept in (*itertools.combinations(long, 1), *itertools.combinations(long, 2)):
+            others = tuple(axis for axis in long if axis not in kept)
+            if others and self._fits(self.difference.mean(axis=others, keepdims=True), self.difference):
+                axes = " and ".join(f"axis {axis}" for axis in kept)
+                return Clue("offset", f"B is off by an offset that depends only on the position along {axes}.")
         return None
 
     def by_channel(self) -> Clue | None:

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -136,6 +136,17 @@ class Report:
     def _headline(self) -> str:
         return f"{self.titles[0]} against {self.titles[1]}: {self.verdict}"
 
+    @property
+    def remarks(self) -> list[tuple[str, str]]:
+        """Labelled lines on what was not compared, on weak evidence, and the notes."""
+        reasons: dict[str, list[str]] = {}
+        for layer in self.not_compared:
+            reasons.setdefault(layer.note, []).append(layer.name)
+        rows = [("Not compared", f"{some(names)}. {reason}") for reason, names in list(reasons.items())[:SHOWN]]
+        if self.weak:
+            rows.append(("Weak evidence", f"{some([layer.name for layer in self.weak])}. Real inputs would say more."))
+        return rows + [("Note", note) for note in self.notes]
+
     def _rows(self) -> list[tuple[str, str]]:
         rows = [("Problem", problem) for problem in self.problems]
         shown = self.culprits
@@ -143,22 +154,19 @@ class Report:
             shown = tuple(sorted(shown, key=_damage)[:SHOWN])
             rows.append(("Worst first", f"{SHOWN} of the {len(self.culprits):,} culprits, by the damage that they do"))
         for culprit in shown:
-            nodes = f"A: {_some(culprit.a)}; B: {_some(culprit.b)}"
+            nodes = f"A: {some(culprit.a)}; B: {some(culprit.b)}"
             lines = (f"{culprit.title}: {culprit.finding}", nodes, *(clue.text for clue in culprit.clues))
             rows.append(("Culprit", "\n".join(lines)))
-        reasons: dict[str, list[str]] = {}
-        for layer in self.not_compared:
-            reasons.setdefault(layer.note, []).append(layer.name)
-        rows += [("Not compared", f"{_some(names)}. {reason}") for reason, names in list(reasons.items())[:SHOWN]]
-        if self.weak:
-            rows.append(("Weak evidence", f"{_some([layer.name for layer in self.weak])}. Real inputs would say more."))
         isolated = [layer.isolated.max_rel for layer in self.layers if layer.isolated]
         ends = [x.accumulated.max_rel for x in self.layers if x.accumulated and x.tensor_a in self.a.outputs]
         if isolated:
             at_outputs = f", {max(ends):.2g} accumulated at the outputs" if ends else ""
             rows.append(("Largest error", f"{max(isolated):.2g} isolated{at_outputs}"))
-        rows += [("Note", note) for note in self.notes]
-        return [*rows, ("Ran", f"{' and '.join(dict.fromkeys(self.runtimes))}, on {_some(self.samples, '; ')}")]
+        return [
+            *rows,
+            *self.remarks,
+            ("Ran", f"{' and '.join(dict.fromkeys(self.runtimes))}, on {some(self.samples, '; ')}"),
+        ]
 
     def to_dict(self) -> dict[str, Any]:
         """The whole report as plain values. A figure that is not finite is None, as JSON has no such numbers."""
@@ -223,7 +231,8 @@ def _damage(culprit: Culprit) -> float:
     return layer.isolated.snr_db if layer.isolated and layer.verdict is Verdict.DIFFERS else -math.inf
 
 
-def _some(names: tuple[str, ...] | list[str], separator: str = ", ") -> str:
+def some(names: Sequence[str], separator: str = ", ") -> str:
+    """The first few names, and how many more there are."""
     more = f" and {len(names) - SHOWN:,} more" if len(names) > SHOWN else ""
     return (separator.join(names[:SHOWN]) or "no op") + more
 

@@ -96,7 +96,7 @@ class Runner:
                 for name, values in self._session(nodes, arrays, names)(arrays):
                     results[name] = values
         except (RunError, InputError) as error:
-            culprit = getattr(error, "node", None)
+            culprit = getattr(error, "node", None) or ""
             failure = Failure(str(error), culprit if culprit in self.graph.by_name else nodes[0].name)
             return dict.fromkeys(names, failure) | results
         return results

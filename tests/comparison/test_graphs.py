@@ -67,6 +67,14 @@ def test_two_faults_give_two_culprits_in_order(second, disguise):
     assert last in (({"conv3"},) if "w3" in second else ({"product"}, {"product", "logits"}))
 
 
+@pytest.mark.parametrize("wrong", ["LeakyRelu", "Identity"])
+def test_faults_in_an_op_and_in_its_activation_are_two(wrong, disguise):
+    copy = residual_net({"w1": WEIGHTS["w1"].swapaxes(2, 3)}, relu1=[node(wrong, "norm", "relu1")])
+    report = inspector.compare(residual_net(), disguise(copy))
+    assert {"relu1"} in [names - {"conv1", "norm"} for names in blamed(report)]
+    assert len(report.culprits) == 2
+
+
 def test_accumulated_error_spreads_and_isolated_error_does_not():
     a, b, x = residual_net(), residual_net({"b2": B2 + 1}), normal(1, 3, 12, 12)
     report = inspector.compare(a, b, x)
