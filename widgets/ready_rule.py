@@ -42,6 +42,7 @@ class ReadyRule(ActionWidget):
         super().__init__(activity, {"hide": lambda _: self.hide()})
 
     def show(self, session: "Session", step: Step) -> None:
+        assert session.conversion is not None
         remember(session)
         binding = f"from widgets import rules_of\nrules = rules_of({literal(session.graph.title)})"
         self.text = rule_template(session.conversion, step, binding=binding)

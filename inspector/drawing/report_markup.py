@@ -213,5 +213,9 @@ def spread_html(pair: "Pair") -> str:
     from inspector.drawing.plots.figures import inline_svg
     from inspector.drawing.plots.layer import draw_channels, draw_histograms, draw_scatter
 
-    plots = {"Histograms": draw_histograms, "Scatter plot": draw_scatter, "Error by channel": draw_channels}
-    return f'<div class="gi-spread">{"".join(inline_svg(draw(pair), name) for name, draw in plots.items())}</div>'
+    plots = (
+        inline_svg(draw_histograms(pair), "Histograms"),
+        inline_svg(draw_scatter(pair), "Scatter plot"),
+        inline_svg(draw_channels(pair), "Error by channel"),
+    )
+    return f'<div class="gi-spread">{"".join(plots)}</div>'

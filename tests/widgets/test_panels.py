@@ -151,6 +151,14 @@ def test_a_wrong_shape_is_shown_side_by_side(shown):
     assert "B, channel 1" in text(values.maps) and "The shapes differ" in text(values.maps)
 
 
+def test_of_very_many_culprits_the_worst_are_listed(shown):
+    report = inspector.compare(reports.numbered(110, wrong=range(0, 110, 2)))
+    summary = shown(report).panels["Compare"].summary
+    assert "The worst 50 of 55 culprits" in text(summary)
+    first = int(re.search(r'data-action="layer" data-value="(\d+)"', summary.html)[1])
+    assert report.layers[first].isolated.max_rel == max(culprit.layer.isolated.max_rel for culprit in report.culprits)
+
+
 def test_a_blocked_conversion_is_compared_on_request(shown):
     view = shown(examples.blocked(), to="caffe", tab="Compare")
     panel = view.panels["Compare"]

@@ -2,6 +2,7 @@
 
 from inspector.base.text import count
 from inspector.comparison import Culprit, Layer, Report
+from inspector.comparison.report import badness
 from inspector.conversion import Step
 from inspector.conversion.templates import has_template
 from inspector.drawing import markup, report_markup
@@ -19,7 +20,7 @@ from widgets.session import Session
 HEIGHT = 540
 
 MAX_CULPRITS = 50
-"""A quantized model can have one for each layer. The table has them all."""
+"""A quantized model can have one for each layer."""
 
 
 class ComparisonPanel(Panel):
@@ -28,16 +29,16 @@ class ComparisonPanel(Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session, "Compare", "gi-comparison")
         activity = session.activity
+        self.ready_rule = ReadyRule(activity)
         actions = {
             "compare": lambda _: session.compare(),
             "layer": self._choose_index,
             "step": self._go_to_step,
-            "edit": lambda index: self.ready_rule.show(session, session.conversion.steps[int(index)]),
+            "edit": lambda index: self.ready_rule.show(session, self._step(index)),
             "report": self._export_report,
             "culprit": self._export_culprit,
         }
         self.summary = Markup(activity=activity, actions=actions)
-        self.ready_rule = ReadyRule(activity)
         self.chart = Markup(activity=activity, actions=actions)
         self.table = LayerTable(activity, self._choose_index)
         graph = session.conversion.source if session.conversion else session.graph
@@ -121,10 +122,14 @@ class ComparisonPanel(Panel):
         if names and names[0] in self._by_node and not (self.layer and names == self.layer.a):
             self.choose(self._by_node[names[0]])
 
+    def _step(self, index: int | str) -> Step:
+        assert self.session.conversion is not None
+        return self.session.conversion.steps[int(index)]
+
     def _go_to_step(self, index: str) -> None:
         with self.quietly():
             self.session.step = int(index)
-            self.session.selection = self.session.conversion.steps[int(index)].origins
+            self.session.selection = self._step(index).origins
         self.session.tab = "Steps"
 
     def _export_report(self, form: str) -> None:
@@ -148,14 +153,16 @@ class ComparisonPanel(Panel):
 
     def _summary(self, report: Report) -> str:
         forms = "".join(markup.button(form.upper(), "report", form) for form in exports.FORMS)
-        cards = "".join(
+        listed = dict(enumerate(report.culprits))
+        heading = ""
+        if len(listed) > MAX_CULPRITS:
+            worst = sorted(listed, key=lambda index: badness(listed[index].layer), reverse=True)[:MAX_CULPRITS]
+            heading = markup.muted(f"The worst {MAX_CULPRITS} of {len(listed):,} culprits; the table has them all.")
+            listed = {index: listed[index] for index in worst}
+        cards = heading + "".join(
             report_markup.culprit_card(culprit, _anchor, self._buttons(index, culprit))
-            for index, culprit in enumerate(report.culprits[:MAX_CULPRITS])
+            for index, culprit in listed.items()
         )
-        if len(report.culprits) > MAX_CULPRITS:
-            cards += markup.note(
-                f"The table has the other {len(report.culprits) - MAX_CULPRITS:,}: sort it by verdict."
-            )
         saving = f'{markup.muted("Save the report as")}<span class="gi-keys">{forms}</span>'
         return (
             f'<div class="gi-bar"><div class="gi-grow">{report_markup.provenance(report)}</div>{saving}</div>'
@@ -165,14 +172,11 @@ class ComparisonPanel(Panel):
 
     def _buttons(self, index: int, culprit: Culprit) -> str:
         buttons = ""
-        if step := self._step_of(culprit):
+        if self.session.conversion and culprit.layer.step is not None:
+            step = self._step(culprit.layer.step)
             buttons += markup.button("Show the step", "step", step.index)
             buttons += markup.button("Edit the rule", "edit", step.index) * has_template(step)
         return buttons + markup.button("Export", "culprit", index)
-
-    def _step_of(self, culprit: Culprit) -> Step | None:
-        conversion, index = self.session.conversion, culprit.layer.step
-        return None if conversion is None or index is None else conversion.steps[index]
 
 
 def _anchor(layer: Layer) -> str:

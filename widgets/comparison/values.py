@@ -75,7 +75,7 @@ class LayerValues(Column):
         self.heading.html = self._heading()
         self.add_class("gi-stale")
         try:
-            # A label would push the view down at each click. Slow work still gets its progress bar.
+            # A label would push the view down at each click. The heading has a bar of its own.
             with self.activity.running():
                 self._fetch()
         finally:
@@ -117,7 +117,8 @@ class LayerValues(Column):
         layer = self._layer
         shapes = " against ".join(shape_text(s) for s in dict.fromkeys((layer.shape_a, layer.shape_b)) if s is not None)
         badge = markup.badge(report_markup.verdict_mark(layer.verdict), layer.verdict.value)
-        title = f'<span class="gi-grow"><b>{escape(f"{layer.name} ({layer.op})")}</b> {markup.muted(shapes)}</span>'
+        name = f"<b>{escape(f'{layer.name} ({layer.op})')}</b> {markup.muted(shapes)}"
+        title = f'<span class="gi-grow">{name} <progress aria-label="Computing"></progress></span>'
         kinds = "".join(
             f'<button class="gi-button" title="{meaning}" aria-pressed="{str(kind == self._shown_kind).lower()}" '
             f"{markup.action('kind', kind)}>{kind}</button>"

@@ -11,6 +11,7 @@ from inspector.conversion.mapping import Field, Weight, attribute_maps, weight_m
 from inspector.conversion.templates import has_template
 from inspector.drawing import markup, report_markup
 from inspector.drawing.colouring import STATUS_MARKS
+from inspector.drawing.labels import clipped
 from inspector.graph import Graph, Node
 from inspector.graph.graph import FORMAT_TITLES
 
@@ -63,32 +64,23 @@ def details(conversion: Conversion, step: Step) -> str:
 
 
 def _texts(conversion: Conversion, step: Step) -> str:
-    source, target = (FORMAT_TITLES[graph.format] for graph in (conversion.source, conversion.result))
     if step.kind == "expand":
-        names = "\n".join(f"{node.op} {node.name}" for node in step.expanded[:MAX_TEXTS])
-        taken, title, given = _text(conversion.source, step.consumed), "Becomes", names + _more(step.expanded)
+        before, after = conversion.source, _text("Becomes", conversion.prepared, step.expanded)
     else:
-        taken, title = _text(conversion.prepared, step.consumed), f"Emits, in {target}"
-        given = _text(conversion.result, step.emitted)
-    nothing = markup.muted("Nothing")
-    columns = (
-        f'<div class="gi-{side}"><h4>{escape(heading)}</h4>{markup.code(text) if text else nothing}</div>'
-        for side, heading, text in (("taken", f"Takes, in {source}", taken), ("emitted", title, given))
-    )
-    return f'<div class="gi-texts">{"".join(columns)}</div>'
+        before, after = conversion.prepared, _text("Emits", conversion.result, step.emitted)
+    taken = _text("Takes", before, step.consumed)
+    return f'<div class="gi-texts"><div class="gi-taken">{taken}</div><div class="gi-emitted">{after}</div></div>'
 
 
-def _text(graph: Graph, nodes: Sequence[Node]) -> str:
+def _text(verb: str, graph: Graph, nodes: Sequence[Node]) -> str:
     """An op that came out of one expansion and went into another is in no graph, and is only named."""
     texts = (
         formats.node_text(graph, node).rstrip() if node.name in graph.by_name else f"{node.op} {node.name}"
         for node in nodes[:MAX_TEXTS]
     )
-    return "\n".join(texts) + _more(nodes)
-
-
-def _more(nodes: Sequence[Node]) -> str:
-    return f"\n… and {count(len(nodes) - MAX_TEXTS, 'more op')}" if len(nodes) > MAX_TEXTS else ""
+    more = [f"… and {count(len(nodes) - MAX_TEXTS, 'more op')}"] * (len(nodes) > MAX_TEXTS)
+    body = markup.code("\n\n".join([*texts, *more])) if nodes else markup.muted("Nothing")
+    return f'<h4>{verb}, in {FORMAT_TITLES[graph.format]}</h4><div class="gi-in-{graph.format}">{body}</div>'
 
 
 def _attributes(conversion: Conversion, step: Step) -> str:
@@ -118,7 +110,7 @@ def _value(value: Any) -> str:
         text = f"[{', '.join(map(_value, value[:40]))}]"
     else:
         text = f"{value:.6g}" if isinstance(value, float) else str(value)
-    return text if len(text) <= 60 else f"{text[:59]}…"
+    return clipped(text, 60)
 
 
 def _weights(conversion: Conversion, step: Step) -> str:

@@ -28,10 +28,12 @@ class Stepper(Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session, "Steps", "gi-stepper")
         activity = session.activity
+        assert session.conversion is not None
         self.conversion: Conversion = session.conversion
         self.transport = Transport(activity, self.go)
         self.source = Canvas(self.conversion.source, height=HEIGHT, activity=activity, title="Source")
         self.target = Canvas(self.conversion.result, height=HEIGHT, activity=activity, title="Target")
+        self.ready_rule = ReadyRule(activity)
         actions = {
             "edit": lambda _: self.ready_rule.show(session, self.step),
             "measure": lambda _: session.compare(),
@@ -39,7 +41,6 @@ class Stepper(Panel):
             "values": self._see_values,
         }
         self.headline = Markup(activity=activity, actions=actions)
-        self.ready_rule = ReadyRule(activity)
         self.details = Markup(activity=activity)
         pair = Row([self.source, self.target], "gi-pair")
         self.children = (self.transport, pair, self.headline, self.ready_rule, self.details)
@@ -116,10 +117,12 @@ class Stepper(Panel):
         # What an expanded op becomes is emitted by the steps after it.
         emitted = self._emitted_for[step.origins[0]] if step.kind == "expand" else [n.name for n in step.emitted]
         with self.quietly():
-            self.transport.step = self.target.revealed = step.index
-            for canvas, names in ((self.source, step.origins), (self.target, tuple(emitted))):
-                canvas.selection = names
-                canvas.centre(names)
+            self.transport.step = step.index
+            with self.source.hold_sync(), self.target.hold_sync():
+                self.target.revealed = step.index
+                for canvas, names in ((self.source, step.origins), (self.target, tuple(emitted))):
+                    canvas.selection = names
+                    canvas.centre(names)
             layer, culprit = self._layers.get(step.index), self._culprits.get(step.index)
             error = card.own_error(step, layer, culprit, self.session.report is not None)
             body = card.headline(step) + error + card.rule_source(step)

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
 from inspector.comparison import Layer, Metrics, Report
-from inspector.drawing.plots.figures import BLUE, GREY, ORANGE, RED, drawn_on, figure_of, label, say
+from inspector.drawing.labels import clipped
+from inspector.drawing.plots.figures import BLUE, GREY, ORANGE, RED, drawn_on, figure_of, say
 
 MAX_DOTS = 200
 """With more layers than this the dots are small, and are saved as pixels."""
@@ -59,7 +60,7 @@ def _draw(ax: Axes, report: Report) -> None:
 
     ax.set_xlim(-0.5 - len(layers) / 100, len(layers) - 0.5 + len(layers) / 100)
     if len(layers) <= MAX_NAMED:
-        names = [label(layer.name, 14) for layer in layers]
+        names = [clipped(layer.name, 14, keep_end=True) for layer in layers]
         ax.set_xticks(depth, names, rotation=40, ha="right", rotation_mode="anchor", parse_math=False, size=8)
     else:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -74,8 +75,8 @@ def _errors(metrics: Sequence[Metrics | None]) -> np.ndarray:
 
 def _scale(ax: Axes, errors: np.ndarray, tolerance: np.ndarray) -> tuple[float, float]:
     """Make the axis logarithmic. Its lowest tick stands for all that is negligible. Returns that and the highest."""
-    low = math.floor(math.log10(np.nanmin(tolerance, initial=1e-6))) - 3
-    high = math.ceil(math.log10(np.nanmax([*errors, *tolerance], initial=1e-4)))
+    low = math.floor(math.log10(np.nanmin([1e-6, *tolerance]))) - 3
+    high = math.ceil(math.log10(np.nanmax([1e-4, *errors, *tolerance])))
     floor = 10.0**low
     stride = 1 + (high - low) // 6
     ax.set_yscale("log")
@@ -102,7 +103,7 @@ def _name_culprits(ax: Axes, faults: Sequence[Layer], heights: Sequence[float], 
             named.append(layer.index)
             on_left = layer.index > total * 0.3
             ax.annotate(
-                label(layer.name),
+                clipped(layer.name, 28, keep_end=True),
                 (layer.index, height),
                 (-8 if on_left else 8, 5),
                 textcoords="offset points",

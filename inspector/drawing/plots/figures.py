@@ -5,13 +5,11 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from inspector.base.text import printable
 
 # These stay apart for colour-blind readers, on white and on black.
 BLUE, ORANGE, RED, GREY = "#2b8cce", "#e69f00", "#e0442a", "#8a8f98"
@@ -57,13 +55,7 @@ def drawn_on(ax: Any, size: tuple[float, float], columns: int = 1) -> Iterator[A
 
 
 def figure_of(ax: Axes) -> Figure:
-    return cast(Figure, ax.figure.figure)
-
-
-def label(name: str, width: int = 28) -> str:
-    """A name from a model, on one short line. Draw it with `parse_math=False`."""
-    text = printable(name).replace("\n", " ")
-    return text if len(text) <= width else f"…{text[1 - width :]}"
+    return ax.figure.figure
 
 
 def say(ax: Axes, text: str) -> None:
