@@ -18,29 +18,26 @@ from tests.to_caffe.models import run_onnx
 
 pytestmark = pytest.mark.corpus
 
-EVERYWHERE = [
-    *("densenet121", "efficientnet_b0", "espcn", "fcn_resnet50", "googlenet", "lraspp_mobilenet_v3", "mnist_cntk"),
-    *("mnist_qdq", "mobilenet_v2", "mobilenet_v3_small", "ppocr_cls_paddle", "regnet_y_400mf", "resnet18", "resnet50"),
-    *("shufflenet_v2_x1_0", "silero_vad_if", "squeezenet1_1", "style_transfer", "unet", "yolo_anchor_free"),
-    "convnext_tiny",
+SMALL = [
+    *("espcn", "mnist_cntk", "mnist_qdq", "mobilenet_v2", "mobilenet_v3_small", "ppocr_cls_paddle", "squeezenet1_1"),
+    *("unet", "yolo_anchor_free"),
 ]
-ALL = [
-    *EVERYWHERE,
-    "vgg11",
-    "ultraface_slim",
-    "ultraface_slim_qdq",
-    "crnn_lstm",
-    "swin_t",
-    "vit_tiny_16",
-    "basic_pitch_tf",
+LARGE = [
+    *("convnext_tiny", "densenet121", "efficientnet_b0", "fcn_resnet50", "googlenet", "lraspp_mobilenet_v3"),
+    *("regnet_y_400mf", "resnet18", "resnet50", "shufflenet_v2_x1_0", "style_transfer"),
 ]
+DETECTORS = ["ultraface_slim", "ultraface_slim_qdq"]
+TRANSFORMERS = ["swin_t", "vit_tiny_16"]
+ALL = [*SMALL, *LARGE, *DETECTORS, *TRANSFORMERS, "basic_pitch_tf", "crnn_lstm", "silero_vad_if", "vgg11"]
 
 TAKEN = {
     ("caffe-master", "numpy"): ALL,
     ("caffe-ssd", "numpy"): ALL,
-    ("caffe-npu", "caffe"): [*EVERYWHERE, "ultraface_slim"],
-    ("caffe-opencv", "opencv4"): [*EVERYWHERE, "ultraface_slim", "ultraface_slim_qdq", "crnn_lstm", "vit_tiny_16"],
-    ("caffe-ppl", "ppq"): [*EVERYWHERE, "swin_t", "vit_tiny_16"],
+    ("caffe-npu", "caffe"): [*SMALL, *LARGE, *DETECTORS, "silero_vad_if"],
+    ("caffe-opencv", "opencv4"): [*SMALL, *LARGE, *DETECTORS, "crnn_lstm", "vit_tiny_16"],
+    ("caffe-ppl", "ppq"): SMALL,
+    # PPQ's importer goes through each weight in Python, which takes up to a minute for each of these.
+    ("caffe-ppl", "numpy"): [*LARGE, *TRANSFORMERS],
 }
 
 

@@ -50,9 +50,10 @@ class CaffeBuilder(Builder):
         super().__init__(source, rules, "caffe")
         self.target = target
         self._emitted: dict[object, Emitted] = {}
-        """The step's layers, by the names of their tops and by what they compute."""
+        """The step's layers, by the names of their tops and by what they compute, so that none is emitted twice."""
         self._weight_bytes = 0
         self._outer = source, self.values
+        """`source` and `values` are another graph's while that is inlined."""
         self._operands: list[str] = []
         self._model_outputs = frozenset(source.outputs)
         self._wants_doubles = any(source.tensors[name].dtype == np.float64 for name in source.outputs)
@@ -205,16 +206,24 @@ class CaffeBuilder(Builder):
     # For the driver
 
     def apply(self, node: Node) -> dict[str, Tensor]:
+        if self._inlining:
+            return self._results(node)
+        self._emitted.clear()
+        self._operands = [name for name in node.reads if name in self.values]
+        values = self._results(node)
+        self._drop_unused(values)
+        values |= {name: self._output(node, name, values) for name in values if name in self._model_outputs}
+        self._count_weights()
+        return values
+
+    def _results(self, node: Node) -> dict[str, Tensor]:
         rule = self.rules.find(self.source.format, node.domain, node.op, "caffe")
-        if not self._inlining:
-            self._emitted.clear()
-            self._operands = [name for name in node.reads if name in self.values]
-        elif rule is None:
-            return {
-                name: value for name, value in zip(node.outputs, self.inline_definition(node), strict=True) if value
-            }
+        if rule is None:
+            # The driver expands such ops, but not those inside a graph that a rule inlines.
+            pairs = zip(node.outputs, self.inline_definition(node), strict=True)
+            return {name: value for name, value in pairs if value}
         tensors = [self.source.tensors[name] for name in (*node.reads, *node.writes)]
-        if rule and rule.builtin:
+        if rule.builtin:
             check_types(node, tensors, wants_doubles=self._wants_doubles)
         results = [self.source.tensors[name] for name in node.writes if self.is_used(name)]
         if results and all(result.is_fixed and not result.size for result in results):
@@ -225,16 +234,11 @@ class CaffeBuilder(Builder):
             if (value := self.values.get(name)) and (not value.is_constant or (node.op != "Concat" and not value.size)):
                 self._check_blob(value)
         try:
-            values = super().apply(node)
+            return super().apply(node)
         except InputError as error:
             if loose := next((tensor for tensor in tensors if not tensor.is_fixed), None):
-                raise size_depends_on_data(loose) from error
+                raise _size_depends_on_data(loose) from error
             raise
-        if not self._inlining:
-            self._drop_unused(values)
-            values |= {name: self._output(node, name, values) for name in values if name in self._model_outputs}
-            self._count_weights()
-        return values
 
     def _output(self, node: Node, name: str, values: Mapping[str, Tensor]) -> Tensor:
         """An output of the model, copied if the step itself goes on to use it, or if it needs a layer of its name."""
@@ -286,7 +290,7 @@ class CaffeBuilder(Builder):
         return replace(net, notes=(*net.notes, *notes_on_types(self.source)))
 
 
-def size_depends_on_data(tensor: Tensor) -> Refusal:
+def _size_depends_on_data(tensor: Tensor) -> Refusal:
     return Refusal(
         f"The shape of {tensor.name!r}, {shape_text(tensor.shape)}, depends on the data, and Caffe fixes every shape "
         "when loading.",

@@ -1,7 +1,7 @@
 """A constant that is a bottom has to be the top of some layer."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -35,6 +35,12 @@ def constant_from(b: "CaffeBuilder", bottom: Tensor, constant: Tensor) -> Tensor
     size = constant.size
     row = b.layer("Reshape", [bottom], shape={"dim": (1, 1, 1, bottom.size)})
     zeros = Tensor("", FLOAT, (size, 1, 1, 1), Computed(lambda: np.zeros((size, 1, 1, 1), FLOAT)))
-    fields = {"num_output": size, "kernel_size": 1, "pad": 1, "stride_h": 3, "stride_w": bottom.size + 2}
+    fields: dict[str, Any] = {
+        "num_output": size,
+        "kernel_size": 1,
+        "pad": 1,
+        "stride_h": 3,
+        "stride_w": bottom.size + 2,
+    }
     top = b.layer("Convolution", [row], [zeros, constant.reshaped([size])], **fields)
     return top if top.dims == constant.dims else b.layer("Reshape", [top], shape={"dim": constant.dims})

@@ -62,6 +62,10 @@ def _has_kernel_or_no_pad(fields: Fields, _: Shapes) -> bool:
     return max(_kernel(fields), default=1) > 1 or not any(_numbers(fields, "pad", "pad_h", "pad_w"))
 
 
+def _has_whole_sizes(fields: Fields, _: Shapes) -> bool:
+    return all(float(size).is_integer() for size in _numbers(fields, "min_size", "max_size"))
+
+
 def _has_own_size(fields: Fields, _: Shapes) -> bool:
     return set(fields) - {"tops"} in ({"height", "width"}, {"zoom_factor"})
 
@@ -97,6 +101,7 @@ OPENCV_LIMITS = (
     Limit("InnerProduct", "ignores transpose", lambda fields, _: not fields.get("transpose")),
     Limit("Interp", "takes only height and width, or zoom_factor", _has_own_size),
     Limit("LRN", "has another default for alpha", lambda fields, _: "alpha" in fields),
+    Limit("PriorBox", "does not round its sizes down", _has_whole_sizes),
     Limit("Normalize", "works only across channels", lambda fields, _: not fields.get("across_spatial", True)),
     Limit("Normalize", "needs a scale for each channel", lambda fields, _: not fields.get("channel_shared", True)),
     Limit(

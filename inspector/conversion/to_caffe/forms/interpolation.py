@@ -1,7 +1,7 @@
 """Which elements each result of ONNX's Resize is made of, along one axis."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from inspector.conversion.to_caffe.forms.tables import check_countable
 _TIE = 1e-6
 """A place this near to halfway counts as halfway, as in onnxruntime."""
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5 - _TIE),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5 + _TIE),
     "floor": np.floor,
@@ -43,7 +43,7 @@ class Taps:
     def matches(self, other: "Taps") -> bool:
         """Whether both sample the same places with two taps or fewer."""
         ours, theirs = ((taps.index * taps.weights).sum(axis=0) for taps in (self, other))
-        return len(self.index) <= 2 and self.inside.all() and np.allclose(ours, theirs, rtol=1e-6, atol=1e-6)
+        return len(self.index) <= 2 and bool(self.inside.all()) and np.allclose(ours, theirs, rtol=1e-6, atol=1e-6)
 
 
 def taps_of(attrs: Mapping[str, Any], size: int, count: int, scale: float, roi: tuple[float, float] = (0, 1)) -> Taps:
@@ -73,7 +73,7 @@ def cubic(distance: np.ndarray, a: float) -> np.ndarray:
 
 def _places(mode: str, size: int, count: int, scale: np.float32, roi: tuple[float, float]) -> np.ndarray:
     """Where each result lies in the input. It is worked out in float32, as runtimes do, so that ties fall alike."""
-    steps, (start, end) = np.arange(count, dtype=np.float32), np.float32(roi)
+    steps, (start, end) = np.arange(count, dtype=np.float32), np.array(roi, np.float32)
     half_pixel = (steps + 0.5) / scale - 0.5
     match mode:
         case "half_pixel":

@@ -1,6 +1,7 @@
 """Matrix products, whichever side is a constant."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def dense(b: CaffeBuilder, x: Tensor, weight: Tensor, bias: Tensor | None = None
         blobs.append(expand(b, reshape(b, bias, [bias.size]), [outputs]))
         bias = None
     rows = x if len(x.dims) > 1 else reshape(b, x, [1, x.size])
-    fields = {"axis": len(rows.dims) - 1} if len(rows.dims) > 2 else {}
+    fields: dict[str, Any] = {"axis": len(rows.dims) - 1} if len(rows.dims) > 2 else {}
     result = b.layer("InnerProduct", [rows], blobs, num_output=outputs, bias_term=len(blobs) > 1, main=True, **fields)
     result = reshape(b, result, [*x.dims[:-1], outputs])
     return add(b, result, bias) if bias else result
@@ -51,7 +52,7 @@ def matmul(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
         groups = 1 if x.size == rows * depth else count
         weight = reshape(b, x, [rows, depth, 1, 1]) if groups == 1 else _repeated(x, batch, [count * rows, depth, 1, 1])
         image = stacked(y, (depth, columns), (count // groups, groups * depth, columns, 1))
-        fields = {"num_output": groups * rows, "bias_term": False, "kernel_size": 1, "group": groups}
+        fields: dict[str, Any] = {"num_output": groups * rows, "bias_term": False, "kernel_size": 1, "group": groups}
         return b.layer("Convolution", [image], [weight], main=True, **fields)
 
     def matmul_layer() -> Tensor:

@@ -11,6 +11,7 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
     affine,
     clip,
     divide,
+    filled,
     maximum,
     minimum,
     multiply,
@@ -20,9 +21,9 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
     subtract,
 )
 from inspector.conversion.to_caffe.forms.layout import around, expand, reshape, with_rank
-from inspector.conversion.to_caffe.forms.logic import above, equal, positions, sign
+from inspector.conversion.to_caffe.forms.logic import above, equal, positions, truncate
 from inspector.conversion.to_caffe.forms.reduction import largest, softmax, top_indices
-from inspector.conversion.to_caffe.rules.support import axis_of, other_operand, rule
+from inspector.conversion.to_caffe.rules.support import axis_of, is_float, other_operand, rule
 from inspector.graph import Node, Tensor
 
 
@@ -170,19 +171,24 @@ def hard_swish(node: Node, b: CaffeBuilder) -> Tensor:
     return b.first(hswish_layer, gated)
 
 
+def _only_above(b: CaffeBuilder, x: Tensor, threshold: float, shift: float = 0) -> Tensor:
+    """`x + shift` above the threshold, and 0 elsewhere. The maximum first makes the rest finite, NaN included."""
+    raised = b.layer("Eltwise", [x, filled(b, x, threshold)], operation="MAX")
+    return multiply(b, add(b, raised, shift), above(b, x, threshold))
+
+
 @rule("ThresholdedRelu")
 def thresholded_relu(node: Node, b: CaffeBuilder) -> Tensor:
     """Threshold gives 1 or 0, which multiplies x. What is dropped is first made finite, as infinity times 0 is NaN."""
-    (x,), alpha = b.inputs(node), b.attrs(node)["alpha"]
-    return multiply(b, maximum(b, x, alpha), above(b, x, alpha))
+    return _only_above(b, b.value(node.inputs[0]), b.attrs(node)["alpha"])
 
 
 @rule("Shrink")
 def shrink(node: Node, b: CaffeBuilder) -> Tensor:
-    """x moved towards 0 by the bias, times whether its size is above lambd."""
+    """What is above lambd less the bias, and the same for -x, taken from it."""
     (x,), attrs = b.inputs(node), b.attrs(node)
-    moved = subtract(b, x, multiply(b, sign(b, x), attrs["bias"]))
-    return multiply(b, moved, above(b, absolute(b, x), attrs["lambd"]))
+    y = subtract(b, *(_only_above(b, side, attrs["lambd"], -attrs["bias"]) for side in (x, negate(b, x))))
+    return y if is_float(b, node.outputs[0]) else truncate(b, y)
 
 
 @rule("Softmax", "LogSoftmax", "Hardmax")

@@ -11,7 +11,7 @@ from inspector.conversion.to_caffe.forms import logic
 from inspector.conversion.to_caffe.forms.arithmetic import add, maximum, minimum, multiply
 from inspector.conversion.to_caffe.forms.indexing import rearrange, take
 from inspector.conversion.to_caffe.forms.layout import around, flat, folded, reshape, resized, split
-from inspector.conversion.to_caffe.forms.reduction import total
+from inspector.conversion.to_caffe.forms.reduction import Binary, total
 from inspector.conversion.to_caffe.forms.tables import check_countable, lookup
 from inspector.conversion.to_caffe.forms.transposition import move_axis
 from inspector.conversion.to_caffe.rules.support import axis_of, is_float, rule, setting, unsupported
@@ -91,14 +91,19 @@ def scatter(node: Node, b: CaffeBuilder) -> Tensor:
         written = places[tuple(np.moveaxis(_within(indices, x.dims[: indices.shape[-1]]), -1, 0))].ravel()
     else:
         axis = axis_of(x, b.attrs(node)["axis"])
-        grid = list(np.indices(indices.shape, sparse=True))
+        grid: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
         grid[axis] = _within(indices, x.dims[axis])
         written = places[tuple(grid)].ravel()
     reduction = node.attrs.get("reduction", "none")
     if reduction == "none":
         return _overwrite(b, x, written, updates)
     nan = is_float(b, node.inputs[0])
-    combine = {"add": add, "mul": multiply, "max": partial(maximum, nan=nan), "min": partial(minimum, nan=nan)}
+    combine: dict[str, Binary] = {
+        "add": add,
+        "mul": multiply,
+        "max": partial(maximum, nan=nan),
+        "min": partial(minimum, nan=nan),
+    }
     if reduction not in combine:
         raise unsupported("reduction", reduction, "which has no form here", "Use add, and divide by the counts.")
     waiting = np.arange(len(written))

@@ -72,7 +72,7 @@ def instance_normalization(node: Node, b: CaffeBuilder) -> Tensor:
 def group_normalization(node: Node, b: CaffeBuilder) -> Tensor:
     """Each group is standardized as one channel of a BatchNorm that uses the batch's own statistics."""
     (x, *gains), attrs = b.inputs(node), b.attrs(node)
-    batch, channels, groups = *x.dims[:2], attrs["num_groups"]
+    (batch, channels), groups = x.dims[:2], attrs["num_groups"]
     grouped = reshape(b, x, [batch, groups, x.size // batch // groups])
     y = reshape(b, reduction.standardize(b, grouped, 2, attrs["epsilon"]), x.dims)
     # Before opset 21 the scale and the bias have one value for each group.

@@ -154,10 +154,10 @@ def _unrolled(node: Node, b: CaffeBuilder, x: Tensor, lengths: Tensor | None, ce
     hidden = cell.recurrence.dims[1]
     inputs = split(b, dense(b, reshape(b, x, [steps * batch, width]), cell.weight, cell.input_bias), 0, [batch] * steps)
     states = [state or uniform([batch, hidden], 0) for state in cell.states]
-    step = {"LSTM": _lstm_step, "GRU": _gru_step, "RNN": _rnn_step}[node.op]
+    forms: dict[str, Callable[..., list[Tensor]]] = {"LSTM": _lstm_step, "GRU": _gru_step, "RNN": _rnn_step}
     outputs = list(inputs)
     for time in reversed(range(steps)) if cell.is_reversed else range(steps):
-        new = step(node, b, cell, inputs[time], *states)
+        new = forms[node.op](node, b, cell, inputs[time], *states)
         outputs[time] = new[0]
         if lengths:
             running = reshape(b, above(b, lengths, time), [batch, 1])

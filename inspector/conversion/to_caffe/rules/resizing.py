@@ -17,7 +17,7 @@ from inspector.conversion.to_caffe.forms.windows import Window
 from inspector.conversion.to_caffe.rules.support import axis_of, is_float, rule, setting, source_type, unsupported
 from inspector.graph import Node, Tensor
 
-_BEFORE_OPSET_11 = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+_BEFORE_OPSET_11: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
 @rule("Resize", "Upsample")
@@ -94,9 +94,11 @@ def _repeating_layer(b: CaffeBuilder, x: Tensor, plane: list[Taps]) -> Tensor:
 
 def _interp_layer(b: CaffeBuilder, x: Tensor, plane: list[Taps]) -> Tensor:
     b.need("Interp")
-    for transformation, fields in (("align_corners", {}), ("half_pixel", {"align_corners": False})):
-        is_there = not fields or b.has("Interp", "align_corners")
-        if is_there and all(taps.matches(_linear(transformation, taps.size, taps.count)) for taps in plane):
+    choices: dict[str, dict[str, Any]] = {"align_corners": {}}
+    if b.has("Interp", "align_corners"):
+        choices["half_pixel"] = {"align_corners": False}
+    for transformation, fields in choices.items():
+        if all(taps.matches(_linear(transformation, taps.size, taps.count)) for taps in plane):
             b.explain(f"Interp resizes bilinearly, and samples where {transformation} does.")
             return b.layer("Interp", [x], height=plane[0].count, width=plane[1].count, **fields)
     raise Refusal("Interp samples at other places.")
