@@ -33,14 +33,18 @@ def show(
     With no model, it offers the examples, a path and an upload. `to` chooses a target, `rules` converts with your own
     rules, and `inputs` are what comparing and timing run on. `colour` is as in `ModelView.colour_by`, and `tab` is
     Graph, Steps or Compare. `picture=False` leaves out the image that a saved notebook shows without a kernel.
-    `weights` and all further options go to `inspector.load`.
+    `weights` and all further options go to `inspector.load`. A grid of the op lab, or its results, opens in the lab.
     """
     options: dict[str, Any] = {"to": to, "rules": rules, "inputs": inputs, "tab": tab, "height": height}
     if model is None:
         from widgets.picker import Picker
 
         return _displayed(Picker(lambda *paths: inspector.load(*paths, **load_options), **options))
-    if not _is_loaded(model):
+    if _is_a(model, "inspector.oplab", "Grid", "Suite", "Results"):
+        from widgets.oplab import OpLab
+
+        return _displayed(OpLab(model, to=to, rules=rules))
+    if not (isinstance(model, Graph | Conversion) or _is_a(model, "inspector.comparison.report", "Report")):
         model = inspector.load(model, weights, **load_options)
     elif weights is not None or load_options:
         given = next(iter(load_options), "weights")
@@ -53,10 +57,9 @@ def show(
     return view
 
 
-def _is_loaded(model: object) -> bool:
-    """Nobody can hold a report unless its module is imported, and importing it only to ask would be slow."""
-    reports = sys.modules.get("inspector.comparison.report")
-    return isinstance(model, Graph | Conversion) or (reports is not None and isinstance(model, reports.Report))
+def _is_a(value: object, module: str, *classes: str) -> bool:
+    """Nobody holds an instance unless its module is imported, and importing that only to ask would be slow."""
+    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in classes))
 
 
 def _displayed(widget: ipywidgets.Widget) -> ipywidgets.Widget:

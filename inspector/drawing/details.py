@@ -81,6 +81,7 @@ class Details:
             [
                 _heading(f"op {node.name}", f"<b>{escape(node.op)}</b>{domain}{self._mark(node)}", node.name),
                 _problems(node.problems),
+                *map(note, schemas.validate(self.graph, node) if node.domain else ()),
                 self._outcome(node),
                 self._finding(node),
                 inside,
@@ -242,7 +243,7 @@ def _attributes(settings: Sequence[schemas.Setting]) -> str:
     rows = "".join(
         f'<tr class="{"gi-set" if setting.is_set else "gi-default"}" title="{html.escape(setting.doc)}">'
         f'<th>{escape(setting.name)}</th><td><span class="gi-aside">{escape(setting.type)}'
-        f"{'' if setting.is_set else ', default'}</span>{escape(clipped(_value_text(setting.value), 600))}</td></tr>"
+        f"{'' if setting.is_set else ', default'}</span>{escape(clipped(value_text(setting.value), 600))}</td></tr>"
         for setting in settings
         if setting.is_set or _has_value(setting.value)
     )
@@ -254,15 +255,16 @@ def _has_value(value: Any) -> bool:
     return value is not None and not (isinstance(value, list | tuple | Mapping) and not value)
 
 
-def _value_text(value: Any) -> str:
+def value_text(value: Any) -> str:
+    """An attribute's value in one line, without bulk data."""
     if isinstance(value, Tensor):
         return _type_text(value)
     if isinstance(value, np.ndarray):
-        return _value_text(value.tolist()) if value.size <= 16 else f"{value.dtype} {shape_text(value.shape)}"
+        return value_text(value.tolist()) if value.size <= 16 else f"{value.dtype} {shape_text(value.shape)}"
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {_value_text(inner)}" for key, inner in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {value_text(inner)}" for key, inner in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return ", ".join(map(_value_text, value[:100])) + ", …" * (len(value) > 100)
+        return ", ".join(map(value_text, value[:100])) + ", …" * (len(value) > 100)
     if isinstance(value, float):
         return f"{value:.7g}"
     if hasattr(value, "node"):  # an ONNX GraphProto

@@ -122,6 +122,14 @@ def test_keys_move_along_the_edges(notebook, shown):
     assert drawing.state()["camera"]["zoom"] < 1
 
 
+def test_the_toolbar_works_from_the_keyboard(shown):
+    cell, _ = shown("models.residual()")
+    cell.get_by_role("button", name="Table").press("Enter")
+    expect(cell.locator(".gi-drawer")).to_contain_text("stem")
+    cell.get_by_label("Colour").press("ArrowDown")
+    expect(cell.locator(".gi-legend")).to_contain_text("Parameters")
+
+
 def test_search(notebook, shown):
     cell, drawing = shown("models.residual(8)")
     box, cells = cell.get_by_label("Search"), notebook.page.locator(".jp-Cell").count()

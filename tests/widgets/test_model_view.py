@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import inspector
+import widgets
 from inspector.base import progress
 from inspector.graph import Tensor
 from tests.drawing import models
@@ -43,6 +44,12 @@ def test_show_takes_a_path_a_conversion_and_a_report(tmp_path):
 def test_bad_arguments(options, message):
     with pytest.raises(inspector.InputError, match=message):
         show(models.forked(), **options)
+
+
+def test_a_grid_opens_in_the_op_lab():
+    lab = show(inspector.oplab.Grid("Relu", [{"X": [(2, 3)]}]), to="caffe")
+    assert isinstance(lab, widgets.OpLab)
+    lab.close()
 
 
 def test_selection_takes_names_nodes_and_sets():
