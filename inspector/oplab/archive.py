@@ -17,7 +17,6 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from inspector import formats
 from inspector.base import limits
@@ -33,6 +32,7 @@ from inspector.oplab.checking import Bench, Stop, Trial
 from inspector.oplab.grid import Suite
 from inspector.oplab.known import Known
 from inspector.oplab.results import Verdict
+from inspector.runtimes.inputs import read_arrays
 from inspector.runtimes.runtime import Arrays
 
 _MODELS = {"onnx": "model.onnx", "caffe": "model.prototxt"}
@@ -111,9 +111,7 @@ class _Unpacked:
                 archive.extractall(self.folder)  # It drops the roots and the `..` of names, and makes no links.
         except OSError as error:
             raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
             raise InputError(f"{path}: is not a zip, or is damaged: {error}.") from error
 
     def place(self, file: Path) -> str:
@@ -154,26 +152,19 @@ def _read_sample(unpacked: _Unpacked, model: Path, data: Path) -> Sample:
     others = [file for name in _MODELS.values() if (file := model.with_name(name)) != model and file.is_file()]
     try:
         graph, *saved = map(formats.load, (model, *others))
+        inputs, expected, slack = (_read_tensors(data, role, graph) for role in ("input", "output", "slack"))
     except InputError as error:
         raise InputError(f"{unpacked.path}: {str(error).replace(f'{unpacked.folder}/', '')}") from error
-    inputs, expected = (_read_tensors(unpacked, data, role, graph) for role in ("input", "output"))
     for name in graph.inputs:
         if name not in inputs:
             raise InputError(f"{unpacked.place(data)} has no values for the input {name!r}.")
-    return Sample(graph, inputs, expected, _read_tensors(unpacked, data, "slack", graph), next(iter(saved), None))
+    return Sample(graph, inputs, expected, slack, next(iter(saved), None))
 
 
-def _read_tensors(unpacked: _Unpacked, data: Path, role: str, graph: Graph) -> dict[str, np.ndarray]:
-    from onnx import TensorProto, numpy_helper
-
+def _read_tensors(data: Path, role: str, graph: Graph) -> dict[str, np.ndarray]:
+    """A tensor goes by its own name if the model has it, and else by its file's number."""
     arrays, names = {}, graph.inputs if role == "input" else graph.outputs
     for index, name in enumerate(names):
         if (file := data / f"{role}_{index}.pb").is_file():
-            try:
-                proto = TensorProto.FromString(file.read_bytes())
-                if proto.external_data:
-                    raise ValueError("its values are in another file")
-                arrays[proto.name if proto.name in names else name] = numpy_helper.to_array(proto)
-            except (DecodeError, ValueError, TypeError, KeyError) as error:
-                raise InputError(f"{unpacked.place(file)} is not a tensor: {error}.") from error
+            arrays |= {own if own in names else name: values for own, values in read_arrays(file).items()}
     return arrays

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 from inspector import runtimes as runtime_room
@@ -14,6 +14,7 @@ from inspector.graph import Graph
 from inspector.oplab.building import FunctionError
 from inspector.oplab.case import Case
 from inspector.oplab.holding import hold
+from inspector.oplab.known import Known
 from inspector.oplab.results import Check, Results, Route, Verdict
 from inspector.runtimes.inputs import fit_inputs
 from inspector.runtimes.runtime import Arrays, Runtime
@@ -81,7 +82,7 @@ class Bench:
     def check(self, case: Case, only: Route | None = None) -> list[Check]:
         trial = Trial(self, case)
         routes = (each for each in self.routes(case) if only in (None, each[0]))
-        return [_as_declared(trial.check(route, runtime, target)) for route, runtime, target in routes]
+        return reduce(_as_declared, case.terms.known, [trial.check(*each) for each in routes])
 
 
 def _listed(given: Any) -> list[Any]:
@@ -94,13 +95,19 @@ def _title(target: Target) -> str:
     return f"onnx {opset}" if target.name == "onnx" and target != find_target("onnx") else target.name
 
 
-def _as_declared(check: Check) -> Check:
-    known = next((known for known in check.case.terms.known if known.covers(check.case, check.route)), None)
-    if known and check.verdict is Verdict.FAIL:
-        return replace(check, verdict=Verdict.KNOWN, reason=f"{known.reason.rstrip('.')}. {check.reason}")
-    if known and check.verdict is Verdict.PASS:
-        return replace(check, verdict=Verdict.FIXED, reason=f"It is declared as a known failure: {known.reason}")
-    return check
+def _as_declared(checks: list[Check], known: Known) -> list[Check]:
+    """One case's checks, with those that a known failure covers marked: as known, or as passing against it."""
+    covered = [check for check in checks if known.covers(check.case, check.route)]
+    fails = any(check.verdict in (Verdict.FAIL, Verdict.KNOWN) for check in covered)
+
+    def marked(check: Check) -> Check:
+        if check.verdict is Verdict.FAIL:
+            return replace(check, verdict=Verdict.KNOWN, reason=f"{known.reason.rstrip('.')}. {check.reason}")
+        if check.verdict is Verdict.PASS and not fails:
+            return replace(check, verdict=Verdict.FIXED, reason=f"It is declared as a known failure: {known.reason}")
+        return check
+
+    return [marked(check) if check in covered else check for check in checks]
 
 
 class Stop(Exception):

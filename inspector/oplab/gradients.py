@@ -68,13 +68,13 @@ def check_gradient(check: Check, caffe: Runtime, reference: Runtime | None) -> C
         return replace(check, reason="It has no float input or trained weight, and so no gradient.")
     if not errors:
         return replace(check, reason="The op is not smooth at any of these values, so differences say nothing.")
-    error, worst = max(errors, key=lambda pair: pair[0])
-    if error <= TOLERANCE:
-        return replace(check, verdict=Verdict.PASS, error=error)
+    largest, worst = max(errors, key=lambda pair: pair[0])
+    if largest <= TOLERANCE:
+        return replace(check, verdict=Verdict.PASS, error=largest)
     reason = (
         f"Caffe's gradient {worst.place} is {worst.backward:.4g}, and finite differences give {worst.differences:.4g}."
     )
-    return replace(check, verdict=Verdict.FAIL, reason=reason, error=error if np.isfinite(error) else None)
+    return replace(check, verdict=Verdict.FAIL, reason=reason, error=largest if np.isfinite(largest) else None)
 
 
 def _floats(arrays: Arrays) -> list[str]:

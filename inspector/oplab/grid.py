@@ -136,7 +136,7 @@ def _names(key: str) -> list[str]:
 
 def _axis(key: str, choices: Any) -> list[dict[str, Any]]:
     names = _names(key)
-    options = list(choices) if isinstance(choices, list | range) else [choices]
+    options: list[Any] = list(choices) if isinstance(choices, list | range) else [choices]
     if not options:
         raise InputError(f"{key!r} has no choices. For an empty list as the one choice, write [[]].")
     if len(names) == 1:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Known:
-    """A failure that is expected. A check that it covers and that passes is reported, so that a fix gets noticed.
+    """A failure that is expected. A case that it covers and that passes is reported, so that a fix gets noticed.
 
     It covers the checks on `runtime` and through `target`, of the cases that have the given `choices` and for whose
     choices `when` is true. What is not given narrows nothing.

@@ -31,8 +31,8 @@ def shrink(check: Check) -> Check:
     if check.case.call is None:
         raise InputError(f"{check.case.id} was read from files. Shrink it in the grid that it came from.")
     schema, terms = check.case.call.schema, replace(check.case.terms, known=())
-    choices, tried = _frozen(check.case, check.case.call), set()
-    candidates = itertools.chain([choices], _smaller(choices))
+    choices, tried = _frozen(check.case, check.case.call), set[str]()
+    candidates: Iterator[Choices] = itertools.chain([choices], _smaller(choices))
     while len(tried) < MAX_TRIALS and (candidate := next(candidates, None)) is not None:
         try:
             case = Case.of(schema, candidate, terms)

@@ -38,11 +38,9 @@ def of(node: Node) -> Schema | None:
 
 
 @cache
-def _read(op: str, layer: type[Layer]) -> Schema:
+def _read(op: str, layer: Any) -> Schema:
     hints = typing.get_type_hints(layer)
     attributes = [_attribute(field, hints[name]) for name, field in layer.settings().items()]
-    if op.endswith("Loss"):  # Any layer may have it, but only a loss needs it: with two tops, Caffe insists.
-        attributes.append(Attribute("loss_weight", "float", doc="Each top's share in the net's loss.", is_list=True))
     return Schema(
         op=op,
         namespace="caffe",

@@ -89,9 +89,10 @@ def reference_ops(graph: Graph) -> list[Any]:
     runnable = [schema for schema in registry.DECLARED.values() if schema.forward]
     if not runnable or graph.format != "onnx":
         return []
+    from inspector.formats.onnx.model import ops_used
     from inspector.schemas import onnx_bridge
 
-    used = {(node.domain, node.op) for node in graph.nodes}
+    used = {(domain, op) for domain, op, _ in ops_used(graph.native, graph.nodes)}
     return [onnx_bridge.reference_op(schema) for schema in runnable if (schema.domain, schema.op) in used]
 
 

@@ -1,5 +1,6 @@
 """A declared op as ONNX's checker, shape inference and reference evaluator need it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +16,6 @@ VERSION = 1
 _TYPES = {"int": "INT", "bool": "INT", "float": "FLOAT", "string": "STRING", "enum": "STRING", "tensor": "TENSOR"}
 
 _MAX_TRIAL_ELEMENTS = 2**26
-"""Shapes come from a trial run of `forward`, which is not worth its memory past this size."""
 
 
 def register(schema: Schema) -> None:
@@ -61,7 +61,9 @@ def _formal(port: Port) -> OpSchema.FormalParameter:
 def _attribute(attribute: Attribute) -> OpSchema.Attribute:
     kind = _TYPES[attribute.kind] + "S" * attribute.is_list
     if attribute.default is None:
-        return OpSchema.Attribute(attribute.name, OpSchema.AttrType[kind], attribute.doc, required=attribute.required)
+        return OpSchema.Attribute(
+            attribute.name, getattr(OpSchema.AttrType, kind), attribute.doc, required=attribute.required
+        )
     value = attribute.default
     if attribute.kind == "tensor":
         from_array = onnx.numpy_helper.from_array
@@ -86,34 +88,49 @@ def _plain(value: Any) -> Any:
 
 
 def _infer(schema: Schema, context: Any) -> None:
-    """Find the results' types and shapes by running `forward` on ones. They stay unknown if an input's are."""
+    """Find the results' types and shapes by running `forward` on ones.
+
+    Free axes are tried at two sizes. An axis of a result that follows one of them in both trials takes its name.
+    """
+    kinds = {i: context.get_input_type(i) for i in range(context.get_num_inputs()) if context.has_input(i)}
+    if not all(kind and kind.tensor_type.HasField("shape") and kind.tensor_type.elem_type for kind in kinds.values()):
+        return
+    dims = (dim for kind in kinds.values() for dim in kind.tensor_type.shape.dim)
+    free = list(dict.fromkeys(dim.dim_param for dim in dims if not dim.HasField("dim_value")))
+    sizes = [{name: step * (place + 1) for place, name in enumerate(free)} for step in (8, 12)[: 1 + bool(free)]]
+    protos = {name: context.get_attribute(name) for name in schema.attributes}
+    attributes = {name: _plain(onnx.helper.get_attribute_value(proto)) for name, proto in protos.items() if proto}
+    try:
+        trials = [_forward(schema, _trial_inputs(context, each), attributes) for each in sizes]
+    except _TooLarge:
+        return
+    except Exception as error:  # The user's code, on values that it may not expect.
+        if free:
+            return
+        raise onnx.shape_inference.InferenceError(f"The forward function of {schema.op} failed: {error}") from error
+    names = {(sizes[0][name], sizes[-1][name]): name for name in free if name}
+    for index, first, last in zip(range(context.get_num_outputs()), trials[0], trials[-1], strict=False):
+        pairs = zip(first.shape, last.shape, strict=False)
+        shape = [a if a == b else names.get((a, b)) for a, b in pairs] if first.ndim == last.ndim else None
+        element = onnx.helper.np_dtype_to_tensor_dtype(first.dtype)
+        context.set_output_type(index, onnx.helper.make_tensor_type_proto(element, shape))
+
+
+class _TooLarge(Exception):
+    """A trial run is not worth its memory."""
+
+
+def _trial_inputs(context: Any, sizes: Mapping[str, int]) -> list[np.ndarray | None]:
     inputs: list[np.ndarray | None] = []
     for index in range(context.get_num_inputs()):
         if not context.has_input(index):
             inputs.append(None)
-        elif (trial := _trial_input(context, index)) is None:
-            return
+        elif (constant := context.get_input_data(index)) is not None and not constant.external_data:
+            inputs.append(onnx.numpy_helper.to_array(constant))
         else:
-            inputs.append(trial)
-    protos = {name: context.get_attribute(name) for name in schema.attributes}
-    attributes = {name: _plain(onnx.helper.get_attribute_value(proto)) for name, proto in protos.items() if proto}
-    try:
-        results = _forward(schema, inputs, attributes)
-    except Exception as error:  # The user's code, on values that it may not expect.
-        raise onnx.shape_inference.InferenceError(f"The forward function of {schema.op} failed: {error}") from error
-    for index, result in enumerate(results[: context.get_num_outputs()]):
-        element = onnx.helper.np_dtype_to_tensor_dtype(result.dtype)
-        context.set_output_type(index, onnx.helper.make_tensor_type_proto(element, result.shape))
-
-
-def _trial_input(context: Any, index: int) -> np.ndarray | None:
-    if (constant := context.get_input_data(index)) is not None and not constant.external_data:
-        return onnx.numpy_helper.to_array(constant)
-    kind = context.get_input_type(index)
-    if kind is None or not kind.tensor_type.HasField("shape") or not kind.tensor_type.elem_type:
-        return None
-    dims = kind.tensor_type.shape.dim
-    shape = [dim.dim_value for dim in dims]
-    if not all(dim.HasField("dim_value") for dim in dims) or np.prod(shape, dtype=float) > _MAX_TRIAL_ELEMENTS:
-        return None
-    return np.ones(shape, onnx.helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type))
+            kind = context.get_input_type(index).tensor_type
+            shape = [dim.dim_value if dim.HasField("dim_value") else sizes[dim.dim_param] for dim in kind.shape.dim]
+            if math.prod(shape) > _MAX_TRIAL_ELEMENTS:
+                raise _TooLarge
+            inputs.append(np.ones(shape, onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)))
+    return inputs

@@ -90,8 +90,9 @@ def _port(formal: OpSchema.FormalParameter) -> Port:
 
 
 def _attribute(op: str, formal: OpSchema.Attribute) -> Attribute:
-    is_list = formal.type.name.endswith("S")
-    kind = _KINDS.get(formal.type.name.removesuffix("S"), "value")
+    type_name = onnx.AttributeProto.AttributeType.Name(int(formal.type))  # type: ignore[arg-type]
+    is_list = type_name.endswith("S")
+    kind: Kind = _KINDS.get(type_name.removesuffix("S"), "value")
     choices = _CHOICES.get((op, formal.name)) or _CHOICES.get(("", formal.name), "") if kind == "string" else ""
     default = onnx.helper.get_attribute_value(formal.default_value) if formal.default_value.type else None
     return Attribute(

@@ -1,9 +1,8 @@
-"""The one place to ask what an op takes."""
+"""The one place to ask what an op takes. A format's schemas are imported when they are first asked for."""
 
 from inspector.base.errors import InputError
 from inspector.base.text import suggestion
 from inspector.graph import Graph, Node
-from inspector.schemas import caffe_layers
 from inspector.schemas.schema import Schema
 
 DECLARED: dict[tuple[str, str], Schema] = {}
@@ -15,6 +14,8 @@ def find(op: str, namespace: str = "onnx", opset: int | None = None, dialect: st
     if declared := DECLARED.get((namespace, op)):
         return declared
     if namespace == "caffe":
+        from inspector.schemas import caffe_layers
+
         return caffe_layers.find(op, dialect)
     from inspector.schemas import onnx_ops
 
@@ -42,6 +43,8 @@ def get(op: str, namespace: str = "onnx", opset: int | None = None, dialect: str
 def of(graph: Graph, node: Node) -> Schema | None:
     """The schema of a node, at its model's opset or in its dialect."""
     if graph.format == "caffe":
+        from inspector.schemas import caffe_layers
+
         return DECLARED.get(("caffe", node.op)) or caffe_layers.of(node)
     from inspector.formats.onnx import opset
 
@@ -52,6 +55,8 @@ def names(namespace: str = "onnx") -> list[str]:
     """The ops of a namespace, in alphabetical order."""
     own = [op for home, op in DECLARED if home == namespace]
     if namespace == "caffe":
+        from inspector.schemas import caffe_layers
+
         return sorted({*own, *caffe_layers.names()})
     from inspector.schemas import onnx_ops
 

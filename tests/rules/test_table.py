@@ -69,7 +69,11 @@ def test_on_real_caffe(entry):
     runtimes = ["caffe"] if entry.format == "onnx" else ["caffe", "numpy", "onnxruntime"]
     results = entry.grid.run(["caffe", "onnx"], runtimes)
     assert_none(results.failures, "failed")
-    assert_none([check for check in results.having("refuse") if not check.route.target], "were rejected by Caffe")
+    rejected = [check for check in results.having("refuse") if not check.route.target]
+    # Release 1.0 aborts on SoftmaxWithLoss's second top, which later ones have.
+    assert_none(
+        [check for check in rejected if "probabilities" not in check.case.graph.outputs], "were rejected by Caffe"
+    )
 
 
 @pytest.mark.opencv4

@@ -98,3 +98,9 @@ def test_with_a_forward_function_a_model_gets_its_shapes_and_runs():
     assert graph.tensor("y").shape == (2, 6)
     x = np.array([[1, -2, 3], [-4, 5, -6]], np.float32)
     np.testing.assert_array_equal(inspector.run(graph, {"x": x})["y"], [[0, 2, 0, 0, 2, 0], [4, 0, 6, 4, 0, 6]])
+
+
+def test_a_free_axis_keeps_its_name():
+    schemas.declare("Op", "tests.own", forward=lambda x, copies: np.tile(x, copies), copies=1)
+    graph = inspector.load(onnx.parser.parse_model(MODEL % "copies = 2"), shapes={"x": ("N", 3)})
+    assert graph.tensor("t").shape == ("N", 6)

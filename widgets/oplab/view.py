@@ -46,7 +46,8 @@ class OpLab(Column):
         if isinstance(subject, Results) and (to or runtimes or rules):
             raise InputError("Results have their targets, runtimes and rules already. Give those with a grid.")
         self._to = to if to in (None, "all") or isinstance(to, list) else find_target(to)
-        self._runtimes, self._form = runtimes, None
+        self._runtimes = runtimes
+        self._form: Form | None = None
         self._filter: Verdict | None = None
         self._limit = PAGE
         self._is_shrunk = self._has_matrix = False
@@ -198,7 +199,8 @@ class OpLab(Column):
         self._close_stepper()
         row = [check, *self.results.by_case.get(check.case, {}).values()]
         if conversion := next((each.conversion for each in row if each.conversion), None):
-            self.stepper = ModelView(conversion, inputs=dict(check.case.inputs), tab="Steps", height=320)
+            inputs = dict(check.case.inputs)
+            self.stepper = ModelView(conversion, rules=self.rules, inputs=inputs, tab="Steps", height=320)
             self.children = (*self._parts, self.stepper)
         self._choose(check, self._is_shrunk)
 
@@ -209,14 +211,16 @@ class OpLab(Column):
             self.stepper = None
 
     def _rules_changed(self) -> None:
-        if self.comm is None:
+        """The chosen case stays chosen. An open stepper follows the rules by itself."""
+        if self.results is None:
             return
-        if self._form:
-            self._run_form()
-        elif self.results:
-            with self.activity.running("Running again"):
-                self._close_stepper()
-                self._show(self.results.again(self.rules))
+        before = self.check
+        with self.activity.running("Running again"):
+            self._show(results := self.results.again(self.rules))
+            if before and before.case in results.by_case:
+                self._choose(results.by_case[before.case][before.route])
+            elif before:
+                self._choose(results.bench.check(before.case, only=before.route)[0], is_shrunk=True)
 
 
 def _full_name(op: str, namespace: str) -> str:

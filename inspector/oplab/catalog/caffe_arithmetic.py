@@ -129,7 +129,11 @@ TABLE = [
     caffe("Accuracy", CLASSES | {"top_k": [None, 2], "ignore_label": [None, 1], "range": [(-2, 2), TIES]}),
     caffe("Accuracy", CLASSES | {"by_class": True}),
     caffe("SoftmaxWithLoss", CLASSES | {"ignore_label": [None, 1], "normalization": NORMALIZATIONS}),
-    caffe("SoftmaxWithLoss", CLASSES | {"probabilities": True, "loss_weight": [[1, 0]], "range": [(-2, 2), FAR]}),
+    caffe(
+        "SoftmaxWithLoss",
+        CLASSES | {"range": [FAR]},
+        {"scores": (4, 3), "labels": [[0, 1, 2, 1]], "probabilities": True},
+    ),
     caffe("InfogainLoss", CLASSES | {"gain": (1, 1, 3, 3), "ignore_label": [None, 1]}),
     caffe(
         "SigmoidCrossEntropyLoss",

@@ -97,8 +97,8 @@ TABLE = [
     caffe("Upsample", {"x": IMAGE, "scale": [2, None, 3]}),
     caffe(
         "Upsample",
-        {"x": (2, 2, 2, 2), "mask": tensor((2, 2, 2, 2), range=[0, 2, 3, 5, 6, 8]), "dialect": "segnet"},
-        **{"pad_out_h, upsample_h, upsample_w": [(None, None, None), (True, None, None), (None, 3, 5)]},
+        {"x": (2, 2, 2, 2), "mask": tensor((2, 2, 2, 2), range=[0, 2, 3, 5, 6, 8]), "dialect": "segnet"}
+        | {"pad_out_h, upsample_h, upsample_w": [(None, None, None), (True, None, None), (None, 3, 5)]},
     ),
     caffe("NNUpsample", {"x": IMAGE, "resize": [None, 1, 3]}),
     caffe("Reorg", {"x": [(2, 8, 4, 6), (1, 4, 2, 2)], "stride": [2, 1], "reverse": [None, True]}),

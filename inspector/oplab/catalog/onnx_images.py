@@ -3,13 +3,14 @@
 from math import inf
 
 from inspector.oplab.catalog.entry import IMAGE, NOT_FINITE, TIES, onnx
+from inspector.oplab.grid import Choices
 from inspector.oplab.operands import tensor
 
 PICTURE = (1, 4, 7, 8)
 AUTO_PADS = ["SAME_UPPER", "SAME_LOWER", "VALID"]
 SPACINGS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 
-POOLINGS = [
+POOLINGS: list[Choices] = [
     {
         "X": [(1, 2, 8, 8), (2, 1, 7, 6)],
         "kernel_shape, strides, pads": [

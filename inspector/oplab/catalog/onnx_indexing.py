@@ -3,11 +3,12 @@
 from math import inf
 
 from inspector.oplab.catalog.entry import IMAGE, NOT_FINITE, TIES, onnx
+from inspector.oplab.grid import Choices
 from inspector.oplab.operands import Operand, tensor
 
 CUBE = (2, 3, 4)
 
-REDUCTIONS = [
+REDUCTIONS: list[Choices] = [
     {"data": IMAGE, "axes": [[2, 3], [1], [-1], None], "keepdims": [None, 0]},
     {"data": (2, 3, 1, 2, 2), "axes": [[0, 3], [2], [4, 1]], "keepdims": 0, "opset": 11},
     {"data": [(5,), ()], "noop_with_empty_axes": [None, 1]},
