@@ -7,9 +7,7 @@ from numpy.typing import ArrayLike
 
 from inspector.base.errors import InputError
 from inspector.base.text import shape_text
-
-STAND_IN = 1e30
-"""Magnitudes from here up, such as the -FLT_MAX of an empty pooling window, stand for infinity."""
+from inspector.comparison.metrics import STAND_IN
 
 Index = tuple[int, ...]
 

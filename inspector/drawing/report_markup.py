@@ -2,13 +2,13 @@
 
 import html
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from inspector.base.text import escape, shape_text
 from inspector.comparison import Culprit, Layer, Metrics, Report, Verdict
-from inspector.comparison.report import badness
+from inspector.comparison.report import badness, some
 from inspector.conversion import Status
 from inspector.drawing import markup
 from inspector.drawing.colouring import CULPRIT, NOT_COMPARED, STATUS_MARKS, Mark
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 MAX_STRIPS = 240
 """The chart has at most this many places to click. With more layers, each stands for the worst of its own."""
-
-MAX_NAMES = 6
 
 FINE = STATUS_MARKS[Status.DIRECT]
 
@@ -33,14 +31,8 @@ def verdict_mark(verdict: Verdict) -> Mark:
 
 def remarks(report: Report) -> str:
     """What is wrong with the pair as a whole, what was left out, and what was decided on the user's behalf."""
-    reasons: dict[str, list[str]] = {}
-    for layer in report.not_compared:
-        reasons.setdefault(layer.note, []).append(layer.name)
-    notes = [f"Not compared: {some(names)}. {reason}" for reason, names in list(reasons.items())[:MAX_NAMES]]
-    if report.weak:
-        notes.append(f"Weak evidence: {some([layer.name for layer in report.weak])}. Real inputs would say more.")
     problems = "".join(markup.note(problem, is_error=True) for problem in report.problems)
-    return problems + "".join(map(markup.note, (*notes, *report.notes)))
+    return problems + "".join(markup.note(f"{label}: {text}") for label, text in report.remarks)
 
 
 def provenance(report: Report) -> str:
@@ -49,11 +41,6 @@ def provenance(report: Report) -> str:
     parts = [f"<b>{side}</b> {escape(title)}, on {escape(runtime)}" for side, title, runtime in sides]
     parts.append(f"<b>Inputs</b> {escape(some(report.samples, '; '))}")
     return f'<div class="gi-provenance gi-muted">{"".join(f"<span>{part}</span>" for part in parts)}</div>'
-
-
-def some(names: Sequence[str], separator: str = ", ") -> str:
-    more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
-    return (separator.join(names[:MAX_NAMES]) or "no op") + more
 
 
 def clue_list(culprit: Culprit) -> str:

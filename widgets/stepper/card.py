@@ -1,7 +1,6 @@
 """One step as HTML: why it emits what it does, what it emits, and how the fields and weights were carried over."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from inspector import formats
 from inspector.base.text import count, escape
@@ -11,6 +10,7 @@ from inspector.conversion.mapping import Field, Weight, attribute_maps, weight_m
 from inspector.conversion.templates import has_template
 from inspector.drawing import markup, report_markup
 from inspector.drawing.colouring import STATUS_MARKS
+from inspector.drawing.details import value_text
 from inspector.drawing.labels import clipped
 from inspector.graph import Graph, Node
 from inspector.graph.graph import FORMAT_TITLES
@@ -96,21 +96,11 @@ def _attributes(conversion: Conversion, step: Step) -> str:
 
 def _fields(fields: Sequence[Field], with_op: bool) -> str:
     lines = dict.fromkeys(
-        f"{_owner(field.node, with_op)}<code>{escape(field.name)} = {escape(_value(field.value))}</code>"
+        f"{_owner(field.node, with_op)}<code>{escape(field.name)} = {escape(clipped(value_text(field.value), 60))}</code>"
         + ("" if field.is_set else f" {markup.muted('(default)')}")
         for field in fields
     )
     return "<br>".join(lines)
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        text = "{" + ", ".join(f"{name}: {_value(item)}" for name, item in value.items()) + "}"
-    elif isinstance(value, list | tuple):
-        text = f"[{', '.join(map(_value, value[:40]))}]"
-    else:
-        text = f"{value:.6g}" if isinstance(value, float) else str(value)
-    return clipped(text, 60)
 
 
 def _weights(conversion: Conversion, step: Step) -> str:
