@@ -163,7 +163,8 @@ def _read_sample(unpacked: _Unpacked, model: Path, data: Path) -> Sample:
 
 def _read_tensors(data: Path, role: str, graph: Graph) -> dict[str, np.ndarray]:
     """A tensor goes by its own name if the model has it, and else by its file's number."""
-    arrays, names = {}, graph.inputs if role == "input" else graph.outputs
+    arrays: dict[str, np.ndarray] = {}
+    names = graph.inputs if role == "input" else graph.outputs
     for index, name in enumerate(names):
         if (file := data / f"{role}_{index}.pb").is_file():
             arrays |= {own if own in names else name: values for own, values in read_arrays(file).items()}

@@ -154,10 +154,8 @@ class Results:
         """The count of each verdict on each route, and the first failures. `widgets.OpLab` shows every case."""
         tally = Counter((check.route, check.verdict) for check in self.checks)
         verdicts = [verdict for verdict in Verdict if any(tally[route, verdict] for route in self.routes)]
-        rows: list[list[object]] = [
-            ["", *verdicts],
-            *([route, *(tally[route, v] or "" for v in verdicts)] for route in self.routes),
-        ]
+        rows: list[list[object]] = [["", *verdicts]]
+        rows += [[route, *(tally[route, verdict] or "" for verdict in verdicts)] for route in self.routes]
         body = "".join(f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row)}</tr>" for row in rows)
         failures = "".join(f"<li>{escape(check)}</li>" for check in self.failures[:5])
         title = f"<b>{escape(self.title)}</b>: {escape(self.summary)}"

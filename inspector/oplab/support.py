@@ -41,6 +41,7 @@ model ask `graph-inspector status`, and for a particular form use the [op lab](o
 | direct to emulated | The best and the worst of the forms that were tried. |
 | some refused | Some of those forms were refused, each with its reason. |
 | refused | All of them were. |
+| no sample | It has a rule, and no sample of the op alone. MaxUnpool converts straight after its MaxPool. |
 
 An ONNX op that is not listed is still converted if its operands are constants, or if ONNX defines it as a function of
 listed ops. A Caffe layer with several meanings is tried in more than one dialect.

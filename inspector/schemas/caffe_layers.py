@@ -21,7 +21,7 @@ def find(op: str, dialect: str | None) -> Schema | None:
     """The type's meaning in that dialect, or else its most widely used one."""
     if op in DECLARED:
         return dataclasses.replace(_read(op, Custom), doc=DECLARED[op].doc, is_open=True)
-    meanings = BUILTIN.get(op)
+    meanings: list[Any] = BUILTIN.get(op, [])
     return _read(op, next((m for m in meanings if dialect in m.dialects), meanings[0])) if meanings else None
 
 
@@ -31,14 +31,14 @@ def of(node: Node) -> Schema | None:
         return find(layer.key, None) if layer.key in DECLARED else None
     if not isinstance(layer, Layer):
         return find(node.op, None)
-    schema = _read(node.op, type(layer))
+    schema = _read(node.op, type(node.native))
     # Which blobs a layer has depends on its settings: with two bottoms, a Scale's first blob is its bias.
     blobs = None if node.problems else layer.fillers()
     return dataclasses.replace(schema, weights=tuple(map(Port, blobs))) if blobs else schema
 
 
 @cache
-def _read(op: str, layer: Any) -> Schema:
+def _read(op: str, layer: type[Layer]) -> Schema:
     hints = typing.get_type_hints(layer)
     attributes = [_attribute(field, hints[name]) for name, field in layer.settings().items()]
     return Schema(

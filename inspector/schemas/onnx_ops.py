@@ -90,7 +90,7 @@ def _port(formal: OpSchema.FormalParameter) -> Port:
 
 
 def _attribute(op: str, formal: OpSchema.Attribute) -> Attribute:
-    type_name = onnx.AttributeProto.AttributeType.Name(int(formal.type))  # type: ignore[arg-type]
+    type_name = str(formal.type).removeprefix("AttrType.")
     is_list = type_name.endswith("S")
     kind: Kind = _KINDS.get(type_name.removesuffix("S"), "value")
     choices = _CHOICES.get((op, formal.name)) or _CHOICES.get(("", formal.name), "") if kind == "string" else ""

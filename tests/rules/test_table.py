@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import inspector
@@ -17,6 +18,10 @@ from inspector.oplab import support
 from inspector.oplab.catalog import ENTRIES
 
 DEFAULT = {"onnx": "caffe", "caffe": "onnx"}
+
+UNPOOLING = """<ir_version: 8, opset_import: ["" : 17]> g (float[1, 1, 2, 4] x) => (float[1, 1, 2, 4] y) {
+    best, places = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x)
+    y = MaxUnpool <kernel_shape = [2, 2], strides = [2, 2]> (best, places) }"""
 
 
 def rows(*formats):
@@ -48,6 +53,14 @@ def test_alias_which_no_file_names():
     for target in ("onnx", "caffe"):
         outputs = inspector.run(inspector.convert(graph, target).result, {"x": np.float32([[[1, -2], [-3, 4]]])})
         assert outputs["y"].tolist() == [[[1, 0], [0, 4]]]
+
+
+def test_max_unpool_which_converts_only_after_its_pooling():
+    graph = inspector.load(onnx.parser.parse_model(UNPOOLING))
+    x = np.float32([[[[1, 2, 5, 0], [4, 3, 0, 0]]]])
+    assert inspector.run(inspector.convert(graph, "caffe").result, {"x": x})["y"].tolist() == [
+        [[[0, 0, 5, 0], [4, 0, 0, 0]]]
+    ]
 
 
 @pytest.mark.parametrize("entry", list(rows("onnx", "caffe")))

@@ -55,7 +55,8 @@ TABLE = [
     function("Expm1", "input", np.expm1, (-2, 2), SMALL, WIDE),
     function("Log", "input", np.log, (0.1, 9), (1e-30, 1e-20), (1e9, 1e20), NOT_FINITE),
     function("Log1p", "input", np.log1p, (-0.9, 9), SMALL, (1e9, 1e20)),
-    function("Sqrt", "X", np.sqrt, (0, 9), (1e-30, 1e-20), (-2, 2), NOT_FINITE),
+    # Not -inf, whose root Caffe's Power takes to be inf: one of the limits in docs/to-caffe.md.
+    function("Sqrt", "X", np.sqrt, (0, 9), (1e-30, 1e-20), (-2, 2), [math.nan, math.inf, 0.0, -1.5]),
     function("Reciprocal", "X", np.reciprocal, (0.5, 9), (-9, -0.5), NOT_FINITE),
     function("Erf", "input", np.vectorize(math.erf, [float]), (-3, 3), SMALL, WIDE, FAR, NOT_FINITE),
     function("Tanh", "input", np.tanh, (-3, 3), SMALL, FAR, NOT_FINITE),
@@ -86,6 +87,8 @@ TABLE = [
     activation("Swish", alpha=[None, 1.702, -1.0]),
     activation("ThresholdedRelu", alpha=[None, 0.0, -0.5]),
     activation("Shrink", "input", bias=[None, 0.7], lambd=[None, 1.0]),
+    onnx("ThresholdedRelu", {"X": (8,), "range": [NOT_FINITE]}),
+    onnx("Shrink", {"input": (8,), "range": [NOT_FINITE]}),
     onnx(
         "Clip",
         {"input": IMAGE, "range": (-9, 9), "min": [0, None, -1.5, 7], "max": [6, None, 0.25]},
@@ -109,12 +112,15 @@ TABLE = [
     onnx(
         "Add Sub Mul Div",
         {"A, B": BROADCASTS, "constant": [None, "A", "B"], "range": (0.5, 2)},
-        {"A": (8, 8), "B": [(8, 8), (8,)], "range": [NOT_FINITE], "constant": [None, "B"]},
+        {"A": (8, 8), "B": (8, 8), "range": [NOT_FINITE]},
+        # No factor is 0 here. Caffe's Scale then gives 0 for NaN too: one of the limits in docs/to-caffe.md.
+        {"A": (8, 8), "B": tensor((8,), range=[math.nan, -1.5, 2.0]), "range": [NOT_FINITE], "constant": [None, "B"]},
         {"A": (2, 3), "B": [0, 1, -1, math.inf], "range": [NOT_FINITE]},
         {"A": (2, 3), "B": (3,), "dtype": "float16", "range": (0.5, 2)},
         {"A": IMAGE, "B": IMAGE, "quantized": True, "range": (0.5, 2)},
         {"A": (4, 6), "B": tensor((6,), range=[-7, -3, -1, 1, 2, 3]), "dtype": "int32", "constant": [None, "A", "B"]},
     ),
+    onnx("Add Sub", {"A": (8, 8), "B": [(8, 8), (8,)], "range": [NOT_FINITE], "constant": [None, "B"]}),
     onnx("Add", {"A": (2, 3), "B": (3,), "dtype": "float64"}, refusal="float64, as in all arithmetic"),
     onnx("Div", {"A": (200,), "B": [tensor((200,), range=(1, 60)), 7, 49], "dtype": "int64", "range": (-3000, 3000)}),
     onnx(

@@ -128,6 +128,24 @@ TABLE = [
         padding_mode=[None, "border", "reflection"],
         align_corners=[None, 1],
     ),
+    onnx(
+        "Col2Im",
+        {"input": (1, 8, 12), "image_shape": [[4, 5]], "block_shape": [[2, 2]]},
+        {
+            "input": (2, 6, 6),
+            "image_shape": [[4, 5]],
+            "block_shape": [[3, 2]],
+            "strides": [[2, 2]],
+            "pads": [[1, 0, 0, 1]],
+        },
+        {"input": (1, 4, 6), "image_shape": [[4, 5]], "block_shape": [[2, 2]], "dilations": [[2, 2]]},
+        {"input": (1, 4, 8), "image_shape": [[2, 3, 3]], "block_shape": [[1, 2, 2]]},
+    ),
+    onnx(
+        "MaxUnpool",
+        {"X": (1, 1, 2, 2), "I": [[[[[5, 7], [8, 15]]]]], "kernel_shape": [[2, 2]], "strides": [[2, 2]]},
+        refusal="indices that do not come straight from a MaxPool",
+    ),
     onnx("Resize", {"X": IMAGE, "scales": tensor([1, 1, 2, 2], constant=False)}, refusal="computed sizes"),
     onnx(
         "Resize",

@@ -81,6 +81,16 @@ TABLE = [
         {"equation": ["ij->ji", "ii->i", "ii", "ij->", "ij->j", "ji"], "Inputs": [[(3, 3)]]},
     ),
     onnx(
+        "DFT",
+        {"input": [(2, 8, 1), (1, 5, 2)], "dft_length": [None, 6], "inverse": [None, 1]},
+        {"input": (2, 4, 5, 1), "axis": [1, -2], "onesided": [None, 1], "opset": [21, 17]},
+    ),
+    onnx(
+        "STFT",
+        {"signal": (2, 20, 1), "frame_step": [4, 3], "window": [weights(8), (8,), None], "frame_length": 8},
+        {"signal": (1, 16, 2), "frame_step": 5, "window": weights(6), "onesided": 0},
+    ),
+    onnx(
         "BatchNormalization",
         {"X": [IMAGE, (2, 4), (2, 4, 3), (1, 4, 2, 2, 3)], "epsilon": [None, 0.3]},
         {"X": IMAGE, "constant": ["input_mean input_var", "scale B", None]},
