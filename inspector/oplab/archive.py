@@ -31,6 +31,7 @@ from inspector.oplab.case import Case, Terms
 from inspector.oplab.checking import Bench, Stop, Trial
 from inspector.oplab.grid import Suite
 from inspector.oplab.known import Known
+from inspector.oplab.operands import Invalid
 from inspector.oplab.results import Verdict
 from inspector.runtimes.inputs import read_arrays
 from inspector.runtimes.runtime import Arrays
@@ -149,10 +150,16 @@ def _read_case(unpacked: _Unpacked, data: Path) -> Case:
 
 
 def _read_sample(unpacked: _Unpacked, model: Path, data: Path) -> Sample:
+    from inspector.formats.onnx.values import Container
+
     others = [file for name in _MODELS.values() if (file := model.with_name(name)) != model and file.is_file()]
     try:
         graph, *saved = map(formats.load, (model, *others))
+        if any(isinstance(graph.tensors[name], Container) for name in (*graph.inputs, *graph.outputs)):
+            raise Invalid("It takes or gives a sequence, a map or an optional, and the lab has only tensors.")
         inputs, expected, slack = (_read_tensors(data, role, graph) for role in ("input", "output", "slack"))
+    except Invalid:
+        raise
     except InputError as error:
         raise InputError(f"{unpacked.path}: {str(error).replace(f'{unpacked.folder}/', '')}") from error
     for name in graph.inputs:

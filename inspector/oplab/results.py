@@ -47,11 +47,11 @@ class Route:
 
     @property
     def group(self) -> str:
-        titles = {"source": "the op itself", "saved": "saved files", "converted": "to", "gradient": "gradient of"}
+        titles = {"source": "the op itself", "saved": "saved files", "converted": "to", "gradient": "gradient through"}
         return f"{titles[self.kind]} {self.target}".strip()
 
     def __str__(self) -> str:
-        return self.runtime if self.kind == "source" else f"{self.group} on {self.runtime}"
+        return {"source": self.runtime, "gradient": self.group}.get(self.kind, f"{self.group} on {self.runtime}")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -104,3 +104,12 @@ def test_a_failed_export_leaves_the_earlier_file(tmp_path):
     with pytest.raises(InputError, match="is valid"):
         Grid("Add", {"A": (2,), "B": (3,)}).export(tmp_path / "it.zip")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_case_with_a_sequence_is_counted_and_does_not_stop_the_others(tmp_path):
+    text = '<ir_version: 8, opset_import: ["" : 17]> g (seq(float[2]) s) => (int64 n) { n = SequenceLength (s) }'
+    with zipfile.ZipFile(Grid("Relu", {"X": (2,)}).export(tmp_path / "it.zip"), "a") as archive:
+        archive.writestr("test_length/model.onnx", onnx.parser.parse_model(text).SerializeToString())
+        archive.writestr("test_length/test_data_set_0/input_0.pb", b"")
+    results = oplab.load(tmp_path / "it.zip").run(runtimes=BUILT_IN)
+    assert results.ok and [case.id for case in results.invalid] == ["test_length"]

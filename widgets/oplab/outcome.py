@@ -12,7 +12,7 @@ from inspector.formats import node_text
 from inspector.oplab import Check, Route, Verdict
 from widgets.oplab.matrix import MARKS
 
-_ROWS, _COLUMNS = 6, 6
+_ROWS, _COLUMNS = 5, 5
 _MOST_LAYERS = 40
 
 
@@ -50,7 +50,7 @@ def _layers(conversion: Conversion) -> str:
     result = conversion.result
     steps = [step for step in conversion.steps if step.why]
     worst = max(conversion.steps, key=lambda step: step.status.severity)
-    ops = " → ".join(node.op for node in result.nodes[:8]) + " → …" * (len(result.nodes) > 8)
+    ops = " + ".join(node.op for node in result.nodes[:8]) + " + …" * (len(result.nodes) > 8)
     line = f"{badge(STATUS_MARKS[worst.status])} <b>{escape(ops)}</b> {muted(count(len(result.nodes), 'layer'))}"
     why = " ".join(dict.fromkeys(step.why for step in steps[:4]))
     texts = [node_text(result, node).rstrip() for node in result.nodes[:_MOST_LAYERS]]
