@@ -51,7 +51,8 @@ def layouts(a: Dims, b: Dims, *, any_order: bool = False) -> Iterator[Layout]:
     usual = channel_orders(len(a))
     others = itertools.permutations(range(len(a))) if any_order and len(a) <= 5 else ()
     moved = [axes for axes in dict.fromkeys((*usual, *others)) if _moves_values(a, axes)]
-    fitting = [axes for axes in moved if _squeezed(tuple(a[axis] for axis in axes)) == _squeezed(b)]
+    trim = _squeezed if any_order or len(a) != len(b) else tuple
+    fitting = [axes for axes in moved if trim(tuple(a[axis] for axis in axes)) == trim(b)]
     if a == b:
         yield SAME
     yield from (Layout(axes, None if tuple(a[axis] for axis in axes) == b else b) for axes in fitting)

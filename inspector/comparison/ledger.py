@@ -1,5 +1,6 @@
 """The pairs of tensors found so far between two models, and the segments that they cut the models into."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -9,7 +10,7 @@ import numpy as np
 from inspector.comparison import ops
 from inspector.comparison.detections import are_rows, measure_rows
 from inspector.comparison.layouts import SAME
-from inspector.comparison.matching import Fingerprint, Index, equal_layout
+from inspector.comparison.matching import Fingerprint, Index, equal_layout, remoteness
 from inspector.comparison.running import Failure, Flow, Group, Value
 from inspector.comparison.segments import Link, Segment, Sides, laid_out
 from inspector.comparison.topology import Topology
@@ -48,10 +49,20 @@ class Ledger:
                 return Link(twin, name, layout)
         if not isinstance(value, np.ndarray):
             return None
-        found = self._by_values(name, value)
-        if node.op in ops.MOVES:  # Its values were there before it: it pairs with a new tensor only in the same form.
-            found = (link for link in found if link.layout == SAME)
-        return next(found, None) or self._passed_on(name, value) or self._detections(name, value)
+        if passed_on := self._passed_on(name, value):
+            # Its values were there before it, so it pairs with a new tensor only if that is the very same.
+            return next((x for x in self._by_values(name, value, exactly=True) if x.layout == SAME), passed_on)
+        return self._closest(self._by_values(name, value), value) or self._detections(name, value)
+
+    def _closest(self, links: Iterator[Link], value: np.ndarray) -> Link | None:
+        """The first, unless it is only nearly equal and a later one is much nearer, as after adding an epsilon."""
+        best, least = None, math.inf
+        for link in islice(links, 3):
+            if (distance := remoteness(self.flow_a[link.a], value, link.layout)) < least / 2:
+                best, least = link, distance
+            if least == 0:
+                break
+        return best
 
     def _twins(self, node: Node, name: str) -> list[str]:
         """The results of side a's ops of the same kind that read the partners of this op's operands."""
@@ -72,15 +83,15 @@ class Ledger:
             self._index = Index((name, ahead[name]) for name in names)
         return self._index
 
-    def _by_values(self, name: str, value: np.ndarray) -> Iterator[Link]:
+    def _by_values(self, name: str, value: np.ndarray, *, exactly: bool = False) -> Iterator[Link]:
         wanted = Fingerprint.of(value)
         if wanted is None:
             return
-        near = (n for n in self.index.near(wanted) if n not in self.paired_a)
+        near = (n for n in self.index.near(wanted, exactly=exactly) if n not in self.paired_a)
         for candidate in islice(sorted(near, key=self.a.place), _TRIED):
             if wanted.is_flat and not set(self.group_a(candidate)[1]) <= self.sources(name):
                 continue
-            if layout := equal_layout(self.flow_a[candidate], value):
+            if layout := equal_layout(self.flow_a[candidate], value, exactly=exactly):
                 yield Link(candidate, name, layout)
 
     def _passed_on(self, name: str, value: np.ndarray) -> Link | None:

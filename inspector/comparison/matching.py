@@ -57,12 +57,11 @@ class Index:
         self.prints = {name: found for name, value in values if (found := Fingerprint.of(value))}
         self._entries = sorted((found.size, found.norm, name) for name, found in self.prints.items())
 
-    def near(self, wanted: Fingerprint) -> list[str]:
-        first = bisect.bisect_left(self._entries, (wanted.size, wanted.norm * (1 - _SLACK), ""))
-        last = bisect.bisect_left(
-            self._entries, (wanted.size, math.nextafter(wanted.norm * (1 + _SLACK), math.inf), "")
-        )
-        return [name for _, _, name in self._entries[first:last] if wanted.is_near(self.prints[name])]
+    def near(self, wanted: Fingerprint, *, exactly: bool = False) -> list[str]:
+        edges = wanted.norm * (1 - _SLACK), math.nextafter(wanted.norm * (1 + _SLACK), math.inf)
+        first, last = (bisect.bisect_left(self._entries, (wanted.size, edge, "")) for edge in edges)
+        names = (name for _, _, name in self._entries[first:last])
+        return [name for name in names if wanted.is_near(self.prints[name], 0 if exactly else _SLACK)]
 
 
 def equal_layout(a: Value, b: Value, *, exactly: bool = False, any_order: bool = True) -> Layout | None:

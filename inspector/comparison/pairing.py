@@ -8,7 +8,7 @@ again. Where two faults touch, or every layer differs a little, likeness of stru
 
 import heapq
 import math
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -19,7 +19,7 @@ from inspector.comparison import ops
 from inspector.comparison.layouts import SAME, layouts
 from inspector.comparison.ledger import Ledger
 from inspector.comparison.matching import Fingerprint, equal_layout, remoteness
-from inspector.comparison.running import Failure, Flow, Group
+from inspector.comparison.running import Failure, Flow
 from inspector.comparison.segments import Link
 from inspector.graph import Node
 
@@ -55,7 +55,7 @@ class Pairing:
             if guess := self._guess():
                 self._guesses += 1
                 self._horizon = FAR if self._guesses < _PATIENCE else NEAR
-                self._accept(guess)
+                self._accept(self._around_gap(guess))
             elif self._deferred:
                 self._horizon *= 2
             else:
@@ -84,7 +84,7 @@ class Pairing:
             self._enqueue(self.b.readers(name))
             if link := self.ledger.find(name, self.ledger.flow_b[name]):
                 if hidden := self._hidden_in(link):
-                    self._accept(hidden)
+                    self._accept(self._around_gap(hidden))
                     return
                 self._pair(link)
 
@@ -138,19 +138,25 @@ class Pairing:
             others = (other for operand in earlier for other in self._other_partners(operand))
             for link in chain(others, candidates):
                 if self._is_proved(link):
-                    return self._before_gap(link)
+                    return link
             if (best := self._likeliest(name, candidates)) and not self._is_claimed(best):
                 likely.append(best)
                 spoiled.update(n for node in self._after(name, math.inf) for n in node.writes)
         return likely[0] if likely else None
 
-    def _before_gap(self, link: Link) -> Link:
-        """No activation folds into linear ops. If side b's lack one as well as differing, those are two faults."""
-        nodes_a, nodes_b = self.ledger.group_a(link.a)[0], self.ledger.group_b(link.b)[0]
-        if link.b in self.ledger.partners or not nodes_a or ops.family(nodes_a[-1]) not in ops.ACTIVATIONS:
+    def _around_gap(self, link: Link) -> Link:
+        """No activation folds into a linear op or a pooling. Where side b lacks one, that is a fault of its own."""
+        group_b, boundary = self.ledger.group_b(link.b)
+        ours, theirs = _working(self.ledger.group_a(link.a)[0]), _working(group_b)
+        if len(ours) < 2 or not theirs or not all(n.op in ops.LINEAR or ops.family(n) == "Pooling" for n in theirs):
             return link
-        is_linear = all(node.op in ops.LINEAR for node in nodes_b) and any(map(ops.is_heavy, nodes_b))
-        return replace(link, a=nodes_a[-1].inputs[0]) if is_linear and any(map(ops.is_heavy, nodes_a)) else link
+        first, last = ours[0], ours[-1]
+        if ops.family(last) in ops.ACTIVATIONS and link.a in last.outputs and _families(theirs)[0] in _families(ours):
+            return replace(link, a=last.inputs[0])
+        if ops.family(first) in ops.ACTIVATIONS and len(boundary) == 1 and _families(theirs)[-1] in _families(ours):
+            known = self.ledger.partners[boundary[0]]
+            return replace(known, a=first.outputs[0]) if known.a == first.inputs[0] else link
+        return link
 
     def _hidden_in(self, link: Link) -> Link | None:
         """A fault that later ops hide, as a tiny factor or a saturated softmax can, in ops that agree at the end."""
@@ -285,9 +291,9 @@ class Pairing:
         return False
 
 
-def _working(nodes: Group) -> list[Node]:
+def _working(nodes: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if node.op not in ops.MOVES]
 
 
-def _families(nodes: Group) -> list[str]:
+def _families(nodes: Sequence[Node]) -> list[str]:
     return [ops.family(node) for node in _working(nodes) if node.op != "Pad"] or [ops.family(n) for n in nodes[-1:]]

@@ -162,11 +162,8 @@ class Report:
         if isolated:
             at_outputs = f", {max(ends):.2g} accumulated at the outputs" if ends else ""
             rows.append(("Largest error", f"{max(isolated):.2g} isolated{at_outputs}"))
-        return [
-            *rows,
-            *self.remarks,
-            ("Ran", f"{' and '.join(dict.fromkeys(self.runtimes))}, on {some(self.samples, '; ')}"),
-        ]
+        ran = f"{' and '.join(dict.fromkeys(self.runtimes))}, on {some(self.samples, '; ')}"
+        return [*rows, *self.remarks, ("Ran", ran)]
 
     def to_dict(self) -> dict[str, Any]:
         """The whole report as plain values. A figure that is not finite is None, as JSON has no such numbers."""

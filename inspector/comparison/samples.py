@@ -35,7 +35,12 @@ def plain_samples(graph: Graph, inputs: Inputs | None, seed: int) -> list[Sample
 
 
 def edge_samples(graph: Graph, seed: int) -> list[Sample]:
-    zero, loud = (seeded_inputs(graph, seed + 1, _small_batch(graph), gain=gain) for gain in (0, LOUD))
+    """They say as much on a small picture as on a large one, where the model takes both."""
+    usual = _small_batch(graph)
+    small = {axis: size // 64 * 32 if size >= 256 else size for axis, size in usual.items()}
+    small |= dict.fromkeys(_batch_axes(graph), 1)
+    sizes = small if small == usual or complaints(graph, small) <= complaints(graph, usual) else usual
+    zero, loud = (seeded_inputs(graph, seed + 1, sizes, gain=gain) for gain in (0, LOUD))
     return [
         Sample("all-zero inputs", zero, is_edge=True),
         Sample(f"inputs {LOUD} times as large", loud, is_edge=True, limit=_LOUDEST),
@@ -48,9 +53,9 @@ def _batch_axes(graph: Graph) -> set[str]:
 
 
 def _small_batch(graph: Graph) -> dict[str, int]:
-    """Two pictures show all that the file's batch of fifty would."""
+    """One picture, and two in the second size, show all that the file's batch of fifty would."""
     sizes = free_sizes(graph)
-    small = sizes | {axis: min(sizes[axis], 2) for axis in _batch_axes(graph)}
+    small = sizes | dict.fromkeys(_batch_axes(graph), 1)
     return small if small == sizes or complaints(graph, small) <= complaints(graph, sizes) else sizes
 
 
