@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import weakref
@@ -64,6 +65,7 @@ class Process:
                 self._log.close()
                 raise RunError(f"{self.python} cannot be started: {error.strerror}") from error
             self.starts += 1
+            _widen(self._child.stdin, self._child.stdout)
             try:
                 self._version = self._exchange(None, ())[0]["version"]
             except RunError as error:
@@ -109,6 +111,16 @@ class Process:
         reasons = [line for line in lines if re.match(r"\[libprotobuf ERROR|F\d{4}", line)] or lines[-1:]
         ending = f"it aborted ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
         return ": ".join([ending, *map(_tidy, reasons[:1])])
+
+
+def _widen(*pipes: IO[bytes]) -> None:
+    """Tensors cross a pipe one buffer at a time, with a switch of process for each. Linux allows a larger buffer."""
+    if sys.platform == "linux":
+        import fcntl
+
+        for pipe in pipes:
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 def _tidy(said: str) -> str:
