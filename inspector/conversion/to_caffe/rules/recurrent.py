@@ -18,7 +18,7 @@ from inspector.graph import Node, Tensor
 
 Activation = Callable[[Tensor], Tensor]
 
-_MAX_STEPS = 4096
+_MAX_STEPS = 2048
 
 _USUAL = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 
