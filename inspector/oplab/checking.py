@@ -67,7 +67,7 @@ class Bench:
                     yield Route("converted", runtime.name, _title(target)), runtime, target
             if self.gradients and target.format == "caffe":
                 yield Route("gradient", "caffe", _title(target)), runtime_room.get("caffe"), target
-        if case.call is None and case.sample.saved:
+        if case.call is None and not case.invalid and case.sample.saved:
             for runtime in self._reading(case.sample.saved.format):
                 if runtime.name != "opencv4":
                     yield Route("saved", runtime.name), runtime, None
