@@ -26,7 +26,8 @@ class LayerTable(Markup):
     def mark(self, layer: Layer) -> None:
         """Show this layer as the chosen one, turning to its page."""
         self._chosen = layer
-        self._turn(self._rows[layer.index] // PAGE * PAGE)
+        row = self._rows[layer.index]
+        self._turn(self._start if 0 <= row - self._start < PAGE else row // PAGE * PAGE)
 
     def _sort(self, title: str) -> None:
         self._is_reversed = title == self._column.title and not self._is_reversed
@@ -39,7 +40,8 @@ class LayerTable(Markup):
         self._turn(0)
 
     def _turn(self, start: int | str) -> None:
-        self._start = int(start)
+        """The last page is a full one too, so that nothing below the table moves."""
+        self._start = max(0, min(int(start), len(self._layers) - PAGE))
         page = self._layers[self._start : self._start + PAGE]
         self.html = layer_table(page, self._row, self._heading) + self._pager(len(page))
 
@@ -54,7 +56,7 @@ class LayerTable(Markup):
         total = len(self._layers)
         if total <= PAGE:
             return ""
-        last = (total - 1) // PAGE * PAGE
+        last = total - PAGE
         earlier = markup.button("Earlier", "page", self._start - PAGE if self._start else last)
         later = markup.button("Later", "page", self._start + PAGE if self._start < last else 0)
         rows = markup.muted(f"Rows {self._start + 1:,} to {self._start + shown:,} of {total:,}")

@@ -95,12 +95,12 @@ def _attributes(conversion: Conversion, step: Step) -> str:
 
 
 def _fields(fields: Sequence[Field], with_op: bool) -> str:
-    lines = dict.fromkeys(
-        f"{_owner(field.node, with_op)}<code>{escape(field.name)} = {escape(clipped(value_text(field.value), 60))}</code>"
-        + ("" if field.is_set else f" {markup.muted('(default)')}")
-        for field in fields
-    )
-    return "<br>".join(lines)
+    def line(field: Field) -> str:
+        setting = escape(f"{field.name} = {clipped(value_text(field.value), 60)}")
+        default = "" if field.is_set else f" {markup.muted('(default)')}"
+        return f"{_owner(field.node, with_op)}<code>{setting}</code>{default}"
+
+    return "<br>".join(dict.fromkeys(map(line, fields)))
 
 
 def _weights(conversion: Conversion, step: Step) -> str:

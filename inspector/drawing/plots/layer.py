@@ -185,8 +185,9 @@ def draw_channels(pair: Pair, ax: Axes | None = None) -> Figure:
             errors = np.where(lost, 0, errors)
             edges = np.arange(pair.channels + 1) - 0.5
             is_many = pair.channels > 2000
-            axes.stairs(errors.max(1), edges, fill=True, color=RED, alpha=0.75, label="largest", rasterized=is_many)
-            axes.stairs(errors.mean(1), edges, fill=True, color=BLUE, label="mean", rasterized=is_many)
+            for heights, name, colour in ((errors.max(1), "largest", RED), (errors.mean(1), "mean", BLUE)):
+                # The outline keeps a channel visible that is narrower than a pixel.
+                axes.stairs(heights, edges, fill=True, fc=colour, ec=colour, lw=0.6, label=name, rasterized=is_many)
             top = float(errors.max()) or 1.0
             if (spoilt := np.flatnonzero(lost.any(1))).size:
                 axes.plot(spoilt, np.full(spoilt.size, top), "x", color=NOT_A_NUMBER, label="NaN", rasterized=is_many)
