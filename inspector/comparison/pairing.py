@@ -19,7 +19,7 @@ from inspector.comparison import ops
 from inspector.comparison.layouts import SAME, layouts
 from inspector.comparison.ledger import Ledger
 from inspector.comparison.matching import Fingerprint, equal_layout, remoteness
-from inspector.comparison.running import Failure, Flow
+from inspector.comparison.running import Failure, Flow, Value
 from inspector.comparison.segments import Link
 from inspector.graph import Node
 
@@ -30,6 +30,7 @@ _PATIENCE = 4
 _GUESSED_TENSORS = 96
 _CANDIDATES = 12
 _LOOKAHEAD = 40
+_ENOUGH_MATCHES = 3
 _ALIKE = 0.3
 
 
@@ -136,9 +137,8 @@ class Pairing:
             tried.update(earlier)
             candidates = self._candidates(name)
             others = (other for operand in earlier for other in self._other_partners(operand))
-            for link in chain(others, candidates):
-                if self._is_proved(link):
-                    return link
+            if proved := self._best_proved(chain(others, candidates)):
+                return proved
             if (best := self._likeliest(name, candidates)) and not self._is_claimed(best):
                 likely.append(best)
                 spoiled.update(n for node in self._after(name, math.inf) for n in node.writes)
@@ -228,22 +228,42 @@ class Pairing:
         self.ledger.substitute(flow, link)
         return flow
 
+    def _best_proved(self, links: Iterable[Link]) -> Link | None:
+        """An op without weights, such as a Pad, can match in the wrong block. Several, or one with weights, do not."""
+        weak = None
+        for link in links:
+            for number, is_behind_weights in enumerate(self._matches(link), 1):
+                if is_behind_weights or number == _ENOUGH_MATCHES:
+                    return link
+                weak = weak or link
+        return weak
+
     def _is_proved(self, link: Link, known: Container[str] = ()) -> bool:
-        ledger = self.ledger
+        return next(self._matches(link, known), None) is not None
+
+    def _matches(self, link: Link, known: Container[str] = ()) -> Iterator[bool]:
+        """For each open tensor that pairs once the guess is made, whether it comes after a heavy op."""
         nodes = list(islice(self._after(link.b, heavy=1), _LOOKAHEAD))
-        flow, given = self._trial(link, nodes), Fingerprint.of(ledger.flow_a[link.a])
-        for name in (n for node in nodes if node.op not in ops.MOVES for n in self.b.writes(node)):
-            found = Fingerprint.of(flow[name]) if name in self.open and name not in known else None
-            if found is None or found.is_flat:
-                continue
-            if given and given.is_near(found, slack=0) and self._is_idle(name, flow, link):
-                return False
-            for other in sorted(ledger.index.near(found), key=self.a.place)[:_CANDIDATES]:
-                is_later = other not in ledger.paired_a and self.a.place(other) > self.a.place(link.a)
-                is_new = given is None or not given.is_near(found, slack=0)
-                if is_later and is_new and equal_layout(ledger.flow_a[other], flow[name]):
-                    return True
-        return False
+        flow, given = self._trial(link, nodes), Fingerprint.of(self.ledger.flow_a[link.a])
+        weighed: set[str] = set()
+        for node in nodes:
+            if ops.is_heavy(node) or not weighed.isdisjoint(node.reads):
+                weighed.update(node.writes)
+            for name in self.b.writes(node) if node.op not in ops.MOVES else ():
+                found = Fingerprint.of(flow[name]) if name in self.open and name not in known else None
+                if found is None or found.is_flat:
+                    continue
+                if given and given.is_near(found, slack=0):
+                    if self._is_idle(name, flow, link):
+                        return
+                elif self._has_match(found, flow[name], after=link.a):
+                    yield name in weighed
+
+    def _has_match(self, found: Fingerprint, value: Value, after: str) -> bool:
+        ledger = self.ledger
+        later = (n for n in ledger.index.near(found) if self.a.place(n) > self.a.place(after))
+        free = sorted((name for name in later if name not in ledger.paired_a), key=self.a.place)
+        return any(equal_layout(ledger.flow_a[name], value) for name in free[:_CANDIDATES])
 
     def _is_idle(self, name: str, flow: Flow, link: Link) -> bool:
         """A LeakyRelu that is fed a Relu's result has nothing left to do. The guess has then skipped past its place."""

@@ -15,8 +15,8 @@ from inspector.runtimes.runtime import Arrays, Runtime, Session
 Group = tuple[Node, ...]
 """Ops that run together, in running order."""
 
-KEPT_WEIGHTS = 128 * 2**20
-KEPT_SESSIONS = 2048
+KEPT_WEIGHTS = 64 * 2**20
+KEPT_SESSIONS = 320
 KEPT_TENSORS = 64 * 2**20
 """Bytes of tensors that no waiting op reads, kept in case they are asked for again."""
 
