@@ -17,7 +17,7 @@ from inspector.base.progress import track
 from inspector.comparison.options import Choice, runner_for
 from inspector.comparison.running import Flow, computed
 from inspector.comparison.samples import plain_samples
-from inspector.graph import Graph, Tensor
+from inspector.graph import Graph, Node, Tensor
 from inspector.runtimes.inputs import Inputs, reading_numpy
 
 Reader = Callable[[Tensor], np.ndarray]
@@ -39,7 +39,7 @@ def dump_names(graph: Graph) -> dict[str, str]:
     for node in graph.nodes:
         for name in node.writes:
             if not graph.tensors[name].is_constant:
-                wanted[name] = node.name if graph.format == "caffe" and len(node.writes) == 1 else name
+                wanted[name] = name if graph.format == "onnx" else _caffe_name(graph, node, name)
     names, taken = {}, dict[str, int]()
     for name, text in wanted.items():
         stem = names[name] = file_name(text)
@@ -48,6 +48,12 @@ def dump_names(graph: Graph) -> dict[str, str]:
             names[name] = f"{stem}~{taken[stem.lower()]}"
         taken[names[name].lower()] = 1
     return names
+
+
+def _caffe_name(graph: Graph, node: Node, top: str) -> str:
+    if len(node.writes) == 1:
+        return node.name
+    return f"{node.name}/{top}" if top in graph.by_name else top
 
 
 def write_dump(

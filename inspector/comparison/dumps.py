@@ -1,8 +1,11 @@
 """Comparing a model with the tensors that a device dumped while running it."""
 
+import math
+from bisect import bisect
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +14,7 @@ from numpy.typing import ArrayLike
 from inspector.base.errors import InputError
 from inspector.base.files import PathLike
 from inspector.base.text import count
+from inspector.comparison import ops
 from inspector.comparison.bench import Bench
 from inspector.comparison.dump_files import Reader, dump_names, file_name, open_dump
 from inspector.comparison.judging import Judge
@@ -19,14 +23,15 @@ from inspector.comparison.matching import remoteness
 from inspector.comparison.metrics import tolerance_of
 from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
 from inspector.comparison.report import Report
-from inspector.comparison.running import Flow, Value
+from inspector.comparison.running import Flow, Group, Value
 from inspector.comparison.samples import Sample, plain_samples
 from inspector.comparison.segments import Link, Segment, Sides, Trial
 from inspector.comparison.topology import Topology
 from inspector.graph import Graph, Tensor
 from inspector.runtimes.inputs import Inputs
 
-_CLOSE = 0.3
+_CLOSE, _EQUAL = 0.3, 1e-5
+_FUSED = 3
 
 
 def compare_dump(
@@ -54,6 +59,7 @@ def compare_dump(
     if len(samples) > 1:
         raise InputError(f"A dump holds one sample, and the inputs hold {len(samples):,}.")
     store.find_layouts(Flow(runner, samples[0].arrays))
+    _settle_names(store, Flow(runner, samples[0].arrays))
 
     def start(sample: Sample) -> Sides:
         flow = Flow(runner, sample.arrays)
@@ -93,7 +99,7 @@ def _keys(graph: Graph, readers: Mapping[str, Reader]) -> dict[str, str]:
 class _Store:
     """The dumped tensors, read on demand and arranged as the model has them."""
 
-    def __init__(self, graph: Graph, readers: Mapping[str, Reader], keys: Mapping[str, str]) -> None:
+    def __init__(self, graph: Graph, readers: Mapping[str, Reader], keys: dict[str, str]) -> None:
         self.graph, self.readers, self.keys = graph, readers, keys
         self.layouts: dict[str, Layout] = {}
 
@@ -104,6 +110,24 @@ class _Store:
         shape = getattr(like, "shape", None)
         values = self.raw(name, shape)
         return values if shape is None else self.layouts.get(name, SAME).to_a(values, shape)
+
+    def feeds(self, flow: Flow, nodes: Group) -> dict[str, Value]:
+        """The device's own values for these ops. A tensor of the wrong shape is its layer's fault, and feeds nothing."""
+        feeds = flow.feeds(nodes)
+        for name, own in feeds.items():
+            if name in self.keys and name not in self.graph.inputs:
+                dumped = self.read(name, own)
+                if dumped.shape == getattr(own, "shape", dumped.shape):
+                    feeds[name] = flow.runner.typed(name, dumped)
+        return feeds
+
+    def behind(self, topology: Topology, name: str) -> Group:
+        """The ops that compute a tensor from the dumped ones before it."""
+        key = self.keys.pop(name, None)
+        nodes, _ = topology.behind(name, self.keys)
+        if key is not None:
+            self.keys[name] = key
+        return nodes
 
     def inputs(self, title: str) -> dict[str, np.ndarray]:
         arrays = {}
@@ -125,9 +149,7 @@ class _Store:
             if not isinstance(want := flow[name], np.ndarray):
                 continue
             got = self.raw(name, want.shape)
-            forms = list(layouts(want.shape, got.shape))
-            if forms and got.ndim < 2:  # A flat file does not say where its channels are.
-                forms += [Layout(axes, got.shape) for axes in channel_orders(want.ndim)[:1]]
+            forms = _forms(want, got)
             distances = [remoteness(want, got, form) for form in forms] if len(forms) > 1 else []
             if distances and min(distances) < min(_CLOSE, max(distances) / 2):
                 self.layouts[name] = forms[int(np.argmin(distances))]
@@ -138,18 +160,60 @@ class _Store:
             self.layouts[name] = forms[int(np.argmax([votes[rank, form.axes] for form in forms]))]
 
 
+def _settle_names(store: _Store, flow: Flow) -> None:
+    """A device's layer may be only part of the op that it is named after, or that op fused with the next.
+
+    The op `bn` may end in the layer `bn/scale`, and the layer `conv` may hold the ReLU's result. A name moves only if
+    the values then agree far better.
+    """
+    topology, keys = Topology(store.graph, everything=True), store.keys
+    spare = sorted((file_name(key), key) for key in store.readers.keys() - keys.values())
+    for name in [name for node in topology.nodes for name in node.writes if name in keys]:
+        key, stem = keys[name], file_name(keys[name])
+        parts = [part for _, part in spare[bisect(spare, (f"{stem}_",)) : bisect(spare, (f"{stem}`",))]]
+        results = [name, *_followers(topology, name, keys)]
+        if not parts and len(results) == 1:
+            continue
+        del keys[name]
+        nodes = store.behind(topology, results[-1])
+        wanted = flow.runner.run(nodes, store.feeds(flow, nodes), results)
+        fits = []
+        for result, part in product(results, [key, *parts]):
+            if isinstance(want := wanted[result], np.ndarray):
+                got = store.readers[part](Tensor(result, want.dtype, want.shape))
+                fits += [(remoteness(want, got, form), result, part, form) for form in _forms(want, got)]
+        plain = min((fit[0] for fit in fits if fit[1:3] == (name, key)), default=math.inf)
+        best = min(fits, key=lambda fit: fit[0], default=None)
+        if best and plain > _EQUAL and (best[0] < plain / 10 or (best[1] == name and best[0] < plain / 2)):
+            _, name, key, store.layouts[best[1]] = best
+        keys[name] = key
+
+
+def _followers(topology: Topology, name: str, dumped: Container[str]) -> Iterator[str]:
+    """The results of the few light ops that alone follow a tensor, and were not dumped."""
+    for _ in range(_FUSED):
+        readers = topology.readers(name)
+        if len(readers) != 1 or ops.is_heavy(readers[0]) or topology.reads(readers[0]) != [name]:
+            return
+        if (name := readers[0].writes[0]) in dumped:
+            return
+        yield name
+
+
+def _forms(want: np.ndarray, got: np.ndarray) -> list[Layout]:
+    forms = list(layouts(want.shape, got.shape))
+    if forms and got.ndim < 2:  # A flat file does not say where its channels are.
+        forms += [Layout(axes, got.shape) for axes in channel_orders(want.ndim)[:1]]
+    return forms
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Dumped(Segment):
     store: _Store
 
     def trial(self, sides: Sides) -> Trial:
         (link,), flow = self.results, sides.a
-        feeds = flow.feeds(self.a)
-        for name in (feed.a for feed in self.feeds):
-            # A tensor of the wrong shape is its own layer's fault, and cannot feed the next.
-            dumped = self.store.read(name, feeds[name])
-            if dumped.shape == getattr(feeds[name], "shape", dumped.shape):
-                feeds[name] = flow.runner.typed(name, dumped)
+        feeds = self.store.feeds(flow, self.a)
         accumulated = flow[link.a]
         want = flow.runner.run(self.a, feeds, [link.a])[link.a]
         got = self.store.read(link.a, want)
@@ -158,14 +222,8 @@ class _Dumped(Segment):
         return Trial(judge, {link: (want, got)}, {link: (accumulated, got)})
 
 
-def _segments(store: _Store) -> Iterable[Segment]:
-    graph = store.graph
-    topology = Topology(graph, everything=True)
-    dumped = store.keys.keys() - set(graph.inputs)
-    for name in (name for node in topology.nodes for name in node.writes if name in dumped):
-        dumped.remove(name)
-        nodes, boundary = topology.behind(name, dumped)
-        dumped.add(name)
-        feeds = tuple(Link(read, store.keys[read]) for read in boundary if read in dumped)
-        names = tuple(node.name for node in nodes), (store.keys[name],)
-        yield _Dumped(nodes, (), feeds, (Link(name, store.keys[name]),), *names, store=store)
+def _segments(store: _Store) -> Iterator[Segment]:
+    topology = Topology(store.graph, everything=True)
+    for name in [name for node in topology.nodes for name in node.writes if name in store.keys]:
+        nodes, key = store.behind(topology, name), store.keys[name]
+        yield _Dumped(nodes, (), (), (Link(name, key),), tuple(node.name for node in nodes), (key,), store=store)

@@ -169,7 +169,9 @@ class Pairing:
                 if inner.a not in within:
                     continue
                 is_twin = _families(self.ledger.group_a(inner.a)[0]) == _families(self.ledger.group_b(name)[0])
-                if (is_twin and self._reads_alike(inner)) or self._is_proved(inner, {link.b}):
+                if (is_twin and self._reads_alike(inner) and not self._is_moved(inner)) or self._is_proved(
+                    inner, {link.b}
+                ):
                     after = self._trial(inner, nodes_b)[link.b]
                     # If later ops only made up for the difference, as folded factors do, the end now matches nothing.
                     if self.ledger.find(link.b, after):
@@ -273,6 +275,11 @@ class Pairing:
     def _remoteness(self, link: Link) -> float:
         return remoteness(self.ledger.flow_a[link.a], self.ledger.flow_b[link.b], link.layout)
 
+    def _is_moved(self, link: Link) -> bool:
+        """Whether side a's tensor is a rearrangement and side b's is not. Without proof, the one before it is safer."""
+        ours, theirs = self.a.graph.producers.get(link.a), self.b.graph.producers[link.b]
+        return ours is not None and ours.op in ops.MOVES and theirs.op not in ops.MOVES
+
     def _reads_alike(self, link: Link) -> bool:
         return self.a.next_families(link.a) == self.b.next_families(link.b)
 
@@ -290,7 +297,7 @@ class Pairing:
         rounds = all(node.op in ops.QUANTIZING for node in self.ledger.group_b(name)[0])
         scored = []
         for order, link in enumerate(candidates):
-            if rounds or link.a not in self.ledger.paired_a:
+            if rounds or not (link.a in self.ledger.paired_a or self._is_moved(link)):
                 distance = self._remoteness(link)
                 if distance < _ALIKE or (not rounds and self._is_alike(link)):
                     has_failed = isinstance(self.ledger.flow_a[link.a], Failure)

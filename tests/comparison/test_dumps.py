@@ -51,6 +51,25 @@ def test_a_sparse_dump_blames_the_ops_between_its_tensors(tmp_path):
     assert "'junk'" in report.summary() and "lacks the output 'scores'" in report.summary()
 
 
+def test_a_layer_may_hold_the_result_of_the_ops_that_the_device_fused_into_it():
+    tensors = faulty()
+    tensors["conv1"] = tensors.pop("relu1")
+    del tensors["norm"]
+    report = inspector.compare(residual_net(), tensors, X)
+    assert blamed(report) == [{"conv2"}]
+    assert report.layers[0].a == ("conv1", "norm", "relu1")
+
+
+def test_a_source_against_the_dump_of_its_conversion(tmp_path):
+    graph, inputs = examples.classifier(), examples.classifier_inputs(1)
+    for rules, ops in ((None, set()), (examples.wrong_rules(), {"MaxPool"})):
+        inspector.dump(inspector.convert(graph, "caffe", rules=rules).result, tmp_path / "dump.npz", inputs)
+        report = inspector.compare(graph, tmp_path / "dump.npz")
+        assert {graph.node(name).op for culprit in report.culprits for name in culprit.a} == ops
+    inspector.dump(inspector.convert(residual_net(), "caffe").result, tmp_path / "other", X, form="raw")
+    inspector.compare(residual_net(), tmp_path / "other").assert_ok()
+
+
 def test_a_file_that_is_cut_short_is_a_finding(tmp_path):
     for name, values in device(residual_net()).items():
         values.ravel()[: -1 if name == "conv2" else None].tofile(tmp_path / f"{name}.raw")
