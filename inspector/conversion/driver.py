@@ -173,6 +173,7 @@ class _Driver:
                 raise InputError(f"{self.source.title}: the output {name!r} cannot be written. {refusal}") from refusal
             self.steps.append(self._fail(node, None, Status.UNSUPPORTED, refusal.reason, refusal.way_out))
             return False
+        draft.names.append((draft.nodes[-1].name, name))
         self._emit(draft, "output", {copy.name: name}, None)
         return True
 

@@ -51,8 +51,9 @@ def test_an_activation_works_in_place_only_on_a_blob_of_its_own(tmp_path):
 def test_caffe_opencv_names_a_layer_after_each_output():
     model = Model()
     first, second = model.op("Split", model.input(IMAGE), axis=1, num_outputs=2, outputs=2)
-    result = convert(model.graph(first, second), "caffe-opencv").result
-    assert [result.producers[name].name for name in (first, second)] == [first, second]
+    outputs = [first, second, model.op("Neg", IMAGE)]
+    result = convert(model.graph(*outputs), "caffe-opencv").result
+    assert [result.producers[name].name for name in outputs] == outputs
 
 
 def test_a_users_rule_can_give_plain_arrays_as_bottoms_and_blobs():

@@ -77,6 +77,7 @@ PPL_OPS = [
     ("GlobalMaxPool", [], {}, "Pooling"),
     ("GlobalAveragePool", [], {}, "Pooling"),
     ("Concat", ["x"], {"axis": 1}, "Concat"),
+    ("Concat", ["x"] * 120, {"axis": 1}, "Concat"),
     ("Slice", [[1], [3], [1]], {}, "Slice"),
     ("Transpose", [], {"perm": [0, 3, 1, 2]}, "Transpose"),
     ("Reshape", [[4, 64]], {}, "Reshape"),

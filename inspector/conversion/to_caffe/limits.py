@@ -124,6 +124,7 @@ PPL_LIMITS = (
     *_IN_BOTH,
     *images_only("BN"),
     Limit("ArgMax", "needs an axis", lambda fields, _: "axis" in fields),
+    Limit("Concat", "takes at most 99 bottoms", lambda _, shapes: len(shapes) <= 99),
     Limit("Deconvolution", "needs one pad for both axes", lambda fields, _: "pad_h" not in fields),
     Limit("Flatten", "gives two axes, whatever its axis", lambda fields, _: fields.get("axis", 1) == 1),
     Limit("InstanceNorm", "needs num_features", lambda fields, _: "num_features" in fields),

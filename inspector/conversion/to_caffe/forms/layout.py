@@ -73,7 +73,14 @@ def concat(b: CaffeBuilder, parts: Sequence[Tensor], axis: int) -> Tensor:
     if all(part.is_constant for part in parts):
         dims = resized(parts[0].dims, axis, sum(part.dims[axis] for part in parts))
         return folded(lambda *arrays: np.concatenate(arrays, axis), parts, dims)
-    return b.layer("Concat", parts, axis=axis)
+
+    def one_layer() -> Tensor:
+        return b.layer("Concat", parts, axis=axis)
+
+    def in_groups() -> Tensor:
+        return concat(b, [concat(b, parts[start : start + 16], axis) for start in range(0, len(parts), 16)], axis)
+
+    return b.first(one_layer, in_groups) if len(parts) > 16 else one_layer()
 
 
 def split(b: CaffeBuilder, x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
