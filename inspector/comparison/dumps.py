@@ -112,7 +112,7 @@ class _Store:
         return values if shape is None else self.layouts.get(name, SAME).to_a(values, shape)
 
     def feeds(self, flow: Flow, nodes: Group) -> dict[str, Value]:
-        """The device's own values for these ops. A tensor of the wrong shape is its layer's fault, and feeds nothing."""
+        """The device's own values for these ops. One of the wrong shape is its layer's fault, and feeds nothing."""
         feeds = flow.feeds(nodes)
         for name, own in feeds.items():
             if name in self.keys and name not in self.graph.inputs:

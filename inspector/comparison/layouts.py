@@ -17,6 +17,11 @@ class Layout:
     axes: Dims | None = None
     shape: Dims | None = None
 
+    @property
+    def is_odd(self) -> bool:
+        """Whether the axes are reordered in another way than between channels first and last."""
+        return self.axes is not None and self.axes not in channel_orders(len(self.axes))
+
     def to_b(self, values: np.ndarray, like: Dims | None = None) -> np.ndarray:
         """`like` is the shape on side b, for a sample of another size than the one on which the layout was found."""
         if self.axes is not None and len(self.axes) == values.ndim:

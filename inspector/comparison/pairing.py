@@ -56,7 +56,7 @@ class Pairing:
             if guess := self._guess():
                 self._guesses += 1
                 self._horizon = FAR if self._guesses < _PATIENCE else NEAR
-                self._accept(self._around_gap(guess))
+                self._accept(self._first_swap(guess) or self._around_gap(guess))
             elif self._deferred:
                 self._horizon *= 2
             else:
@@ -119,9 +119,14 @@ class Pairing:
     def _after(self, name: str, heavy: float) -> Iterator[Node]:
         """The ops that have run on a tensor's values without giving anything new a partner."""
 
+        partners = self.ledger.partners
+
         def passes(node: Node) -> bool:
             names = self.b.writes(node)
-            return any(n in self.open for n in names) or (node.op in ops.MOVES and self._seen.issuperset(names))
+            is_odd = any(n in partners and partners[n].layout.is_odd for n in names)
+            return (
+                is_odd or any(n in self.open for n in names) or (node.op in ops.MOVES and self._seen.issuperset(names))
+            )
 
         return self.b.ahead([name], passes, heavy)
 
@@ -143,6 +148,16 @@ class Pairing:
                 likely.append(best)
                 spoiled.update(n for node in self._after(name, math.inf) for n in node.writes)
         return likely[0] if likely else None
+
+    def _first_swap(self, link: Link) -> Link | None:
+        """Axes that were wrongly swapped pass for a layout until an op minds them. The fault is where they began."""
+        odd = self.ledger.partners.get(link.b)
+        if odd is None or not odd.layout.is_odd:
+            return None
+        while earlier := next((feed for feed in self.ledger.segment_of[odd.b].feeds if feed.layout.is_odd), None):
+            odd = earlier
+        ours, theirs = self.a.graph.producers.get(odd.a), self.b.graph.producers[odd.b]
+        return Link(odd.a, odd.b) if ours and ops.family(ours) == ops.family(theirs) == "Transpose" else None
 
     def _around_gap(self, link: Link) -> Link:
         """No activation folds into a linear op or a pooling. Where side b lacks one, that is a fault of its own."""
@@ -169,9 +184,8 @@ class Pairing:
                 if inner.a not in within:
                     continue
                 is_twin = _families(self.ledger.group_a(inner.a)[0]) == _families(self.ledger.group_b(name)[0])
-                if (is_twin and self._reads_alike(inner) and not self._is_moved(inner)) or self._is_proved(
-                    inner, {link.b}
-                ):
+                is_twin = is_twin and self._reads_alike(inner) and not self._is_moved(inner)
+                if is_twin or self._is_proved(inner, {link.b}):
                     after = self._trial(inner, nodes_b)[link.b]
                     # If later ops only made up for the difference, as folded factors do, the end now matches nothing.
                     if self.ledger.find(link.b, after):

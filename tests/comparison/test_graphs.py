@@ -123,6 +123,16 @@ def test_a_wrong_rearrangement_is_not_taken_for_a_layout(wrong):
     assert blamed(inspector.compare(shuffle([0, 2, 1, 3, 4]), shuffle(wrong, node("Identity", "y", "z")))) == [{"swap"}]
 
 
+def test_swapped_axes_are_blamed_where_they_begin(disguise):
+    def block(order):
+        nodes = [node("Transpose", "x", "last", perm=order), node("MatMul", "last w", "mix"), node("Tanh", "mix", "t")]
+        nodes += [node("MatMul", "t w", "again"), node("Transpose", "again", "first", perm=[0, 3, 1, 2])]
+        nodes += [node("Add", "first x", "sum"), node("Conv", "sum w2", "y")]
+        return model(nodes, {"x": (1, 6, 5, 5)}, weights={"w": normal(6, 6), "w2": W2})
+
+    assert blamed(inspector.compare(block([0, 2, 3, 1]), disguise(block([0, 3, 2, 1])))) == [{"last"}]
+
+
 def test_a_shape_mismatch_is_a_finding_and_the_rest_is_still_compared(tmp_path):
     def net(ceil):
         pool = node("MaxPool", "a", "pool", kernel_shape=[3, 3], strides=[2, 2], ceil_mode=ceil)

@@ -109,3 +109,9 @@ def test_seeded_caffe_words_markers_and_labels_are_valid():
     assert set(arrays["words"].flat) == set(range(7))
     assert set(arrays["label"].flat) == set(range(5))
     assert set(arrays["cont"].flat) == {0, 1} and not arrays["cont"][0].any()
+
+
+def test_free_axes_take_a_size_at_which_the_model_works():
+    nodes = [node("Conv", "x w", "c"), node("Flatten", "c", "flat"), node("Gemm", "flat dense", "y")]
+    graph = model(nodes, {"x": ("N", "C", "H", "W")}, weights={"w": normal(2, 1, 1, 1), "dense": normal(2 * 784, 3)})
+    assert seeded_inputs(graph)["x"].shape == (1, 1, 28, 28)
