@@ -20,6 +20,8 @@ def any_layer(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
         fields = {name: value for name, value in node.attrs.items() if name not in _LEFT_OUT}
         if not (b.can_drop_tops or all(map(b.is_used, node.outputs))):
             raise Refusal(f"{b.target.name} has no Silence layer for the tops that nothing reads.")
+        if node.op == "SoftmaxWithLoss" and len(node.outputs) > 1:
+            raise Refusal("Caffe 1.0 aborts on a SoftmaxWithLoss that has two tops, whatever its loss weights.")
         tops = b.layer(node.op, b.inputs(node), b.weights(node), tops=len(node.outputs), main=True, **fields)
         emitted = next(layer for layer in reversed(b.draft.nodes) if layer.op == node.op)
         if emitted.native.meaning() != node.native.meaning():
