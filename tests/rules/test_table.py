@@ -83,7 +83,7 @@ def test_on_real_caffe(entry):
     results = entry.grid.run(["caffe", "onnx"], runtimes)
     assert_none(results.failures, "failed")
     rejected = [check for check in results.having("refuse") if not check.route.target]
-    # Release 1.0 aborts on SoftmaxWithLoss's second top, which later ones have.
+    # Release 1.0 aborts on SoftmaxWithLoss's second top, so there the interpreter is the baseline.
     assert_none(
         [check for check in rejected if "probabilities" not in check.case.graph.outputs], "were rejected by Caffe"
     )
