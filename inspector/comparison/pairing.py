@@ -104,7 +104,9 @@ class Pairing:
     def _accept(self, link: Link) -> None:
         """Pair two tensors whose values differ, and compute again what side b made of its own."""
         ledger = self.ledger
-        stale = [name for node in self._after(link.b, math.inf) for name in self.b.writes(node)]
+        was_swapped = link.b in ledger.partners and ledger.partners[link.b].layout.is_odd
+        swapped = {n for s in ledger.segments if s.results[0].layout.is_odd for n in s.b} if was_swapped else ()
+        stale = [name for node in self._after(link.b, math.inf, swapped) for name in self.b.writes(node)]
         for name in reversed(stale):
             if name in ledger.partners:
                 ledger.unpair(name)
@@ -116,17 +118,13 @@ class Pairing:
         self._pair(link)
         self._enqueue(self.b.readers(link.b))
 
-    def _after(self, name: str, heavy: float) -> Iterator[Node]:
-        """The ops that have run on a tensor's values without giving anything new a partner."""
-
-        partners = self.ledger.partners
+    def _after(self, name: str, heavy: float, also: Container[Node] = ()) -> Iterator[Node]:
+        """The ops that have run on a tensor's values without giving anything new a partner, and those in `also`."""
 
         def passes(node: Node) -> bool:
             names = self.b.writes(node)
-            is_odd = any(n in partners and partners[n].layout.is_odd for n in names)
-            return (
-                is_odd or any(n in self.open for n in names) or (node.op in ops.MOVES and self._seen.issuperset(names))
-            )
+            has_only_moved = node.op in ops.MOVES and self._seen.issuperset(names)
+            return has_only_moved or node in also or any(name in self.open for name in names)
 
         return self.b.ahead([name], passes, heavy)
 
@@ -206,7 +204,9 @@ class Pairing:
         producer = self.b.graph.producers.get(name)
         moves = producer is not None and producer.op in ops.MOVES
         nodes = list(islice(self.a.ahead([link.a], self._is_free, heavy=1), _CANDIDATES // 2))
-        for other in [link.a] * moves + [result for node in nodes for result in self.a.writes(node)]:
+        for other in [link.a] * (moves or link.layout.is_odd) + [
+            result for node in nodes for result in self.a.writes(node)
+        ]:
             theirs, twin = self.ledger.flow_a[other], self.a.graph.producers.get(other)
             if isinstance(theirs, np.ndarray) and isinstance(value, np.ndarray):
                 forms = list(layouts(theirs.shape, value.shape))
