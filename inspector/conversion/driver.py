@@ -42,6 +42,8 @@ class _Driver:
         self.holes: list[str] = []
         self.shapeless: dict[str, str] = {}
         """Tensors whose shapes a blocker keeps unknown, and that blocker's name."""
+        self.unfolded: set[str] = set()
+        """Those of them that would have been folded, had the shapes been known: the results of Shape chains."""
         self.added_bytes = 0
         for name in self.graph.inputs:
             self.builder.values[name] = self.tensors[name] = self.builder.declare(self.graph.tensors[name])
@@ -64,12 +66,12 @@ class _Driver:
                 " ".join(part) for part in zip(*((p.reason, p.way_out) for p in problems), strict=True)
             )
             return self._fail(node, rule, Status.UNSUPPORTED if rule else Status.NO_RULE, reasons, ways_out.strip())
+        if (blocker := self._waits_for(node)) and (rule or self._would_fold(node)):
+            reason = f"Its input's shape depends on {blocker!r}, which could not be converted."
+            return self._fail(node, rule, Status.BLOCKED, reason, f"Deal with {blocker!r} first.")
         if rule is None:
             op = f"{node.op} of the domain {node.domain}" if node.domain else node.op
             return self._fail(node, rule, Status.NO_RULE, f"No rule converts {op} to {self.target.name}.")
-        if blocker := self._waits_for(node):
-            reason = f"Its input's shape depends on {blocker!r}, which could not be converted."
-            return self._fail(node, rule, Status.BLOCKED, reason, f"Deal with {blocker!r} first.")
         try:
             values = self.builder.apply(node)
             return self._commit(node, rule, draft, values)
@@ -139,12 +141,20 @@ class _Driver:
     def _waits_for(self, node: Node) -> str | None:
         return next((self.shapeless[name] for name in node.reads if name in self.shapeless), None)
 
+    def _would_fold(self, node: Node) -> bool:
+        if self.graph.format != "onnx" or node.domain:
+            return False
+        tensors = self.graph.tensors
+        return node.op in ("Shape", "Size") or all(n in self.unfolded or tensors[n].is_constant for n in node.reads)
+
     def _fail(self, node: Node, rule: Rule | None, status: Status, reason: str, way_out: str = "") -> Step:
         """The op's results become stand-in inputs, so that the ops after it are still tried."""
         blocker = self._waits_for(node) if status is Status.BLOCKED else None
+        if blocker and self._would_fold(node):
+            self.unfolded.update(node.writes)
         for name in node.writes:
             tensor = self.graph.tensors[name]
-            if _is_shapeless(tensor, self.graph):
+            if name in self.unfolded or _is_shapeless(tensor, self.graph):
                 self.shapeless[name] = blocker or node.name
             stand_in = Tensor(name, tensor.dtype, tensor.shape)
             try:

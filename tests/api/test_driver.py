@@ -104,3 +104,14 @@ def test_a_users_rule_stays_in_its_registry_and_tells_watchers():
     assert told == [1]
     assert not rules.copy().find("onnx", "", "Relu", "caffe").builtin
     assert inspector.Registry().find("onnx", "", "Relu", "caffe").builtin
+
+
+def test_a_shape_chain_after_a_blocker_is_blocked_and_no_blocker():
+    graph = model(
+        """[find] i = NonZero (x)  s = Shape (i)  one = Constant <value_ints = [1]> ()  n = Gather (s, one)
+           y = ConstantOfShape (n)""",
+        "float[k] y",
+    )
+    conversion = inspector.convert(graph, to="caffe")
+    assert [step.origins for step in conversion.blockers] == [("find",)]
+    assert [step.blocked_by for step in conversion.steps if step.status is Status.BLOCKED] == ["find"] * 3
