@@ -24,6 +24,8 @@ def attribute_clues(a: Graph, ours: Node, b: Graph, theirs: Node, *, everything:
     for name in dict.fromkeys((*first, *second)):
         x, y = first.get(name), second.get(name)
         is_implied = name == "kernel_shape" and (x is None or y is None)
+        # A later opset adds a switch, such as ceil_mode, and with it off the op is what it was.
+        is_implied |= (name not in first or name not in second) and any(type(v) is int and v == 0 for v in (x, y))
         is_idle = not everything and (name in _TRAINING_ONLY or name.endswith("filler"))
         if not (is_implied or is_idle or _is_same(_plain(name, x), _plain(name, y))):
             yield Clue("attribute", f"The attribute {name} is {_text(x)} in A and {_text(y)} in B.")

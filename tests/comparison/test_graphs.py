@@ -1,6 +1,7 @@
 """Two models that were made apart: the culprit is named, and a correct copy raises no alarm."""
 
 import numpy as np
+import onnx
 import pytest
 
 import inspector
@@ -239,3 +240,12 @@ def test_memory_follows_the_width_of_a_model_and_not_its_depth(monkeypatch):
     assert blamed(inspector.compare(chain(None), chain(40, node("Identity", "t80", "y")))) == [{"t41"}]
     assert max(held) < 12
     assert len(held) < 80 * 15
+
+
+def test_a_switch_that_an_older_opset_lacks_is_no_change_while_it_is_off():
+    def pool(opset, more=""):
+        header = f'<ir_version: 7, opset_import: ["" : {opset}]> g (float[1, 1, 5, 5] x) => (float[1, 1, h, w] y)'
+        return onnx.parser.parse_model(f"{header} {{ y = MaxPool <kernel_shape = [2, 2]{more}> (x) }}")
+
+    assert inspector.diff(pool(7), pool(13)).changes == ()
+    assert "ceil_mode" in inspector.diff(pool(7), pool(13, ", ceil_mode = 1")).summary()

@@ -3,7 +3,9 @@
 from inspector.graph import Problem
 
 NO_WEIGHTS = Problem(
-    "It has no weights.", "Give its .caffemodel as the weights, or ask for seeded random weights to try it out."
+    "It has no weights.",
+    "Give its .caffemodel with --weights, or try it out with --random-weights (weights= and random_weights=SEED in "
+    "Python).",
 )
 
 
