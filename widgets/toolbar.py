@@ -1,20 +1,15 @@
 """The controls above the graph, as HTML."""
 
-import html
 from collections.abc import Mapping, Sequence
 
 from inspector.base.text import escape
 from inspector.drawing.export import KINDS
-from inspector.drawing.markup import action, link
+from inspector.drawing.markup import action, link, options_html
 
 
 def menu(title: str, name: str, options: Mapping[str, str], chosen: str = "", has_label: bool = True) -> str:
     """A drop-down list whose `options` map values to their texts."""
-    items = "".join(
-        f'<option value="{html.escape(value)}"{" selected" * (value == chosen)}>{html.escape(text)}</option>'
-        for value, text in options.items()
-    )
-    select = f'<select aria-label="{title}" {action(name)}>{items}</select>'
+    select = f'<select aria-label="{title}" {action(name)}>{options_html(options.items(), chosen)}</select>'
     return f'<label><span class="gi-muted">{title}</span>{select}</label>' if has_label else select
 
 

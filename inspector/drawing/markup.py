@@ -13,6 +13,14 @@ def action(name: str, value: object = "") -> str:
     return f'data-action="{html.escape(name)}" data-value="{html.escape(str(value))}"'
 
 
+def options_html(options: Iterable[tuple[str, str]], chosen: str) -> str:
+    """The items of a drop-down list, from (value, text) pairs."""
+    return "".join(
+        f'<option value="{html.escape(value)}"{" selected" * (value == chosen)}>{html.escape(text)}</option>'
+        for value, text in options
+    )
+
+
 def link(text: object, name: str, value: object = "") -> str:
     return f'<button class="gi-link" {action(name, value)}>{escape(text)}</button>'
 

@@ -1,13 +1,13 @@
 """A form made from an op's schema."""
 
 import html
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from inspector.base.text import escape
-from inspector.drawing.markup import action, muted, section
+from inspector.drawing.markup import action, muted, options_html, section
 from inspector.oplab import Case
 from inspector.oplab.call import usual_opset, weight_keys
 from inspector.oplab.operands import Operand, tensor
@@ -56,13 +56,6 @@ class Field:
         title = html.escape(first_paragraph(self.doc))
         breakable = escape(self.name).replace("_", "_<wbr>")
         return f'<div class="gi-lab-field" title="{title}"><span>{breakable}</span>{control}</div>'
-
-
-def options_html(options: Iterable[tuple[str, str]], chosen: str) -> str:
-    return "".join(
-        f'<option value="{html.escape(value)}"{" selected" * (value == chosen)}>{html.escape(text)}</option>'
-        for value, text in options
-    )
 
 
 class Form:

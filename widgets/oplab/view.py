@@ -8,7 +8,7 @@ from inspector import schemas
 from inspector.base.errors import InputError
 from inspector.base.text import escape
 from inspector.conversion import Registry, Target, find_target, targets
-from inspector.drawing.markup import action, muted, note
+from inspector.drawing.markup import action, muted, note, options_html
 from inspector.oplab import Check, Grid, Results, Suite, Verdict
 from inspector.oplab.call import schema_of
 from inspector.oplab.catalog import entries_of
@@ -19,7 +19,7 @@ from widgets.activity import Activity
 from widgets.lifetime import Column, Row
 from widgets.markup import Markup
 from widgets.model_view import ModelView
-from widgets.oplab.form import EVERY, Form, options_html
+from widgets.oplab.form import EVERY, Form
 from widgets.oplab.matrix import PAGE, matrix_html
 from widgets.oplab.outcome import outcome_html
 
