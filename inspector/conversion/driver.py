@@ -61,14 +61,13 @@ class _Driver:
         self.builder.draft = draft = Draft()
         rule = self.rules.find(self.graph.format, node.domain, node.op, self.target.format)
         # A user's rule is trusted to deal with whatever the reader could not.
-        if (problems := [p for p in node.problems if p.blocks]) and (rule is None or rule.builtin):
-            reasons, ways_out = (
-                " ".join(part) for part in zip(*((p.reason, p.way_out) for p in problems), strict=True)
-            )
+        if node.blocking and (rule is None or rule.builtin):
+            reasons = " ".join(problem.reason for problem in node.blocking)
+            ways_out = " ".join(problem.way_out for problem in node.blocking)
             return self._fail(node, rule, Status.UNSUPPORTED if rule else Status.NO_RULE, reasons, ways_out.strip())
         if (blocker := self._waits_for(node)) and (rule or self._would_fold(node)):
             reason = f"Its input's shape depends on {blocker!r}, which could not be converted."
-            return self._fail(node, rule, Status.BLOCKED, reason, f"Deal with {blocker!r} first.")
+            return self._fail(node, rule, Status.BLOCKED, reason, f"Deal with {blocker!r} first.", blocker)
         if rule is None:
             op = f"{node.op} of the domain {node.domain}" if node.domain else node.op
             return self._fail(node, rule, Status.NO_RULE, f"No rule converts {op} to {self.target.name}.")
@@ -147,9 +146,10 @@ class _Driver:
         tensors = self.graph.tensors
         return node.op in ("Shape", "Size") or all(n in self.unfolded or tensors[n].is_constant for n in node.reads)
 
-    def _fail(self, node: Node, rule: Rule | None, status: Status, reason: str, way_out: str = "") -> Step:
+    def _fail(
+        self, node: Node, rule: Rule | None, status: Status, reason: str, way_out: str = "", blocker: str | None = None
+    ) -> Step:
         """The op's results become stand-in inputs, so that the ops after it are still tried."""
-        blocker = self._waits_for(node) if status is Status.BLOCKED else None
         if blocker and self._would_fold(node):
             self.unfolded.update(node.writes)
         for name in node.writes:

@@ -86,7 +86,7 @@ class Preparation:
         from inspector.formats import onnx
 
         rule = self._rules.find(graph.format, node.domain, node.op, self._to)
-        if _is_constant(graph, node) or _is_faulty(node) or (rule and not rule.builtin):
+        if _is_constant(graph, node) or node.blocking or (rule and not rule.builtin):
             return None
         if rule is None or rule.key.op == ANY_OP or onnx.is_expandable(graph, node):
             return onnx.expand(graph, node)
@@ -94,18 +94,14 @@ class Preparation:
 
 
 def _is_constant(graph: Graph, node: Node) -> bool:
-    return bool(node.writes) and not _is_faulty(node) and all(graph.tensors[name].is_constant for name in node.writes)
-
-
-def _is_faulty(node: Node) -> bool:
-    return any(problem.blocks for problem in node.problems)
+    return bool(node.writes) and not node.blocking and all(graph.tensors[name].is_constant for name in node.writes)
 
 
 def _live(graph: Graph, constant: set[Node]) -> list[Node]:
     """The ops that an output needs at run time. A faulty op stays too: what it would do is not known."""
     needed, live = set(graph.outputs), []
     for node in reversed(graph.nodes):
-        if node not in constant and (not needed.isdisjoint(node.writes) or _is_faulty(node)):
+        if node not in constant and (not needed.isdisjoint(node.writes) or node.blocking):
             live.append(node)
             needed.update(node.reads)
     return live[::-1]

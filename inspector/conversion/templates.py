@@ -27,7 +27,7 @@ def rule_template(conversion: Conversion, op: Step | Node | str, *, binding: str
     step = _step_of(conversion, op)
     node, rule, graph = step.consumed[0], step.rule, conversion.prepared
     # A user's rule also gets the layers that the reader objects to, which a built-in one would take to be sound.
-    is_guarded = any(problem.blocks for other in graph.nodes if other.op == node.op for problem in other.problems)
+    is_guarded = any(other.blocking for other in graph.nodes if other.op == node.op)
     # Our rules' short names, such as `add`, would hide what another copied rule in the same notebook imports.
     name = rule.name if rule and not rule.builtin else _function_name(node, conversion.target.format)
     if rule and not (rule.builtin and is_guarded) and (copy := standalone_source(rule.function, name)):

@@ -56,5 +56,10 @@ class Node:
     def writes(self) -> tuple[str, ...]:
         return tuple(name for name in self.outputs if name)
 
+    @property
+    def blocking(self) -> tuple[Problem, ...]:
+        """The problems that stop it from being run or converted."""
+        return tuple(problem for problem in self.problems if problem.blocks)
+
     def __repr__(self) -> str:
         return f"<Node {self.name!r} {self.op}>"

@@ -168,7 +168,7 @@ class _Assembly:
         return tuple(problems)
 
     def _net(self, graph: Graph, dialect: str, spare: tuple[StoredLayer, ...]) -> Net:
-        is_clear = not any(problem.blocks for node in graph.nodes for problem in node.problems)
+        is_clear = not any(node.blocking for node in graph.nodes)
         is_only = self.evidence.possible == (dialect,) != ("bvlc",)
         # With other stages or another level, the file that it came from would read back as another graph.
         is_default = not (self.request.stages or self.request.level)
