@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
 from inspector.base.limits import MAX_NESTING
+from inspector.base.names import Names
 from inspector.graph.node import Node
 
 
@@ -49,7 +50,7 @@ class _Finder:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.nodes = tuple(nodes)
         self.scopes = _filled([scope_of(node) for node in nodes])
-        self.seen: dict[str, int] = {}
+        self.names = Names(separator=" #")
 
     def blocks(self, start: int, end: int, level: int, depth: int) -> tuple[Block, ...]:
         found, first = [], start
@@ -58,18 +59,11 @@ class _Finder:
             if part and last - first == end - start > 1:
                 return self.blocks(start, end, level + 1, depth)
             if part and last - first > 1:
-                name = self._unique("/".join(self.scopes[first][: level + 1]))
+                name = self.names.fresh("/".join(self.scopes[first][: level + 1]))
                 children = self.blocks(first, last, level + 1, depth + 1)
                 found.append(Block(name, self.nodes[first:last], children, depth))
             first = last
         return _with_repeats(found)
-
-    def _unique(self, name: str) -> str:
-        while name in self.seen:
-            self.seen[name] += 1
-            name = f"{name} #{self.seen[name]}"
-        self.seen[name] = 1
-        return name
 
 
 def _filled(scopes: list[tuple[str, ...]]) -> list[tuple[str, ...]]:

@@ -105,7 +105,7 @@ def test_initializers_listed_as_inputs_are_weights():
 
 def test_unnamed_and_repeated_nodes():
     graph = read(parse("g (float[2] x) => (y) { a = Relu(x)  [n] b = Relu(a)  [n] c = Relu(b)  [Relu_0] y = Relu(c) }"))
-    assert [node.name for node in graph.nodes] == ["Relu_0_", "n", "n_2", "Relu_0"]
+    assert [node.name for node in graph.nodes] == ["Relu_0_2", "n", "n_2", "Relu_0"]
     assert [node.file_name for node in graph.nodes] == ["", "n", "n", "Relu_0"]
 
 

@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 
 from inspector.base import limits
 from inspector.base.errors import InputError
+from inspector.base.names import Names
 from inspector.base.text import suggestion
 from inspector.formats.onnx.attrs import TENSOR_FIELDS, Attributes, make_attributes
 from inspector.formats.onnx.storage import Storage
@@ -104,20 +105,13 @@ def _check_names(what: str, names: list[str]) -> None:
 
 def unique_names(labels: Sequence[str], ops: Sequence[str]) -> list[str]:
     """The nodes' names. One with no name in the file is called after its op; a repeat gains its position."""
-    taken, seen, names = set(labels), {""}, []
+    taken, seen, names = Names(labels), {""}, []
     for position, name in enumerate(labels):
         if name in seen:
-            name = fresh_name(f"{name or ops[position]}_{position}", taken)
-            taken.add(name)
+            name = taken.fresh(f"{name or ops[position]}_{position}")
         seen.add(name)
         names.append(name)
     return names
-
-
-def fresh_name(name: str, taken: Container[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
 
 
 def _read_node(proto: NodeProto, name: str, label: str, op: str, position: int, storage: Storage, depth: int) -> Node:

@@ -7,8 +7,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from inspector.base.names import Names
 from inspector.formats.onnx import control
-from inspector.formats.onnx.body import Body, attributes_of, fresh_name, make_node
+from inspector.formats.onnx.body import Body, attributes_of, make_node
 from inspector.formats.onnx.functions import definition
 from inspector.formats.onnx.inference import Inference, captured
 from inspector.formats.onnx.values import renamed
@@ -133,16 +134,17 @@ class _Inliner:
         self.opset: int = graph.native.opsets[""]
         self.nodes: dict[str, Node] = {}
         self.weights: dict[str, Tensor] = {}
+        self._node_names, self._tensor_names = Names(), Names()
         self._origins: dict[str, tuple[Body, str] | None] = {}
         """Every new tensor, with the body and the name that it was copied from."""
 
     def _tensor_name(self, name: str, origin: tuple[Body, str] | None = None) -> str:
-        name = fresh_name(self.prefix + name, self._origins)
+        name = self._tensor_names.fresh(self.prefix + name)
         self._origins[name] = origin
         return name
 
     def _add(self, node: Node, name: str, **changes: Any) -> None:
-        name = fresh_name(self.prefix + name, self.nodes)
+        name = self._node_names.fresh(self.prefix + name)
         scope = (*self.node.scope, self.node.name)
         self.nodes[name] = replace(node, name=name, label=None, position=self.node.position, scope=scope, **changes)
 
