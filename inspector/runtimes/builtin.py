@@ -1,4 +1,4 @@
-"""The ONNX runtimes that run in this process: onnxruntime, and ONNX's reference evaluator."""
+"""The ONNX runtimes that are always installed: onnxruntime, and ONNX's reference evaluator."""
 
 import json
 import sys
@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx
-import onnxruntime
 
 from inspector.base.errors import RunError
 from inspector.formats.onnx.engines import ort
@@ -25,7 +24,7 @@ def _name(provider: str) -> str:
 
 def other_providers() -> dict[str, str]:
     """onnxruntime's providers on this machine apart from the CPU, by their names as runtimes."""
-    return {_name(p): p for p in onnxruntime.get_available_providers() if p not in (ort.CPU, *_REMOTE)}
+    return {_name(p): p for p in ort.process().about()["providers"] if p not in (ort.CPU, *_REMOTE)}
 
 
 class OnnxRuntime(StagedRuntime):
@@ -44,35 +43,26 @@ class OnnxRuntime(StagedRuntime):
 
     def describe(self) -> str:
         device = self.provider.removesuffix("ExecutionProvider")
-        return f"onnxruntime {onnxruntime.__version__} ({device}{', optimised' * self.optimised})"
+        return f"onnxruntime {ort.process().about()['version']} ({device}{', optimised' * self.optimised})"
 
     def load(self, graph: Graph) -> Loaded:
-        return self._session(graph, ort.plain_options())
-
-    def _session(self, graph: Graph, options: onnxruntime.SessionOptions) -> ort.Session:
-        if self.optimised:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        loaded = ort.Session(graph, self.provider, options)
-        if self.provider not in loaded.session.get_providers():
-            raise RunError(f"{self.provider} did not start")
-        return loaded
+        return ort.Session(graph, self.provider, optimised=self.optimised)
 
     def profile(self, graph: Graph, inputs: Arrays, repeat: int) -> list[tuple[str, float]]:
         """The seconds that each op took in each of `repeat` runs, by onnxruntime's own profiler."""
         self.check(graph)
-        values, options = fitted(graph, inputs), ort.plain_options()
+        values = fitted(graph, inputs)
         # Some versions put the nodes' names into their JSON unescaped.
         numbered = replace(graph, nodes=tuple(replace(node, name=f"op{at}") for at, node in enumerate(graph.nodes)))
         names = {f"op{at}_kernel_time": node.name for at, node in enumerate(graph.nodes)}
         with tempfile.TemporaryDirectory() as folder:
-            options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
             try:
-                loaded = self._session(numbered, options)
+                loaded = ort.Session(numbered, self.provider, profile=str(Path(folder, "profile")))
                 for _ in range(repeat):
                     loaded(values)
             except RunError as error:
                 raise RunError(f"{graph.title}: onnxruntime cannot run the model: {error}.") from error
-            events = json.loads(Path(loaded.session.end_profiling()).read_bytes())
+            events = json.loads(Path(loaded.net.call("end_profile")).read_bytes())
         return [(names[event["name"]], event["dur"] / 1e6) for event in events if event["name"] in names]
 
 

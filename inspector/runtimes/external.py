@@ -1,28 +1,22 @@
-"""The runtimes that run in a process of their own: real Caffe, OpenCV 4 for Caffe models, and OpenCV 5 for ONNX."""
+"""The runtimes that users install themselves: real Caffe, OpenCV 4 for Caffe models, and OpenCV 5 for ONNX."""
 
 import importlib.util
 import os
 import shutil
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from inspector.base.errors import InputError, RunError
 from inspector.formats import with_shapes
 from inspector.graph import Graph, Tensor
-from inspector.runtimes.process import Process, RemoteNet
 from inspector.runtimes.runtime import Arrays
 from inspector.runtimes.staging import Loaded, StagedRuntime, fitted
-
-
-@cache
-def _process(python: str, library: str) -> Process:
-    return Process(python, library)
+from inspector.workers import Process, RemoteNet, process_for
 
 
 class _External(StagedRuntime):
@@ -33,10 +27,10 @@ class _External(StagedRuntime):
 
     @property
     def process(self) -> Process:
-        return _process(os.environ[self.variable], self.library)
+        return process_for(self.library, os.environ[self.variable])
 
     def describe(self) -> str:
-        return self.title if self.absence() else f"{self.title.split()[0]} {self.process.version()}"
+        return self.title if self.absence() else f"{self.title.split()[0]} {self.process.about()['version']}"
 
     def absence(self) -> str | None:
         python = os.environ.get(self.variable)
@@ -45,18 +39,29 @@ class _External(StagedRuntime):
         return None if shutil.which(python) else f"{self.variable} is {python}, which is not a program."
 
 
-def _write_caffe(graph: Graph, folder: Path, header: str = "") -> dict[str, Any]:
+def _load_caffe(graph: Graph, net: RemoteNet, header: str = "") -> None:
     from inspector.formats import caffe
 
     for node in graph.nodes:
         for problem in node.problems:
             if problem.blocks:  # Caffe would carry on with random weights, or with a field left out.
                 raise RunError(str(problem), node.name)
-    path = folder / "model.prototxt"
-    caffe.write(graph, path, bare=True)
-    if header:
-        path.write_text(header + path.read_text("utf-8"), "utf-8")
-    return {"model": str(path), "weights": str(path.with_suffix(".caffemodel")), "inputs": list(graph.inputs)}
+    with tempfile.TemporaryDirectory(prefix="graph-inspector-") as folder:
+        path = Path(folder, "model.prototxt")
+        caffe.write(graph, path, bare=True)
+        if header:
+            path.write_text(header + path.read_text("utf-8"), "utf-8")
+        net.call("load", model=str(path), weights=str(path.with_suffix(".caffemodel")))
+
+
+def _load_onnx(graph: Graph, net: RemoteNet) -> None:
+    from inspector.formats import onnx
+    from inspector.formats.onnx.model import standalone
+
+    with tempfile.TemporaryDirectory(prefix="graph-inspector-") as folder:
+        path = Path(folder, "model.onnx")
+        onnx.write(standalone(graph), path)
+        net.call("load", model=str(path))
 
 
 def _top(graph: Graph, name: str) -> tuple[str, int]:
@@ -72,15 +77,15 @@ class Caffe(_External):
     def load(self, graph: Graph) -> Loaded:
         # Each top is fetched as soon as it is written, so layers may work in place as they do in the model's file.
         ends = tuple(name for name in graph.outputs if not graph.readers[name])
-        net = RemoteNet(self.process, partial(_write_caffe, replace(graph, outputs=ends)))
+        net = RemoteNet(self.process, partial(_load_caffe, replace(graph, outputs=ends)))
         has_state = any(node.op in ("LSTM", "RNN") for node in graph.nodes)
 
         def run(inputs: Arrays) -> Iterator[np.ndarray]:
             net.prepare(afresh=has_state)
-            net.call("feed", [inputs[name] for name in graph.inputs])
+            net.call("feed", inputs=inputs)
             for name in graph.outputs:
                 layer, top = _top(graph, name)
-                yield net.call("forward", layer=layer, top=top)[0]
+                yield net.call("forward", layer=layer, top=top)
 
         return run
 
@@ -98,16 +103,14 @@ class Caffe(_External):
                     f"{graph.title}: Caffe takes a gradient only for a top that no layer reads, not {name!r}."
                 )
         blobs = {name: (node.name, index) for node in graph.nodes for index, name in enumerate(node.weights)}
-        net = RemoteNet(self.process, partial(_write_caffe, graph, header="force_backward: true\n"))
+        net = RemoteNet(self.process, partial(_load_caffe, graph, header="force_backward: true\n"))
         try:
             net.prepare()
-            net.call("feed", list(values.values()))
-            arrays = [np.asarray(gradient, np.float32) for gradient in gradients.values()]
-            tops = [_top(graph, name) for name in gradients]
-            results = net.call("backward", arrays, tops=tops, blobs=list(blobs.values()))
+            net.call("feed", inputs=values)
+            tops = [(*_top(graph, name), np.asarray(gradient, np.float32)) for name, gradient in gradients.items()]
+            return net.call("backward", tops=tops, blobs=blobs)
         except RunError as error:
             raise RunError(f"{graph.title}: Caffe's backward pass fails: {error}.", error.node) from error
-        return dict(zip((*graph.inputs, *blobs), results, strict=True))
 
 
 class OpenCV4(_External):
@@ -123,8 +126,8 @@ class OpenCV4(_External):
         for index, node in enumerate(graph.nodes):
             names.update((name, f"layer@{index}" + f"@{top}" * bool(top)) for top, name in enumerate(node.outputs))
         apart = _renamed(graph, names)
-        net = RemoteNet(self.process, partial(_write_caffe, apart))
-        return partial(_run_opencv, net, graph, tops=[_top(apart, name) for name in apart.outputs])
+        net = RemoteNet(self.process, partial(_load_caffe, apart))
+        return partial(_run_opencv, net, graph, "tops", [_top(apart, name) for name in apart.outputs])
 
 
 def _renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
@@ -149,30 +152,28 @@ class OpenCV(_External):
 
     @property
     def process(self) -> Process:
-        return _process(sys.executable, self.library)
+        return process_for(self.library)
 
     def absence(self) -> str | None:
         return None if importlib.util.find_spec("cv2") else "OpenCV is absent: install opencv-python-headless."
 
     def load(self, graph: Graph) -> Loaded:
-        from inspector.formats import onnx
-        from inspector.formats.onnx.model import standalone
         from inspector.formats.onnx.values import is_foreign
-
-        def describe(folder: Path) -> dict[str, Any]:
-            onnx.write(standalone(graph), folder / "model.onnx")
-            return {"model": str(folder / "model.onnx"), "inputs": list(graph.inputs)}
 
         for name in (*graph.inputs, *graph.outputs):
             dtype = graph.tensors[name].dtype
             if dtype is None or dtype.kind not in "biuf" or is_foreign(dtype):
                 raise RunError(f"it cannot exchange {name!r}, whose type is {dtype or 'not a known tensor type'}")
-        return partial(_run_opencv, RemoteNet(self.process, describe), graph, tensors=list(graph.outputs))
+        return partial(
+            _run_opencv, RemoteNet(self.process, partial(_load_onnx, graph)), graph, "tensors", graph.outputs
+        )
 
 
-def _run_opencv(net: RemoteNet, graph: Graph, inputs: Arrays, **wanted: Any) -> list[np.ndarray]:
+def _run_opencv(
+    net: RemoteNet, graph: Graph, method: str, wanted: Sequence[object], inputs: Arrays
+) -> list[np.ndarray]:
     net.prepare()
-    results = net.call("forward", [inputs[name] for name in graph.inputs], **wanted)
+    results = net.call(method, inputs=inputs, wanted=wanted)
     return [_restored(graph.tensors[name], values) for name, values in zip(graph.outputs, results, strict=True)]
 
 

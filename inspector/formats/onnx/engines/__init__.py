@@ -24,7 +24,7 @@ def evaluate(
     tensors += map(variable, results, alone.writes)
     graph = make_graph(node.op, [alone], tensors, list(values), alone.writes, opset)
     if ort.can_run(graph):
-        return ort.load(graph)(values)
+        return ort.Session(graph)(values)
     from inspector.formats.onnx.engines import reference
 
     return reference.load(graph)(values)

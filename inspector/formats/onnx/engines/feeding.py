@@ -12,18 +12,18 @@ Loaded = Callable[[Mapping[str, Any]], list[Any]]
 """Takes a graph's inputs by name, and returns its outputs in order. Raises RunError with the library's words."""
 
 
-def weights_as_inputs(graph: Graph) -> tuple[Graph, dict[str, Any]]:
-    """The graph with its large weights, those in Constant ops too, among its inputs; and their values."""
+def weights_as_inputs(graph: Graph) -> tuple[Graph, dict[str, Tensor]]:
+    """The graph with its large weights, those in Constant ops too, among its inputs; and those weights."""
     constants = [node for node in graph.nodes if node.op == "Constant" and not node.domain]
     candidates = (*graph.weights, *(graph.tensors[name] for node in constants for name in node.writes))
-    values = {tensor.name: tensor.read() for tensor in candidates if _is_bulk(tensor)}
+    weights = {tensor.name: tensor for tensor in candidates if _is_bulk(tensor)}
     fed = replace(
         graph,
-        nodes=tuple(node for node in graph.nodes if values.keys().isdisjoint(node.outputs)),
-        tensors={**graph.tensors, **{name: variable(graph.tensors[name], name) for name in values}},
-        inputs=(*graph.inputs, *values),
+        nodes=tuple(node for node in graph.nodes if weights.keys().isdisjoint(node.outputs)),
+        tensors={**graph.tensors, **{name: variable(graph.tensors[name], name) for name in weights}},
+        inputs=(*graph.inputs, *weights),
     )
-    return fed, values
+    return fed, weights
 
 
 def _is_bulk(tensor: Tensor) -> bool:

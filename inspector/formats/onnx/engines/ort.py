@@ -1,24 +1,22 @@
-"""onnxruntime sessions from graphs."""
+"""onnxruntime sessions from graphs. They live in a process of their own, as some models make onnxruntime abort."""
 
-import ctypes
 import re
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from onnx import TensorProto, defs, numpy_helper
 
-from inspector.base.errors import InputError, RunError
+from inspector.base.errors import RunError
 from inspector.formats.onnx.body import make_node
-from inspector.formats.onnx.engines.feeding import Loaded, weights_as_inputs, with_untyped_results
+from inspector.formats.onnx.engines.feeding import weights_as_inputs, with_untyped_results
 from inspector.formats.onnx.model import make_graph, ops_used, standalone
-from inspector.formats.onnx.values import code_of, dtype_of, is_foreign, is_packed, variable
+from inspector.formats.onnx.values import code_of, is_foreign, variable
 from inspector.formats.onnx.writer import to_bytes
 from inspector.graph import Graph, Node, Tensor
+from inspector.workers import Process, RemoteNet, process_for
 
 CPU = "CPUExecutionProvider"
 
@@ -28,81 +26,54 @@ _ONE_THREAD_BYTES = 1 << 18
 _KERNELS: dict[Hashable, bool] = {}
 
 
-def plain_options() -> onnxruntime.SessionOptions:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    # Each result is then freed on its own. Reuse also trusts ONNX's inferred shapes, which ceil_mode makes wrong.
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return options
-
-
-def load(graph: Graph, provider: str = CPU, options: onnxruntime.SessionOptions | None = None) -> Loaded:
-    return Session(graph, provider, options or plain_options())
+def process() -> Process:
+    return process_for("onnxruntime")
 
 
 class Session:
-    def __init__(self, graph: Graph, provider: str, options: onnxruntime.SessionOptions) -> None:
-        if all(t.is_fixed for t in graph.tensors.values()) and _size(graph) < _ONE_THREAD_BYTES:
-            options.intra_op_num_threads = 1
-        self.outputs = list(graph.outputs)
-        self.is_raw = any(is_foreign(graph.tensors[name].dtype) for name in graph.outputs)
-        self.weights: dict[str, Any] = {}
+    """Runs each op as it is written, unless it is `optimised`. `profile` starts the path of a file for timings."""
+
+    def __init__(self, graph: Graph, provider: str = CPU, *, optimised: bool = False, profile: str = "") -> None:
         opset = usable_opset(graph)
         if opset is None:
             raise RunError(f"it has ops of opset {graph.native.opsets['']}, and onnxruntime stops at {newest_opset()}")
-        # Optimisers need to see the weights.
-        if options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL:
-            graph, self.weights = weights_as_inputs(graph)
-        self.session = _start(with_untyped_results(standalone(graph, opset)), provider, options)
+        self.outputs = graph.outputs
+        self.raw = [name for name in graph.outputs if is_foreign(graph.tensors[name].dtype)]
+        tensors = graph.tensors.values()
+        is_small = all(t.is_fixed for t in tensors) and sum(t.nbytes for t in tensors) < _ONE_THREAD_BYTES
+        fed, weights = (graph, {}) if optimised else weights_as_inputs(graph)  # Optimisers need to see the weights.
+
+        def load(net: RemoteNet) -> None:
+            _load(net, standalone(fed, opset), provider, optimised, threads=1 if is_small else 0, profile=profile)
+            for name, weight in weights.items():
+                net.call("hold", inputs={name: _to_runtime(weight.read())})
+
+        self.net = RemoteNet(process(), load)
+        self.net.prepare()
 
     def __call__(self, inputs: Mapping[str, Any]) -> list[Any]:
-        with _as_run_error():
-            feed = {name: _to_runtime(value, self.is_raw) for name, value in (*inputs.items(), *self.weights.items())}
-            if self.is_raw:
-                return [_from_runtime(value) for value in self.session.run_with_ort_values(self.outputs, feed)]
-            return self.session.run(self.outputs, feed)
+        self.net.prepare()
+        feeds = {name: _to_runtime(value) for name, value in inputs.items()}
+        results = self.net.call("run", inputs=feeds, outputs=self.outputs, raw=self.raw)
+        return [_from_raw(**v) if name in self.raw else v for name, v in zip(self.outputs, results, strict=True)]
 
 
-def _size(graph: Graph) -> int:
-    return sum(tensor.nbytes for tensor in graph.tensors.values())
+def _load(
+    net: RemoteNet, graph: Graph, provider: str = CPU, optimised: bool = False, threads: int = 1, profile: str = ""
+) -> None:
+    model = np.frombuffer(to_bytes(with_untyped_results(graph)), np.uint8)
+    net.call("load", model=model, provider=provider, optimised=optimised, threads=threads, profile=profile)
 
 
-def _start(graph: Graph, provider: str, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
-    encoded = to_bytes(graph)
-    with _as_run_error():
-        return onnxruntime.InferenceSession(encoded, options, providers=[provider], enable_fallback=0)
-
-
-@contextmanager
-def _as_run_error() -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # Its errors share no base class.
-        said = re.sub(
-            r"\[ONNXRuntimeError\] : \d+ : (FAIL : )?|\S*onnxruntime\S*\.(?:cc|h):\d+ (?:.*?\) )?", "", str(error)
-        )
-        raise RunError(" ".join(said.split())[:600].rstrip(".")) from error
-
-
-def _to_runtime(value: Any, is_raw: bool) -> Any:
-    """onnxruntime exchanges the types that are not NumPy's own only as raw memory."""
-    if not isinstance(value, np.ndarray) or not (is_raw or is_foreign(value.dtype)):
+def _to_runtime(value: Any) -> Any:
+    if not isinstance(value, np.ndarray) or not is_foreign(value.dtype):
         return value
-    made = onnxruntime.OrtValue.ortvalue_from_shape_and_type(value.shape, code_of(value.dtype))
-    content = numpy_helper.from_array(value).raw_data if is_packed(value.dtype) else value.tobytes()
-    ctypes.memmove(made.data_ptr(), content, min(len(content), made.tensor_size_in_bytes()))
-    return made
+    content = np.frombuffer(numpy_helper.from_array(value).raw_data, np.uint8)
+    return {"dims": value.shape, "data_type": code_of(value.dtype), "raw_data": content}
 
 
-def _from_runtime(value: onnxruntime.OrtValue) -> np.ndarray:
-    if not is_foreign(dtype_of(value.element_type())):
-        return value.numpy()
-    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return numpy_helper.to_array(TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=content))
+def _from_raw(dims: list[int], data_type: int, raw_data: np.ndarray) -> np.ndarray:
+    return numpy_helper.to_array(TensorProto(dims=dims, data_type=data_type, raw_data=raw_data.tobytes()))
 
 
 @cache
@@ -116,10 +87,9 @@ def newest_opset() -> int:
 
 
 def _error_of(graph: Graph) -> str | None:
-    options = plain_options()
-    options.intra_op_num_threads = 1
+    process().start()
     try:
-        _start(with_untyped_results(graph), CPU, options)
+        RemoteNet(process(), partial(_load, graph=graph)).prepare()
     except RunError as error:
         return str(error)
     return None

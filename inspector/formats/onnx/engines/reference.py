@@ -20,7 +20,8 @@ from inspector.graph import Graph, Tensor
 
 
 def load(graph: Graph, new_ops: Sequence[type[OpRun]] = ()) -> Loaded:
-    fed, weights = weights_as_inputs(graph)
+    fed, unread = weights_as_inputs(graph)
+    weights = {name: tensor.read() for name, tensor in unread.items()}
     proto, opset = to_proto(standalone(fed)), graph.native.opsets[""]
     # It needs to know the type of each tensor that goes into an op defined as a function.
     typed = (tensor for tensor in fed.tensors.values() if tensor.dtype is not None)

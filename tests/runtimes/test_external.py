@@ -1,8 +1,5 @@
 import signal
-import subprocess
 import sys
-import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +8,7 @@ from inspector import runtimes
 from inspector.base.errors import RunError
 from inspector.formats import caffe
 from inspector.formats.onnx import read
-from inspector.runtimes import worker
+from inspector.workers import serving
 from tests.onnx_format.models import normal, one_op
 
 INPUT = 'layer { name: "data" type: "Input" top: "data" input_param { shape { dim: 2 dim: 4 dim: 3 dim: 3 } } }'
@@ -84,7 +81,7 @@ def test_an_interrupt_leaves_caffe_usable(monkeypatch):
     session = runtimes.get("caffe").open(net())
     before = dict(session({"data": X}))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(worker, "receive", lambda _: signal.raise_signal(signal.SIGINT))
+        patch.setattr(serving, "receive", lambda _: signal.raise_signal(signal.SIGINT))
         dict(session({"data": -X}))
     np.testing.assert_equal(dict(session({"data": X})), before)
 
@@ -128,17 +125,6 @@ def test_opencv_comes_back_after_it_is_killed():
     session = runtimes.get("opencv").open(read(model))
     for _ in range(2):
         np.testing.assert_array_equal(dict(session(inputs))["y0"], -X)
-        child = runtimes.get("opencv").process._child
+        child = runtimes.get("opencv").process._child.process
         child.kill()
         child.wait()
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("ending", ["pass", "os._exit(0)"])
-def test_the_process_ends_with_ours(ending):
-    script = "import os; from inspector import runtimes; p = runtimes.get('opencv').process; p.start(); "
-    pid = int(subprocess.check_output([sys.executable, "-c", f"{script}print(p._child.pid, flush=True); {ending}"]))
-    deadline = time.monotonic() + 30
-    while Path(f"/proc/{pid}/exe").exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)

@@ -1,0 +1,40 @@
+"""OpenCV, in its own process: version 4 for Caffe's files, and 5 for ONNX."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+
+
+def about() -> Any:
+    return {"version": cv2.__version__}
+
+
+class Net:
+    def __init__(self, model: str, weights: str = "") -> None:
+        if weights:
+            self.net = cv2.dnn.readNetFromCaffe(model, weights)  # type: ignore[attr-defined]
+            self.net.enableFusion(False)
+        else:
+            self.net = cv2.dnn.readNetFromONNX(model)
+
+    def tensors(self, inputs: Any, wanted: Any) -> Any:
+        self._feed(inputs)
+        return [_array(values) for values in self.net.forward(wanted)]
+
+    def tops(self, inputs: Any, wanted: Any) -> Any:
+        """Each of `wanted` is a layer and the place of one of its tops."""
+        self._feed(inputs)
+        layers = sorted({layer for layer, _ in wanted})
+        results = self.net.forwardAndRetrieve(layers)
+        tops = {layer: results[index] for index, layer in enumerate(layers)}
+        return [_array(tops[layer][index]) for layer, index in wanted]
+
+    def _feed(self, inputs: Any) -> None:
+        for name, values in inputs.items():
+            self.net.setInput(values, name)
+
+
+def _array(values: Any) -> np.ndarray:
+    """OpenCV hands over an empty tensor as None."""
+    return np.empty(0, np.float32) if values is None else np.asarray(values)

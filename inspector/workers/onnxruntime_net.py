@@ -1,0 +1,67 @@
+"""onnxruntime, in its own process.
+
+It exchanges the types that are not NumPy's own only as raw memory. Such a tensor travels as a dict of TensorProto's
+fields: `dims`, `data_type` and `raw_data`.
+"""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+
+def about() -> dict[str, Any]:
+    return {"version": onnxruntime.__version__, "providers": onnxruntime.get_available_providers()}
+
+
+class Net:
+    def __init__(self, model: np.ndarray, provider: str, optimised: bool, threads: int, profile: str) -> None:
+        options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
+        options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimised else levels.ORT_DISABLE_ALL
+        options.log_severity_level, options.intra_op_num_threads = 4, threads
+        options.enable_profiling, options.profile_file_prefix = bool(profile), profile
+        # Each result is then freed on its own. Reuse also trusts ONNX's inferred shapes, which ceil_mode makes wrong.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if provider == "CUDAExecutionProvider":
+            onnxruntime.preload_dlls()
+        self.session = onnxruntime.InferenceSession(model.tobytes(), options, providers=[provider], enable_fallback=0)
+        if provider not in self.session.get_providers():
+            raise RuntimeError(f"{provider} did not start")
+        self.held: dict[str, Any] = {}
+
+    def hold(self, inputs: dict[str, Any]) -> None:
+        """Keep these inputs for every run."""
+        self.held |= _feeds(inputs)
+
+    def run(self, inputs: dict[str, Any], outputs: list[str], raw: list[str]) -> list[Any]:
+        """Those of the outputs that are in `raw` come back as raw memory."""
+        feeds = _feeds(inputs) | self.held
+        if not raw:
+            return self.session.run(outputs, feeds)
+        wrap = onnxruntime.OrtValue.ortvalue_from_numpy
+        feeds = {name: wrap(value) if isinstance(value, np.ndarray) else value for name, value in feeds.items()}
+        results = zip(outputs, self.session.run_with_ort_values(outputs, feeds), strict=True)
+        return [_to_raw(value) if name in raw else value.numpy() for name, value in results]
+
+    def end_profile(self) -> str:
+        return self.session.end_profiling()
+
+
+def _feeds(inputs: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: _from_raw(**value) if isinstance(value, dict) and isinstance(value.get("raw_data"), np.ndarray) else value
+        for name, value in inputs.items()
+    }
+
+
+def _from_raw(dims: list[int], data_type: int, raw_data: np.ndarray) -> onnxruntime.OrtValue:
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(dims, data_type)
+    ctypes.memmove(value.data_ptr(), raw_data.ctypes.data, min(raw_data.size, value.tensor_size_in_bytes()))
+    return value
+
+
+def _to_raw(value: onnxruntime.OrtValue) -> dict[str, Any]:
+    content = np.frombuffer(ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()), np.uint8)
+    return {"dims": value.shape(), "data_type": value.element_type(), "raw_data": content}

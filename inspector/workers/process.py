@@ -1,0 +1,225 @@
+"""Our side of a library's process: starting it, asking it, and hearing its last words."""
+
+import atexit
+import contextlib
+import itertools
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from inspector.base.errors import RunError
+from inspector.workers import serving
+
+_LOG_BYTES = 1 << 14
+
+# The current folder comes off the path first: it may hold anyone's files, beside a model.
+_SCRIPT = """
+import sys
+sys.path = [folder for folder in sys.path if folder]
+import runpy
+runpy.run_path(sys.argv[1])["serve"](runpy.run_path(sys.argv[2]))
+"""
+
+_NOISE = re.compile(
+    r"^(?:\[libprotobuf|F\d{4})[^\]]*\] "  # Caffe
+    r"|OpenCV\([^)]*\) \S+ error: |\n> ?"
+    r"|\[ONNXRuntimeError\] : \d+ : (?:FAIL : )?|\S*onnxruntime\S*\.(?:cc|h):\d+ (?:.*?\) )?"
+)
+"""What the libraries put around a message: the time, and the place in their source."""
+
+
+class _Child:
+    """One life of a library's process."""
+
+    def __init__(self, python: str, library: str) -> None:
+        self.owner = os.getpid()
+        self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        (their_input, requests), (answers, their_output) = _pipe(), _pipe()
+        self.requests, self.answers = os.fdopen(requests, "wb"), os.fdopen(answers, "rb")
+        try:
+            self.process = subprocess.Popen(
+                [python, "-c", _SCRIPT, serving.__file__, Path(__file__).with_name(f"{library}_net.py")],
+                stdin=their_input,
+                stdout=their_output,
+                stderr=self.log,
+                env=_environment(python),
+                start_new_session=True,  # Interrupting a cell is for us to handle.
+            )
+        except OSError as error:
+            self._close()
+            raise RunError(f"{python} cannot be started: {error.strerror}") from error
+        finally:
+            os.close(their_input)
+            os.close(their_output)
+
+    @property
+    def is_alive(self) -> bool:
+        return self.owner == os.getpid() and self.process.poll() is None
+
+    def tell(self, message: dict[str, Any]) -> None:
+        with self._or_stop(), contextlib.suppress(ConnectionError):
+            serving.send(self.requests, message)
+
+    def ask(self, message: dict[str, Any] | None) -> Any:
+        with self._or_stop():
+            if message is not None:
+                self.log.truncate(0)
+                self.tell(message)
+            try:
+                answer = serving.receive(self.answers)
+            except (EOFError, ConnectionError):
+                raise RunError(self._last_words()) from None
+        if "error" in answer:
+            raise RunError(_tidy(answer["error"]))
+        return answer["result"]
+
+    @contextlib.contextmanager
+    def _or_stop(self) -> Iterator[None]:
+        """After an interrupt, the rest of one exchange would be taken for the next. Stopping also ends its work."""
+        try:
+            yield
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        if self.owner == os.getpid():
+            self.process.kill()
+            self.process.wait()
+            self._close()
+
+    def _close(self) -> None:
+        for stream in (self.requests, self.answers, self.log):
+            with contextlib.suppress(ConnectionError):
+                stream.close()
+
+    def _last_words(self) -> str:
+        status = self.process.wait()
+        if status < 0 and -status == signal.SIGKILL:
+            return "it was killed, most likely for lack of memory"
+        self.log.seek(max(0, self.log.seek(0, os.SEEK_END) - _LOG_BYTES))
+        lines = self.log.read().decode(errors="replace").partition("*** Check failure")[0].strip().splitlines()
+        reasons = [line for line in lines if re.match(r"\[libprotobuf ERROR|F\d{4}", line)] or lines[-1:]
+        ending = f"it aborted ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
+        return ": ".join([ending, *map(_tidy, reasons[:1])])
+
+
+def _pipe() -> tuple[int, int]:
+    """Its ends for reading and writing. Sockets carry tensors twice as fast, but Windows cannot hand one over."""
+    if sys.platform == "win32":
+        return os.pipe()
+    reader, writer = socket.socketpair()
+    for end in (reader, writer):
+        end.setblocking(True)  # Whatever `socket.setdefaulttimeout` has been told.
+    writer.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)
+    return reader.detach(), writer.detach()
+
+
+def _environment(python: str) -> dict[str, str]:
+    environment = {**os.environ, "GLOG_minloglevel": "2", "MPLBACKEND": "agg", "LC_ALL": "C.UTF-8"}
+    # Large pages: most of a cheap op's time otherwise goes to faulting in the memory for its result.
+    environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+    if python == sys.executable:
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    return environment
+
+
+def _tidy(said: str) -> str:
+    return " ".join(_NOISE.sub(" ", said).split())[:600].rstrip(".")
+
+
+class Process:
+    """It starts when it is first needed, and again after it has died. It ends with ours, however that ends."""
+
+    def __init__(self, python: str, library: str) -> None:
+        self.python, self.library = python, library
+        self.starts = 0
+        self._about: dict[str, Any] = {}
+        self._child: _Child | None = None
+        self._forgotten: list[int] = []
+        self._lock = threading.Lock()
+        atexit.register(self.stop)
+
+    def about(self) -> dict[str, Any]:
+        """The library's `version`, and whatever else its module says of it."""
+        if not self._about:
+            self.start()
+        return self._about
+
+    def start(self) -> None:
+        with self._lock:
+            self._running()
+
+    def stop(self) -> None:
+        if self._child is not None:
+            self._child.stop()
+
+    def request(self, net: int, call: str, arguments: dict[str, Any]) -> Any:
+        with self._lock:
+            return self._running().ask({"net": net, "call": call, "arguments": arguments, "forget": self._drain()})
+
+    def forget(self, net: int) -> None:
+        """Free a net. The collector calls this at any moment, so during an exchange it is left for the next."""
+        self._forgotten.append(net)
+        if self._lock.acquire(blocking=False):
+            try:
+                if self._child is not None and self._child.is_alive:
+                    self._child.tell({"forget": self._drain()})
+            finally:
+                self._lock.release()
+
+    def _drain(self) -> list[int]:
+        return [self._forgotten.pop() for _ in range(len(self._forgotten))]
+
+    def _running(self) -> _Child:
+        if self._child is None or not self._child.is_alive:
+            self.stop()
+            self._child = _Child(self.python, self.library)
+            self.starts += 1
+            try:
+                self._about = self._child.ask(None)
+            except RunError as error:
+                raise RunError(f"{self.python} cannot import {self.library}: {error}") from error
+        return self._child
+
+
+@cache
+def process_for(library: str, python: str = sys.executable) -> Process:
+    return Process(python, library)
+
+
+class RemoteNet:
+    """A model in a Process. `load` sends it there with a call of "load", again if the process has had to restart."""
+
+    _keys = itertools.count()
+
+    def __init__(self, process: Process, load: Callable[["RemoteNet"], None]) -> None:
+        self.process, self._load, self._key = process, load, next(self._keys)
+        self._loaded_in = -1
+        weakref.finalize(self, process.forget, self._key).atexit = False
+
+    def prepare(self, *, afresh: bool = False) -> None:
+        self.process.start()
+        if afresh or self._loaded_in != self.process.starts:
+            self._loaded_in = self.process.starts
+            try:
+                self._load(self)
+            except BaseException:
+                self._loaded_in = -1
+                raise
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        self.process.start()
+        if self._loaded_in != self.process.starts:
+            raise RunError("its process was restarted during the run, after another model aborted it")
+        return self.process.request(self._key, method, arguments)

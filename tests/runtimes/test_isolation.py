@@ -1,0 +1,142 @@
+"""onnxruntime has a process of its own: nothing that happens there reaches ours, and nothing there outlives its use."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import inspector
+from inspector import runtimes
+from inspector.base.errors import RunError
+from inspector.formats.onnx import read
+from inspector.formats.onnx.engines import ort
+from tests.onnx_format.models import normal, parse
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+DIVISION = "g (int32[2] x) => (y) <int32[2] b = {-1, 1}> { a = Identity(x)  [bad] z = Div(a, b)  y = Neg(z) }"
+LOWEST = {"x": np.int32([-(2**31), 1])}
+traps = pytest.mark.skipif(os.uname().machine != "x86_64", reason="only x86 traps on this division")
+
+ENDLESS = """g (float[1] x, int64 turns) => (y) <bool go = {1}> {
+    y = Loop(turns, go, x) <body = turn (int64 i, bool on, float[1] a) => (bool more, float[1] b) {
+        more = Identity(on)  b = Neg(a)
+    }>
+}"""
+
+
+def child():
+    ort.process().start()
+    return ort.process()._child.process.pid
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@traps
+def test_an_abort_is_an_error_that_names_the_op():
+    session, got = runtimes.get("onnxruntime").open(read(parse(DIVISION)), ["a", "y"]), {}
+    with pytest.raises(RunError, match=r"cannot run 'bad' \(Div\): it aborted \(Floating point exception\)"):
+        got.update(session(LOWEST))
+    np.testing.assert_equal(got, {"a": LOWEST["x"]})
+    np.testing.assert_array_equal(dict(session({"x": np.int32([6, 7])}))["y"], [6, -7])
+
+
+@traps
+def test_an_abort_is_never_a_pass():
+    graph = inspector.load(parse(DIVISION))
+    report = inspector.compare(graph, graph, inputs=LOWEST)
+    assert not report.ok
+    assert "aborted" in str(report.to_dict())
+
+
+def test_sessions_come_back_with_their_weights_after_a_kill():
+    weights, x = {"w": normal(64, 64)}, normal(1, 64, seed=1)
+    session = runtimes.get("onnxruntime").open(
+        read(parse("g (float[1,64] x) => (y) { y = MatMul(x, w) }", weights=weights))
+    )
+    for _ in range(2):
+        np.testing.assert_allclose(dict(session({"x": x}))["y"], x @ weights["w"], atol=1e-4)
+        os.kill(child(), signal.SIGKILL)
+        ort.process()._child.process.wait()
+
+
+def test_an_interrupt_stops_a_model_that_never_ends():
+    session, x = runtimes.get("onnxruntime").open(read(parse(ENDLESS))), np.float32([2])
+    dict(session({"x": x, "turns": 1}))
+    busy = child()
+    threading.Timer(0.5, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        dict(session({"x": x, "turns": 2**62}))
+    assert not Path(f"/proc/{busy}").exists()
+    np.testing.assert_array_equal(dict(session({"x": x, "turns": 3}))["y"], -x)
+
+
+@pytest.mark.parametrize("ending", ["pass", "os._exit(0)", "signal.alarm(2); inspector.run(graph, endless)"])
+def test_the_process_ends_with_ours(ending, tmp_path):
+    onnx.save(parse(ENDLESS), tmp_path / "endless.onnx")
+    script = f"""
+import os, signal, numpy, inspector
+from inspector.formats.onnx.engines import ort
+graph, endless = inspector.load("endless.onnx"), dict(x=numpy.float32([1]), turns=numpy.array(2**62))
+inspector.run(graph, endless | dict(turns=numpy.array(1)))
+print(ort.process()._child.process.pid, flush=True)
+{ending}"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=False)
+    assert done.returncode == (-signal.SIGALRM if "alarm" in ending else 0), done.stderr
+    wait_until(lambda: not Path(f"/proc/{int(done.stdout)}/exe").exists())
+
+
+def test_dropping_a_session_frees_its_weights_at_once():
+    def resident():
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    weights = {"w": np.ones((4096, 4096), np.float32)}
+    graph = read(parse("g (float[1,4096] x) => (y) { y = MatMul(x, w) }", weights=weights))
+    session, pid = runtimes.get("onnxruntime").open(graph), child()
+    dict(session({"x": normal(1, 4096)}))
+    held = resident()
+    del session
+    wait_until(lambda: resident() < held - 0.9 * weights["w"].nbytes)
+
+
+def test_files_beside_a_model_are_not_imported(tmp_path):
+    for name in ("json", "pkgutil", "onnxruntime"):
+        (tmp_path / f"{name}.py").write_text("open('imported', 'w')")
+    script = "import os, sys, inspector.runtimes as r; ort = r.get('onnxruntime'); "
+    script += "os.chdir(sys.argv[1]); print(ort.describe())"
+    assert onnxruntime.__version__ in subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
+    assert not (tmp_path / "imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "x"),
+    [
+        ("g (string[2,2] x) => (y) { y = Transpose(x) }", np.array([["a\n", "é"], ["", '"items"']], object)),
+        ("g (float[2,3] x) => (y) { y = SplitToSequence(x) }", normal(2, 3)),
+        ("g (seq(float[N]) x) => (y) { y = ConcatFromSequence <axis = 0> (x) }", [normal(2), normal(0), normal(3)]),
+        ("g (float[2,2] x) => (y) { y = ai.onnx.ml.ZipMap <classlabels_int64s = [4, 7]> (x) }", normal(2, 2)),
+        ("g (bool x) => (y) { y = Not(x) }", np.array(True)),
+        ("g (float16[3,2] x) => (y) { y = Identity(x) }", normal(2, 3).astype(np.float16).T),
+    ],
+    ids=["strings", "sequence out", "sequence in", "maps", "scalar", "strided"],
+)
+def test_every_kind_of_value_crosses_whole(text, x):
+    model = parse(text)
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    (want,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    got = runtimes.get("onnxruntime").run(read(model), {"x": x})["y"]
+    assert type(got) is type(want)
+    np.testing.assert_equal(got, want)
