@@ -64,19 +64,10 @@ def peer(name, *requirements, python=None):
 class Measure:
     seconds: float
     megabytes: float
-    """Peak resident memory."""
+    """The peak resident memory of each process, added up."""
 
     def __str__(self):
         return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
-
-
-# A process inherits its parent's peak memory, so the command is started from a small Python of its own.
-_MEASURE = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
-print(status, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def process(command, *, repeat=3, cwd=None, env=None, statuses=(0,)):
@@ -84,7 +75,7 @@ def process(command, *, repeat=3, cwd=None, env=None, statuses=(0,)):
     runs = []
     for _ in range(repeat):
         with tempfile.TemporaryFile("w+", errors="replace") as log:
-            wrapped = [sys.executable, "-S", "-c", _MEASURE, *map(str, command)]
+            wrapped = [sys.executable, "-S", Path(__file__).with_name("measure.py"), *map(str, command)]
             status, seconds, peak = subprocess.check_output(wrapped, cwd=cwd, env=env, stderr=log).split()
             if int(status) not in statuses:
                 log.seek(0)
