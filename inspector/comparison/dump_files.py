@@ -14,9 +14,10 @@ from inspector.base.errors import InputError
 from inspector.base.files import PathLike, staged
 from inspector.base.npz import write_npz
 from inspector.base.progress import track
+from inspector.comparison.flow import Flow
 from inspector.comparison.options import Choice, runner_for
-from inspector.comparison.running import Flow, computed
-from inspector.comparison.samples import plain_samples
+from inspector.comparison.running import computed
+from inspector.comparison.samples import only_sample
 from inspector.graph import Graph, Node, Tensor
 from inspector.runtimes.inputs import Inputs, reading_numpy
 
@@ -68,10 +69,8 @@ def write_dump(
     if form not in ("npy", "raw", "txt"):
         raise InputError(f"A dump's form is npy, raw or txt, not {form!r}.")
     graph.check_usable()
-    samples, path = plain_samples(graph, inputs, seed=0), Path(path)
-    if len(samples) > 1:
-        raise InputError(f"A dump holds one sample, and the inputs hold {len(samples):,}.")
-    flow, names = Flow(runner_for(graph, runtime, spare=True), samples[0].arrays), dump_names(graph)
+    sample, path = only_sample(graph, inputs), Path(path)
+    flow, names = Flow(runner_for(graph, runtime), sample.arrays), dump_names(graph)
     values = ((names[name], computed(flow[name])) for name in track(names, "Dumping layers"))
     arrays = ((name, _plain(array)) for name, array in values if isinstance(array, np.ndarray))
     if path.suffix.lower() == ".npz":

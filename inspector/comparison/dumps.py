@@ -17,14 +17,15 @@ from inspector.base.text import count
 from inspector.comparison import ops
 from inspector.comparison.bench import Bench
 from inspector.comparison.dump_files import Reader, dump_names, file_name, open_dump
+from inspector.comparison.flow import Flow
 from inspector.comparison.judging import Judge
 from inspector.comparison.layouts import SAME, Dims, Layout, channel_orders, layouts
 from inspector.comparison.matching import remoteness
 from inspector.comparison.metrics import tolerance_of
 from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
 from inspector.comparison.report import Report
-from inspector.comparison.running import Flow, Group, Value
-from inspector.comparison.samples import Sample, plain_samples
+from inspector.comparison.running import Group, Value
+from inspector.comparison.samples import Sample, only_sample
 from inspector.comparison.segments import Link, Segment, Sides, Trial
 from inspector.comparison.topology import Topology
 from inspector.graph import Graph, Tensor
@@ -49,23 +50,21 @@ def compare_dump(
     check_tolerance(tolerance)
     graph.check_usable()
     title = "the dump" if isinstance(dump, Mapping) else Path(dump).name
-    runner, readers = runner_for(graph, runtime, spare=True), open_dump(dump)
+    runner, readers = runner_for(graph, runtime), open_dump(dump)
     keys = _keys(graph, readers)
     if not set(keys) - set(graph.inputs):
         example = next((name for tensor, name in dump_names(graph).items() if tensor not in graph.inputs), "conv1")
         raise InputError(f"{title}: nothing in it is named after a layer of {graph.title}, as {example}.npy would be.")
     store = _Store(graph, readers, keys)
-    samples = plain_samples(graph, store.inputs(title) if inputs is None else inputs, seed=0)
-    if len(samples) > 1:
-        raise InputError(f"A dump holds one sample, and the inputs hold {len(samples):,}.")
-    store.find_layouts(Flow(runner, samples[0].arrays))
-    _settle_names(store, Flow(runner, samples[0].arrays))
+    sample = only_sample(graph, store.inputs(title) if inputs is None else inputs)
+    store.find_layouts(Flow(runner, sample.arrays))
+    _settle_names(store, Flow(runner, sample.arrays))
 
     def start(sample: Sample) -> Sides:
         flow = Flow(runner, sample.arrays)
         return Sides(flow, flow, tolerance)
 
-    bench = Bench(runner, runner, list(_segments(store)), samples, start)
+    bench = Bench(runner, runner, list(_segments(store)), [sample], start)
     layers, culprits = bench.run()
     notes = drift_notes(graph, layers)
     if unused := sorted(readers.keys() - keys.values()):
@@ -74,7 +73,7 @@ def compare_dump(
         notes.append(f"The dump lacks the output {absent[0]!r}: the ops after its last tensors were not compared.")
     if any(layout.axes for layout in store.layouts.values()):
         notes.append("The dump holds tensors with their channels in another place than the model does.")
-    names = (graph.title, title), (runner.describe(), "the device"), (samples[0].label,)
+    names = (graph.title, title), (runner.runtime.describe(), "the device"), (sample.label,)
     return Report(graph, None, *names, layers, culprits, bench, notes=tuple(notes))
 
 

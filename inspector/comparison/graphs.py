@@ -6,6 +6,7 @@ from dataclasses import replace
 from inspector.base.errors import InputError
 from inspector.comparison.bench import Bench
 from inspector.comparison.findings import Culprit, Layer
+from inspector.comparison.flow import Flow
 from inspector.comparison.layouts import SAME
 from inspector.comparison.ledger import Ledger
 from inspector.comparison.lockstep import op_by_op
@@ -13,7 +14,6 @@ from inspector.comparison.options import Choice, check_tolerance, drift_notes, r
 from inspector.comparison.pairing import Pairing
 from inspector.comparison.ports import input_layout, input_names, pair_outputs, sized_like
 from inspector.comparison.report import Report
-from inspector.comparison.running import Flow
 from inspector.comparison.samples import Sample, plain_samples
 from inspector.comparison.segments import Link, Segment, Sides, laid_out
 from inspector.graph import Graph
@@ -36,7 +36,7 @@ def compare_graphs(
     check_tolerance(tolerance)
     a.check_usable()
     b.check_usable()
-    runner_a, runner_b = runner_for(a, runtimes[0], spare=True), runner_for(b, runtimes[1], spare=True)
+    runner_a, runner_b = runner_for(a, runtimes[0]), runner_for(b, runtimes[1])
     names = input_names(a, b)
     samples = _samples(a, b, names, inputs, seed)
     first = samples[0].arrays
@@ -67,7 +67,7 @@ def compare_graphs(
         a,
         b,
         _titles(a, b, (runner_a.runtime.name, runner_b.runtime.name)),
-        (runner_a.describe(), runner_b.describe()),
+        (runner_a.runtime.describe(), runner_b.runtime.describe()),
         tuple(sample.label for sample in samples),
         layers,
         culprits,
@@ -110,5 +110,7 @@ def _titles(a: Graph, b: Graph, runtimes: tuple[str, str]) -> tuple[str, str]:
     if a is b:
         return f"{a.title} on {runtimes[0]}", f"{b.title} on {runtimes[1]}"
     if a.title == b.title and a.files and b.files:
-        return f"{a.files[0].parent.name}/{a.title}", f"{b.files[0].parent.name}/{b.title}"
+        first, second = (graph.files[0].absolute().parent for graph in (a, b))
+        if first.name != second.name:
+            return f"{first.name}/{a.title}", f"{second.name}/{b.title}"
     return a.title, b.title

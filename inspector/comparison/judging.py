@@ -86,6 +86,8 @@ class Judge:
         largest = max(self._floats.values(), key=np.size)
         if ops.any_of(ops.STATISTICS, self.nodes):
             return math.prod(largest.shape[2:])
+        if ops.any_of(ops.RUNNING, self.nodes):
+            return max(largest.shape, default=1)
         return 1 if any(map(ops.is_heavy, self.nodes)) else largest.size // max(want.size, 1)
 
     @cached_property

@@ -9,9 +9,10 @@ import numpy as np
 
 from inspector.comparison import ops
 from inspector.comparison.detections import are_rows, measure_rows
+from inspector.comparison.flow import Flow
 from inspector.comparison.layouts import SAME
 from inspector.comparison.matching import Fingerprint, Index, equal_layout, remoteness
-from inspector.comparison.running import Failure, Flow, Group, Value
+from inspector.comparison.running import Failure, Group, Value
 from inspector.comparison.segments import Link, Segment, Sides, laid_out
 from inspector.comparison.topology import Topology
 from inspector.graph import Node

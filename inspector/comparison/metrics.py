@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,6 +17,10 @@ STAND_IN = 1e30
 """From this magnitude on, a value stands for infinity, as -FLT_MAX does."""
 
 _MASK = 1e4
+_BLOCK = 1 << 16
+"""So many elements of both tensors, and their difference, fit in the processor's cache."""
+
+_OVERFLOWED = Metrics(math.inf, math.inf, 0.0, -math.inf, 1.0)
 
 
 def tolerance_of(*dtypes: DTypeLike) -> float:
@@ -23,7 +28,12 @@ def tolerance_of(*dtypes: DTypeLike) -> float:
 
     The coarsest of the types decides. Whole numbers, and floats of eight bits or fewer, must be exact.
     """
-    return max((_TOLERANCES.get(np.dtype(dtype).name, 0.0) for dtype in dtypes), default=0.0)
+    return max((_tolerance(np.dtype(dtype)) for dtype in dtypes), default=0.0)
+
+
+@cache
+def _tolerance(dtype: np.dtype) -> float:
+    return _TOLERANCES.get(dtype.name, 0.0)  # NumPy is slow to work out the name.
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,23 +81,20 @@ def measure(want: np.ndarray, got: np.ndarray) -> Metrics:
     """The errors of `got`, which has the shape of `want`."""
     if want.dtype.kind in "OSU" or got.dtype.kind in "OSU":
         return Metrics(0.0, 0.0, 1.0, math.inf, 1.0, unmatched=int(np.count_nonzero(want != got)))
-    a, b = (values.reshape(-1) for values in as_floats(want, got))
+    a, b = (values.reshape(-1) for values in _as_floats(want, got))
     with np.errstate(all="ignore"):
-        low, high = float(a.min(initial=0)), float(a.max(initial=0))
-        if _ordinary_limit(low, high) == math.inf and (metrics := _errors(a, b, max(-low, high))):
+        sums = _Sums.of(a, b)
+        if _ordinary_limit(sums.low, sums.high) == math.inf and (metrics := sums.metrics(a.dtype)):
             return metrics
         ordinary = _ordinary(a, b)
         unmatched = ~ordinary & ~_same_special(a, b)
         kept_a, kept_b = a[ordinary].astype(np.float64), b[ordinary].astype(np.float64)
-        errors = _errors(kept_a, kept_b, float(np.abs(kept_a).max(initial=0))) or _OVERFLOWED
+        errors = _Sums.of(kept_a, kept_b).metrics(kept_a.dtype) or _OVERFLOWED
     counts = (int(np.count_nonzero(x)) for x in (np.isnan(a), np.isnan(b), np.isinf(a), np.isinf(b), unmatched))
     return Metrics(errors.max_abs, errors.max_rel, errors.cosine, errors.snr_db, errors.scale, *counts)
 
 
-_OVERFLOWED = Metrics(math.inf, math.inf, 0.0, -math.inf, 1.0)
-
-
-def as_floats(want: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _as_floats(want: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Both in one real type that holds them. A complex number becomes two."""
     if want.dtype.kind == "c" or got.dtype.kind == "c":
         want, got = np.stack([want.real, want.imag], -1), np.stack([got.real, got.imag], -1)
@@ -98,24 +105,53 @@ def as_floats(want: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def distance(want: np.ndarray, got: np.ndarray) -> np.ndarray:
     """Each element's error: 0 where both have the same NaN, infinity or stand-in, and infinite where only one has."""
-    a, b = as_floats(want, got)
+    a, b = _as_floats(want, got)
     with np.errstate(all="ignore"):
         return np.where(_ordinary(a, b), np.abs(b - a), np.where(_same_special(a, b), 0, np.inf))
 
 
-def _errors(a: np.ndarray, b: np.ndarray, scale: float) -> Metrics | None:
-    """None when something is not finite, or too large or small to square in this type."""
-    difference = b - a
-    largest = max(-float(difference.min(initial=0)), float(difference.max(initial=0))) + 0.0
-    if largest == 0:
-        return Metrics(0.0, 0.0, 1.0, math.inf, scale + 0.0)
-    signal, cross, noise = float(a @ a), float(a @ difference), float(difference @ difference)
-    if not math.isfinite(signal + cross + noise) or (a.dtype == np.float32 and largest < 1e-18):
-        return None
-    norms = math.sqrt(signal) * math.sqrt(max(signal + 2 * cross + noise, 0))
-    cosine = min(max((signal + cross) / norms, -1.0), 1.0) if norms else 0.0
-    snr = math.inf if not noise else 10 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
-    return Metrics(largest, largest / (scale or 1), cosine, snr, scale + 0.0)
+@dataclass(frozen=True, slots=True)
+class _Sums:
+    """All that the figures need of two flat tensors."""
+
+    low: float
+    high: float
+    """The reference's extremes, with zero between them."""
+    largest: float
+    """The largest error."""
+    signal: float
+    cross: float
+    noise: float
+    """The products of the reference with itself, of it with the errors, and of the errors with themselves."""
+
+    @classmethod
+    def of(cls, a: np.ndarray, b: np.ndarray) -> "_Sums":
+        """A block at a time, so that memory is read once."""
+        rows = [(0.0,) * 7]
+        for start in range(0, a.size, _BLOCK):
+            want = a[start : start + _BLOCK]
+            error = b[start : start + _BLOCK] - want
+            rows.append((-want.min(), want.max(), -error.min(), error.max(), want @ want, want @ error, error @ error))
+        table = np.array(rows, np.float64)
+        below, high, *errors = np.abs(table[:, :4].max(axis=0)).tolist()
+        return cls(-below, high, max(errors), *table[:, 4:].sum(axis=0).tolist())
+
+    def metrics(self, dtype: np.dtype) -> Metrics | None:
+        """None when something is not finite, or too large or small to square in this type."""
+        scale, signal, noise = max(-self.low, self.high), self.signal, self.noise
+        if self.largest == 0:
+            return Metrics(0.0, 0.0, 1.0, math.inf, scale)
+        if not math.isfinite(signal + self.cross + noise) or (dtype == np.float32 and self.largest < 1e-18):
+            return None
+        norms = math.sqrt(signal) * math.sqrt(max(signal + 2 * self.cross + noise, 0))
+        cosine = min(max((signal + self.cross) / norms, -1.0), 1.0) if norms else 0.0
+        return Metrics(self.largest, self.largest / (scale or 1), cosine, _decibels(signal, noise), scale)
+
+
+def _decibels(signal: float, noise: float) -> float:
+    if not noise:
+        return math.inf
+    return 10 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
 
 
 def _ordinary_limit(low: float, high: float) -> float:

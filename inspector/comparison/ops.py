@@ -33,6 +33,9 @@ APPROXIMATED = _names(
 STATISTICS = _names("GroupNormalization InstanceNormalization MVN MeanVarianceNormalization")
 """They sum over a whole feature map."""
 
+RUNNING = _names("CumSum")
+"""Their last element sums a whole axis."""
+
 RANKING = _names("Accuracy ArgMax ArgMin Hardmax TopK")
 """Formats break their ties differently."""
 

@@ -16,13 +16,10 @@ Choice = str | Runtime | None
 _NOTABLE_DRIFT = 1e-3
 
 
-def runner_for(graph: Graph, choice: Choice, *, strict: bool = False, spare: bool = False) -> Runner:
-    """Unless the user chooses, `strict` takes real Caffe where there is one, and `spare` lets ONNX's reference
-    evaluator take the ops that the usual runtime has no kernel for.
-    """
+def runner_for(graph: Graph, choice: Choice, *, strict: bool = False) -> Runner:
+    """Unless the user chooses, `strict` takes real Caffe where there is one."""
     if choice is None:
-        usual = runtimes.judge(graph) if strict else runtimes.default(graph)
-        return Runner(graph, usual, runtimes.get("reference") if spare and graph.format == "onnx" else None)
+        return Runner(graph, runtimes.judge(graph) if strict else runtimes.default(graph))
     runtime = runtimes.get(choice) if isinstance(choice, str) else choice
     if graph.format not in runtime.formats:
         names = ", ".join(other.name for other in runtimes.every(graph.format))

@@ -16,10 +16,11 @@ import numpy as np
 
 from inspector.base.progress import track
 from inspector.comparison import ops
+from inspector.comparison.flow import Flow
 from inspector.comparison.layouts import SAME, layouts
 from inspector.comparison.ledger import Ledger
 from inspector.comparison.matching import Fingerprint, equal_layout, remoteness
-from inspector.comparison.running import Failure, Flow, Value
+from inspector.comparison.running import Failure, Value
 from inspector.comparison.segments import Link
 from inspector.graph import Node
 

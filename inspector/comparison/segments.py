@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from inspector.comparison.findings import Verdict
+from inspector.comparison.flow import Flow
 from inspector.comparison.judging import Judge, float_types
 from inspector.comparison.layouts import SAME, Layout
-from inspector.comparison.running import Failure, Flow, Group, Value, reads_of
+from inspector.comparison.running import Failure, Group, Value, reads_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,8 @@ class Sides:
     a: Flow
     b: Flow
     tolerance: float | None
+    accumulates: bool = True
+    """Whether side b also runs on its own tensors. A verdict needs only side a's."""
 
 
 Pair = tuple[Value, Value]
@@ -59,24 +62,31 @@ class Segment:
     """The verdict and its reason, where no run is needed to tell."""
     is_quiet: bool = False
     """Whether it gets a row in the report only when something is wrong."""
+    is_constant: bool = False
+    """Whether it gives the same on every sample."""
 
     def trial(self, sides: Sides) -> Trial:
-        graph_b = sides.b.graph
         feeds_a = sides.a.feeds(self.a)
-        written = {name for node in self.b for name in node.writes}
-        passed_on = [link.b for link in self.results if link.b not in written]
-        own = {name: sides.b[name] for name in (*reads_of(graph_b, self.b), *passed_on)}
+        own = self._own_feeds(sides)
         feeds_b = own | {link.b: laid_out(link, sides.a[link.a], own.get(link.b)) for link in self.feeds}
         want = {link: sides.a[link.a] for link in self.results}
-        accumulated = {link: _pair(link, want[link], sides.b[link.b]) for link in self.results}
-        isolated = accumulated
-        if not all(_is_equal(own[name], feeds_b[name]) for name in own):
-            got = feeds_b | sides.b.runner.run(self.b, feeds_b, [link.b for link in self.results])
-            isolated = {link: _pair(link, want[link], got[link.b]) for link in self.results}
-        types = frozenset(float_types(graph_b, self.b))
-        return Trial(
-            Judge(sides.a.runner, self.a, feeds_a, self.b, types, sides.tolerance), isolated, accumulated, feeds_b
-        )
+        types = frozenset(float_types(sides.b.graph, self.b))
+        judge = Judge(sides.a.runner, self.a, feeds_a, self.b, types, sides.tolerance)
+        accumulated = {}
+        if sides.accumulates:
+            accumulated = {link: _pair(link, want[link], sides.b[link.b]) for link in self.results}
+            if all(_is_equal(own[name], feeds_b[name]) for name in own):
+                return Trial(judge, accumulated, accumulated, feeds_b)
+        got = feeds_b | sides.b.runner.run(self.b, feeds_b, [link.b for link in self.results])
+        isolated = {link: _pair(link, want[link], got[link.b]) for link in self.results}
+        return Trial(judge, isolated, accumulated, feeds_b)
+
+    def _own_feeds(self, sides: Sides) -> dict[str, Value]:
+        """Side b's own values for what its ops read. Unless it accumulates, only where side a's cannot stand in."""
+        written = {name for node in self.b for name in node.writes}
+        passed_on = [link.b for link in self.results if link.b not in written]
+        replaced = () if sides.accumulates else {link.b for link in self.feeds if link.layout == SAME}
+        return {name: sides.b[name] for name in (*reads_of(sides.b.graph, self.b), *passed_on) if name not in replaced}
 
 
 def laid_out(link: Link, value: Value, like: Value | None = None) -> Value:

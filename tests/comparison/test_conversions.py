@@ -11,6 +11,7 @@ from inspector import examples
 from inspector.comparison import Verdict
 from inspector.formats import caffe
 from inspector.graph import Held
+from inspector.runtimes.interpreter import Interpreter
 from tests.comparison.models import blamed, model, node, normal, proto, residual_net
 
 
@@ -147,6 +148,40 @@ def test_free_axes_are_verified_at_a_second_size():
     assert verify(free, to="onnx").ok
     report = verify(free, normal(1, 2, 12, 12), rules=rules, to="onnx")
     assert report.culprits[0].layer.verdict is Verdict.SHAPE
+
+
+def test_long_free_axes_are_verified_at_a_larger_size_and_in_another_batch():
+    relu = 'layer { name: "y" type: "ReLU" bottom: "x" top: "y" }'
+    text = f'input: "x" input_shape {{ dim: 1 dim: 1 dim: 256 dim: 256 }} {relu}'
+    graph = caffe.parse(text, shapes={"x": ("N", 1, "H", "W")})
+
+    def cut_at(axis, end):
+        rules = inspector.Registry()
+
+        @rules.rule("ReLU", to="onnx")
+        def cutting(node, b):
+            return b.op("Slice", [b.op("Relu", b.inputs(node)), [0], [end], [axis]])
+
+        return verify(graph, rules=rules, to="onnx")
+
+    assert cut_at(2, 10**6).ok
+    for axis, end in ((0, 1), (2, 256), (3, 256)):
+        assert blamed(cut_at(axis, end)) == [{"y"}]
+
+
+def test_a_model_that_gives_other_values_as_a_whole_is_caught():
+    class Clobbering(Interpreter):
+        def open(self, graph, tensors=None):
+            session, is_whole = super().open(graph, tensors), len(graph.nodes) > 5
+            return lambda inputs: ((name, values + is_whole) for name, values in session(inputs))
+
+    report = inspector.compare(inspector.convert(residual_net(), "caffe"), runtimes=(None, Clobbering()))
+    assert not report.culprits
+    assert report.problems == ("Run as a whole on seeded inputs, the result gives another 'scores' than its steps do.",)
+
+
+def test_a_long_running_sum_may_round_more():
+    verify(model([node("CumSum", "x axis", "y")], {"x": (1, 1_000_000)}, weights={"axis": 1})).assert_ok()
 
 
 def test_a_detector_verifies():

@@ -8,7 +8,7 @@ import inspector
 from benchmarks import planting
 from inspector import examples
 from inspector.base.errors import InputError
-from inspector.comparison import Verdict, running
+from inspector.comparison import Verdict, flow
 from tests.comparison.models import WEIGHTS, blamed, kinds, model, node, normal, residual_net
 
 W2, B2 = WEIGHTS["w2"], WEIGHTS["b2"]
@@ -224,19 +224,30 @@ def test_models_with_other_inputs_are_refused():
         inspector.compare(residual_net(), model([node("Relu", "x", "y")], {"x": (1, 5)}))
 
 
-def test_memory_follows_the_width_of_a_model_and_not_its_depth(monkeypatch):
-    held, record = [], running.Flow._record
+def test_a_file_that_has_changed_is_bad_input_and_no_culprit(tmp_path):
+    inspector.save(
+        model([node("MatMul", "x w", "y")], {"x": (1, 200)}, weights={"w": normal(200, 200)}),
+        path := tmp_path / "m.onnx",
+    )
+    graph = inspector.load(path)
+    path.write_bytes(b"")
+    with pytest.raises(InputError, match="has changed"):
+        inspector.compare(graph, graph)
 
-    def counting(flow, *args):
-        record(flow, *args)
-        held.append(len({*flow._live, *flow._spent, *flow.pinned}))
+
+def test_memory_follows_the_width_of_a_model_and_not_its_depth(monkeypatch):
+    held, record = [], flow.Flow._record
+
+    def counting(self, *args):
+        record(self, *args)
+        held.append(len({*self._live, *self._spent, *self.pinned}))
 
     def chain(wrong, *extra):
         nodes = [node("Add", f"t{n} {'two' if n == wrong else 'one'}", f"t{n + 1}") for n in range(80)]
         return model([*nodes, *extra], {"t0": (4096,)}, weights={"one": 1.0, "two": 2.5})
 
-    monkeypatch.setattr(running, "KEPT_TENSORS", 0)
-    monkeypatch.setattr(running.Flow, "_record", counting)
+    monkeypatch.setattr(flow, "KEPT_TENSORS", 0)
+    monkeypatch.setattr(flow.Flow, "_record", counting)
     assert blamed(inspector.compare(chain(None), chain(40, node("Identity", "t80", "y")))) == [{"t41"}]
     assert max(held) < 12
     assert len(held) < 80 * 15

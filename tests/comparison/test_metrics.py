@@ -22,17 +22,21 @@ def test_figures_follow_their_definitions(scale):
     assert metrics.snr_db == pytest.approx(10 * math.log10(25 / 2), rel=1e-6)
 
 
+def test_figures_cover_a_long_tensor_to_its_last_element():
+    want, got = normal(200_001), normal(200_001) + normal(200_001, seed=1, scale=0.01)
+    want[70_000], got[70_000], got[-1] = -9, -9, want[-1] + 2
+    metrics, error = measure(want, got), got.astype(float) - want
+    assert (metrics.max_abs, metrics.scale) == pytest.approx((2, 9))
+    assert metrics.snr_db == pytest.approx(20 * math.log10(np.linalg.norm(want) / np.linalg.norm(error)), rel=1e-5)
+
+
 def test_nan_and_infinity_are_counted_and_must_match():
     want = np.array([1, np.nan, np.inf, 2, -np.inf])
     assert check(want, want).ok
     outcome = check(want, np.array([1, np.nan, -np.inf, np.nan, -np.inf]))
     assert outcome.verdict is Verdict.NAN
-    assert (outcome.metrics.nan_a, outcome.metrics.nan_b, outcome.metrics.inf_a, outcome.metrics.unmatched) == (
-        1,
-        2,
-        2,
-        2,
-    )
+    metrics = outcome.metrics
+    assert (metrics.nan_a, metrics.nan_b, metrics.inf_a, metrics.unmatched) == (1, 2, 2, 2)
 
 
 @pytest.mark.parametrize("stand_in", [-FLT_MAX, -1e9, -1e4])
