@@ -1,5 +1,7 @@
 """The errors that users see. Each message is a sentence or two: the file, the place, the cause and a way out."""
 
+import traceback
+
 
 class InspectorError(Exception):
     """The base of all our errors. The command line prints it without a traceback and exits with `exit_status`."""
@@ -31,3 +33,17 @@ class VerificationError(InspectorError):
     """A converted model differs from its source, or could not be compared with it."""
 
     exit_status = 1
+
+
+class Objection(Exception):
+    """A reason why an op cannot be used as it is, and a way out."""
+
+    def __init__(self, reason: str, way_out: str = "") -> None:
+        super().__init__(f"{reason} {way_out}".strip())
+        self.reason, self.way_out = reason, way_out
+
+
+def failing_line(error: BaseException, file: str) -> int | None:
+    """The last line of a user's file that the error passed through."""
+    lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == file]
+    return lines[-1] if lines else None

@@ -17,7 +17,7 @@ def staged(path: PathLike, *, keep: Iterable[Path] = ()) -> Iterator[Path]:
 
     Files written beside the stand-in, such as weights, land beside `path`. None may replace a file in `keep`.
     """
-    path, keep = Path(path), tuple(keep)
+    path, keep = Path(path).expanduser(), tuple(keep)
     check_replaceable(path, keep)
     try:
         with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as scratch:

@@ -4,6 +4,9 @@ import difflib
 import html
 from collections.abc import Iterable, Sequence
 
+_LONGEST_COMPARED = 200
+"""The time to compare two names grows with the square of their length."""
+
 
 def count(number: int, noun: str, plural: str = "") -> str:
     """`count(2, "op")` is "2 ops"."""
@@ -27,7 +30,7 @@ def bytes_text(size: float) -> str:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known names; empty when none is near."""
-    near = difflib.get_close_matches(name, list(known), n=3)
+    near = difflib.get_close_matches(name, list(known), n=3) if len(name) <= _LONGEST_COMPARED else []
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 

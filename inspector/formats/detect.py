@@ -13,11 +13,12 @@ _EXPORT_TORCH = "Export it with torch.onnx.export, and open the .onnx file."
 _EXPORT_TF = "Convert it with tf2onnx, and open the .onnx file."
 _EXPORT_PADDLE = "Convert it with paddle2onnx, and open the .onnx file."
 _UNPACK = "Unpack it, and open the model inside."
+_HEAD_BYTES = 4096
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _TEXT_START = rb"(?:\xef\xbb\xbf)?\s*"
 
 # The first pattern that matches the start of the file says what it is, and what to do.
-_OTHER_FILES = [
+_STAND_INS = [
     (_TEXT_START + rb"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to fetch the model."),
     (rb"/annex/objects/", "a git-annex pointer", "Run `git annex get` to fetch the model."),
     (
@@ -26,6 +27,9 @@ _OTHER_FILES = [
         "Download the model again, from the link to the raw file.",
     ),
     (_TEXT_START + rb"<\?xml", "an XML file, such as a server's error page or an OpenVINO model", "Get the original."),
+]
+_OTHER_FILES = [
+    *_STAND_INS,
     (rb"PK\x03\x04.*?/(?:data\.pkl|data/|code/|version|archive_format)", "a PyTorch file", _EXPORT_TORCH),
     (rb"PK\x03\x04.{26}(?:metadata|config)\.json", "a Keras file", _EXPORT_TF),
     (rb"\x93NUMPY|PK\x03\x04.{26}[^\x00]*\.npy", "a NumPy file", "Arrays go in as the inputs of a model."),
@@ -66,8 +70,7 @@ _BINARY_KINDS: dict[str, Kind] = {".onnx": "onnx", ".caffemodel": "caffemodel"}
 def kind_of(path: Path) -> Kind:
     """Which of our three kinds the file is. Any other gets an error that says what it is."""
     head, suffix = _head(path), path.suffix.lower()
-    other = next((found for pattern, *found in _OTHER_FILES if re.match(pattern, head, re.DOTALL)), None)
-    if described := other or _OTHER_SUFFIXES.get(suffix):
+    if described := _described(head, _OTHER_FILES) or _OTHER_SUFFIXES.get(suffix):
         raise InputError(f"{path}: is {described[0]}, not an ONNX or Caffe model. {described[1]}")
     # An ONNX file opens with its IR version; a caffemodel with its name, or with a layer in the old or new form.
     if re.match(rb"\x08[\x01-\x3f](?:[\x12\x1a\x22\x28\x32\x3a\x42]|$)", head):
@@ -86,6 +89,17 @@ def kind_of(path: Path) -> Kind:
     raise InputError(f"{path}: is not an ONNX model, a Caffe prototxt or a caffemodel.")
 
 
+def check_fetched(path: Path) -> None:
+    """Raise if a file of bare values, which has no form of its own to check, is what a failed download leaves."""
+    with path.open("rb") as stream:
+        if described := _described(stream.read(_HEAD_BYTES), _STAND_INS):
+            raise InputError(f"{path}: is {described[0]}, not the model's weights. {described[1]}")
+
+
+def _described(head: bytes, kinds: list[tuple[bytes, str, str]]) -> tuple[str, str] | None:
+    return next(((what, advice) for pattern, what, advice in kinds if re.match(pattern, head, re.DOTALL)), None)
+
+
 def _head(path: Path) -> bytes:
     try:
         mode = path.stat().st_mode
@@ -96,7 +110,7 @@ def _head(path: Path) -> bytes:
         if not stat.S_ISREG(mode):
             raise InputError(f"{path}: is a pipe or a device. Save the model as a file first.")
         with path.open("rb") as stream:
-            head = stream.read(4096)
+            head = stream.read(_HEAD_BYTES)
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file.") from None
     except OSError as error:

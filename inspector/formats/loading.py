@@ -1,11 +1,11 @@
 """From what a user names to a Graph: which files belong together, and which reader takes them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from inspector.base.errors import InputError
 from inspector.base.files import PathLike
@@ -17,15 +17,17 @@ if TYPE_CHECKING:
 
 Shapes = Mapping[str, Sequence[int | str] | str]
 
+_TITLES = {"onnx": "an ONNX model", "prototxt": "a prototxt", "caffemodel": "a caffemodel"}
+
 
 def load(
     model: "PathLike | ModelProto",
-    weights: PathLike | Literal[False] | None = None,
+    weights: PathLike | bool | None = None,
     *,
     shapes: Shapes | None = None,
     dialect: str | None = None,
     random_weights: int | None = None,
-    stages: Sequence[str] = (),
+    stages: Sequence[str] | str = (),
     level: int = 0,
 ) -> Graph:
     """Open an ONNX file or ModelProto, or a Caffe prototxt, caffemodel or both, in either order.
@@ -34,7 +36,9 @@ def load(
     shapes by name; a letter leaves that axis free. The rest is for Caffe: the fork that the file was written for, a
     seed for random weights, and the stages and level that choose its layers.
     """
-    given = {name: parse_shape(name, shape) for name, shape in shapes.items()} if shapes else None
+    given = _parse_shapes(shapes) if shapes else None
+    if isinstance(random_weights, bool):
+        random_weights = 0 if random_weights else None
     if not isinstance(model, str | os.PathLike):
         if type(model).__name__ != "ModelProto":
             raise InputError(f"A model is the path of a file or an onnx.ModelProto, not {type(model).__name__}.")
@@ -42,7 +46,9 @@ def load(
 
         return onnx.read(model, shapes=given)
 
-    paths = [Path(path).expanduser() for path in (model, *([weights] if weights else []))]
+    paths = [Path(model).expanduser()]
+    if weights and weights is not True:
+        paths.append(Path(weights).expanduser())
     files = {kind_of(path): path for path in paths}
     if len(paths) == 2 and files.keys() != {"prototxt", "caffemodel"}:
         kinds = " and ".join(f"{path} is {_TITLES[kind_of(path)]}" for path in paths)
@@ -56,8 +62,9 @@ def load(
             )
         return onnx.read(files["onnx"], shapes=given)
 
+    stages = [stages] if isinstance(stages, str) else stages
     options = {"shapes": given, "dialect": dialect, "random_weights": random_weights, "stages": stages, "level": level}
-    find_weights = weights is None and random_weights is None
+    find_weights = weights in (None, True) and random_weights is None
     return _load_caffe(files.get("prototxt"), files.get("caffemodel"), find_weights, options)
 
 
@@ -91,7 +98,12 @@ def _checked(path: Path, kind: str) -> Path:
     return path
 
 
-_TITLES = {"onnx": "an ONNX model", "prototxt": "a prototxt", "caffemodel": "a caffemodel"}
+def _parse_shapes(shapes: Shapes) -> dict[str, tuple[int | str, ...]]:
+    if not isinstance(shapes, Mapping):
+        raise InputError(
+            f'Shapes go by the name of the input, as in shapes={{"data": (1, 3, 224, 224)}}, not {shapes}.'
+        )
+    return {name: parse_shape(name, shape) for name, shape in shapes.items()}
 
 
 def parse_shape(name: str, shape: Sequence[int | str] | str) -> tuple[int | str, ...]:
@@ -100,6 +112,8 @@ def parse_shape(name: str, shape: Sequence[int | str] | str) -> tuple[int | str,
         parts = [part.strip() for part in shape.strip("[]() ").replace("×", ",").split(",")]
         parts = parts[0].split("x") if len(parts) == 1 and any(map(str.isdigit, parts[0])) else parts
         shape = [int(part) if part.isdecimal() else part for part in (parts if parts[-1] else parts[:-1])]
+    elif not isinstance(shape, Iterable):
+        raise InputError(f"The shape of {name!r} is {shape!r}. Give a size for each axis, as in (1, 3, 224, 224).")
     for size in shape:
         if not (size.isidentifier() if isinstance(size, str) else isinstance(size, Integral) and size > 0):
             raise InputError(
@@ -112,7 +126,8 @@ def parse_shape(name: str, shape: Sequence[int | str] | str) -> tuple[int | str,
 def _beside(path: Path, suffix: str) -> list[Path]:
     # Hidden files include the "._name" companions that macOS leaves on other systems' disks.
     try:
-        found = (other for other in path.parent.iterdir() if other.suffix.lower() == suffix and other != path)
+        named = (other for other in path.parent.iterdir() if other.suffix.lower() == suffix and other != path)
+        found = (other for other in named if not other.is_dir())
         return sorted(other for other in found if not other.name.startswith(".") or other.stem == path.stem)
     except OSError as error:
         raise InputError(f"{path.parent}: cannot be listed ({error.strerror}). Name both files.") from error

@@ -93,6 +93,11 @@ class Graph:
         """The constants that no op computes."""
         return [t for name, t in self.tensors.items() if t.is_constant and name not in self.producers]
 
+    @property
+    def blocking(self) -> tuple[Problem, ...]:
+        """The problems of the whole model that stop it from being run or written."""
+        return tuple(problem for problem in self.problems if problem.blocks)
+
     def node(self, name: str) -> Node:
         if name not in self.by_name:
             raise InputError(f"{self.title} has no op named {name!r}.{suggestion(name, self.by_name)}")
@@ -105,9 +110,8 @@ class Graph:
 
     def check_usable(self) -> None:
         """Raise if a problem of the whole model stops it from being run or written."""
-        for problem in self.problems:
-            if problem.blocks:
-                raise InputError(f"{self.title}: {problem}")
+        if self.blocking:
+            raise InputError(f"{self.title}: {self.blocking[0]}")
 
     def part(self, nodes: Iterable[Node], outputs: Iterable[str] | None = None) -> "Graph":
         """These nodes as a model of their own, in time proportional to their number.
@@ -123,10 +127,10 @@ class Graph:
         inputs = tuple(name for name, tensor in tensors.items() if name not in written and not tensor.is_constant)
         return replace(self, nodes=chosen, tensors=tensors, inputs=inputs, outputs=results)
 
-    def cut(self, inputs: Iterable[str] = (), outputs: Iterable[str] = ()) -> "Graph":
+    def cut(self, inputs: Iterable[str] | str = (), outputs: Iterable[str] | str = ()) -> "Graph":
         """The model from the tensors `inputs` to the tensors `outputs`. Either defaults to the model's own."""
-        starts = dict.fromkeys(self.tensor(name).name for name in inputs)
-        ends = tuple(self.tensor(name).name for name in outputs) or self.outputs
+        starts = dict.fromkeys(self._known(inputs))
+        ends = self._known(outputs) or self.outputs
         needed, kept = set(ends), []
         for node in reversed(self.nodes):
             if any(name in needed and name not in starts for name in node.writes):
@@ -141,10 +145,17 @@ class Graph:
                     "needs. Cut at all of them."
                 )
         part = self.part(kept, ends)
-        tensors = dict(part.tensors)
-        for name in (*starts, *ends):
-            tensors[name] = replace(tensors[name], label="", data=None if name in starts else tensors[name].data)
+        # A constant that becomes an input takes with it all that was worked out from it.
+        freed = {name for name in starts if self.tensors[name].is_constant}
+        for node in part.nodes:
+            if not freed.isdisjoint(node.reads):
+                freed.update(node.writes)
+        tensors = {name: replace(t, data=None) if name in freed else t for name, t in part.tensors.items()}
+        tensors |= {name: replace(tensors[name], label="") for name in (*starts, *ends)}
         return replace(part, tensors=tensors, inputs=tuple(dict.fromkeys((*starts, *part.inputs))))
+
+    def _known(self, names: Iterable[str] | str) -> tuple[str, ...]:
+        return tuple(self.tensor(name).name for name in ([names] if isinstance(names, str) else names))
 
     def _ports(self, names: Iterable[str]) -> str:
         return ", ".join(f"{name} ({shape_text(self.tensors[name].shape)})" for name in names) or "none"

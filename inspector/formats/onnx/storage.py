@@ -14,6 +14,7 @@ from inspector.base import limits
 from inspector.base.errors import InputError
 from inspector.base.text import bytes_text, count, shape_text
 from inspector.formats import wire
+from inspector.formats.detect import check_fetched
 from inspector.formats.onnx.skeleton import NUMBER_FIELDS, STUB_KEY
 from inspector.formats.onnx.values import bits_of, check_size, dtype_of, is_packed
 from inspector.graph import Computed, Data, Missing, OpenedFile, Stored, Tensor
@@ -57,7 +58,7 @@ class Storage:
         shape, dtype = _shape(proto, name), dtype_of(proto.data_type)
         if dtype is None:
             reason = f"{name!r} has the element type {proto.data_type}, which this onnx package does not know."
-            return Tensor(name, None, shape, Missing(reason))
+            return Tensor(name, None, shape, self._missing(reason))
         return Tensor(name, dtype, shape, self._data(proto, name, dtype, shape))
 
     def _data(self, proto: TensorProto, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Data:
@@ -79,9 +80,13 @@ class Storage:
         shape, values, indices = _shape(proto, name), self.tensor(proto.values, name), self.tensor(proto.indices, name)
         tensor = Tensor(name, values.dtype, shape, Computed(partial(_densify, values, indices, shape)))
         if tensor.nbytes > limits.MAX_GENERATED_BYTES:
-            reason = f"The sparse tensor {name!r} takes {bytes_text(tensor.nbytes)} in full, which is past the limit."
-            return Tensor(name, values.dtype, shape, Missing(reason))
+            size, limit = bytes_text(tensor.nbytes), bytes_text(limits.MAX_GENERATED_BYTES)
+            reason = f"The sparse tensor {name!r} takes {size} in full, past the limit of {limit} of added constants."
+            return Tensor(name, values.dtype, shape, self._missing(reason))
         return tensor
+
+    def _missing(self, reason: str) -> Missing:
+        return Missing(f"{self.file.path}: {reason}" if self.file else reason)
 
     def place(self, proto: TensorProto, name: str) -> Place | None:
         """Where the tensor's bytes are, unless the proto holds them."""
@@ -122,6 +127,7 @@ class Storage:
                 raise InputError(f"{said}, which is outside the model's folder and is not read. Copy it in.")
             if not path.is_file():
                 raise InputError(f"{said}, which is missing. Put it beside the model.")
+            check_fetched(path)
             self.external[location] = OpenedFile.at(path)
         except InputError:
             raise
