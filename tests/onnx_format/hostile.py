@@ -2,13 +2,17 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 
-from onnx import TensorProto
+import numpy as np
+from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from inspector.formats import wire
 from tests.onnx_format.models import function, normal, parse, saved
+
+NUMBERS = [0, 1, -1, 2, 3, 7, -5, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
 
 _OPEN = """
 import json, resource, sys, time
@@ -47,8 +51,47 @@ def three_gigabytes(folder):
     return saved(model, folder, "large.onnx")
 
 
-def _text(body, ports="(float[2] x) => (y)", rest=""):
-    return parse(f"g {ports} {{ {body} }}{rest}", 18).SerializeToString()
+def _text(body, ports="(float[2] x) => (y)", rest="", opset=18):
+    return parse(f"g {ports} {{ {body} }}{rest}", opset).SerializeToString()
+
+
+def _shaping(body, constants):
+    """A model in which a shape depends on the constant `c`, so that opening it has a reason to work `c` out."""
+    tail = "most = ReduceMax <keepdims = 0> (c)  axis = Cast <to = 7> (most)  y = Unsqueeze(x, axis)"
+    return _text(f"{body}  {tail}", f"(float[2] x) => (y) <{constants}>", opset=21)
+
+
+def _repeated(line, times):
+    return "  ".join(line.format(n=n, next=n + 1) for n in range(times))
+
+
+def _costly_constants():
+    """Each of these would take hours or gigabytes if its constants were worked out."""
+    million = "int64[1] s = {1000000}, int64[1] z = {0}"
+    picks = _repeated("g{n} = Gather(t400, z)  i{n} = Cast <to = 7> (g{n})  u{n} = Unsqueeze(x, i{n})", 2000)
+    divisions = _repeated("t{next} = Div(t{n}, t0)", 400)
+    boxes = "b = ConstantOfShape(s)  p = ConstantOfShape(t)  c = NonMaxSuppression(b, p, n)"
+    return {
+        "doubling text": _shaping(
+            _repeated("t{next} = StringConcat(t{n}, t{n})", 40) + "  c = Equal(t40, t0)", 'string[1] t0 = {"ab"}'
+        ),
+        "repeated text": _shaping(
+            "t = Expand(a, n)  c = Equal(t, t)", f'int64[1] n = {{4096}}, string[1] a = {{"{"a" * 500_000}"}}'
+        ),
+        "tiles of nothing": _shaping("c = Tile(a, n)", f"int64[1,1] a = {{1}}, int64[2] n = {{{2**30}, 0}}"),
+        "many boxes": _shaping(boxes, "int64[3] s = {1,250000,4}, int64[3] t = {1,1,250000}, int64 n = {250000}"),
+        "wide window": _shaping(
+            f"c = AveragePool <kernel_shape = [{2**30}], pads = [{2**29}, {2**29}]> (a)", "double[1,1,1] a = {1}"
+        ),
+        "many sorts": _shaping("c = ConstantOfShape(s)  " + _repeated("u{n} = Unique(c)", 5000), million),
+        "long chain read often": _shaping(
+            f"t0 = ConstantOfShape <value = int8[1] {{1}}> (s)  {divisions}  {picks}  c = Neg(z)", million
+        ),
+        "many kept results": _shaping(
+            _repeated("t{next} = Neg(t{n})", 20_000) + "  c = Gather(t20000, z)",
+            f"int64[1] z = {{0}}, int64[8000] t0 = {{{'0,' * 7999}0}}",
+        ),
+    }
 
 
 def _weighted(**fields):
@@ -75,6 +118,12 @@ def _nested(depth):
     return _around(graph)
 
 
+def _branches(number, ops):
+    """Graphs that each stay within the limit on ops."""
+    branch = wire.bytes_field(1, wire.bytes_field(5, wire.bytes_field(6, wire.bytes_field(1, b"") * ops)))
+    return _around(branch * number)
+
+
 def _calls(levels, each):
     calls = " ".join(f"t{i + 1} = local.F{{below}}(t{i})" for i in range(each))
     rest = [function(f"F{n} (t0) => (t{each}) {{ {calls.format(below=n - 1)} }}") for n in range(1, levels + 1)]
@@ -97,8 +146,11 @@ def files(folder):
     (inner / "link.bin").symlink_to(folder / "secret.bin")
     (inner / "linked").symlink_to(folder)
     (inner / "endless.bin").symlink_to("endless.bin")
+    (inner / "pointer.bin").write_bytes(b"version https://git-lfs.github.com/spec/v1\n".ljust(1200))
+    (inner / "page.bin").write_bytes(b"<!DOCTYPE html><title>Not found</title>".ljust(1200))
     os.mkfifo(inner / "pipe.bin")
     huge = "(float[2] x) => (y) <int64[2] s = {1000000, 1000000}>"
+    branch, long = "b () => (t) { t = Neg(ghost) }", "".join(random.Random(0).choices("abcdefgh", k=100_000))
     cases = {
         "cycle": (_text("a = Add(x, b)  b = Neg(a)  y = Neg(b)"), "part of a cycle"),
         "own input": (_text("y = Neg(y)"), "part of a cycle"),
@@ -106,8 +158,14 @@ def files(folder):
         "dangling output": (_text("z = Neg(x)"), "an output is 'y', which nothing defines"),
         "written twice": (_text("y = Neg(x)  y = Abs(x)"), "already has that name"),
         "input twice": (_text("y = Neg(x)", "(float[2] x, float[3] x) => (y)"), "more than one input"),
+        "weight twice": (_text("y = Neg(w)", "() => (y) <float w = {1}, float w = {2}>"), "more than one initializer"),
+        "attribute twice": (_text("y = Elu <alpha = 1.0, alpha = 2.0> (x)"), "more than one attribute"),
+        "function twice": (_text("y = local.F(x)", rest=function("F (a) => (b) { b = Neg(a) }") * 2), "same name"),
+        "dangling in a branch": (_text(f"y = If(x) <then_branch = {branch}, else_branch = {branch}>"), "'ghost'"),
+        "long names": (_text(f"{long} = Neg(x)  y = Neg({long[::-1]})"), "which nothing defines"),
         "huge input": (_text("y = Neg(x)", "(float[1000000,1000000] x) => (y)"), "past the limit"),
         "huge result": (_text("y = ConstantOfShape(s)", huge), "past the limit"),
+        "huge range": (_text("y = Range(a, b, a)", "() => (y) <float a = {1}, float b = {1e30}>"), "past the limit"),
         "many axes": (_text("y = Neg(x)", f"(float[{'1,' * 40}1] x) => (y)"), "41 axes"),
         "axes from an input": (_text("y = ConstantOfShape(x)", "(int64[4000000000] x) => (y)"), "past the limit"),
         "many parts": (_text("y = Split <num_outputs = 4000000000> (x)"), "parts"),
@@ -120,12 +178,15 @@ def files(folder):
         "nested": (_nested(40), "nested"),
         "deeply nested": (_nested(3000), "nested"),
         "many ops": (_around(wire.bytes_field(1, b"") * 5_000_000), "1,000,000 ops"),
+        "many ops in branches": (_branches(12, 900_000), "1,000,000 ops"),
         "recursion": (_text("y = local.F(x)", rest=function("F (a) => (b) { b = local.F(a) }")), "calls itself"),
         "deep calls": (_calls(2000, 1), "nested past the limit"),
         "multiplying calls": (_calls(40, 2), "1,000,000 ops"),
         "many calls within the limit": (_calls(19, 2), "opened"),
         "loops in loops": (_loops(20, 200), "opened"),
         "missing data": (_external("absent.bin"), "'absent.bin', which is missing"),
+        "data that is a pointer": (_external("pointer.bin"), "is a Git LFS pointer"),
+        "data that is a page": (_external("page.bin"), "is an HTML page"),
         "data above": (_external("../secret.bin"), "outside the model's folder"),
         "data at a full path": (_external(str(folder / "secret.bin")), "outside the model's folder"),
         "data by a link": (_external("link.bin"), "outside the model's folder"),
@@ -136,6 +197,31 @@ def files(folder):
         "data past the end": (_external("weights.bin", offset="8"), "cut off"),
         "data before the start": (_external("weights.bin", offset="-8"), "offset or length"),
     }
+    cases |= {name: (content, "opened") for name, content in _costly_constants().items()}
     for name, (content, _) in cases.items():
         (inner / f"{name}.onnx").write_bytes(content)
     return {inner / f"{name}.onnx": said for name, (_, said) in cases.items()}
+
+
+def extreme_op(schema, seed):
+    """A model of one op of this schema, whose ranks, constants and attributes are at random and at their extremes."""
+    choose = random.Random(seed).choice
+
+    def numbers():
+        return [choose(NUMBERS) for _ in range(choose([0, 1, 1, 2, 4]))]
+
+    graph = helper.make_graph([], "g", [], [])
+    for port in schema.inputs:
+        if "tensor(float)" in port.types or "tensor(int64)" not in port.types:
+            shape = [choose([0, 1, 2, 3, "N"]) for _ in range(choose(range(6)))]
+            graph.input.append(helper.make_tensor_value_info(port.name, TensorProto.FLOAT, shape))
+        else:
+            graph.initializer.append(numpy_helper.from_array(np.int64(numbers()), port.name))
+    outputs = [f"result {port.name}" for port in schema.outputs]
+    node = graph.node.add(op_type=schema.name, input=[port.name for port in schema.inputs], output=outputs)
+    for name, attribute in sorted(schema.attributes.items()):
+        kind = attribute.type.value
+        if kind in (AttributeProto.INT, AttributeProto.INTS) and (attribute.required or choose([True, False])):
+            value = choose(NUMBERS) if kind == AttributeProto.INT else numbers()
+            node.attribute.append(helper.make_attribute(name, value, attr_type=kind))
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", schema.since_version)])

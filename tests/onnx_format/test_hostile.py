@@ -1,5 +1,6 @@
 from contextlib import suppress
 
+import onnx
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from hypothesis import given, settings
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from inspector.base.errors import InputError
 from inspector.formats.onnx import bodies, expand, node_text, read, to_proto
 from tests.onnx_format import hostile
-from tests.onnx_format.models import normal, parse
+from tests.onnx_format.models import normal, parse, saved
 from tests.onnx_format.test_expansion import BRANCHES, CALLS, DEFINED, FOR, SCAN
 from tests.onnx_format.test_shapes import HEADS
 from tests.onnx_format.test_writing import rich_model
@@ -24,13 +25,24 @@ LAYERS = """g (float[1,2,8,8] x) => (y) <int64[8] pads = {0,0,1,1,0,0,1,1}, floa
 }"""
 MODELS = [rich_model(), parse(LAYERS, weights={"w": normal(16, 2, 3, 3)})]
 MODELS += map(parse, (BRANCHES, CALLS, DEFINED, FOR, SCAN, HEADS))
-NUMBERS = [0, 1, -1, 2, 3, 7, -5, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
 
 
 def test_each_is_refused_under_a_cap_on_memory(tmp_path):
     files = hostile.files(tmp_path)
     for (path, expected), (said, _) in zip(files.items(), hostile.opened_under_cap(files), strict=True):
         assert expected in said.removeprefix(f"{path}: "), path.name
+        assert said == "opened" or said.startswith(f"{path}: ")
+
+
+def test_no_op_aborts_onnxs_own_inference(tmp_path):
+    """That is compiled code, and it runs in the user's process."""
+    schemas = [schema for schema in onnx.defs.get_all_schemas_with_history() if not schema.domain]
+    paths = [
+        saved(hostile.extreme_op(schema, seed), tmp_path, f"{schema.name}-{schema.since_version}-{seed}.onnx")
+        for schema in schemas
+        for seed in range(6 if schema.attributes else 1)
+    ]
+    for path, (said, _) in zip(paths, hostile.opened_under_cap(paths), strict=True):
         assert said == "opened" or said.startswith(f"{path}: ")
 
 
@@ -83,7 +95,7 @@ def mutated_fields(model, random):
         message, field, value = random.choice(fields)
         texts = [v for _, _, v in fields if isinstance(v, str)]
         choices = {FieldDescriptor.TYPE_STRING: texts, FieldDescriptor.TYPE_FLOAT: [0, -1, 1e30, float("nan")]}
-        new = random.choice(choices.get(field.type, NUMBERS))
+        new = random.choice(choices.get(field.type, hostile.NUMBERS))
         with suppress(TypeError, ValueError, AttributeError):  # Protobuf refuses a value of the wrong type.
             if random.random() < 0.15:
                 message.ClearField(field.name)

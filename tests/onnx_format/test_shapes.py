@@ -156,9 +156,13 @@ def test_a_long_chain_that_forks_and_joins():
     np.testing.assert_array_equal(graph.tensors["t1500"].read(), normal(20000))
 
 
-def test_a_constant_that_cannot_be_worked_out():
-    graph = read(one_op("Gather", 17, [_X, _I([9])], constants=True)[0])
-    with pytest.raises(InputError, match="'Gather_0'"):
+@pytest.mark.parametrize(
+    ("op", "operands"),
+    [("Gather", [_X, _I([9])]), ("Mod", [_I([1]), _I([0])]), ("ScatterND", [_X, _I([[1]]), normal(1, 1, 1)])],
+)
+def test_a_constant_that_cannot_be_worked_out(op, operands):
+    graph = read(one_op(op, 17, operands, constants=True)[0])
+    with pytest.raises(InputError, match=f"'{op}_0'"):
         graph.tensors["y0"].read()
 
 

@@ -6,6 +6,8 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+import inspector
+from inspector.base.errors import InputError
 from inspector.formats import wire
 from inspector.formats.onnx import infer, make_graph, make_node, read, to_proto, write, writer
 from inspector.graph import Computed, Tensor
@@ -43,6 +45,31 @@ def test_every_field_is_kept(tmp_path):
     copy = onnx.load(tmp_path / "copy.onnx")
     assert copy == rich_model()
     assert copy.SerializeToString().count(UNKNOWN) == 6
+
+
+def test_long_lists_and_odd_fields_are_kept(tmp_path):
+    model = parse("g (float[2] x) => (y) { y = local.Forest(x) }")
+    values = {"thresholds": [0.5] * 3000, "nodes": list(range(3000)), "labels": [b"\xff"] * 3000}
+    model.graph.node[0].attribute.extend(helper.make_attribute(*item) for item in values.items())
+    model.graph.initializer.append(helper.make_tensor("words", onnx.TensorProto.STRING, [900], [b"word"] * 900))
+    model.graph.initializer.add(name="of a later type", data_type=99, dims=[2000], raw_data=bytes(range(250)) * 8)
+    model.graph.quantization_annotation.add(tensor_name="y")
+    model.graph.input[0].type.denotation = "TENSOR"
+    model.training_info.add().algorithm.initializer.append(numpy_helper.from_array(normal(400), "rate"))
+    write(read(saved(model, tmp_path)), tmp_path / "copy.onnx")
+    assert onnx.load(tmp_path / "copy.onnx") == model
+
+
+def test_a_failed_save_leaves_the_earlier_model_and_its_data(tmp_path):
+    graph = read(saved(rich_model(), tmp_path, save_as_external_data=True, location="old.bin"))
+    (out := tmp_path / "out").mkdir()
+    inspector.save(graph, out / "copy.onnx")
+    before = {file.name: file.read_bytes() for file in out.iterdir()}
+    (tmp_path / "old.bin").write_bytes(b"overwritten while open")
+    with pytest.raises(InputError, match=r"old\.bin: has changed"):
+        inspector.save(graph, out / "copy.onnx")
+    assert {file.name: file.read_bytes() for file in out.iterdir()} == before
+    assert sorted(before) == ["copy.onnx", "copy.onnx.data"]
 
 
 def test_external_data_stays_external(tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, SparseTensorProto, TensorProto, defs, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, defs, helper, numpy_helper
 
 from inspector.base.errors import InputError
 from inspector.formats.onnx.storage import Storage
@@ -72,6 +72,10 @@ class Attributes(Mapping[str, Any]):
     def key(self) -> tuple[bytes, ...]:
         """Equal for equal attributes."""
         return tuple([proto.SerializeToString() for proto in self.protos.values()])
+
+
+def graphs_in(attribute: AttributeProto) -> Sequence[GraphProto]:
+    return (attribute.g,) if attribute.HasField("g") else attribute.graphs
 
 
 def value_of(proto: AttributeProto, storage: Storage) -> Any:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
@@ -15,7 +16,7 @@ from inspector.base.names import Names
 from inspector.base.text import suggestion
 from inspector.formats.onnx.attrs import TENSOR_FIELDS, Attributes, make_attributes
 from inspector.formats.onnx.storage import Storage
-from inspector.formats.onnx.values import check_size, from_type
+from inspector.formats.onnx.values import check_depth, check_size, from_type
 from inspector.graph import Node, Tensor
 
 _NESTING_TYPES = {AttributeProto.GRAPH, AttributeProto.GRAPHS, *TENSOR_FIELDS}
@@ -51,8 +52,7 @@ class Body:
 
 
 def read_body(proto: GraphProto, storage: Storage, depth: int = 0) -> Body:
-    if depth > limits.MAX_NESTING:
-        raise InputError(f"its graphs are nested past the limit of {limits.MAX_NESTING} levels.")
+    check_depth(depth)
     if len(proto.node) > limits.MAX_NODES:
         raise InputError(f"it has {len(proto.node):,} ops, past the limit of {limits.MAX_NODES:,}.")
     initializers = _initializers(proto)
@@ -80,6 +80,10 @@ def read_body(proto: GraphProto, storage: Storage, depth: int = 0) -> Body:
     if "" in outputs:
         raise InputError(f"an output of the graph {proto.name!r} has no name.")
     return Body(proto, tuple(nodes if was_sorted else _sorted(nodes)), weights, inputs, outputs, captures, was_sorted)
+
+
+def standard(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
 
 
 def _initializers(proto: GraphProto) -> list[tuple[str, TensorProto | SparseTensorProto]]:
@@ -115,7 +119,10 @@ def unique_names(labels: Sequence[str], ops: Sequence[str]) -> list[str]:
 
 
 def _read_node(proto: NodeProto, name: str, label: str, op: str, position: int, storage: Storage, depth: int) -> Node:
-    attrs = Attributes({attribute.name: attribute for attribute in proto.attribute[:]}, storage)
+    given = proto.attribute[:]
+    attrs = Attributes({attribute.name: attribute for attribute in given}, storage)
+    if len(attrs.protos) < len(given):
+        _check_names(f"attribute of the op {name!r}", [attribute.name for attribute in given])
     outputs, domain = tuple(proto.output[:]), proto.domain
     captures: tuple[str, ...] = ()
     if attrs.protos or domain:
@@ -127,7 +134,7 @@ def _read_node(proto: NodeProto, name: str, label: str, op: str, position: int, 
         tuple(proto.input[:]),
         outputs,
         attrs,
-        domain="" if domain == "ai.onnx" else domain,
+        domain=standard(domain),
         captures=captures,
         position=position,
         label=None if label == name else label,
@@ -185,24 +192,20 @@ def _read_early(nodes: list[Node], defined: set[str]) -> dict[str, None]:
 def _sorted(nodes: list[Node]) -> list[Node]:
     """The running order that is nearest to the file's."""
     producers = {name: index for index, node in enumerate(nodes) for name in node.writes}
-    needs = [{producers[name] for name in node.reads if name in producers} for node in nodes]
-    readers: list[list[int]] = [[] for _ in nodes]
-    for index, sources in enumerate(needs):
-        for source in sources:
-            readers[source].append(index)
-    ready, order = [index for index, sources in enumerate(needs) if not sources], []
-    while ready:
-        order.append(nodes[done := heapq.heappop(ready)])
-        for reader in readers[done]:
-            needs[reader].remove(done)
-            if not needs[reader]:
-                heapq.heappush(ready, reader)
-    if len(order) < len(nodes):
-        index, seen = next(index for index, sources in enumerate(needs) if sources), set()
-        while index not in seen:
-            seen.add(index)
-            index = min(needs[index])
-        raise InputError(f"the op {nodes[index].name!r} is part of a cycle: it needs its own result.")
+    needs = {at: [producers[name] for name in node.reads if name in producers] for at, node in enumerate(nodes)}
+    sorter = TopologicalSorter(needs)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        name = nodes[min(error.args[1])].name
+        raise InputError(f"the op {name!r} is part of a cycle: it needs its own result.") from None
+    ready: list[int] = []
+    order = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        sorter.done(first := heapq.heappop(ready))
+        order.append(nodes[first])
     return order
 
 
@@ -233,6 +236,6 @@ def make_node(
     domain: str = "",
 ) -> Node:
     """A node from plain Python and NumPy values."""
-    node = Node(name, op, tuple(inputs), tuple(outputs), attrs or {}, "" if domain == "ai.onnx" else domain)
+    node = Node(name, op, tuple(inputs), tuple(outputs), attrs or {}, standard(domain))
     made = attributes_of(node, Storage())
     return replace(node, attrs=made, captures=captures_of(made))

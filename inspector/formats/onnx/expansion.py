@@ -1,5 +1,6 @@
 """What is inside an op: its bodies for looking at, and the nodes that can stand for it."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,18 +16,14 @@ from inspector.formats.onnx.inference import Inference, captured
 from inspector.formats.onnx.values import renamed
 from inspector.graph import Graph, Node, Tensor
 
-_FOLDERS: WeakKeyDictionary[Graph, set[str]] = WeakKeyDictionary()
-"""For a graph, whatever stands before a "/" in any of its names."""
+_SORTED_NAMES: WeakKeyDictionary[Graph, list[str]] = WeakKeyDictionary()
 
 
 def _context(graph: Graph, node: Node) -> tuple[Inference, list[Tensor | None], dict[str, Tensor]]:
     operands = [graph.tensors[name] if name else None for name in node.inputs]
     around = captured(node, attributes_of(node, graph.native.storage), graph.tensors)
-    return (
-        Inference(graph.native, trusts_bodies=not graph.given and graph.native.has_own_inputs(graph.tensors)),
-        operands,
-        around,
-    )
+    trusts_bodies = not graph.given and graph.native.has_own_inputs(graph.tensors)
+    return Inference(graph.native, trusts_bodies), operands, around
 
 
 def bodies(graph: Graph, node: Node) -> Mapping[str, Graph]:
@@ -105,25 +102,29 @@ def expand(graph: Graph, node: Node) -> Graph | None:
     tensors = {name: graph.tensors[name] for name in node.reads if name in read}
     inputs = [name for name, tensor in tensors.items() if not tensor.is_constant]
     tensors |= {name: tensor for name, tensor in inliner.weights.items() if name in read}
-    fresh = Inference(graph.native, inference.trusts_bodies)
-    shaped = fresh.run(nodes, tensors, lambda name: graph.tensors.get(name) or inliner.declared(name, fresh))
+
+    def declared(name: str) -> Tensor | None:
+        return graph.tensors.get(name) or (inliner.declared(name) if inference.trusts_bodies else None)
+
+    shaped = Inference(graph.native, inference.trusts_bodies).run(nodes, tensors, declared)
     return Graph("onnx", node.name, shaped, tensors, tuple(inputs), node.writes, graph.sizes, native=graph.native)
 
 
 def _prefix(graph: Graph, node: Node) -> str:
     """A start for new names that no name in the graph has, and that no other op would choose."""
-    if graph not in _FOLDERS:
-        names = (*graph.by_name, *graph.tensors)
-        _FOLDERS[graph] = {name[:at] for name in names if "/" in name for at in _slashes(name)}
     stem, tries = node.name, 0
-    while stem in _FOLDERS[graph] or (tries and stem in graph.by_name):
+    while _starts_a_name(graph, f"{stem}/") or (tries and stem in graph.by_name):
         tries += 1
         stem = f"{node.name}#{tries}"
     return f"{stem}/"
 
 
-def _slashes(name: str) -> list[int]:
-    return [at for at, character in enumerate(name) if character == "/"]
+def _starts_a_name(graph: Graph, prefix: str) -> bool:
+    if graph not in _SORTED_NAMES:
+        _SORTED_NAMES[graph] = sorted((*graph.by_name, *graph.tensors))
+    names = _SORTED_NAMES[graph]
+    at = bisect_left(names, prefix)
+    return at < len(names) and names[at].startswith(prefix)
 
 
 class _Inliner:
@@ -135,13 +136,11 @@ class _Inliner:
         self.nodes: dict[str, Node] = {}
         self.weights: dict[str, Tensor] = {}
         self._node_names, self._tensor_names = Names(), Names()
-        self._origins: dict[str, tuple[Body, str] | None] = {}
-        """Every new tensor, with the body and the name that it was copied from."""
+        self._origins: dict[str, tuple[Body, str]] = {}
+        """For the result of each copied node, its body and its name there."""
 
-    def _tensor_name(self, name: str, origin: tuple[Body, str] | None = None) -> str:
-        name = self._tensor_names.fresh(self.prefix + name)
-        self._origins[name] = origin
-        return name
+    def _tensor_name(self, name: str) -> str:
+        return self._tensor_names.fresh(self.prefix + name)
 
     def _add(self, node: Node, name: str, **changes: Any) -> None:
         name = self._node_names.fresh(self.prefix + name)
@@ -158,9 +157,9 @@ class _Inliner:
         self.weights[name] = Tensor.of(values, dtype, name)
         return name
 
-    def declared(self, name: str, inference: Inference) -> Tensor | None:
+    def declared(self, name: str) -> Tensor | None:
         origin = self._origins.get(name)
-        tensor = origin[0].declared(origin[1]) if origin and inference.trusts_bodies else None
+        tensor = origin[0].declared(origin[1]) if origin else None
         return tensor and renamed(tensor, name)
 
     def inline(self, body: Body, inputs: Sequence[str], folder: str) -> list[str]:
@@ -170,7 +169,9 @@ class _Inliner:
             names[name] = self._tensor_name(folder + name)
             self.weights[names[name]] = renamed(tensor, names[name])
         for inner in body.nodes:
-            names.update({name: self._tensor_name(folder + name, (body, name)) for name in inner.writes})
+            for name in inner.writes:
+                names[name] = self._tensor_name(folder + name)
+                self._origins[names[name]] = body, name
             self._add(inner, folder + inner.name, **_wiring(inner, names))
         return [names[name] for name in body.outputs]
 
@@ -218,9 +219,8 @@ class _Inliner:
         names: dict[str, str] = {}
         for result, output in zip(results, outputs, strict=True):
             if output:
-                names[
-                    result if result in written and result not in names else self._emit("Identity", [result], "copy")
-                ] = output
+                can_rename = result in written and result not in names
+                names[result if can_rename else self._emit("Identity", [result], "copy")] = output
         return [replace(node, **_wiring(node, names)) for node in self.nodes.values()]
 
 

@@ -1,5 +1,6 @@
 """Constant folding. A result is a recipe, and is worked out only when something reads it."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,12 +19,26 @@ SMALL = 4096
 _KEPT_BYTES = 1 << 16
 """Results up to this size are worked out once. Larger ones are not kept, as weights are not."""
 
-_QUICK_ELEMENTS = 1 << 20
+_ALL_KEPT_BYTES = 1 << 27
+"""Once a model's kept results take this much, only those as short as a shape are kept."""
+
+_QUICK_WORK = 1 << 18
+"""Work is counted in elements read and written. A constant that takes no more than this is read whenever it helps."""
+
+_OPENING_WORK = 1 << 26
+"""What the constants that take more may take together while one model opens."""
 
 _NEVER = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 _SIZED_BY_VALUES = frozenset({"NonZero", "Unique", "Compress", "NonMaxSuppression"})
+_QUICK_AT_ANY_SIZE = _SIZED_BY_VALUES - {"NonMaxSuppression"}
+_SLOW_AT_ANY_SIZE = frozenset(
+    """AveragePool Col2Im Conv ConvInteger ConvTranspose DeformConv DFT Einsum LpPool LRN MaxPool MaxRoiPool
+    MelWeightMatrix QLinearConv RegexFullMatch RoiAlign STFT TfIdfVectorizer""".split()  # noqa: SIM905
+)
+"""One setting of these can make hours of work out of a single value, and no shape depends on them."""
+
 _VALUES_READ = {"CastLike": 1, "EyeLike": 0}
 """For ops that take only the type or shape of their last operand: how many operands' values they read."""
 
@@ -34,8 +49,9 @@ class Recipe:
     opset: int
     operands: Sequence[Tensor | None]
     results: Sequence[Tensor]
-    is_quick: bool
-    """Whether it and all before it are small enough to be worked out while a model opens."""
+    work: float
+    """What each reading takes, with all before it. Infinite if it is not to be worked out while a model opens."""
+    keeps: bool = False
     kept: list[np.ndarray] | None = None
 
     def sources(self) -> list["Recipe"]:
@@ -72,7 +88,7 @@ def _work_out(goal: Recipe) -> list[np.ndarray]:
 
     for recipe in order:
         live[recipe] = arrays = _apply(recipe, [value(tensor) for tensor in recipe.operands])
-        if sum(array.nbytes for array in arrays) <= _KEPT_BYTES:
+        if recipe.keeps:
             recipe.kept = [array.copy() for array in arrays]  # A view would keep a whole weight alive.
         for source in recipe.sources():
             uses[source] -= 1
@@ -83,6 +99,8 @@ def _work_out(goal: Recipe) -> list[np.ndarray]:
 
 def _apply(recipe: Recipe, operands: list[np.ndarray | None]) -> list[np.ndarray]:
     node, results = recipe.node, recipe.results
+    if all(result.is_fixed and not result.size for result in results):  # The way there could still be vast.
+        return [np.empty(result.dims, result.dtype) for result in results]
     try:
         with np.errstate(all="ignore"):
             if kernel := kernel_for(node, recipe.opset, recipe.operands, results):
@@ -100,13 +118,13 @@ def _apply(recipe: Recipe, operands: list[np.ndarray | None]) -> list[np.ndarray
                 .reshape(result.dims if result.is_fixed else array.shape)
                 for array, result in zip(arrays, results, strict=True)
             ]
-    except (RunError, ValueError, TypeError, IndexError, KeyError, OverflowError, AttributeError) as error:
+    except (RunError, ValueError, TypeError, LookupError, OverflowError, AttributeError, MemoryError) as error:
         raise InputError(f"The constant result of {node.name!r} ({node.op}) cannot be worked out: {error}") from error
 
 
 def small_value(tensor: Tensor | None) -> np.ndarray | None:
     """The values of a constant, provided that they are few and quick to get."""
-    if tensor is None or tensor.data is None or tensor.size > SMALL or not _is_quick(tensor):
+    if tensor is None or tensor.data is None or tensor.size > SMALL or _work(tensor) > _QUICK_WORK:
         return None
     try:
         return tensor.read()
@@ -114,8 +132,18 @@ def small_value(tensor: Tensor | None) -> np.ndarray | None:
         return None
 
 
-def _is_quick(tensor: Tensor) -> bool:
-    return tensor.data.recipe.is_quick if isinstance(tensor.data, Folded) else tensor.size <= _QUICK_ELEMENTS
+def _work(tensor: Tensor) -> float:
+    return tensor.data.recipe.work if isinstance(tensor.data, Folded) else tensor.size
+
+
+def _extent(tensors: Sequence[Tensor]) -> int:
+    """Their elements, where an empty axis counts as one: a library may still loop over the others."""
+    return sum(math.prod(size or 1 for size in tensor.dims) for tensor in tensors if tensor.is_fixed)
+
+
+def _is_numeric(tensor: Tensor) -> bool:
+    """Strings are not folded, since their number says nothing of their bytes."""
+    return tensor.dtype is not None and tensor.dtype.kind != "O"
 
 
 class Folder:
@@ -123,7 +151,9 @@ class Folder:
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
-        self.added = 0
+        self._bytes_left = limits.MAX_GENERATED_BYTES
+        self._kept_bytes = 0
+        self._work_left: float = _OPENING_WORK
         self._credit: dict[int, tuple[Data, int]] = {}
         """For each constant met, how many of its elements come from a file and have not yet paid for a result."""
 
@@ -131,32 +161,30 @@ class Folder:
         """The results with their `data` where the op allows it, or the problem that it is too large to fold."""
         operands = operands[: _VALUES_READ.get(node.op)]
         given = [tensor for tensor in operands if tensor is not None]
-        if any(t.data is None for t in given) or not results or any(result.dtype is None for result in results):
+        if not results or not all(t.is_constant for t in given) or not all(map(_is_numeric, results)):
             return results
         if node.op in _NEVER or (node.op == "Dropout" and (len(operands) > 2 or self.opset < 7)):
             return results
-        has_kernel = kernel_for(node, self.opset, operands, results) is not None
-        is_quick = all(_is_quick(tensor) and (has_kernel or tensor.size <= SMALL) for tensor in given)
+        recipe = Recipe(node, self.opset, operands, results, self._work_of(node, operands, results))
+        if node.op in _SIZED_BY_VALUES and not all(r.is_fixed for r in results) and self._affords(recipe.work):
+            recipe.results = results = _measured(recipe)
+            recipe.work += _extent(results)
         if not all(result.is_fixed for result in results):
-            if node.op not in _SIZED_BY_VALUES or not all(map(_is_quick, given)):
-                return results
-            results = self._measured(Recipe(node, self.opset, operands, results, is_quick))
-            if not all(result.is_fixed for result in results):
-                return results
+            return results
         if node.op in RESHAPES and isinstance(given[0].data, Stored):
             return [replace(given[0].reshaped(results[0].dims), name=results[0].name)]
 
         size = sum(result.size for result in results)
         paid = min(size, sum(self._spend(tensor) for tensor in given))
         cost = (size - paid) * max(result.dtype.itemsize for result in results if result.dtype is not None)
-        if self.added + cost > limits.MAX_GENERATED_BYTES:
+        if cost > self._bytes_left:
             return Problem(
                 f"Its result is constant, but its {bytes_text(cost)} would bring the model past the limit of "
                 f"{bytes_text(limits.MAX_GENERATED_BYTES)} of added constants, so it is not folded.",
                 blocks=False,
             )
-        self.added += cost
-        recipe = Recipe(node, self.opset, operands, results, is_quick and size <= _QUICK_ELEMENTS)
+        self._bytes_left -= cost
+        self._keep_if_small(recipe)
         folded = []
         for index, result in enumerate(results):
             data = Folded(recipe, index)
@@ -170,12 +198,33 @@ class Folder:
         self._credit[id(tensor.data)] = tensor.data, 0
         return elements
 
-    @staticmethod
-    def _measured(recipe: Recipe) -> list[Tensor]:
-        try:
-            arrays = _work_out(recipe)
-        except InputError:
-            return list(recipe.results)
-        return [
-            Tensor(result.name, result.dtype, array.shape) for result, array in zip(recipe.results, arrays, strict=True)
-        ]
+    def _work_of(self, node: Node, operands: Sequence[Tensor | None], results: Sequence[Tensor]) -> float:
+        given = [tensor for tensor in operands if tensor is not None]
+        is_linear = node.op in _QUICK_AT_ANY_SIZE or kernel_for(node, self.opset, operands, results)
+        if node.op in _SLOW_AT_ANY_SIZE or not (is_linear or all(_extent([t]) <= SMALL for t in given)):
+            return math.inf
+        return float(sum(map(_work, given)) + _extent(results) * max(len(given), 1))
+
+    def _keep_if_small(self, recipe: Recipe) -> None:
+        size = sum(result.nbytes for result in recipe.results)
+        if size <= (_KEPT_BYTES if self._kept_bytes < _ALL_KEPT_BYTES else 8 * limits.MAX_RANK):
+            self._kept_bytes += size
+            recipe.keeps = True
+            recipe.work = _extent(recipe.results) if self._affords(recipe.work) else math.inf
+
+    def _affords(self, work: float) -> bool:
+        """Whether this much may be done once while the model opens. If so, it is counted as done."""
+        if work > _QUICK_WORK:
+            if work > self._work_left:
+                return False
+            self._work_left -= work
+        return True
+
+
+def _measured(recipe: Recipe) -> list[Tensor]:
+    """The results with the shapes that their values give them, if those can be worked out."""
+    try:
+        arrays = _work_out(recipe)
+    except InputError:
+        return list(recipe.results)
+    return [Tensor(t.name, t.dtype, array.shape) for t, array in zip(recipe.results, arrays, strict=True)]

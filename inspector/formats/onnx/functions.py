@@ -6,9 +6,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfo
 
 from inspector.base import limits
 from inspector.base.errors import InputError
+from inspector.formats.onnx.attrs import graphs_in
 from inspector.formats.onnx.body import Body, attributes_of, check_closed, check_text, read_body
 from inspector.formats.onnx.model import LIBRARY_ERRORS, FunctionKey, Model, all_protos, call_key
-from inspector.formats.onnx.values import type_bytes
+from inspector.formats.onnx.values import check_depth, type_bytes
 from inspector.formats.onnx.writer import node_proto
 from inspector.graph import Node, Tensor
 
@@ -19,17 +20,16 @@ def check_calls(nodes: Iterable[NodeProto], functions: Mapping[FunctionKey, Func
 
     def measure(protos: Iterable[NodeProto], depth: int) -> tuple[int, int]:
         """The number of ops once all is inlined, and the levels below this one."""
+        check_depth(depth)
         total = levels = 0
         for node in protos:
-            graphs = [g for a in node.attribute for g in ((a.g,) if a.HasField("g") else a.graphs)]
-            inner = [measure(graph.node, depth + 1) for graph in graphs]
-            is_call = (key := call_key(node)) in functions
-            if is_call and depth <= limits.MAX_NESTING:
+            inner = [measure(graph.node, depth + 1) for attribute in node.attribute for graph in graphs_in(attribute)]
+            if is_call := (key := call_key(node)) in functions:
                 inner.append(measure_function(key, depth + 1))
-            total += sum(size for size, _ in inner) + (not is_call or not inner or not inner[-1][0])
-            levels = max(levels, is_call, *(below + 1 for _, below in inner))
-        if depth + levels > limits.MAX_NESTING:
-            raise InputError(f"its functions and graphs are nested past the limit of {limits.MAX_NESTING} levels.")
+            size = sum(size for size, _ in inner)
+            total += max(size, 1) if is_call else size + 1
+            levels = max([levels, *(below + 1 for _, below in inner)])
+        check_depth(depth + levels)
         if total > limits.MAX_NODES:
             raise InputError(f"its functions expand to more than the limit of {limits.MAX_NODES:,} ops.")
         return total, levels
@@ -75,7 +75,7 @@ def _bind(graph: GraphProto, values: Mapping[str, AttributeProto], absent: set[s
             node.input[:] = ["" if name in absent else name for name in node.input]
         for index, attribute in reversed(list(enumerate(node.attribute))):
             if not attribute.ref_attr_name:
-                for inner in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+                for inner in graphs_in(attribute):
                     _bind(inner, values, absent)
             elif attribute.ref_attr_name in values:
                 check_text([name := attribute.name])

@@ -14,7 +14,7 @@ from inspector.formats.onnx.folding import Folder
 from inspector.formats.onnx.functions import definition, fits, function_body
 from inspector.formats.onnx.model import Model
 from inspector.formats.onnx.op_inference import OpInference
-from inspector.formats.onnx.values import Container, Sizes, check_size, renamed, type_bytes
+from inspector.formats.onnx.values import Container, Sizes, check_depth, check_size, renamed
 from inspector.graph import Node, Problem, Tensor
 
 Declared = Callable[[str], Tensor | None]
@@ -22,8 +22,8 @@ Declared = Callable[[str], Tensor | None]
 
 Outcome = tuple[list[Tensor], tuple[Problem, ...]]
 
-_LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
-_LITERALS |= {"value_string": object, "value_strings": object}  # type: ignore[dict-item]
+_LITERALS: dict[str, type] = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+_LITERALS |= {f"{name}s": dtype for name, dtype in _LITERALS.items()}
 
 
 class Inference:
@@ -69,8 +69,7 @@ class Inference:
             raise InputError(f"its functions and loops expand to more than the limit of {limits.MAX_NODES:,} ops.")
         self._depth += 1
         try:
-            if self._depth > limits.MAX_NESTING:
-                raise InputError(f"its functions and graphs are nested past the limit of {limits.MAX_NESTING} levels.")
+            check_depth(self._depth)
             declared = body.declared if self.trusts_bodies else lambda name: _type_only(body.declared(name))
             return self.run(body.nodes, tensors, declared), tensors
         finally:
@@ -128,7 +127,7 @@ class Inference:
             return _named(node, sequences.RULES[node.op](node, operands, results[0]))
         if any(type(tensor) is Sizes for tensor in operands) and node.op != "CastLike":
             return sizes.propagate(node, operands, results)
-        if node.op == "Concat" and _is_short(results[0]) and not all(t and t.is_constant for t in operands):
+        if node.op == "Concat" and _may_be_shape(results[0]) and not all(t and t.is_constant for t in operands):
             return sizes.propagate(node, operands, results)
         if first is not None and first.data is None and node.op != "EyeLike":
             return results
@@ -140,12 +139,19 @@ class Inference:
         if body is None:
             return [], (Problem(f"It has more inputs or outputs than the function {node.op} has."),)
         given = [tensor for tensor in operands if tensor is not None]
-        key = (id(body), *((type_bytes(t), id(t.data) if type(t) is Tensor else id(t)) for t in given))
+        key = (id(body), *map(_operand_key, given))
         if key not in self._calls:
             nodes, tensors = self.enter(body, given, {})
             # The operands are kept so that the ids in the key stay theirs.
             self._calls[key] = ([tensors[name] for name in body.outputs], control.problems_inside(nodes)), operands
         return self._calls[key][0]
+
+
+def _operand_key(tensor: Tensor) -> Hashable:
+    """Equal for operands that lead to the same results."""
+    if type(tensor) is Tensor:
+        return tensor.dtype, tensor.shape, id(tensor.data)
+    return id(tensor)
 
 
 def captured(node: Node, attrs: Attributes, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -167,7 +173,7 @@ def _written(node: Node, results: Sequence[Tensor]) -> list[Tensor]:
     return _named(node, [by_name.get(name, Tensor("")) for name in node.outputs])
 
 
-def _is_short(tensor: Tensor) -> bool:
+def _may_be_shape(tensor: Tensor) -> bool:
     return tensor.dtype == np.int64 and tensor.shape is not None and len(tensor.shape) == 1
 
 

@@ -56,9 +56,13 @@ def _split(x: Sequence[Any], attrs: Attrs, results: Sequence[Tensor]) -> list[np
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.dtype.kind not in "iu":
         return a / b
-    if not b.all():
+    return (a - np.fmod(a, _divisor(b))) // b  # Towards zero, as in C.
+
+
+def _divisor(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind in "iu" and not values.all():
         raise ValueError("it divides an integer by zero")
-    return (a - np.fmod(a, b)) // b  # Towards zero, as in C.
+    return values
 
 
 def _range(x: Sequence[Any], _: Attrs, results: Sequence[Tensor]) -> np.ndarray:
@@ -70,6 +74,8 @@ def _range(x: Sequence[Any], _: Attrs, results: Sequence[Tensor]) -> np.ndarray:
 
 def _scatter(x: Sequence[Any], attrs: Attrs, _: Sequence[Tensor]) -> np.ndarray:
     data, index = x[0].copy(), tuple(np.moveaxis(x[1], -1, 0))
+    if x[2].shape != (*x[1].shape[:-1], *data.shape[len(index) :]):  # NumPy would broadcast them.
+        raise ValueError("its updates do not fit its indices")
     combine = _REDUCTIONS.get(attrs.get("reduction", "none"))
     if combine:
         combine.at(data, index, x[2])
@@ -155,7 +161,7 @@ KERNELS: dict[str, Kernel] = {
     "EyeLike": _eye,
     "Max": _across(np.maximum),
     "Min": _across(np.minimum),
-    "Mod": lambda x, attrs, _: (np.fmod if attrs.get("fmod") else np.mod)(*x),
+    "Mod": lambda x, attrs, _: (np.fmod if attrs.get("fmod") else np.mod)(x[0], _divisor(x[1])),
     "Range": _range,
     "ScatterND": _scatter,
     "Sum": _across(np.add),

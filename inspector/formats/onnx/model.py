@@ -7,8 +7,8 @@ from typing import Any
 
 from onnx import FunctionProto, ModelProto, NodeProto, checker, defs, helper, shape_inference
 
-from inspector.formats.onnx.attrs import Attributes, value_of
-from inspector.formats.onnx.body import Body
+from inspector.formats.onnx.attrs import Attributes, graphs_in, value_of
+from inspector.formats.onnx.body import Body, standard
 from inspector.formats.onnx.storage import Storage
 from inspector.graph import Graph, Node, Tensor
 
@@ -38,9 +38,7 @@ class Model:
 
     def function(self, node: Node) -> FunctionProto | None:
         """The local function that the node calls."""
-        if not self.functions:
-            return None
-        return self.functions.get((node.domain, node.op, getattr(node.native, "overload", "")))
+        return self.functions.get(_key(node)) if self.functions else None
 
     def has_own_inputs(self, tensors: Mapping[str, Tensor]) -> bool:
         """Whether the file's inputs still have the shapes that it declares, and so its other shapes still hold."""
@@ -57,8 +55,8 @@ class Model:
         return header.SerializeToString()
 
 
-def standard(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
+def _key(node: Node) -> FunctionKey:
+    return node.domain, node.op, getattr(node.native, "overload", "")
 
 
 def call_key(node: NodeProto) -> FunctionKey:
@@ -70,7 +68,7 @@ def all_protos(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
-            for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+            for graph in graphs_in(attribute):
                 yield from all_protos(graph.node)
 
 
@@ -78,7 +76,7 @@ def ops_used(model: Model, nodes: Iterable[Node]) -> set[FunctionKey]:
     """Every op that the nodes are, hold in their bodies, or call."""
     used, waiting = set(), []
     for node in nodes:
-        waiting.append((node.domain, node.op, getattr(node.native, "overload", "")))
+        waiting.append(_key(node))
         if isinstance(node.attrs, Attributes):
             waiting += [call_key(inner) for body in node.attrs.bodies.values() for inner in all_protos(body.proto.node)]
     while waiting:

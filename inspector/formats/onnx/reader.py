@@ -1,6 +1,6 @@
 """ONNX to Graph."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,18 +10,14 @@ from onnx import ModelProto, defs
 
 from inspector.base.collector import collector_paused
 from inspector.base.errors import InputError
-from inspector.base.text import count, shape_text, suggestion
 from inspector.formats import wire
-from inspector.formats.onnx.body import check_closed, check_text, read_body
+from inspector.formats.onnx.body import check_closed, check_text, read_body, standard
 from inspector.formats.onnx.functions import check_calls
-from inspector.formats.onnx.inference import Declared, Inference
-from inspector.formats.onnx.model import Model, standard
+from inspector.formats.onnx.input_shapes import Shapes, inferred
+from inspector.formats.onnx.model import Model
 from inspector.formats.onnx.skeleton import skeleton
 from inspector.formats.onnx.storage import Storage
-from inspector.formats.onnx.values import Container, check_size
-from inspector.graph import Dim, Graph, OpenedFile, Problem, Tensor
-
-Shapes = Mapping[str, Sequence[int | str]]
+from inspector.graph import Graph, OpenedFile, Problem
 
 
 def read(source: Path | ModelProto, *, shapes: Shapes | None = None) -> Graph:
@@ -34,7 +30,7 @@ def read(source: Path | ModelProto, *, shapes: Shapes | None = None) -> Graph:
             storage = Storage(file := _open(Path(source)))
             proto = _parse(file)
         graph = _unshaped(proto, storage)
-        graph = _inferred(graph, shapes or {}, graph.native.body.declared)
+        graph = inferred(graph, shapes or {}, graph.native.body.declared)
     files = [file.path for file in (storage.file, *storage.external.values()) if file]
     return replace(graph, given=frozenset(shapes or ()), files=tuple(dict.fromkeys(files)))
 
@@ -42,7 +38,7 @@ def read(source: Path | ModelProto, *, shapes: Shapes | None = None) -> Graph:
 def with_shapes(graph: Graph, shapes: Shapes) -> Graph:
     """The same model, with all shapes and constants worked out again for these input shapes."""
     with _opening(graph.title):
-        return _inferred(graph, shapes, graph.tensors.get)
+        return inferred(graph, shapes, graph.tensors.get)
 
 
 def infer(graph: Graph) -> Graph:
@@ -133,64 +129,3 @@ def _metadata(proto: ModelProto) -> dict[str, str]:
     }
     own = {_text(entry.key): _text(entry.value) for entry in (*proto.graph.metadata_props, *proto.metadata_props)}
     return {key: value for key, value in fields.items() if value} | own
-
-
-def _inferred(graph: Graph, shapes: Shapes, declared: Declared) -> Graph:
-    tensors = {name: tensor for name, tensor in graph.tensors.items() if name not in graph.producers}
-    bound, sizes = _set_inputs(graph, shapes, tensors)
-    is_changed = any(tensors[name].shape != graph.tensors[name].shape for name in graph.inputs)
-    if is_changed:
-        declared = _rebound(declared, bound)
-    trusts_bodies = not is_changed and graph.native.has_own_inputs(tensors)
-    nodes = Inference(graph.native, trusts_bodies).run(graph.nodes, tensors, declared)
-    return replace(graph, nodes=nodes, tensors=tensors, sizes={**graph.sizes, **sizes})
-
-
-def _set_inputs(
-    graph: Graph, shapes: Shapes, tensors: dict[str, Tensor]
-) -> tuple[dict[str, Dim] | None, dict[str, int]]:
-    """Put the shapes into `tensors`. Another input's axis of the same name follows.
-
-    Returns what each free axis became (None if a fixed one changed too), and the old size of each that was freed.
-    """
-    bound: dict[str, Dim] = {}
-    sizes, only_binds = {}, True
-    for name, shape in shapes.items():
-        if name not in graph.inputs or isinstance(tensors[name], Container):
-            inputs = ", ".join(map(repr, graph.inputs)) or "none"
-            raise InputError(f"has no input tensor {name!r}.{suggestion(name, graph.inputs)} Its inputs: {inputs}.")
-        check_size(f"the input {name!r}", tuple(shape))
-        old = tensors[name].shape
-        if old is not None and len(old) != len(shape):
-            raise InputError(
-                f"the input {name!r} has {count(len(old), 'axis', 'axes')} ({shape_text(old)}), and the shape "
-                f"{shape_text(shape)} has {len(shape)}."
-            )
-        for was, size in zip(old or (), shape, strict=False):
-            if isinstance(was, str):
-                bound[was] = size if bound.get(was, size) == size else None
-            elif was != size:
-                only_binds = False
-                if isinstance(was, int) and isinstance(size, str):
-                    sizes[size] = was
-        tensors[name] = Tensor(name, tensors[name].dtype, tuple(shape))
-    for name in graph.inputs:
-        if name not in shapes and (old := tensors[name].shape):
-            followed = tuple(bound.get(size) or size if isinstance(size, str) else size for size in old)
-            tensors[name] = replace(tensors[name], shape=followed)
-    return bound if only_binds else None, sizes
-
-
-def _rebound(declared: Declared, bound: Mapping[str, Dim] | None) -> Declared:
-    """Declared shapes after the inputs changed. Only one that is written in terms of their free axes still holds."""
-
-    def lookup(name: str) -> Tensor | None:
-        tensor = declared(name)
-        if tensor is None:
-            return None
-        if bound is None or not any(size in bound for size in tensor.shape or ()):
-            return Tensor(name, tensor.dtype)
-        shape = tuple(bound.get(size, size) if isinstance(size, str) else size for size in tensor.shape or ())
-        return Tensor(name, tensor.dtype, shape)
-
-    return lookup

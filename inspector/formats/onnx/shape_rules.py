@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from inspector.base import limits
 from inspector.base.text import shape_text
 from inspector.formats.onnx.folding import small_value
 from inspector.formats.onnx.kernels import slice_of
@@ -64,9 +65,11 @@ def _constant_of_shape(_: Node, x: Sequence[Any], found: Shape | None) -> Shape 
 
 
 def _range(_: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
-    if found == (None,) and x[0].dtype.itemsize == 2 and all(value is not None for value in map(small_value, x)):
+    """ONNX does not count in half precision, and its count of a vast range overflows to 0."""
+    if all(small_value(tensor) is not None for tensor in x):
         first, last, delta = (float(tensor.read().flat[0]) for tensor in x)
-        return (max(math.ceil((last - first) / delta), 0),)
+        length = max(math.ceil((last - first) / delta), 0)
+        return (length,) if found == (None,) or length > limits.MAX_ELEMENTS else found
     start, limit, step = map(known_sizes, x)
     return (limit[0],) if start == [0] and step == [1] and limit and isinstance(limit[0], str) else found
 

@@ -4,13 +4,14 @@ The file's wire format is scanned, and the values of each large tensor are repla
 entry that says where in the file they lie. Protobuf then parses only what is left. The writer fills the stubs again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from onnx import TensorProto
 
 from inspector.base import limits
 from inspector.base.errors import InputError
 from inspector.formats import wire
+from inspector.formats.onnx.values import check_depth
 
 STUB_KEY = "\0location"
 """Its value is the number of the field that held the values, their offset and their length."""
@@ -30,6 +31,10 @@ _HOLDERS = {
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
     "sparse": {1: "tensor", 2: "tensor"},
 }
+_NODE_TAGS = {"graph": 1 << 3 | wire.LENGTH, "function": 7 << 3 | wire.LENGTH}
+_LIST_TAGS = (7 << 3 | wire.FIXED32, 8 << 3 | wire.VARINT, 9 << 3 | wire.LENGTH)
+"""An attribute's floats, ints and strings. It then holds no tensor, and may have a field for each of millions."""
+
 NUMBER_FIELDS = {4, 5, 7, 9, 10, 11}
 """The fields of TensorProto that hold its values, if those are numbers."""
 
@@ -41,7 +46,7 @@ Rewrite = Callable[[wire.Buffer, int, int], list[wire.Part]]
 
 def skeleton(buffer: wire.Buffer) -> bytes:
     """The ModelProto in `buffer`, with stubs."""
-    parts = _rewrite(buffer, 0, len(buffer), "model", BULK_BYTES, _stub, 0)
+    parts = _Rewriter(buffer, BULK_BYTES, _stub).parts("model", 0, len(buffer))
     return b"".join(part for part in parts if isinstance(part, bytes))
 
 
@@ -49,42 +54,49 @@ def refill(message: bytes, kind: str, fill: Rewrite, always: bool) -> list[wire.
     """A serialised message, with `fill` applied to its tensors: `always`, or if any has its values elsewhere."""
     if not always and b"location" not in message:  # The key of both a stub and external data.
         return [message]
-    return _rewrite(message, 0, len(message), kind, 0, fill, 0)
+    return _Rewriter(message, 0, fill).parts(kind, 0, len(message))
 
 
-def _rewrite(
-    buffer: wire.Buffer, start: int, end: int, kind: str, least: int, rewrite: Rewrite, depth: int
-) -> list[wire.Part]:
-    """Apply `rewrite` to every tensor of at least `least` bytes within a message."""
-    if kind == "tensor":
-        return rewrite(buffer, start, end)
-    if kind == "graph" and (depth := depth + 1) > limits.MAX_NESTING:
-        raise InputError(f"its graphs are nested past the limit of {limits.MAX_NESTING} levels.")
-    holders, parts, copied = _HOLDERS[kind], [], start
-    at, seen, nodes = start, 0, 0
-    while at < end:
-        tag = buffer[at]
-        seen += 1
-        nodes += tag == 0x0A
-        if seen > _MAX_FIELDS or (nodes > limits.MAX_NODES and kind == "graph"):
-            raise InputError(f"it has more than the limit of {limits.MAX_NODES:,} ops, or of tensors.")
-        # Most fields are short messages, and stepping over them here is four times as fast as decoding them.
-        if (
-            least > 0x7F
-            and tag & 0x87 == 2
-            and at + 1 < end
-            and (size := buffer[at + 1]) < 0x80
-            and at + size + 1 < end
-        ):
-            at += size + 2
-            continue
-        field = wire.read_field(buffer, at, end)
-        at = field.end
-        if field.kind == wire.LENGTH and field.number in holders and field.end - field.value >= least:
-            inner = _rewrite(buffer, field.value, field.end, holders[field.number], least, rewrite, depth)
-            parts += [buffer[copied : field.start], *wire.nested(field.number, inner)]
-            copied = field.end
-    return [*parts, buffer[copied:end]]
+class _Rewriter:
+    """Applies `rewrite` to every tensor of at least `least` bytes within a message."""
+
+    def __init__(self, buffer: wire.Buffer, least: int, rewrite: Rewrite) -> None:
+        self.buffer, self.least, self.rewrite = buffer, least, rewrite
+        self.nodes = 0
+
+    def parts(self, kind: str, start: int, end: int, depth: int = 0) -> list[wire.Part]:
+        if kind == "tensor":
+            return self.rewrite(self.buffer, start, end)
+        if kind == "graph":
+            check_depth(depth := depth + 1)
+        parts: list[wire.Part] = []
+        for field in self._holders(kind, start, end):
+            inner = self.parts(_HOLDERS[kind][field.number], field.value, field.end, depth)
+            parts += [self.buffer[start : field.start], *wire.nested(field.number, inner)]
+            start = field.end
+        return [*parts, self.buffer[start:end]]
+
+    def _holders(self, kind: str, at: int, end: int) -> Iterator[wire.Field]:
+        """The fields that can lead to a tensor, and are long enough."""
+        buffer, node_tag, skips_short = self.buffer, _NODE_TAGS.get(kind), self.least > 0x7F
+        last_tags = _LIST_TAGS if skips_short and kind == "attribute" else ()
+        for _ in range(_MAX_FIELDS):
+            if at == end or buffer[at] in last_tags:
+                return
+            tag = buffer[at]
+            if tag == node_tag:
+                self.nodes += 1
+                if self.nodes > limits.MAX_NODES:
+                    break
+            # Most fields are short messages, and stepping over them here is four times as fast as decoding them.
+            if skips_short and tag & 0x87 == wire.LENGTH and at + 0x81 < end and buffer[at + 1] < 0x80:
+                at += buffer[at + 1] + 2
+                continue
+            field = wire.read_field(buffer, at, end)
+            at = field.end
+            if field.kind == wire.LENGTH and field.number in _HOLDERS[kind] and at - field.value >= self.least:
+                yield field
+        raise InputError(f"it has more than the limit of {limits.MAX_NODES:,} ops, or of tensors.")
 
 
 def _stub(buffer: wire.Buffer, start: int, end: int) -> list[wire.Part]:

@@ -113,3 +113,8 @@ def check_size(what: str, shape: Shape | None) -> None:
         raise InputError(f"{what} has {len(shape):,} axes, past the limit of {limits.MAX_RANK}.")
     if math.prod(size for size in shape if isinstance(size, int) and size) > limits.MAX_ELEMENTS:
         raise InputError(f"{what} has the shape {shape_text(shape)}, past the limit of {limits.MAX_ELEMENTS:,} values.")
+
+
+def check_depth(levels: int) -> None:
+    if levels > limits.MAX_NESTING:
+        raise InputError(f"its functions and graphs are nested past the limit of {limits.MAX_NESTING} levels.")

@@ -13,8 +13,9 @@ from inspector.base.errors import InputError
 from inspector.base.progress import track
 from inspector.base.text import bytes_text
 from inspector.formats import wire
-from inspector.formats.onnx.body import attributes_of, captures_of, unique_names
-from inspector.formats.onnx.model import Model, first_version, standard
+from inspector.formats.onnx.attrs import graphs_in
+from inspector.formats.onnx.body import attributes_of, captures_of, standard, unique_names
+from inspector.formats.onnx.model import Model, first_version
 from inspector.formats.onnx.skeleton import BULK_BYTES, refill
 from inspector.formats.onnx.storage import RAW_DATA, Storage, without_values
 from inspector.formats.onnx.values import code_of, is_packed, type_bytes
@@ -152,15 +153,15 @@ class _Encoder:
         graph, read = self.graph, self.native.body.proto if self.native.body else GraphProto()
         if self.is_as_read:
             return GraphProto(input=read.input, output=read.output, value_info=read.value_info).SerializeToString()
+        outputs = set(graph.outputs)
         # An op that no schema describes leaves no other trace of its results' shapes.
         opaque = (name for node in graph.nodes if node.domain for name in node.writes)
         inner = dict.fromkeys((*(info.name for info in read.value_info if info.name in graph.producers), *opaque))
+        typed = [name for name in inner if name not in outputs and type_bytes(graph.tensors[name])]
         return GraphProto(
             input=self._described(graph.inputs, read.input),
             output=self._described(graph.outputs, read.output),
-            value_info=self._described(
-                [n for n in inner if n not in graph.outputs and type_bytes(graph.tensors[n])], ()
-            ),
+            value_info=self._described(typed, ()),
         ).SerializeToString()
 
     def _described(self, names: Iterable[str], originals: Iterable[ValueInfoProto]) -> Iterator[ValueInfoProto]:
@@ -180,18 +181,16 @@ def _is_as_read(graph: Graph) -> bool:
     body = graph.native.body
     if body is None or graph.outputs != body.outputs or len(graph.nodes) != len(body.nodes):
         return False
-    if [(t.name, t.dtype, t.shape) for t in body.inputs] != [_port(graph, name) for name in graph.inputs]:
+    if graph.inputs != tuple(tensor.name for tensor in body.inputs):
         return False
+    for was in (*body.inputs, *body.weights.values()):
+        now = graph.tensors.get(was.name)
+        if now is None or (now.dtype, now.shape) != (was.dtype, was.shape):
+            return False
     return all(
-        name in graph.tensors and _port(graph, name)[1:] == (t.dtype, t.shape) for name, t in body.weights.items()
-    ) and all(
         (a.op, a.inputs, a.outputs) == (b.op, b.inputs, b.outputs) and a.attrs is b.attrs
         for a, b in zip(graph.nodes, body.nodes, strict=True)
     )
-
-
-def _port(graph: Graph, name: str) -> tuple[object, ...]:
-    return name, graph.tensors[name].dtype, graph.tensors[name].shape
 
 
 @cache
@@ -227,12 +226,10 @@ def node_proto(node: Node, model: Model, name: str) -> NodeProto:
 def _rename_inside(node: NodeProto, outer: dict[str, str], prefix: str) -> None:
     """Rewire the bodies' captures. Their own tensors take a prefix, so that none hides a tensor around them."""
     for attribute in node.attribute:
-        for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+        for graph in graphs_in(attribute):
             weights: list[Any] = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
-            own = (
-                *(item.name for item in (*graph.input, *weights)),
-                *(n for inner in graph.node for n in inner.output),
-            )
+            own = [item.name for item in (*graph.input, *weights)]
+            own += [name for inner in graph.node for name in inner.output]
             names = outer | {name: prefix + name for name in own if name}
             for item in (*graph.input, *graph.output, *graph.value_info, *weights):
                 item.name = names.get(item.name, item.name)
