@@ -9,7 +9,7 @@ from typing import Any
 from inspector.base.errors import InputError
 from inspector.graph import Graph
 from inspector.schemas import registry
-from inspector.schemas.schema import KINDS, Attribute, Port, Schema
+from inspector.schemas.schema import KINDS, Attribute, Port, Schema, is_onnx_domain
 
 Ports = str | Iterable[str] | Mapping[str, str]
 
@@ -47,7 +47,7 @@ def declare(
     """
     if not op or not namespace:
         raise InputError("An op needs a name and a namespace, as in declare('Snake', 'com.example').")
-    if namespace == "onnx" or namespace.startswith("ai.onnx"):
+    if namespace == "onnx" or is_onnx_domain(namespace):
         raise InputError(f"{op}: the namespace {namespace!r} is ONNX's own. Choose another, such as 'com.example'.")
     if not replace and registry.find(op, namespace):
         raise InputError(f"{op} is already declared in {namespace!r}. Pass replace=True to declare it anew.")

@@ -1,13 +1,14 @@
 """Schemas of ONNX's ops, read from `onnx.defs`."""
 
 import inspect
+import re
 from functools import cache
 
 import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
-from inspector.schemas.schema import Attribute, Kind, Port, Schema
+from inspector.schemas.schema import Attribute, Kind, Port, Schema, is_onnx_domain
 
 _KINDS: dict[str, Kind] = {"INT": "int", "FLOAT": "float", "STRING": "string", "TENSOR": "tensor", "GRAPH": "graph"}
 
@@ -39,7 +40,7 @@ _CHOICES = {
 def _ops() -> dict[str, tuple[str, ...]]:
     found: dict[str, set[str]] = {}
     for definition in onnx.defs.get_all_schemas():
-        if not definition.domain or definition.domain.startswith("ai.onnx"):
+        if is_onnx_domain(definition.domain):
             found.setdefault(definition.domain, set()).add(definition.name)
     return {domain: tuple(sorted(names)) for domain, names in found.items()}
 
@@ -67,7 +68,7 @@ def _read(op: str, domain: str, since: int) -> Schema:
     return Schema(
         op=op,
         namespace=domain or "onnx",
-        doc=inspect.cleandoc(definition.doc or ""),
+        doc=_prose(definition.doc or ""),
         inputs=tuple(map(_port, definition.inputs)),
         outputs=tuple(map(_port, definition.outputs)),
         attributes={name: _attribute(op, each) for name, each in sorted(definition.attributes.items())},
@@ -81,7 +82,7 @@ def _port(formal: OpSchema.FormalParameter) -> Port:
     dtypes = (onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name)) for name in elements)
     return Port(
         formal.name,
-        inspect.cleandoc(formal.description),
+        _prose(formal.description),
         optional=formal.option == options.Optional or formal.min_arity == 0,
         repeatable=formal.option == options.Variadic,
         dtypes=tuple(sorted(dtype.name for dtype in dtypes)),
@@ -99,11 +100,17 @@ def _attribute(op: str, formal: OpSchema.Attribute) -> Attribute:
         formal.name,
         "enum" if choices else kind,
         [_plain(item) for item in default] if is_list and default is not None else _plain(default),
-        inspect.cleandoc(formal.description),
+        _prose(formal.description),
         is_list=is_list,
         required=formal.required,
         choices=tuple(choices.split()),
     )
+
+
+def _prose(doc: str) -> str:
+    """ONNX's documentation without the escapes and tags that are meant for its web pages."""
+    text = re.sub(r"[ \t]*<br/?>[ \t]*\n?", "\n", inspect.cleandoc(doc))
+    return re.sub(r'\\(?=["\[\]<])|</?i>', "", text).strip()
 
 
 def _plain(value: object) -> object:

@@ -190,6 +190,11 @@ def _is_python(function: Callable[..., Any]) -> bool:
     return not isinstance(function, np.ufunc) and not inspect.isbuiltin(function)
 
 
+def is_onnx_domain(domain: str) -> bool:
+    """Whether ONNX itself defines the domain's ops. Others, such as `ai.onnx.contrib`, only borrow its name."""
+    return domain in ("", "ai.onnx") or domain.startswith(("ai.onnx.ml", "ai.onnx.preview", "ai.onnx.training"))
+
+
 def first_paragraph(doc: str) -> str:
     return " ".join(doc.strip().split("\n\n")[0].split())
 

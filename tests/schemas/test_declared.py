@@ -104,3 +104,8 @@ def test_a_free_axis_keeps_its_name():
     schemas.declare("Op", "tests.own", forward=lambda x, copies: np.tile(x, copies), copies=1)
     graph = inspector.load(onnx.parser.parse_model(MODEL % "copies = 2"), shapes={"x": ("N", 3)})
     assert graph.tensor("t").shape == ("N", 6)
+
+
+def test_a_domain_that_only_borrows_onnxs_name_takes_declarations():
+    assert schemas.declare("Op", "ai.onnx.contrib") is schemas.get("Op", "ai.onnx.contrib")
+    schemas.forget("Op", "ai.onnx.contrib")

@@ -71,3 +71,9 @@ def test_a_layer_that_a_user_declares_is_in_the_registry():
 def test_an_unknown_op_gets_the_nearest(arguments, message):
     with pytest.raises(InputError, match=message):
         schemas.get(*arguments)
+
+
+def test_onnx_documentation_is_plain_text():
+    mode = schemas.get("Resize", opset=11).attributes["coordinate_transformation_mode"].doc
+    assert 'is "asymmetric",\nx_original' in mode
+    assert 'if input "sizes" is not specified' in schemas.get("Resize").doc
