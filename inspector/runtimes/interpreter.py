@@ -14,6 +14,10 @@ from inspector.formats.caffe.shapes import fit
 from inspector.graph import Graph, Held, Node, Shape, Tensor
 from inspector.runtimes.runtime import Arrays, Runtime, Session
 
+_BUFFER = 1024
+"""NumPy copies a broadcast operand into its buffer where planes are smaller than that, which doubles the time of Scale
+and BatchNorm at the default of 8192. The setting ends with the `errstate` block that it is made in."""
+
 
 class Interpreter(Runtime):
     name = "numpy"
@@ -105,6 +109,7 @@ def _compute(
         return [np.empty(top.dims, np.float32) for top in empty]
     try:
         with np.errstate(all="ignore"):  # Caffe gives NaN and infinity without a word, and comparing reports them.
+            np.setbufsize(_BUFFER)
             tops = [np.asarray(top, np.float32) for top in node.native.forward(bottoms, blobs)]
     except InputError:
         raise

@@ -7,21 +7,26 @@ import pytest
 from hypothesis import given, settings
 
 from inspector import runtimes
+from inspector.formats.caffe.layers import filtering
 from inspector.runtimes.interpreter import Interpreter
-from tests.caffe.strategies import FORKS, STOCK
+from tests.caffe.strategies import FORKS, STOCK, Case
 
 EXAMPLES = {"Convolution": 120, "Deconvolution": 80, "Pooling": 150, "Reshape": 50}
+
+
+def assert_agrees(runtime, case):
+    got, want = Interpreter().run(case.graph, case.inputs), runtimes.get(runtime).run(case.graph, case.inputs)
+    assert got.keys() == want.keys()
+    for name, values in want.items():
+        assert got[name].shape == values.shape
+        np.testing.assert_allclose(got[name], values, rtol=1e-4, atol=2e-5)
 
 
 def hold_to(runtime, cases, examples):
     @settings(max_examples=examples)
     @given(cases)
     def check(case):
-        got, want = Interpreter().run(case.graph, case.inputs), runtimes.get(runtime).run(case.graph, case.inputs)
-        assert got.keys() == want.keys()
-        for name, values in want.items():
-            assert got[name].shape == values.shape
-            np.testing.assert_allclose(got[name], values, rtol=1e-4, atol=2e-5)
+        assert_agrees(runtime, case)
 
     check()
 
@@ -30,6 +35,31 @@ def hold_to(runtime, cases, examples):
 @pytest.mark.parametrize("kind", STOCK)
 def test_the_interpreter_agrees_with_real_caffe(kind):
     hold_to("caffe", STOCK[kind], EXAMPLES.get(kind, 25))
+
+
+@pytest.mark.caffe
+@pytest.mark.parametrize("kind", ["Convolution", "Deconvolution"])
+@pytest.mark.parametrize("room", [1, 200])
+def test_filtering_in_small_blocks_agrees_with_real_caffe(kind, room, monkeypatch):
+    monkeypatch.setattr(filtering, "CACHED", room)
+    hold_to("caffe", STOCK[kind], 40)
+
+
+@pytest.mark.caffe
+@pytest.mark.parametrize("spike", [0, np.inf])
+@pytest.mark.parametrize(
+    ("shape", "fields"),
+    [
+        ((2, 48, 25, 27), {}),
+        ((1, 160, 70, 23), {"pad": [1, 3]}),
+        ((1, 50, 41, 38), {"pad": [2], "dilation": [2, 3]}),
+        ((1, 48, 31, 32), {"pad": [16], "dilation": [16]}),
+    ],
+)
+def test_wide_3x3_convolutions_agree_with_real_caffe(shape, fields, spike):
+    case = Case("Convolution", [shape], {"convolution_param": {"num_output": 49, "kernel_size": [3], **fields}})
+    case.inputs["x0"][0, 0, 9, 9] = spike
+    assert_agrees("caffe", case)
 
 
 @pytest.mark.caffe

@@ -15,10 +15,15 @@ def sigmoid(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x))
 
 
+def rectified(x: np.ndarray) -> np.ndarray:
+    """max(x, 0). NumPy compares with an array of zeros several times faster than with one zero."""
+    return np.maximum(x, np.zeros(x.shape[2:] or x.shape, np.float32))
+
+
 def leaky(x: np.ndarray, slope: float | np.ndarray) -> np.ndarray:
     if np.all((slope > 0) & (slope <= 1)):  # The usual case, in half the passes.
         return np.maximum(x, x * slope)
-    return np.maximum(x, 0) + slope * np.minimum(x, 0)
+    return rectified(x) + slope * np.minimum(x, 0)
 
 
 def per_channel(values: np.ndarray, rank: int) -> np.ndarray:
@@ -43,7 +48,7 @@ class ReLU(Activation):
     def apply(self, x: np.ndarray) -> np.ndarray:
         # Caffe multiplies even by a slope of 0, which turns -inf into NaN.
         if self.negative_slope == 0 and x.min(initial=0) > -np.inf:
-            return np.maximum(x, 0)
+            return rectified(x)
         return leaky(x, self.negative_slope)
 
 

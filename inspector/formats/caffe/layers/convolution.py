@@ -1,15 +1,14 @@
 """Convolution, and the layers that share its settings."""
 
-import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from inspector.base.text import count, shape_text
 from inspector.formats.caffe.layers.activations import per_channel
+from inspector.formats.caffe.layers.filtering import Sweep, convolve, deconvolve, patches
 from inspector.formats.caffe.layers.layer import (
     ZEROS,
     Arrays,
@@ -23,11 +22,8 @@ from inspector.formats.caffe.layers.layer import (
     require,
     setting,
 )
-from inspector.formats.caffe.layers.sizes import axis_of, common, plus, product, quotient
+from inspector.formats.caffe.layers.sizes import axis_of, common, fixed, plus, product, quotient
 from inspector.graph import Dim, Shape
-
-PATCH_ELEMENTS = 1 << 22
-"""How much of the patch matrix is built at once. It bounds memory on large images."""
 
 
 class Window(NamedTuple):
@@ -102,21 +98,10 @@ class Sliding(Layer):
     def top_sizes(self, spatial: Shape) -> Shape:
         return tuple(map(self.top_size, self.windows(len(spatial)), spatial))
 
-    def patches(self, x: np.ndarray) -> np.ndarray:
-        """A view of a (batch, channels, *spatial) array as (batch, channels, *kernel, *top)."""
-        spatial = x.shape[2:]
-        windows, top = self.windows(len(spatial)), _fixed(self.top_sizes(spatial))
-        needed = [(steps - 1) * w.stride + w.extent for steps, w in zip(top, windows, strict=True)]
-        before = [self.padding(w, size)[0] for w, size in zip(windows, spatial, strict=True)]
-        if any(before) or any(n > size for n, size in zip(needed, spatial, strict=True)):
-            sizes = [max(n, b + size) for n, b, size in zip(needed, before, spatial, strict=True)]
-            padded = np.zeros((*x.shape[:2], *sizes), np.float32)
-            region(padded, before, spatial)[...] = x
-            x = padded
-        taps = [step * w.dilation for step, w in zip(x.strides[2:], windows, strict=True)]
-        moves = [step * w.stride for step, w in zip(x.strides[2:], windows, strict=True)]
-        shape = (*x.shape[:2], *(w.kernel for w in windows), *top)
-        return as_strided(x, shape, (*x.strides[:2], *taps, *moves), writeable=False)
+    def sweeps(self, spatial: tuple[int, ...]) -> list[Sweep]:
+        """The windows on a bottom with these spatial axes."""
+        axes = zip(self.windows(len(spatial)), spatial, fixed(self.top_sizes(spatial)), strict=True)
+        return [Sweep(w.kernel, w.stride, w.dilation, self.padding(w, size)[0], steps) for w, size, steps in axes]
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
         axis = self.axis % bottoms[0].ndim
@@ -129,12 +114,6 @@ class Sliding(Layer):
         raise NotImplementedError
 
 
-def region(x: np.ndarray, starts: Sequence[int], sizes: Sequence[int]) -> np.ndarray:
-    """A view of a box within the last axes of x."""
-    spans: list[Any] = [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)]
-    return x[..., *spans]
-
-
 def _per_axis(
     name: str, values: tuple[int, ...], height: int | None, width: int | None, spatial: int, default: int
 ) -> tuple[int, ...]:
@@ -144,10 +123,6 @@ def _per_axis(
     if len(values) not in (0, 1, spatial):
         raise LayerError(f"It has {len(values)} {name} values for {count(spatial, 'spatial axis', 'spatial axes')}.")
     return values if len(values) == spatial else (values or (default,)) * spatial
-
-
-def _fixed(shape: Shape) -> list[int]:
-    return [size for size in shape if isinstance(size, int)]
 
 
 @layer("Im2col", block="convolution_param")
@@ -162,8 +137,8 @@ class Im2col(Sliding):
         return [(*batch, product([channels, *taps]), *self.top_sizes(spatial))]
 
     def slide(self, x: np.ndarray, blobs: Arrays) -> np.ndarray:
-        patches = self.patches(x)
-        return patches.reshape(len(x), math.prod(patches.shape[1 : x.ndim]), *patches.shape[x.ndim :])
+        seen = patches(x, self.sweeps(x.shape[2:]))
+        return seen.reshape(len(x), math.prod(seen.shape[1 : x.ndim]), *seen.shape[x.ndim :])
 
 
 @layer()
@@ -211,6 +186,13 @@ class Filtering(Sliding):
         batch, channels, spatial = self.split(common(bottoms))
         return [(*batch, self.outputs(channels), *self.top_sizes(spatial))] * len(bottoms)
 
+    def biased(self, y: np.ndarray, blobs: Arrays) -> np.ndarray:
+        """A new top with the bias added. One that was cut from a larger array becomes contiguous, for later layers."""
+        y = np.ascontiguousarray(y)
+        if self.bias_term:
+            y += per_channel(blobs[1], y.ndim)
+        return y
+
 
 @layer("Convolution", block="convolution_param")
 class Convolution(Filtering):
@@ -228,28 +210,7 @@ class Convolution(Filtering):
         return zeros // 2, zeros - zeros // 2
 
     def slide(self, x: np.ndarray, blobs: Arrays) -> np.ndarray:
-        weight, patches = blobs[0], self.patches(x)
-        groups, top = x.shape[1] // weight.shape[1], patches.shape[x.ndim :]
-        filters = weight.reshape(groups, len(weight) // groups, -1)
-        y = np.empty((len(x), *filters.shape[:2], math.prod(top)), np.float32)
-        patches = patches.reshape(len(x), groups, *weight.shape[1:], *(top or (1,)))
-        _filter(filters, patches, y, row_axis=weight.ndim)
-        y = y.reshape(len(x), len(weight), *top)
-        if self.bias_term:
-            y += per_channel(blobs[1], y.ndim)
-        return y
-
-
-def _filter(filters: np.ndarray, patches: np.ndarray, y: np.ndarray, row_axis: int) -> None:
-    """y = filters @ patches for each item and group, a band of the top's rows at a time."""
-    groups, _, depth = filters.shape
-    rows = patches.shape[1 + row_axis]
-    row = y.shape[-1] // rows
-    band = max(PATCH_ELEMENTS // (groups * depth * row), 1)
-    for item, first in itertools.product(range(len(y)), range(0, rows, band)):
-        block = patches[item][(slice(None),) * row_axis + (slice(first, first + band),)]
-        matrix = np.ascontiguousarray(block).reshape(groups, depth, -1)
-        np.matmul(filters, matrix, out=y[item, :, :, first * row : (first + band) * row])
+        return self.biased(convolve(x, blobs[0], self.sweeps(x.shape[2:])), blobs)
 
 
 @layer("DepthwiseConvolution", block="convolution_param", dialects="ncnn")
@@ -285,22 +246,6 @@ class Deconvolution(Filtering):
         return top
 
     def slide(self, x: np.ndarray, blobs: Arrays) -> np.ndarray:
-        weight, spatial = blobs[0], x.shape[2:]
-        windows = self.windows(len(spatial))
-        filters = weight.reshape(self.group, len(weight) // self.group, -1).transpose(0, 2, 1)
-        full = [(size - 1) * w.stride + w.extent for size, w in zip(spatial, windows, strict=True)]
-        y = np.zeros((len(x), self.num_output, *full), np.float32)
-        for item, canvas in zip(x, y, strict=True):
-            pixels = item.reshape(self.group, len(weight) // self.group, -1)
-            stamps = filters * pixels if pixels.shape[1] == 1 else filters @ pixels  # matmul is slow at depth 1.
-            stamps = stamps.reshape(self.num_output, *weight.shape[2:], *spatial)
-            for tap in np.ndindex(weight.shape[2:]):
-                canvas[(slice(None), *map(_reach, tap, windows, spatial))] += stamps[(slice(None), *tap)]
-        y = region(y, [w.pad for w in windows], _fixed(self.top_sizes(spatial)))
-        return y + per_channel(blobs[1], y.ndim) if self.bias_term else y
-
-
-def _reach(tap: int, window: Window, size: int) -> slice:
-    """Where one tap of the kernel lands, for all positions along an axis."""
-    first = tap * window.dilation
-    return slice(first, first + (size - 1) * window.stride + 1, window.stride)
+        axes = zip(self.windows(x.ndim - 2), x.shape[2:], strict=True)
+        sweeps = [Sweep(w.kernel, w.stride, w.dilation, w.pad, size) for w, size in axes]
+        return self.biased(deconvolve(x, blobs[0], self.group, sweeps), blobs)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 from inspector.base.text import count, shape_text
 from inspector.formats.caffe.layers.layer import LayerError
@@ -20,6 +21,11 @@ def with_rank(shape: Shape, rank: int) -> Shape:
     if len(shape) != rank:
         raise LayerError(f"It needs a bottom with {count(rank, 'axis', 'axes')}, and has {shape_text(shape)}.")
     return shape
+
+
+def fixed(shape: Shape) -> tuple[int, ...]:
+    """A shape that is known to hold only numbers."""
+    return cast(tuple[int, ...], shape)
 
 
 def known_rank(shapes: Iterable[Shape | None]) -> int | None:
