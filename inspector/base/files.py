@@ -1,6 +1,7 @@
 """Writing files so that a failure leaves the earlier ones as they were."""
 
 import os
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,13 +12,25 @@ from inspector.base.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+def as_path(path: PathLike) -> Path:
+    """With `~` expanded. `Path.expanduser` would raise for a file that is merely named like a user, as `~copy.onnx`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be used as a folder: {error.strerror}.") from error
+
+
 @contextmanager
 def staged(path: PathLike, *, keep: Iterable[Path] = ()) -> Iterator[Path]:
     """Yield a stand-in for `path` in a scratch folder. If the block succeeds, all that it wrote there moves into place.
 
     Files written beside the stand-in, such as weights, land beside `path`. None may replace a file in `keep`.
     """
-    path, keep = Path(path).expanduser(), tuple(keep)
+    path, keep = as_path(path), tuple(keep)
     check_replaceable(path, keep)
     try:
         with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as scratch:
@@ -37,10 +50,17 @@ def staged(path: PathLike, *, keep: Iterable[Path] = ()) -> Iterator[Path]:
 
 
 def check_replaceable(path: Path, keep: Iterable[Path]) -> None:
-    """Raise if `path` is a folder, or is one of the files in `keep` under any name."""
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder. Give the name of a file.")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in keep):
+    """Raise if `path` is anything but a plain file, or is one of the files in `keep` under any name."""
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}.") from error
+    if not stat.S_ISREG(mode):
+        what = "a folder" if stat.S_ISDIR(mode) else "a pipe or a device"
+        raise InputError(f"{path}: is {what}. Give the name of a file.")
+    if any(source.exists() and path.samefile(source) for source in keep):
         raise InputError(f"{path}: is one of the files being read, and would be overwritten. Choose another name.")
 
 

@@ -1,7 +1,10 @@
 """Sizes past which input is refused. All are far above real use; docs/limits.md lists them."""
 
 MAX_NESTING = 64
-"""Depth of blocks in a prototxt, and of subgraphs and function calls in ONNX."""
+"""Depth of blocks in a prototxt, and of subgraphs and function calls together in ONNX."""
+
+MAX_SUBGRAPH_NESTING = 30
+"""Depth of subgraphs alone. Protobuf parses little more."""
 
 MAX_NODES = 1_000_000
 """Ops in a model, counted after its functions are inlined."""

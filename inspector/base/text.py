@@ -28,9 +28,11 @@ def bytes_text(size: float) -> str:
     return f"{size:,.0f} TB"
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: object, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known names; empty when none is near."""
-    near = difflib.get_close_matches(name, list(known), n=3) if len(name) <= _LONGEST_COMPARED else []
+    if not isinstance(name, str) or len(name) > _LONGEST_COMPARED:
+        return ""
+    near = difflib.get_close_matches(name, list(known), n=3)
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
