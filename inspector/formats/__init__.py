@@ -2,13 +2,14 @@
 
 import importlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from inspector.formats.loading import load
+from inspector.formats.loading import Shapes, load, parse_shapes
 from inspector.graph import Graph, Node
 
-__all__ = ["load", "node_text", "with_shapes", "write"]
+__all__ = ["load", "node_text", "with_given_shapes", "with_shapes", "write"]
 
 
 def _package(graph: Graph) -> ModuleType:
@@ -23,6 +24,18 @@ def write(graph: Graph, path: Path) -> None:
 def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -> Graph:
     """The same model, with every shape worked out again for these input shapes."""
     return _package(graph).with_shapes(graph, shapes)
+
+
+def with_given_shapes(graph: Graph, shapes: Shapes) -> Graph:
+    """What `load(shapes=...)` does, for a model that is open: the shapes may be text, and count as the user's own."""
+    sizes = parse_shapes(shapes)
+    if graph.format == "caffe":
+        from inspector.formats.caffe.reading import _shaped
+
+        shaped = _shaped(graph, sizes)
+    else:
+        shaped = with_shapes(graph, sizes)
+    return replace(shaped, given=graph.given.union(sizes))
 
 
 def node_text(graph: Graph, node: Node) -> str:

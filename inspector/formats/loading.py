@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike
+from inspector.base.files import PathLike, as_path
 from inspector.formats.detect import kind_of
 from inspector.graph import Graph
 
@@ -36,7 +36,7 @@ def load(
     shapes by name; a letter leaves that axis free. The rest is for Caffe: the fork that the file was written for, a
     seed for random weights, and the stages and level that choose its layers.
     """
-    given = _parse_shapes(shapes) if shapes else None
+    given = parse_shapes(shapes) if shapes else None
     if isinstance(random_weights, bool):
         random_weights = 0 if random_weights else None
     if not isinstance(model, str | os.PathLike):
@@ -46,9 +46,9 @@ def load(
 
         return onnx.read(model, shapes=given)
 
-    paths = [Path(model).expanduser()]
+    paths = [as_path(model)]
     if weights and weights is not True:
-        paths.append(Path(weights).expanduser())
+        paths.append(as_path(weights))
     files = {kind_of(path): path for path in paths}
     if len(paths) == 2 and files.keys() != {"prototxt", "caffemodel"}:
         kinds = " and ".join(f"{path} is {_TITLES[kind_of(path)]}" for path in paths)
@@ -98,7 +98,7 @@ def _checked(path: Path, kind: str) -> Path:
     return path
 
 
-def _parse_shapes(shapes: Shapes) -> dict[str, tuple[int | str, ...]]:
+def parse_shapes(shapes: Shapes) -> dict[str, tuple[int | str, ...]]:
     if not isinstance(shapes, Mapping):
         raise InputError(
             f'Shapes go by the name of the input, as in shapes={{"data": (1, 3, 224, 224)}}, not {shapes}.'

@@ -46,6 +46,17 @@ def test_no_op_aborts_onnxs_own_inference(tmp_path):
         assert said == "opened" or said.startswith(f"{path}: ")
 
 
+@pytest.mark.parametrize("depth", [31, 40, 3000])
+def test_a_proto_in_memory_that_is_nested_too_deeply(depth):
+    model = parse("g (bool c) => (c) {}")
+    graph = model.graph
+    for _ in range(depth):
+        graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+        graph.name = "branch"
+    with pytest.raises(InputError, match="nested past the limit of 30 levels"):
+        read(model)
+
+
 def use(source):
     """Whatever the bytes, each of these works or raises our own error."""
     with suppress(InputError):

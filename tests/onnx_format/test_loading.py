@@ -7,6 +7,7 @@ import pytest
 
 import inspector
 from inspector import InputError
+from inspector.formats import with_given_shapes
 from tests.onnx_format.models import parse
 
 
@@ -44,3 +45,9 @@ def test_a_cut_at_a_weight_frees_what_was_folded_from_it():
     conversion = inspector.convert(inspector.load(model).cut("gain"), to="caffe")
     inputs = {"x": np.float32([1, 1]), "gain": np.float32([5, 7])}
     assert inspector.run(conversion.result, inputs)["y"].tolist() == [-5, -7]
+
+
+@pytest.mark.parametrize("format", ["onnx", "caffe"])
+def test_shapes_given_to_an_open_model(format):
+    graph = with_given_shapes(inspector.examples.classifier(format), {"image": "3,1,24,24"})
+    assert (graph.tensor("probabilities").shape[0], graph.given) == (3, {"image"})

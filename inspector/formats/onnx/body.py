@@ -52,7 +52,7 @@ class Body:
 
 
 def read_body(proto: GraphProto, storage: Storage, depth: int = 0) -> Body:
-    check_depth(depth)
+    check_depth(depth, limits.MAX_SUBGRAPH_NESTING)
     if len(proto.node) > limits.MAX_NODES:
         raise InputError(f"it has {len(proto.node):,} ops, past the limit of {limits.MAX_NODES:,}.")
     initializers = _initializers(proto)

@@ -52,6 +52,9 @@ def _opening(title: str) -> Iterator[None]:
     try:
         with collector_paused():
             yield
+    except DecodeError as error:
+        cause = "is damaged, or its graphs are nested more deeply than protobuf allows"
+        raise InputError(f"{title}: {cause}. Download or export it again.") from error
     except InputError as error:
         raise InputError(str(error) if str(error).startswith(f"{title}: ") else f"{title}: {error}") from error
 
@@ -69,10 +72,6 @@ def _parse(file: OpenedFile) -> ModelProto:
             return ModelProto.FromString(skeleton(buffer))
     except wire.WireError as error:
         raise InputError(f"is cut off or damaged: {error}. Download or export it again.") from error
-    except DecodeError as error:
-        raise InputError(
-            "is damaged, or its graphs are nested more deeply than protobuf allows. Download or export it again."
-        ) from error
 
 
 def _unshaped(proto: ModelProto, storage: Storage) -> Graph:

@@ -68,7 +68,8 @@ class _Rewriter:
         if kind == "tensor":
             return self.rewrite(self.buffer, start, end)
         if kind == "graph":
-            check_depth(depth := depth + 1)
+            check_depth(depth, limits.MAX_SUBGRAPH_NESTING)
+            depth += 1
         parts: list[wire.Part] = []
         for field in self._holders(kind, start, end):
             inner = self.parts(_HOLDERS[kind][field.number], field.value, field.end, depth)

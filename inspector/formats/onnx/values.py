@@ -115,6 +115,6 @@ def check_size(what: str, shape: Shape | None) -> None:
         raise InputError(f"{what} has the shape {shape_text(shape)}, past the limit of {limits.MAX_ELEMENTS:,} values.")
 
 
-def check_depth(levels: int) -> None:
-    if levels > limits.MAX_NESTING:
-        raise InputError(f"its functions and graphs are nested past the limit of {limits.MAX_NESTING} levels.")
+def check_depth(levels: int, most: int = limits.MAX_NESTING) -> None:
+    if levels > most:
+        raise InputError(f"its functions and graphs are nested past the limit of {most} levels.")
