@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from inspector.base.text import count, shape_text
 from inspector.conversion.registry import Refusal, Registry, Results
@@ -20,7 +20,7 @@ def is_scratch(name: str) -> bool:
 
 @dataclass
 class Draft:
-    """What the current step has done so far. Every field is a list that only grows, so a form can be rolled back."""
+    """What the current step has done so far. A rule only adds to it, so a form can be rolled back."""
 
     nodes: list[Node] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
@@ -32,6 +32,25 @@ class Draft:
     why: list[str] = field(default_factory=list)
     emulations: list[str] = field(default_factory=list)
     declined: list[Declined] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    made: dict[object, Any] = field(default_factory=dict)
+    """What the step has emitted and may need again, under keys of the builder's choice."""
+
+    @property
+    def main_node(self) -> str | None:
+        """The node that takes the source op's name: the first that asked for it, or else the last."""
+        if self.main:
+            return self.main[0]
+        return self.nodes[-1].name if self.nodes else None
+
+    def mark(self) -> list[int]:
+        return [len(items) for items in vars(self).values()]
+
+    def roll_back(self, mark: Sequence[int]) -> None:
+        """Forget all that was added since the mark."""
+        for items, length in zip(vars(self).values(), mark, strict=True):
+            while len(items) > length:
+                items.popitem() if isinstance(items, dict) else items.pop()
 
 
 class Builder(ABC):
@@ -45,6 +64,7 @@ class Builder(ABC):
         self.source, self.rules, self.to = source, rules, to
         self.values: dict[str, Tensor] = {}
         """What stands for each source tensor that has been converted."""
+        self.outputs = frozenset(source.outputs)
         self.draft = Draft()
         self._inlining = False
         self._serial = 0
@@ -75,11 +95,11 @@ class Builder(ABC):
         return self.source.tensors[node.outputs[index]]
 
     def is_used(self, name: str) -> bool:
-        return bool(name) and (bool(self.source.readers[name]) or name in self.source.outputs)
+        return bool(name) and (bool(self.source.readers[name]) or name in self.outputs)
 
     def follower(self, node: Node, *ops: str) -> Node | None:
         """The op, of one of these types, that alone reads the node's one result and could be fused with it."""
-        if len(node.writes) != 1 or (name := node.writes[0]) in self.source.outputs:
+        if len(node.writes) != 1 or (name := node.writes[0]) in self.outputs:
             return None
         readers = self.source.readers[name]
         if len(readers) != 1 or (reader := readers[0]).op not in ops or reader.domain or reader.problems:
@@ -100,24 +120,25 @@ class Builder(ABC):
         """Mark the step as emulated, saying what with: an index table, or an approximation and its error."""
         self.draft.emulations.append(sentence)
 
+    def note(self, sentence: str) -> None:
+        """Tell the user something about the converted model as a whole."""
+        self.draft.notes.append(sentence)
+
     def first(self, *forms: Callable[[], T]) -> T:
         """Try the forms in order. What a form did before it raised Refusal is undone, and the next is tried."""
-        lists = vars(self.draft).values()
         for form in forms[:-1]:
-            lengths = [len(items) for items in lists]
+            mark = self.draft.mark()
             try:
                 return form()
             except Refusal as refusal:
-                for items, length in zip(lists, lengths, strict=True):
-                    del items[length:]
-                name = getattr(getattr(form, "func", form), "__name__", "").strip("_").replace("_", " ")
-                self.draft.declined.append(Declined("a form" if name == "<lambda>" else name, refusal.reason))
+                self.draft.roll_back(mark)
+                self.draft.declined.append(Declined(_title(form), refusal.reason))
         return forms[-1]()
 
     def inline(self, body: Graph, operands: Mapping[str, Tensor]) -> list[Tensor]:
         """Convert a whole graph, of either format, within this step. `operands` stand for its inputs."""
-        outer = self.source, self.values, self._inlining
-        self.source, self.values, self._inlining = body, dict(operands), True
+        outer = self.source, self.values, self.outputs, self._inlining
+        self.source, self.values, self.outputs, self._inlining = body, dict(operands), frozenset(body.outputs), True
         try:
             done: set[Node] = set()
             for node in body.nodes:
@@ -127,13 +148,19 @@ class Builder(ABC):
             return [self.value(name) for name in body.outputs]
         finally:
             self.draft.fused[:] = [node for node in self.draft.fused if body.by_name.get(node.name) is not node]
-            self.source, self.values, self._inlining = outer
+            self.source, self.values, self.outputs, self._inlining = outer
 
     # For subclasses and the driver
 
     def scratch_name(self) -> str:
         self._serial += 1
         return f"\0{self._serial}"
+
+    def once(self, key: object, emit: Callable[[], T]) -> T:
+        """What `emit` gives. It is called only if the step does not already hold a result for this key."""
+        if key not in self.draft.made:
+            self.draft.made[key] = emit()
+        return cast(T, self.draft.made[key])
 
     def add(self, node: Node, tensors: Sequence[Tensor], *, main: bool = False) -> None:
         """Record an emitted node with the tensors that it brings: its results, and the constants that it uses.
@@ -181,6 +208,12 @@ class Builder(ABC):
     @abstractmethod
     def finish(self, graph: Graph) -> Graph:
         """Turn the emitted nodes into a whole model of the format. Nodes keep their names; new ones may be added."""
+
+
+def _title(form: Callable[[], object]) -> str:
+    """A form's name in words. It may be a `functools.partial`."""
+    name = getattr(getattr(form, "func", form), "__name__", "")
+    return "a form" if name == "<lambda>" else name.strip("_").replace("_", " ")
 
 
 def _check_shape(wanted: Tensor, got: Tensor) -> None:

@@ -1,12 +1,11 @@
 """The pass that runs each op's rule, keeps going after a refusal, and writes the record."""
 
-import traceback
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from inspector.base import limits
-from inspector.base.errors import InputError
+from inspector.base.errors import InputError, Objection, failing_line
 from inspector.base.progress import track
 from inspector.base.text import bytes_text
 from inspector.conversion.builder import Draft, is_scratch
@@ -36,14 +35,16 @@ class _Driver:
         self.graph, self.steps = self.preparation.graph, list(self.preparation.steps)
         self.builder = target.builder(self.graph, rules)
         self.namer = Namer(source, self.graph)
-        self.outputs = frozenset(self.graph.outputs)
         self.nodes: list[Node] = []
         self.tensors: dict[str, Tensor] = {}
+        self.notes: list[str] = []
         self.holes: list[str] = []
+        """The results of the ops that failed."""
         self.shapeless: dict[str, str] = {}
         """Tensors whose shapes a blocker keeps unknown, and that blocker's name."""
         self.unfolded: set[str] = set()
         """Those of them that would have been folded, had the shapes been known: the results of Shape chains."""
+        self.has_fixed_inputs = all(self.graph.tensors[name].is_fixed for name in self.graph.inputs)
         self.added_bytes = 0
         for name in self.graph.inputs:
             self.builder.values[name] = self.tensors[name] = self.builder.declare(self.graph.tensors[name])
@@ -74,8 +75,8 @@ class _Driver:
         try:
             values = self.builder.apply(node)
             return self._commit(node, rule, draft, values)
-        except Refusal as refusal:
-            return self._fail(node, rule, Status.UNSUPPORTED, refusal.reason, refusal.way_out)
+        except Objection as objection:
+            return self._fail(node, rule, Status.UNSUPPORTED, objection.reason, objection.way_out)
         except InputError as error:
             return self._fail(node, rule, Status.UNSUPPORTED, str(error))
         except Exception as error:
@@ -85,10 +86,11 @@ class _Driver:
     def _commit(self, node: Node, rule: Rule, draft: Draft, values: dict[str, Tensor]) -> Step:
         consumed = (node, *draft.fused)
         status = Status.EMULATED if draft.emulations else _status_by_count(len(draft.nodes))
-        main = draft.main[0] if draft.main else draft.nodes[-1].name if draft.nodes else None
+        main = draft.main_node
         results, copies = self._results(values)
         added = self._charge(consumed, draft)
-        emitted, tensors = self._emit(draft, node.name, results, main or (draft.nodes[-1].name if copies else None))
+        # If the rule emitted nothing, the copy of an output takes the op's name.
+        emitted, tensors = self._emit(draft, node.name, results, main or draft.main_node)
         values = {name: tensors.get(value.name, value) for name, value in values.items()}
         self.builder.values.update(values)
         why = " ".join(dict.fromkeys((*(draft.why or [rule.summary]), *draft.emulations))).strip()
@@ -110,7 +112,7 @@ class _Driver:
         copies = {}
         for name, value in values.items():
             is_new = is_scratch(value.name) and not value.is_constant and value.name not in results
-            if name in self.outputs and (not is_new or self.builder.needs_copy(name)):
+            if name in self.builder.outputs and (not is_new or self.builder.needs_copy(name)):
                 results[self.builder.copy(value).name] = copies[name] = name
             elif is_new:
                 results[value.name] = name
@@ -134,6 +136,7 @@ class _Driver:
     ) -> tuple[tuple[Node, ...], dict[str, Tensor]]:
         nodes, tensors = self.namer.settle(draft, stem, results, main)
         self.nodes += nodes
+        self.notes += draft.notes
         self.tensors.update({tensor.name: tensor for tensor in tensors.values()})
         return tuple(nodes), tensors
 
@@ -146,6 +149,10 @@ class _Driver:
         tensors = self.graph.tensors
         return node.op in ("Shape", "Size") or all(n in self.unfolded or tensors[n].is_constant for n in node.reads)
 
+    def _is_shapeless(self, tensor: Tensor) -> bool:
+        """Where the inputs have free axes, an unknown size is ordinary; only an unknown rank stops a rule."""
+        return tensor.shape is None or (self.has_fixed_inputs and not tensor.is_fixed)
+
     def _fail(
         self, node: Node, rule: Rule | None, status: Status, reason: str, way_out: str = "", blocker: str | None = None
     ) -> Step:
@@ -154,14 +161,9 @@ class _Driver:
             self.unfolded.update(node.writes)
         for name in node.writes:
             tensor = self.graph.tensors[name]
-            if name in self.unfolded or _is_shapeless(tensor, self.graph):
+            if name in self.unfolded or self._is_shapeless(tensor):
                 self.shapeless[name] = blocker or node.name
-            stand_in = Tensor(name, tensor.dtype, tensor.shape)
-            try:
-                stand_in = self.builder.declare(stand_in)
-            except (Refusal, InputError):
-                self.shapeless[name] = blocker or node.name
-            self.builder.values[name] = self.tensors[name] = stand_in
+            self.builder.values[name] = self.tensors[name] = self.builder.declare(tensor)
             self.holes.append(name)
         return self._step((node,), status, rule, reason=reason, way_out=way_out or _WRITE_A_RULE, blocked_by=blocker)
 
@@ -190,52 +192,49 @@ class _Driver:
     def _finish(self) -> Graph:
         """Write the outputs that no rule computed, then let the format complete the model."""
         constant = [name for name in self.graph.outputs if self.graph.tensors[name].is_constant]
-        constant = [name for name in constant if self._write_constant(name)]
-        read = {name for node in self.nodes for name in node.reads}
-        holes = set(self.holes)
-        inputs = (*self.graph.inputs, *(name for name in self.holes if name in read))
-        failed = (node for step in self.steps if not step.status.converted for node in step.consumed)
-        loose = [self.builder.values.get(name) for node in failed for name in node.reads]
-        ends = (*self.graph.outputs, *(v.name for v in loose if v and not v.is_constant and v.name not in read))
-        outputs = tuple(name for name in dict.fromkeys(ends) if name not in holes)
-        tensors = {name: tensor for name, tensor in self.tensors.items() if name not in holes or name in read}
-        plain = Graph(
-            self.target.format, self.source.name, tuple(self.nodes), tensors, inputs, outputs, self.graph.sizes
-        )
-        result = self.builder.finish(plain)
+        written = [name for name in constant if self._write_constant(name)]
+        result = self.builder.finish(self._emitted_graph())
         self.steps = [
             replace(step, emitted=tuple(result.by_name[node.name] for node in step.emitted)) for step in self.steps
         ]
         recorded = {node for step in self.steps for node in step.emitted}
         if added := tuple(node for node in result.nodes if node not in recorded):
-            written = {name for node in added for name in node.writes}
-            sources = {value.name: name for name, value in self.builder.values.items()}
-            self.steps.append(
-                Step(
-                    len(self.steps),
-                    "finish",
-                    "Finish the outputs",
-                    Status.COMPOSED,
-                    emitted=added,
-                    inputs={n: sources[n] for node in added for n in node.inputs if n in sources and n not in written},
-                    tensors={name: name for name in constant},
-                    why="These ops give the converted model exactly the outputs that the source has.",
-                )
-            )
-        return result
+            self.steps.append(self._finishing_step(added, written))
+        return replace(result, notes=tuple(dict.fromkeys((*result.notes, *self.notes))))
+
+    def _emitted_graph(self) -> Graph:
+        """All that was emitted. What a failed op would have read is a further output, and what it writes an input."""
+        read, holes = {name for node in self.nodes for name in node.reads}, set(self.holes)
+        inputs = (*self.graph.inputs, *(name for name in self.holes if name in read))
+        failed = (node for step in self.steps if not step.status.converted for node in step.consumed)
+        operands = (self.builder.values.get(name) for node in failed for name in node.reads)
+        loose = (value.name for value in operands if value and not value.is_constant and value.name not in read)
+        outputs = tuple(name for name in dict.fromkeys((*self.graph.outputs, *loose)) if name not in holes)
+        tensors = {name: tensor for name, tensor in self.tensors.items() if name not in holes or name in read}
+        nodes = tuple(self.nodes)
+        return Graph(self.target.format, self.source.name, nodes, tensors, inputs, outputs, self.graph.sizes)
+
+    def _finishing_step(self, added: tuple[Node, ...], constant_outputs: list[str]) -> Step:
+        own = {name for node in added for name in node.writes}
+        sources = {value.name: name for name, value in self.builder.values.items() if value.name not in own}
+        return Step(
+            len(self.steps),
+            "finish",
+            "Finish the outputs",
+            Status.COMPOSED,
+            emitted=added,
+            inputs={name: sources[name] for node in added for name in node.inputs if name in sources},
+            tensors={name: name for name in constant_outputs},
+            why="These ops give the converted model exactly the outputs that the source has.",
+        )
 
 
 def _status_by_count(emitted: int) -> Status:
     return (Status.FOLDED, Status.DIRECT, Status.COMPOSED)[min(emitted, 2)]
 
 
-def _is_shapeless(tensor: Tensor, graph: Graph) -> bool:
-    """Where the inputs have free axes, an unknown size is ordinary; only an unknown rank stops a rule."""
-    return tensor.shape is None or (not tensor.is_fixed and all(graph.tensors[n].is_fixed for n in graph.inputs))
-
-
 def _crash_text(rule: Rule, error: Exception) -> str:
-    file = getattr(getattr(rule.function, "__code__", None), "co_filename", None)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-    place = f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
+    code = getattr(rule.function, "__code__", None)
+    line = code and failing_line(error, code.co_filename)
+    place = f" at line {line} of {Path(code.co_filename).name}" if code and line else ""
     return f"The rule {rule.name} failed{place}: {type(error).__name__}: {str(error).rstrip('.')}."

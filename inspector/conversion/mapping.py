@@ -6,7 +6,7 @@ weights by their values.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,8 @@ class Weight:
     role: str
     """Its name in the op's schema."""
     tensor: Tensor
+    values: np.ndarray | None
+    """None for a weight that is too large to read here, or that the model does not have."""
 
     def __str__(self) -> str:
         return f"{self.role} ⟨{shape_text(self.tensor.shape)}⟩"
@@ -127,17 +129,16 @@ def _is_setting(tensor: Tensor) -> bool:
 
 def weight_maps(conversion: Conversion, step: Step) -> list[WeightMap]:
     """Each constant that the step wrote, with the one that it came from; then those that it read and did not keep."""
-    sources = {weight: _read(weight.tensor) for weight in _weights(conversion.prepared, step.consumed)}
-    targets = {weight: _read(weight.tensor) for weight in _weights(conversion.result, step.emitted)}
+    unused = list(_weights(conversion.prepared, step.consumed))
+    targets = list(_weights(conversion.result, step.emitted))
     found: dict[Weight, WeightMap] = {}
-    unused = dict(sources)
-    for relation in (_same_data, _same_values, _rearranged, _scaled, _unread):
-        for target, written in targets.items():
-            for source, read in tuple(unused.items()):
-                if target not in found and (change := relation(source.tensor, read, target.tensor, written)):
-                    found[target] = WeightMap(source, target, change)
-                    del unused[source]
-    maps = [found.get(target) or WeightMap(None, target, _origin(values)) for target, values in targets.items()]
+    for relation, target in product((_same_data, _same_values, _rearranged, _scaled, _unread), targets):
+        for source in () if target in found else unused:
+            if change := relation(source, target):
+                found[target] = WeightMap(source, target, change)
+                unused.remove(source)
+                break
+    maps = [found.get(target) or WeightMap(None, target, _origin(target.values)) for target in targets]
     return maps + [WeightMap(source, None, "worked into the rest, or not needed") for source in unused]
 
 
@@ -147,18 +148,27 @@ def _weights(graph: Graph, nodes: Sequence[Node]) -> Iterator[Weight]:
         operands = [operand for operand in described.inputs if operand.tensor and not _is_setting(operand.tensor)]
         for operand in (*operands, *described.weights):
             if operand.tensor and operand.tensor.is_constant and operand.tensor.is_fixed:
-                yield Weight(node, operand.name, operand.tensor)
+                yield Weight(node, operand.name, operand.tensor, _read(operand.tensor))
 
 
-Values = np.ndarray | None
-
-
-def _read(tensor: Tensor) -> Values:
-    """None for weights that are large, or that the model does not have."""
+def _read(tensor: Tensor) -> np.ndarray | None:
     try:
         return tensor.read() if tensor.size <= MAX_READ else None
     except InputError:
         return None
+
+
+def _same_data(source: Weight, target: Weight) -> str | None:
+    a, b = source.tensor.data, target.tensor.data
+    is_same_place = isinstance(a, Stored) and isinstance(b, Stored) and (a.file, a.offset) == (b.file, b.offset)
+    is_same = (a is b or is_same_place) and source.tensor.size == target.tensor.size
+    return _copied(source.tensor, target.tensor) if is_same else None
+
+
+def _same_values(source: Weight, target: Weight) -> str | None:
+    read, written = source.values, target.values
+    is_same = read is not None and written is not None and np.array_equal(read.ravel(), written.ravel())
+    return _copied(source.tensor, target.tensor) if is_same else None
 
 
 def _copied(source: Tensor, target: Tensor) -> str:
@@ -166,19 +176,8 @@ def _copied(source: Tensor, target: Tensor) -> str:
     return change if source.dtype == target.dtype else f"{change}, as {target.dtype}"
 
 
-def _same_data(source: Tensor, _read: Values, target: Tensor, _written: Values) -> str | None:
-    a, b = source.data, target.data
-    is_same_place = isinstance(a, Stored) and isinstance(b, Stored) and (a.file, a.offset) == (b.file, b.offset)
-    return _copied(source, target) if (a is b or is_same_place) and source.size == target.size else None
-
-
-def _same_values(source: Tensor, read: Values, target: Tensor, written: Values) -> str | None:
-    if read is None or written is None or not np.array_equal(read.ravel(), written.ravel()):
-        return None
-    return _copied(source, target)
-
-
-def _rearranged(source: Tensor, read: Values, target: Tensor, written: Values) -> str | None:
+def _rearranged(source: Weight, target: Weight) -> str | None:
+    read, written = source.values, target.values
     if read is None or written is None or read.size != written.size:
         return None
     for order in permutations(range(read.ndim)) if read.ndim <= 4 else ():
@@ -188,7 +187,8 @@ def _rearranged(source: Tensor, read: Values, target: Tensor, written: Values) -
     return "same values in another order" if np.array_equal(np.sort(read, None), np.sort(written, None)) else None
 
 
-def _scaled(source: Tensor, read: Values, target: Tensor, written: Values) -> str | None:
+def _scaled(source: Weight, target: Weight) -> str | None:
+    read, written = source.values, target.values
     if read is None or written is None or read.size != written.size or read.size < 2 or read.dtype.kind != "f":
         return None
     a, b = read.ravel().astype(np.float64), written.ravel().astype(np.float64)
@@ -201,12 +201,12 @@ def _scaled(source: Tensor, read: Values, target: Tensor, written: Values) -> st
     return f"multiplied by {factor:.6g}" if abs(factor) >= 1 else f"divided by {1 / factor:.6g}"
 
 
-def _unread(source: Tensor, read: Values, target: Tensor, written: Values) -> str | None:
-    is_unread = read is None and written is None and source.size == target.size
+def _unread(source: Weight, target: Weight) -> str | None:
+    is_unread = source.values is None and target.values is None and source.tensor.size == target.tensor.size
     return "as many values; not read here" if is_unread else None
 
 
-def _origin(values: Values) -> str:
+def _origin(values: np.ndarray | None) -> str:
     if values is not None and values.size and (values == values.flat[0]).all():
         return f"made by the rule: {'all ' * (values.size > 1)}{float(values.flat[0]):.6g}"
     return "made by the rule"

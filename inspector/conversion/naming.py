@@ -1,33 +1,19 @@
 """Giving what a step emitted its lasting names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
+from inspector.base.names import Names
 from inspector.conversion.builder import Draft, is_scratch
 from inspector.graph import Graph, Node, Tensor
-
-
-class _Names:
-    """Hands out names that nothing else has."""
-
-    def __init__(self, taken: Iterable[str]) -> None:
-        self._uses = dict.fromkeys(taken, 1)
-
-    def fresh(self, wanted: str) -> str:
-        name = wanted
-        while name in self._uses:
-            self._uses[wanted] += 1
-            name = f"{wanted}_{self._uses[wanted]}"
-        self._uses[name] = 1
-        return name
 
 
 class Namer:
     """A name of the source is only ever given to the node or the tensor that stands for it."""
 
     def __init__(self, *sources: Graph) -> None:
-        self._nodes = _Names(node.name for graph in sources for node in graph.nodes)
-        self._tensors = _Names(name for graph in sources for name in graph.tensors)
+        self._nodes = Names(node.name for graph in sources for node in graph.nodes)
+        self._tensors = Names(name for graph in sources for name in graph.tensors)
 
     def settle(
         self, draft: Draft, stem: str, results: Mapping[str, str], main: str | None

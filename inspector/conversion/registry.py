@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from inspector.base.errors import InputError
+from inspector.base.errors import InputError, Objection
 from inspector.graph import Node, Tensor
 
 Results = Tensor | Sequence[Tensor | None]
@@ -21,12 +21,8 @@ ANY_OP = "*"
 _OTHER_FORMAT = {"onnx": "caffe", "caffe": "onnx"}
 
 
-class Refusal(Exception):
+class Refusal(Objection):
     """Raised by a rule, or one of its forms, that cannot say an op exactly. The driver adds the op's name and type."""
-
-    def __init__(self, reason: str, way_out: str = "") -> None:
-        super().__init__(f"{reason} {way_out}".strip())
-        self.reason, self.way_out = reason, way_out
 
 
 class Key(NamedTuple):

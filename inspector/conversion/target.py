@@ -48,10 +48,10 @@ def targets(*formats: str) -> list[Target]:
 def find_target(target: str | Target) -> Target:
     if isinstance(target, Target):
         return target
-    for name in ("onnx", "caffe") if target == "onnx" else ("caffe", "onnx"):
-        for known in targets(name):
+    # Importing a format's rules takes time, so the likelier one is searched first.
+    for format in ("onnx", "caffe") if target == "onnx" else ("caffe", "onnx"):
+        for known in targets(format):
             if known.name == target:
                 return known
-    raise InputError(
-        f"There is no target named {target!r}.{suggestion(target, _TARGETS)} The targets are {', '.join(_TARGETS)}."
-    )
+    hint = suggestion(str(target), _TARGETS)
+    raise InputError(f"There is no target named {target!r}.{hint} The targets are {', '.join(_TARGETS)}.")

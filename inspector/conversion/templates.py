@@ -113,9 +113,8 @@ def _wrapper(conversion: Conversion, node: Node) -> str:
     return f'''def {_function_name(node, to)}(node, b):
     """Leaves the op to the built-in rule."""
     # Deal with your case here, and return its result.
-    for problem in node.problems:
-        if problem.blocks:
-            raise Refusal(problem.reason, problem.way_out)
+    if node.blocking:
+        raise Refusal(node.blocking[0].reason, node.blocking[0].way_out)
     return Registry().find("{source}", node.domain, node.op, "{to}").function(node, b)'''
 
 

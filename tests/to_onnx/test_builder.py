@@ -64,6 +64,22 @@ def test_arithmetic_on_sizes_serves_fixed_and_free_axes():
     assert run({"x": X[:1, :4].copy()})["y"].shape == (2, 2)
 
 
+def test_a_declined_form_leaves_behind_neither_its_sizes_nor_its_notes():
+    def rule(node, b):
+        (x,) = b.inputs(node)
+        sizes = b.dims(x)
+
+        def too_new():
+            b.note("It uses Gelu.")
+            return b.op("Gelu", [b.op("Expand", [x, sizes])])
+
+        return b.first(too_new, lambda: b.op("Neg", [b.op("Expand", [x, sizes])]))
+
+    graph = mine(shapes={"x": ("N", 6)})
+    assert_same(session(converted(graph, rules=ruled(rule)))({"x": X}), {"y": -X})
+    assert "It uses Gelu." not in convert(graph, "onnx", ruled(rule)).notes
+
+
 @pytest.mark.parametrize(
     ("emit", "status", "message"),
     [
@@ -89,7 +105,7 @@ def test_a_newer_opset_gets_the_newer_op(opset, emitted):
     assert bool(step.declined) == (opset == 17)
 
 
-@pytest.mark.parametrize("opset", [10, 999, "17"])
+@pytest.mark.parametrize("opset", [10, 999, "17", 13.0])
 def test_an_opset_out_of_range_is_bad_input(opset):
     with pytest.raises(InputError, match="Choose from 11 to"):
         OnnxTarget(opset=opset)

@@ -49,6 +49,21 @@ def test_fixed_sizes_need_no_shape_arithmetic(name):
     assert not {"Shape", "Range", "Scan"} & set(ops(converted(case.graph(case.sizes[0]))))
 
 
+@pytest.mark.parametrize("shapes", [{"x": (2, 3, 19, 30), "rois": (200, 5)}, {"x": ("N", 3, "H", "W")}])
+def test_roi_pooling_is_written_out_for_runtimes_that_lack_max_roi_pool(shapes):
+    """It is held to onnxruntime's MaxRoiPool. Corners fall on halves, outside the image, and inside out."""
+    rng = np.random.default_rng(0)
+    rois = np.column_stack([rng.integers(0, 2, 200), rng.integers(-9, 70, (200, 4))])
+    inputs = {"x": np.float32(rng.normal(-2, 1, (2, 3, 19, 30))), "rois": np.float32(rois)}
+    pooling = layer("ROIPooling", "x rois", fields="roi_pooling_param { pooled_h: 7 pooled_w: 3 spatial_scale: 0.5 }")
+    graph = net({name: values.shape for name, values in inputs.items()}, pooling, shapes=shapes)
+    native, written_out = converted(graph), converted(graph, 22)
+    assert ops(native) == ["MaxRoiPool"]
+    want = session(native)(inputs)
+    assert_same(session(written_out)(inputs), want, tolerance=0)
+    assert_same(opencv_session(written_out)(inputs, want), want, tolerance=0)
+
+
 def test_bnll_does_not_overflow_in_opencv():
     x = np.float32([[-200, 0, 200]])
     run = opencv_session(converted(net({"x": x.shape}, layer("BNLL"))))

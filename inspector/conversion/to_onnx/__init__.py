@@ -10,6 +10,7 @@ from inspector.conversion.to_onnx import (  # noqa: F401
     pooling,
     priors,
     recurrent,
+    regions,
     resizing,
     shaping,
 )

@@ -6,17 +6,15 @@ shapes for a batch of one more.
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import count
 
 from inspector.base.errors import InputError
+from inspector.base.names import Names
 from inspector.formats.caffe import with_shapes
 from inspector.formats.caffe.layers.recurrent import Recurrent
 from inspector.graph import Dim, Graph, Node, Shape
 
 Axes = Mapping[str, int]
 """For some of a model's inputs, one axis of each."""
-
-_RECURRENT = ("LSTM", "RNN")
 
 
 def with_free_batch(graph: Graph) -> Graph:
@@ -50,9 +48,13 @@ def _shape(graph: Graph, name: str) -> Shape:
     return graph.tensors[name].shape or ()
 
 
+def _recurrent(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if isinstance(node.native, Recurrent)]
+
+
 def _batch_axes(graph: Graph) -> dict[str, int]:
     """The batch axis of each input that has one. What feeds a recurrent layer has time first, then the batch."""
-    sequences = {_shape(graph, name)[:2] for node in graph.nodes if node.op in _RECURRENT for name in node.inputs[:2]}
+    sequences = {_shape(graph, name)[:2] for node in _recurrent(graph) for name in node.inputs[:2]}
     axes = {name: int(_is_time_major(graph, name, sequences)) for name in graph.inputs}
     return {name: axis for name, axis in axes.items() if axis < len(_shape(graph, name))}
 
@@ -86,13 +88,17 @@ def _obstacle(graph: Graph, axes: Axes) -> str:
         grown = _resized(graph, axes, size + 1)
     except InputError:
         return "the net's shapes do not fit together at another."
-    is_recurrent = any(node.op in _RECURRENT for node in graph.nodes)
+    is_recurrent = bool(_recurrent(graph))
     for node in graph.nodes:
-        if len(grown.by_name[node.name].problems) > len(node.problems):
+        if _breaks(node, grown):
             return f"{node.name!r} ({node.op}) works at no other."
         if _pins_batch(node, graph, grown, is_recurrent):
             return f"{node.name!r} ({node.op}) has it written in, and would mix the items of a larger batch."
     return ""
+
+
+def _breaks(node: Node, resized: Graph) -> bool:
+    return len(resized.by_name[node.name].problems) > len(node.problems)
 
 
 def _pins_batch(node: Node, graph: Graph, grown: Graph, is_recurrent: bool) -> bool:
@@ -107,13 +113,13 @@ def _pins_batch(node: Node, graph: Graph, grown: Graph, is_recurrent: bool) -> b
 
 
 def _unused(graph: Graph, letter: str) -> str:
-    taken = {size for name in graph.inputs for size in _shape(graph, name)}
-    return next(name for number in count(1) if (name := f"{letter}{number if number > 1 else ''}") not in taken)
+    taken = {size for name in graph.inputs for size in _shape(graph, name) if isinstance(size, str)}
+    return Names(taken, separator="").fresh(letter)
 
 
 def _freed(graph: Graph, axes: Axes, symbol: str, meaning: str) -> Graph:
     freed = _resized(graph, axes, symbol)
-    if any(len(freed.by_name[node.name].problems) > len(node.problems) for node in graph.nodes):
+    if any(_breaks(node, freed) for node in graph.nodes):
         return graph
     note = f"The {meaning} of {', '.join(map(repr, axes))} is left free, as {symbol}. Give a shape to fix it."
     return replace(freed, notes=(*graph.notes, note))

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import groupby
 from typing import Any, overload
 
 import numpy as np
 
+from inspector.base.names import Names
 from inspector.conversion.builder import Builder, is_scratch
 from inspector.conversion.registry import Refusal, Registry
 from inspector.conversion.to_onnx import operators
@@ -32,9 +33,8 @@ class OnnxBuilder(Builder):
         super().__init__(source, rules, "onnx")
         self.opset = opset
         self._inference = operators.Inference(opset)
-        self._notes: list[str] = []
-        self._adopted: dict[Tensor, tuple[int, Tensor]] = {}
-        """For each constant that an op has used: where in a draft it was put, and under which name."""
+        self.inner_names = Names([*source.tensors, *source.by_name])
+        """For what is inside the body of a Scan, which must not hide a name around it."""
 
     @overload
     def op(self, op: str, inputs: Sequence[Any] = (), /, *, outputs: int, **keywords: Any) -> list[Tensor]: ...
@@ -61,10 +61,6 @@ class OnnxBuilder(Builder):
         self.add(node, results, main=main)
         return results[0] if count is None else results
 
-    def note(self, sentence: str) -> None:
-        """Tell the user something about the converted model as a whole."""
-        self._notes.append(sentence)
-
     def rank(self, x: Tensor) -> int:
         return len(_known_shape(x))
 
@@ -74,10 +70,9 @@ class OnnxBuilder(Builder):
 
     def dims(self, x: Tensor) -> list[Extent]:
         """The sizes of the axes: ints where they are fixed, and otherwise `Size`s, which take the same arithmetic."""
-        shape = cache(lambda: self.op("Shape", [x]))
 
         def pick(axis: int) -> Tensor:
-            return self.op("Gather", [shape(), [axis]])
+            return self.op("Gather", [self.once(("Shape", x.name), lambda: self.op("Shape", [x])), [axis]])
 
         return [
             size if isinstance(size, int) else Size(self, partial(pick, axis), (x.name, axis))
@@ -125,15 +120,15 @@ class OnnxBuilder(Builder):
 
     def adopt(self, constant: Tensor, role: str = "") -> Tensor:
         """The constant as a tensor of this step, added once however many of its ops read it."""
-        drafted = self.draft.tensors
-        index, adopted = self._adopted.get(constant, (len(drafted), constant))
-        if index < len(drafted) and drafted[index] is adopted:
+
+        def drafted() -> Tensor:
+            adopted = constant
+            if self.source.tensors.get(constant.name) is not constant:
+                adopted = replace(constant, name=self.scratch_name(), label=constant.label or role)
+            self.draft.tensors.append(adopted)
             return adopted
-        is_source = self.source.tensors.get(constant.name) is constant
-        adopted = constant if is_source else replace(constant, name=self.scratch_name(), label=constant.label or role)
-        self._adopted[constant] = len(drafted), adopted
-        drafted.append(adopted)
-        return adopted
+
+        return self.once(constant, drafted)
 
     # For the driver
 
@@ -153,7 +148,7 @@ class OnnxBuilder(Builder):
 
     def finish(self, graph: Graph) -> Graph:
         model = make_graph(graph.name, graph.nodes, graph.tensors, graph.inputs, graph.outputs, opset=self.opset)
-        return replace(model, sizes=graph.sizes, notes=tuple(dict.fromkeys(self._notes)))
+        return replace(model, sizes=graph.sizes)
 
 
 def _simplest(x: Tensor, sizes: Sequence[Extent]) -> list[Extent]:

@@ -10,10 +10,10 @@ from inspector.conversion.to_onnx.builder import OnnxBuilder
 from inspector.conversion.to_onnx.idioms import as_floats, padded
 from inspector.conversion.to_onnx.sizes import Extent, Size, product
 from inspector.formats.caffe.layers.convolution import Window
-from inspector.formats.caffe.layers.pooling import Pooling
+from inspector.formats.caffe.layers.pooling import LOWEST, Pooling
 from inspector.graph import Node, Tensor
 
-LOWEST = float(np.finfo(np.float32).min)
+WHOLE_IMAGE = {"MAX": "GlobalMaxPool", "AVE": "GlobalAveragePool"}
 
 
 @builtin("Pooling", to="onnx")
@@ -24,14 +24,14 @@ def pooling(node: Node, b: OnnxBuilder) -> Results:
     if not layer.global_pooling:
         return _pooled(b, x, layer, wants_mask)
     b.explain("The window is the whole image, for which ONNX has an op of its own.")
-    y = b.op("GlobalMaxPool" if layer.pool == "MAX" else "GlobalAveragePool", [x], main=True)
+    y = b.op(WHOLE_IMAGE[layer.pool], [x], main=True)
     if not wants_mask:
         return y
     planes = b.reshape(x, [*b.dims(x)[:2], -1, 1])
     return [y, as_floats(b, b.op("ArgMax", [planes], axis=2))]
 
 
-def _pooled(b: OnnxBuilder, x: Tensor, layer: Pooling, wants_mask: bool = False) -> list[Tensor]:
+def _pooled(b: OnnxBuilder, x: Tensor, layer: Pooling, wants_mask: bool) -> list[Tensor]:
     windows, sizes = layer.windows(), b.dims(x)[2:]
     ends = [_end_pad(w, size) if layer.rounds_up else w.pad for w, size in zip(windows, sizes, strict=True)]
     tops = _maxima(b, x, windows, ends, wants_mask) if layer.pool == "MAX" else [_averages(b, x, windows, ends)]
@@ -120,34 +120,22 @@ def _with_empty_windows(b: OnnxBuilder, tops: list[Tensor], layer: Pooling, size
 def spatial_pyramid(node: Node, b: OnnxBuilder) -> Tensor:
     """ONNX has no pyramid pooling, so each level is pooled and flattened on its own, and a Concat joins them."""
     layer, (x,) = node.native, b.inputs(node)
-    height, width = b.dims(x)[2:]
     if layer.pyramid_height == 1:
-        return b.op("GlobalMaxPool" if layer.pool == "MAX" else "GlobalAveragePool", [x])
-    if isinstance(height, Size) or isinstance(width, Size):
-        levels = [_binned(b, x, 2**level, layer.pool) for level in range(layer.pyramid_height)]
-    else:
-        levels = [_pooled(b, x, level)[0] for level in layer.levels(height, width)]
-    # The levels have each spoken as if they were the whole layer.
-    b.draft.main.clear()
-    b.draft.why.clear()
+        return b.op(WHOLE_IMAGE[layer.pool], [x])
+    levels = [_binned(b, x, 2**level, layer.pool) for level in range(layer.pyramid_height)]
     return b.op("Concat", [b.op("Flatten", [level]) for level in levels], axis=1)
 
 
 def _binned(b: OnnxBuilder, x: Tensor, bins: int, pool: str) -> Tensor:
-    """A pooling op's kernel is fixed. At a free size, the image is padded to whole bins, each with axes of its own."""
+    """One level: the image, padded on both sides to a whole number of bins, and each bin pooled."""
     sizes = b.dims(x)[2:]
     kernels = [(size + (bins - 1)) // bins for size in sizes]
     spare = [kernel * bins - size for kernel, size in zip(kernels, sizes, strict=True)]
-    y = padded(b, x, [(n + 1) // 2 for n in spare], [n // 2 for n in spare], LOWEST if pool == "MAX" else 0.0)
+    before, after = [(n + 1) // 2 for n in spare], [n // 2 for n in spare]
+    if not any(isinstance(size, Size) for size in sizes):
+        op, counted = ("MaxPool", None) if pool == "MAX" else ("AveragePool", 1)
+        return b.op(op, [x], kernel_shape=kernels, strides=kernels, pads=before + after, count_include_pad=counted)
+    # A pooling op's kernel is fixed, so at a free size each bin gets axes of its own.
+    y = padded(b, x, before, after, LOWEST if pool == "MAX" else 0.0)
     y = b.reshape(y, [*b.dims(y)[:2], bins, kernels[0], bins, kernels[1]])
     return b.op("ReduceMax" if pool == "MAX" else "ReduceMean", [y], axes=[3, 5], keepdims=0)
-
-
-@builtin("ROIPooling", to="onnx")
-def roi_pooling(node: Node, b: OnnxBuilder) -> Tensor:
-    """ONNX's MaxRoiPool is this very layer, with the same rounding of corners and bins."""
-    layer, (x, rois) = node.native, b.inputs(node)
-    regions = b.reshape(rois, [b.dims(rois)[0], 5])
-    return b.op(
-        "MaxRoiPool", [x, regions], pooled_shape=[layer.pooled_h, layer.pooled_w], spatial_scale=layer.spatial_scale
-    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from onnx import GraphProto
 
@@ -46,13 +47,9 @@ def scan(
 def _body(b: OnnxBuilder, draft: Draft, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> GraphProto:
     """The source's weights stay outside, where they can be streamed, and the body reads them by name."""
 
+    @cache
     def named(name: str) -> str:
-        if not is_scratch(name):
-            return name
-        name = f"step/{name[1:]}"
-        while name in b.source.tensors or name in b.source.by_name:
-            name += "_"
-        return name
+        return b.inner_names.fresh(f"step/{name[1:]}") if is_scratch(name) else name
 
     nodes = [
         replace(node, name=named(node.name), inputs=(*map(named, node.inputs),), outputs=(*map(named, node.outputs),))
@@ -62,5 +59,5 @@ def _body(b: OnnxBuilder, draft: Draft, inputs: Sequence[Tensor], outputs: Seque
         Tensor(named(tensor.name), tensor.dtype, tensor.shape, tensor.data if is_scratch(tensor.name) else None)
         for tensor in (*inputs, *draft.tensors)
     ]
-    ports = ([named(tensor.name) for tensor in side] for side in (inputs, outputs))
-    return to_proto(make_graph("step", nodes, tensors, next(ports), next(ports), opset=b.opset)).graph
+    starts, ends = ([named(tensor.name) for tensor in side] for side in (inputs, outputs))
+    return to_proto(make_graph("step", nodes, tensors, starts, ends, opset=b.opset)).graph

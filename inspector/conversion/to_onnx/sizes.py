@@ -5,7 +5,6 @@ the ops for that only if its value is used. So a rule comes out as constants at 
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from inspector.graph import Tensor
@@ -24,10 +23,10 @@ class Size:
         self.origin = origin
         """The tensor and the axis whose size this is, until arithmetic is done on it."""
 
-    @cached_property
+    @property
     def tensor(self) -> Tensor:
         """The number, as an int64 tensor of one element."""
-        return self._emit()
+        return self._b.once(self, self._emit)
 
     def _combined(self, op: str, left: "Extent", right: "Extent") -> "Size":
         if right == _NEUTRAL[op]:

@@ -1,6 +1,7 @@
 """The target `onnx`."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import ClassVar
 
 from inspector.base.errors import InputError
@@ -24,7 +25,7 @@ class OnnxTarget(Target):
     opset: int = 17
 
     def __post_init__(self) -> None:
-        if self.opset not in range(OLDEST_OPSET, NEWEST_OPSET + 1):
+        if not isinstance(self.opset, Integral) or not OLDEST_OPSET <= self.opset <= NEWEST_OPSET:
             raise InputError(f"Opset {self.opset!r} cannot be written. Choose from {OLDEST_OPSET} to {NEWEST_OPSET}.")
 
     def shaped(self, graph: Graph) -> Graph:
