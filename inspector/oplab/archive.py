@@ -27,7 +27,7 @@ from inspector.base.text import bytes_text, count
 from inspector.conversion import Target
 from inspector.graph import Graph
 from inspector.oplab.building import Sample
-from inspector.oplab.case import Case, Terms
+from inspector.oplab.case import Case, Terms, checked_tolerance
 from inspector.oplab.checking import Bench, Stop, Trial
 from inspector.oplab.grid import Suite
 from inspector.oplab.known import Known
@@ -135,10 +135,8 @@ def _read_case(unpacked: _Unpacked, data: Path) -> Case:
     file = data.with_name("data.json")
     try:
         about = json.loads(file.read_bytes()) if file.is_file() else {}
-        source, tolerance = about.get("source", "onnx"), about.get("tolerance")
+        source, tolerance = about.get("source", "onnx"), checked_tolerance(about.get("tolerance"))
         model = data.with_name(_MODELS[source])
-        if tolerance is not None:
-            tolerance = {k: float(v) for k, v in tolerance.items()} if isinstance(tolerance, dict) else float(tolerance)
         known = [Known(str(k["reason"]), runtime=k["runtime"], target=k["target"]) for k in about.get("known", ())]
         terms = Terms(None, [*map(str, about.get("ignore", ()))], tolerance, known)
         labels = {str(name): str(text) for name, text in about.get("choices", {}).items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ def node(op: str | Schema, name: str = "", /, **keywords: Any) -> Node:
     from inspector.formats import caffe
 
     bottoms, blobs = ([Tensor(each, FLOAT) for each in names] for names in (inputs, call.weights.values()))
-    return caffe.make_node(name, call.schema.op, bottoms, call.outputs, blobs, call.attrs, _dialect(call))[0]
+    return caffe.make_node(name, call.schema.op, bottoms, call.outputs, blobs, call.attrs, call.options["dialect"])[0]
 
 
 def make_sample(call: Call, seed: int = 0, expect: Callable[..., Any] | None = None) -> Sample:
@@ -83,19 +84,14 @@ def make_sample(call: Call, seed: int = 0, expect: Callable[..., Any] | None = N
         graph = _onnx_graph(call, tensors) if call.schema.format == "onnx" else _caffe_graph(call, tensors, seed)
     except InputError as error:
         raise Invalid(str(error)) from error
-    for problem in graph.nodes[-1].problems:
-        if problem.blocks or graph.format == "onnx":
-            raise Invalid(problem.reason)
-
-    def evaluate(values: Arrays) -> dict[str, np.ndarray]:
-        assert expect
-        return expected_of(call, graph, values, expect)
-
+    if problems := graph.nodes[-1].problems if graph.format == "onnx" else graph.nodes[-1].blocking:
+        raise Invalid(problems[0].reason)
+    evaluate = partial(expected_of, call, graph, expect) if expect else None
     if call.options.get("quantized"):
         from inspector.oplab.quantizing import quantized
 
-        return quantized(graph, arrays, evaluate if expect else None)
-    expected = evaluate(arrays) if expect else None
+        return quantized(graph, arrays, evaluate)
+    expected = evaluate(arrays) if evaluate else None
     return Sample(with_results(graph, expected or {}), {name: arrays[name] for name in graph.inputs}, expected)
 
 
@@ -103,20 +99,16 @@ def _onnx_graph(call: Call, tensors: Mapping[str, Tensor]) -> Graph:
     from inspector.formats import onnx
 
     schema = call.schema
-    operands = [slot.name * (slot.name in tensors) for slot in call.inputs]
+    operands = [slot.name if slot.name in tensors else "" for slot in call.inputs]
     made = onnx.make_node(schema.op.lower(), schema.op, operands, call.outputs, call.attrs, schema.domain)
     inputs = [name for name, tensor in tensors.items() if not tensor.is_constant]
     return onnx.infer(onnx.make_graph(schema.op, [made], tensors, inputs, made.writes, call.options["opset"]))
 
 
-def _dialect(call: Call) -> str:
-    return call.options.get("dialect") or next(iter(call.schema.dialects), "bvlc")
-
-
 def _caffe_graph(call: Call, tensors: Mapping[str, Tensor], seed: int) -> Graph:
     from inspector.formats import caffe
 
-    op, dialect = call.schema.op, _dialect(call)
+    op, dialect = call.schema.op, call.options["dialect"]
     nodes, known = [], dict(tensors)
     for name, tensor in tensors.items():
         if tensor.is_constant:  # Caffe has no constant bottoms, but a Parameter layer gives its blob as a top.
@@ -137,7 +129,7 @@ def _blobs(call: Call, bottoms: Sequence[Tensor], seed: int) -> list[Tensor]:
     from inspector.formats import caffe
 
     op = call.schema.op
-    layer = caffe.make_layer(op, call.attrs, len(bottoms), len(call.outputs), _dialect(call))
+    layer = caffe.make_layer(op, call.attrs, len(bottoms), len(call.outputs), call.options["dialect"])
     given = dict(call.weights)
     shapes: Mapping[str, Any]
     if (roles := layer.fillers()) is None:  # A declared layer has the blobs that it is given.
@@ -158,21 +150,22 @@ def _blobs(call: Call, bottoms: Sequence[Tensor], seed: int) -> list[Tensor]:
     return blobs
 
 
-def expected_of(call: Call, graph: Graph, arrays: Arrays, expect: Callable[..., Any]) -> dict[str, np.ndarray]:
+def expected_of(call: Call, graph: Graph, expect: Callable[..., Any], arrays: Arrays) -> dict[str, np.ndarray]:
     """The outputs by the user's function. It gets 16-bit floats as float32, and its results are rounded back."""
     given = [
         *(arrays.get(slot.name) for slot in call.inputs),
         *(graph.tensors[n].read() for n in graph.nodes[-1].weights),
     ]
-    widened = [x if x is None else x.astype(FLOAT if is_float(x.dtype) and x.itemsize < 4 else x.dtype) for x in given]
     try:
-        results = call.schema.apply(expect, widened, call.attrs)
+        results = call.schema.apply(expect, [None if x is None else _widened(x) for x in given], call.attrs)
     except Exception as error:
         sentence = f"The expected function raised {type(error).__name__}: {str(error).rstrip('.')}."
         # Nothing but this function says which choices suit an op that ONNX cannot check.
         is_unchecked = any(graph.tensors[name].shape is None for name in graph.outputs)
         raise (Invalid if is_unchecked and isinstance(error, ValueError) else FunctionError)(sentence) from error
     expected = {name: result for name, result in zip(call.outputs, results, strict=False) if name}
+    if any(result.dtype.kind in "OSU" for result in expected.values()):
+        raise FunctionError("The expected function must return arrays of numbers.")
     first = next((x.dtype for x in given if x is not None and is_float(x.dtype)), FLOAT)
     with np.errstate(all="ignore"):
         for name, result in expected.items():
@@ -180,6 +173,11 @@ def expected_of(call: Call, graph: Graph, arrays: Arrays, expect: Callable[..., 
             cast = result.astype(dtype)
             expected[name] = cast if is_float(dtype) or np.array_equal(cast, result) else result
     return expected
+
+
+def _widened(x: np.ndarray) -> np.ndarray:
+    """Always a copy, since the user's function may write to it."""
+    return x.astype(FLOAT if is_float(x.dtype) and x.itemsize < 4 else x.dtype)
 
 
 def with_results(graph: Graph, expected: Arrays) -> Graph:

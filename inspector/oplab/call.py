@@ -83,6 +83,10 @@ class Call:
         outputs = _outputs(schema, left)
         if schema.format == "onnx":
             left.setdefault("opset", usual_opset(schema))
+        else:
+            from inspector.formats.caffe import dialect_named
+
+            left["dialect"] = dialect_named(left.get("dialect") or next(iter(schema.dialects), "bvlc")).name
         return cls(schema, inputs, weights, outputs, attrs, left)
 
 

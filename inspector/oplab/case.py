@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from keyword import iskeyword
+from numbers import Integral, Real
 from typing import Any
 
 from inspector.base.errors import InputError
@@ -14,7 +16,7 @@ from inspector.oplab.building import Sample, make_sample
 from inspector.oplab.call import Call
 from inspector.oplab.known import Known
 from inspector.oplab.labels import code, label
-from inspector.oplab.operands import Invalid
+from inspector.oplab.operands import Invalid, dtype_of
 from inspector.oplab.resolving import operands_of
 from inspector.runtimes.runtime import Arrays
 from inspector.schemas import Schema
@@ -29,6 +31,25 @@ class Terms:
     tolerance: float | Mapping[str, float] | None = None
     known: Sequence[Known] = ()
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(failure, Known) for failure in self.known):
+            raise InputError("'known' takes failures to expect, as in oplab.Known('why', runtime='opencv').")
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise InputError(f"A seed is a whole number from 0 up, not {self.seed!r:.60}.")
+
+
+def checked_tolerance(given: Any) -> float | dict[str, float] | None:
+    """One plain number, or one for each element type under the type's name."""
+    if isinstance(given, Mapping):
+        return {dtype_of(kind).name: _share(number) for kind, number in given.items()}
+    return None if given is None else _share(given)
+
+
+def _share(number: Any) -> float:
+    if not isinstance(number, Real) or not float(number) >= 0:
+        raise InputError(f"A tolerance is a number from 0 up, or a dictionary of them by type, not {number!r:.60}.")
+    return float(number)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +74,7 @@ class Case:
         outputs = [*(port.name for port in call.schema.outputs), *call.outputs]
         for name in terms.ignore:
             if name not in outputs:
-                raise InputError(f"{call.schema.op} has no output {name!r} to ignore.{suggestion(name, outputs)}")
+                raise InputError(f"{call.schema.op} has no output {name!r} to ignore.{suggestion(str(name), outputs)}")
         given = {name: value for name, value in choices.items() if value is not None}
         shaped = {slot.port.name for slot in call.inputs}
         labels = {name: label(value, is_shape=name in shaped) for name, value in given.items()}
@@ -109,9 +130,12 @@ class Case:
             raise InputError(f"{self.id} was read from files, and was not built from keywords.")
         schema = self.call.schema
         op = schema.op if schema.namespace == "onnx" else f"{schema.namespace}.{schema.op}"
-        plain = [f"{name}={code(value)}" for name, value in self.choices.items() if name != "lambda"]
-        reserved = [f"**{{'lambda': {code(self.choices['lambda'])}}}"] if "lambda" in self.choices else []
-        return f"oplab.build({', '.join([repr(op), *plain, *reserved])})"
+        arguments = [_argument(name, code(value)) for name, value in self.choices.items()]
+        return f"oplab.build({', '.join([repr(op), *arguments])})"
 
     def __repr__(self) -> str:
         return f"<Case {self.id}>"
+
+
+def _argument(name: str, value: str) -> str:
+    return f"{name}={value}" if name.isidentifier() and not iskeyword(name) else f"**{{{name!r}: {value}}}"

@@ -23,7 +23,10 @@ Targets = str | Target | Sequence[str | Target] | None
 Runtimes = str | Runtime | Sequence[str | Runtime] | None
 
 _REFERENCES = {"onnx": ("onnxruntime", "reference"), "caffe": ("caffe", "numpy")}
-"""The runtimes that say what an op means, the most trusted first. A converted model must not be rejected by them."""
+"""The runtimes that say what an op means, the most trusted first."""
+
+_MUST_RUN = ("onnxruntime", "caffe", "numpy", "opencv4")
+"""The runtimes that targets are made for. A converted model that one of them rejects is a failure."""
 
 _CAFFE_DIALECTS = {"caffe": "bvlc-1.0", "opencv4": "opencv"}
 
@@ -46,7 +49,8 @@ class Bench:
     def of(cls, to: Targets, on: Runtimes, rules: Registry | None = None, gradients: bool = False) -> "Bench":
         chosen = None if to is None else tuple(targets() if to == "all" else map(find_target, _listed(to)))
         named = runtime_room.every() if on is None else _listed(on)
-        return cls(chosen, tuple(runtime_room.get(r) if isinstance(r, str) else r for r in named), rules, gradients)
+        found = tuple(each if isinstance(each, Runtime) else runtime_room.get(str(each)) for each in named)
+        return cls(chosen, found, rules, gradients)
 
     @cached_property
     def absences(self) -> dict[Runtime, str | None]:
@@ -204,8 +208,7 @@ class Trial:
         try:
             return runtime.run(graph, inputs)
         except (RunError, InputError) as error:
-            must_run = runtime.name in ("onnxruntime", "caffe", "numpy", "opencv4")
-            if graph is not self.case.graph and must_run:
+            if graph is not self.case.graph and runtime.name in _MUST_RUN:
                 return Stop(Verdict.FAIL, f"The converted model does not run. {error}")
             return Stop(Verdict.SKIP if _LACKING.search(str(error)) else Verdict.REFUSE, str(error))
 

@@ -110,7 +110,7 @@ class _Loss:
         call, expect = self.case.call, self.case.terms.expect
         if call and expect:
             constants = {tensor.name.removesuffix(".value"): tensor.read() for tensor in graph.weights}
-            return lambda inputs: expected_of(call, graph, {**constants, **inputs}, expect)
+            return lambda inputs: expected_of(call, graph, expect, {**constants, **inputs})
         session = (self.reference or runtimes.default(graph)).open(graph)
         return lambda inputs: dict(session(inputs))
 

@@ -10,7 +10,7 @@ from inspector.base.errors import InputError
 from inspector.base.files import PathLike
 from inspector.base.text import count
 from inspector.conversion import Registry
-from inspector.oplab.case import Case, Terms
+from inspector.oplab.case import Case, Terms, checked_tolerance
 from inspector.oplab.checking import Bench, Runtimes, Targets
 from inspector.oplab.known import Known
 from inspector.oplab.results import Results
@@ -101,12 +101,12 @@ class Grid(Suite):
         seed: int = 0,
         **shared: Any,
     ) -> None:
-        terms = Terms(expect, _several(ignore, str), tolerance, _several(known, Known), seed)
+        terms = Terms(expect, _several(ignore, str), checked_tolerance(tolerance), _several(known, Known), seed)
         dictionaries = [table for given in tables for table in _several(given, Mapping)] or [{}]
         if not all(isinstance(table, Mapping) for table in dictionaries):
             raise InputError("A grid takes dictionaries of choices, as in Grid('Relu', {'X': [(2,), (2, 3)]}).")
         combinations = [choices for table in dictionaries for choices in expand(table, shared)]
-        cases = {case.id: case for case in (Case.of(op, choices, terms) for choices in combinations)}
+        cases = {case.code: case for case in (Case.of(op, choices, terms) for choices in combinations)}
         super().__init__(next(iter(cases.values())).op, cases.values())
         for failure in terms.known:
             if not any(map(failure.covers_case, self.cases)):

@@ -27,10 +27,13 @@ def _text(value: Any, is_shape: bool) -> str:
         return ":".join(filter(None, parts))
     if isinstance(value, tuple) and is_shape:
         return "x".join(map(str, value)) or "scalar"
+    if type(value) is int and is_shape:  # The bare number is the shape of a vector.
+        return f"scalar({value})"
     if isinstance(value, np.ndarray | np.generic):
         return _text(value.tolist(), False) + f":{value.dtype}" * (value.dtype != np.float32)
     if isinstance(value, tuple | list | range):
-        items = ",".join(_text(item, is_shape) for item in value)
+        holds_shapes = is_shape and any(isinstance(item, tuple) for item in value)
+        items = ",".join(_text(item, holds_shapes) for item in value)
         return f"({items})" if isinstance(value, tuple) else f"[{items}]"
     if isinstance(value, dict):
         return "{" + ",".join(f"{name}:{_text(item, False)}" for name, item in value.items()) + "}"

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import ml_dtypes
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from inspector.base.errors import InputError
+from inspector.base.limits import MAX_RANK
 from inspector.base.text import bytes_text, shape_text
 
 Range = tuple[float, float] | Sequence[float]
@@ -81,6 +82,8 @@ def tensor(
     if isinstance(shape_or_values, tuple):
         if not all(isinstance(size, Integral) and int(size) >= 0 for size in shape_or_values):
             raise InputError(f"a tuple is a shape, of whole numbers from 0 up, and {shape_or_values!r} is not one")
+        if len(shape_or_values) > MAX_RANK:
+            raise InputError(f"a shape has at most {MAX_RANK} axes, not {len(shape_or_values)}")
         return Operand(tuple(map(int, shape_or_values)), None, kind, range, constant)
     try:
         values = np.asarray(shape_or_values)
@@ -104,14 +107,16 @@ def dtype_of(name: DTypeLike) -> np.dtype:
 
 
 def check_range(bounds: Any) -> None:
-    if bounds is None:
-        return
-    numbers = isinstance(bounds, tuple | list | np.ndarray) and all(
-        isinstance(x, int | float | np.number) for x in bounds
-    )
-    is_interval = numbers and len(bounds) == 2 and np.isfinite(bounds).all() and bounds[0] <= bounds[1]
-    if not (is_interval if isinstance(bounds, tuple) else numbers and len(bounds)):
+    if bounds is not None and not _is_range(bounds):
         raise InputError(f"A range is a tuple (low, high) or a list of values to draw from, not {bounds!r:.60}.")
+
+
+def _is_range(bounds: Any) -> bool:
+    if not isinstance(bounds, tuple | list | np.ndarray) or not all(isinstance(x, Real) for x in bounds):
+        return False
+    if isinstance(bounds, tuple):
+        return len(bounds) == 2 and 0 <= float(bounds[1]) - float(bounds[0]) < np.inf
+    return len(bounds) > 0
 
 
 def is_float(dtype: np.dtype) -> bool:

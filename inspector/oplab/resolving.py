@@ -67,11 +67,12 @@ def values_are_constant(schema: Schema, index: int) -> bool:
 
 def _constant_names(call: Call) -> set[str]:
     given: str | Sequence[str] = call.options.get("constant", ())
-    if not isinstance(given, str | list | tuple):
+    if not isinstance(given, str | list | tuple) or not all(isinstance(name, str) for name in given):
         raise InputError(f"{call.schema.op}: 'constant' takes the names of inputs, not {given!r:.60}.")
     names = set(given.split() if isinstance(given, str) else given)
     known = [*(port.name for port in call.schema.inputs), *(slot.name for slot in call.inputs)]
-    for name in sorted(names.difference(known)):
+    if unknown := names.difference(known):
+        name = min(unknown)
         raise InputError(f"{call.schema.op} has no input {name!r} to make constant.{suggestion(name, known)}")
     return names
 

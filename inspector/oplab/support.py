@@ -113,20 +113,20 @@ def support(rules: Registry | None = None, targets: Targets = None, *, ops: Sequ
     keys -= {("caffe", "", "Alias")}  # No file has this layer.
     if ops is not None:
         wanted, known = [ops] if isinstance(ops, str) else ops, {op for _, _, op in keys}
-        for op in (op for op in wanted if op not in known):
-            raise InputError(f"There is no rule for {op!r}.{suggestion(op, known)}")
+        if unknown := [op for op in wanted if op not in known]:
+            raise InputError(f"There is no rule for {unknown[0]!r}.{suggestion(unknown[0], known)}")
         keys = {key for key in keys if key[2] in wanted}
     ordered = sorted(keys, key=lambda key: (key[0] != "onnx", key[1], key[2].lower()))
-    rows = (_row(*key, bench) for key in track(ordered, "Converting sample cases") if bench.targets_for(key[0]))
+    rows = (_row(*key, bench, rules) for key in track(ordered, "Converting sample cases") if bench.targets_for(key[0]))
     return Support(tuple(rows))
 
 
-def _row(format: str, domain: str, op: str, bench: Bench) -> Row:
+def _row(format: str, domain: str, op: str, bench: Bench, rules: Registry) -> Row:
     entries = [] if domain else entries_of(op, format)
     usual = [case for entry in entries if entry.refusal in ("", ALWAYS) for case in entry.grid]
     cases = _spread(usual) if usual else _plain_case(format, domain, op)
     cells = {target.name: _cell(cases, target, bench) for target in bench.targets_for(format)}
-    rule = bench.rules.find(format, domain, op, "caffe" if format == "onnx" else "onnx") if bench.rules else None
+    rule = rules.find(format, domain, op, "caffe" if format == "onnx" else "onnx")
     refuses = [entry.refusal for entry in entries if entry.refusal not in ("", ALWAYS) and rule and rule.builtin]
     return Row(f"{domain}.{op}" if domain else op, format, cells, tuple(dict.fromkeys(refuses)))
 

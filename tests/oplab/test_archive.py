@@ -4,14 +4,18 @@ import zipfile
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 from inspector import InputError, oplab, schemas
 from inspector.oplab import Grid, Known
 from tests.oplab.star import BUILT_IN, declared, star_rules, verdicts
+from tests.to_onnx.nets import session
 
 GEMM = Grid("Gemm", {"A": (2, 3), "B": [(3, 4), (5, 5)], "constant": ["B", None], "quantized": [None, True]})
+
+
+def stored(folder, name):
+    return onnx.numpy_helper.to_array(onnx.load_tensor(folder / "test_data_set_0" / name))
 
 
 def rewritten(path, change):
@@ -31,15 +35,10 @@ def test_each_valid_case_is_a_backend_test_with_its_caffe_files(grid, tmp_path):
     for folder in folders:
         assert (folder / "model.prototxt").is_file() and (folder / "model.caffemodel").is_file()
         onnx.checker.check_model(folder / "model.onnx", full_check=True)
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-
-        def read(name, folder=folder):
-            return onnx.numpy_helper.to_array(onnx.load_tensor(folder / "test_data_set_0" / name))
-
-        feeds = {each.name: read(f"input_{index}.pb") for index, each in enumerate(session.get_inputs())}
-        np.testing.assert_allclose(session.run(None, feeds)[0], read("output_0.pb"), atol=1e-5)
+        ports = onnx.load(folder / "model.onnx").graph.input
+        feeds = {port.name: stored(folder, f"input_{index}.pb") for index, port in enumerate(ports)}
+        (got,) = session(folder / "model.onnx")(feeds).values()
+        np.testing.assert_allclose(got, stored(folder, "output_0.pb"), atol=1e-5)
     again = oplab.load(tmp_path / "it.zip")
     assert [case.id for case in again] == [case.id for case in grid if not case.invalid]
     assert [check.verdict for check in again.run(runtimes=BUILT_IN)] == ["pass"] * 3 * len(folders)

@@ -48,9 +48,10 @@ def test_a_function_holds_the_runtimes_too():
     assert json.loads(json.dumps(results.to_dict()))["checks"][0]["error"] == 0.5
 
 
-def test_a_function_that_raises_is_a_failure():
-    [check] = Grid("Relu", {"X": (2,)}, expect=lambda x: x[9]).run([], "onnxruntime")
-    assert check.verdict == "fail" and "raised IndexError" in check.reason
+@pytest.mark.parametrize(("expect", "reason"), [(lambda x: x[9], "raised IndexError"), (print, "must return arrays")])
+def test_a_faulty_function_is_a_failure(expect, reason):
+    [check] = Grid("Relu", {"X": (2,)}, expect=expect).run([], "onnxruntime")
+    assert check.verdict == "fail" and reason in check.reason
 
 
 @pytest.mark.parametrize(
@@ -83,6 +84,7 @@ def test_bfloat16_has_its_own_tolerance():
 def test_a_given_tolerance_is_for_floats_or_for_named_types():
     assert on_tampered(lambda y: y * np.float32(1.01), tolerance=0.02).verdict == "pass"
     assert on_tampered(lambda y: y * np.float32(1.01), tolerance={"float16": 0.02}).verdict == "fail"
+    assert on_tampered(lambda y: y * np.float32(1.01), tolerance={np.float32: 0.02}).verdict == "pass"
     assert on_tampered(lambda y: y + 1, "Abs", dtype="int32", range=(0, 1000), tolerance=0.02).verdict == "fail"
 
 
@@ -155,7 +157,6 @@ def test_names_stay_text_in_the_summary():
 
 @pytest.mark.caffe
 def test_real_caffe_starts_once_and_survives_a_case_that_aborts_it(monkeypatch):
-
     RELU.run(runtimes="caffe").assert_ok()
     started, start = [], subprocess.Popen.__init__
     monkeypatch.setattr(subprocess.Popen, "__init__", lambda *a, **k: (started.append(a), start(*a, **k))[1])

@@ -30,6 +30,14 @@ def test_long_values_that_differ_late_are_different_cases():
     assert len(Grid("Relu", {"X": [np.arange(50.0), np.append(np.arange(49.0), 0)]})) == 2
 
 
+def test_a_number_and_a_shape_that_look_alike_are_different_cases():
+    assert [case.id for case in Grid("Add", {"A": (), "B": [(3,), 3, 3]})] == [
+        "Add-A=scalar-B=3",
+        "Add-A=scalar-B=scalar(3)",
+    ]
+    assert len(Grid("Max", {"data_0": [[(1,), (3,)], [1, 3]]})) == 2
+
+
 def test_values_are_seeded_and_in_range():
     def values(seed=0, **choices):
         return Grid("Abs", {"X": (200,), **choices}, seed=seed)[0].inputs["X"]
@@ -58,6 +66,8 @@ def test_a_case_gives_the_code_that_builds_it():
     [case] = Grid("Add", {"A": oplab.tensor((2,), range=[np.nan, -np.inf]), "B": np.array([0.1, 2], "float32")})
     again = eval(case.code, {"np": np, "oplab": oplab})
     np.testing.assert_array_equal(again.tensor("B").read(), case.graph.tensor("B").read())
+    [case] = Grid("ELU", {"x": (2,), "lambda": 1.5, "dialect": "nvcaffe"})
+    assert eval(case.code, {"oplab": oplab}).nodes[0].attrs["lambda"] == 1.5
 
 
 @pytest.mark.parametrize(
@@ -69,12 +79,22 @@ def test_a_case_gives_the_code_that_builds_it():
         ({"X": "wide"}, {}, "the input 'X'"),
         ({"X": (2,)}, {"ignore": "y"}, "no output 'y' to ignore"),
         ({"X": (2,)}, {"known": Known("Old", alpha=3)}, "'Old' covers no case"),
+        ({"X": (2,)}, {"known": "Old"}, "'known' takes failures"),
+        ({"X": (2,)}, {"seed": -1}, "A seed is a whole number"),
+        ({"X": (2,)}, {"tolerance": "1e-3"}, "A tolerance is a number"),
+        ({"X": (2,)}, {"tolerance": {"flaot32": 1e-3}}, "not an element type"),
+        ({"X": (1,) * 70}, {}, "at most 32 axes"),
         ({"X": [(n,) for n in range(400)], "alpha": range(400)}, {}, "160,000 cases"),
     ],
 )
 def test_a_mistake_in_a_grid_is_an_error_and_not_an_invalid_case(table, options, message):
     with pytest.raises(InputError, match=message):
         Grid("Elu", table, **options)
+
+
+def test_a_misspelt_dialect_is_an_error_too():
+    with pytest.raises(InputError, match="segnet"):
+        Grid("ReLU", {"x": (2,), "dialect": "segnt"})
 
 
 def test_one_line_makes_pytest_cases(tmp_path):

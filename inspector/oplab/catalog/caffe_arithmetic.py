@@ -2,13 +2,10 @@
 
 import numpy as np
 
-from inspector.oplab.catalog.entry import HALVES, IMAGE, RANKS, TIES, caffe
+from inspector.oplab.catalog.entry import CUBE, FAINT, FAR, HALVES, IMAGE, RANKS, TIES, caffe
 from inspector.oplab.operands import tensor
 
 BATCH = (2, 4, 3, 2)
-CUBE = (2, 3, 4)
-FAINT = (-1e-3, 1e-3)
-FAR = [-1e4, -200.0, -90.0, -20.0, 20.0, 90.0, 200.0, 1e4]
 
 CONTINUES = [[[0, 0], [1, 1], [1, 1]], [[0, 0], [1, 0], [0, 1]]]
 

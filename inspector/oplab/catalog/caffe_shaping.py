@@ -1,8 +1,6 @@
 """Caffe's layers that move elements, and its constants."""
 
-from inspector.oplab.catalog.entry import IMAGE, caffe
-
-CUBE = (2, 3, 4)
+from inspector.oplab.catalog.entry import CUBE, IMAGE, caffe
 
 TABLE = [
     caffe(

@@ -13,10 +13,18 @@ ALWAYS = "always"
 
 IMAGE = (1, 4, 5, 6)
 
+CUBE = (2, 3, 4)
+
 RANKS = [IMAGE, (), (5,), (2, 3), (2, 3, 4), (2, 1, 3, 2, 2)]
 
 NOT_FINITE = [nan, inf, -inf, 0.0, 1.0, -1.5, 2.0, 0.25]
 """Values that a form which multiplies by a mask, or sums with zero weights, spreads to their neighbours."""
+
+FAR = [-1e4, -200.0, -90.0, -20.0, 20.0, 90.0, 200.0, 1e4]
+"""Values at which an exponential overflows or vanishes."""
+
+FAINT = (-1e-3, 1e-3)
+"""A variance near epsilon, where it matters whether that goes under the root."""
 
 TIES = [-1.0, 0.0, 1.0, 2.0]
 

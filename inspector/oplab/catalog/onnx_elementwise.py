@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from inspector.oplab.catalog.entry import HALVES, IMAGE, NOT_FINITE, RANKS, TIES, Entry, onnx
+from inspector.oplab.catalog.entry import FAR, HALVES, IMAGE, NOT_FINITE, RANKS, TIES, Entry, onnx
 from inspector.oplab.operands import Range, tensor
 
 FLOAT, UINT8, INT8, INT32, INT64, BOOL, FLOAT16, DOUBLE = 1, 2, 3, 6, 7, 9, 10, 11
@@ -14,7 +14,6 @@ FLOAT, UINT8, INT8, INT32, INT64, BOOL, FLOAT16, DOUBLE = 1, 2, 3, 6, 7, 9, 10, 
 
 WIDE = (-30, 30)
 SMALL = (-1e-4, 1e-4)
-FAR = [-1e4, -200.0, -90.0, -20.0, 20.0, 90.0, 200.0, 1e4]
 
 BROADCASTS = [
     (IMAGE, IMAGE),

@@ -34,7 +34,6 @@ TABLE = [
         {
             "X": PICTURE,
             "W, group": [((6, 4, 3, 3), None), ((4, 1, 3, 2), 4), ((6, 2, 1, 1), 2)],
-            "B": [None],
             "pads": [[1, 1, 1, 1], None, [0, 2, 1, 0]],
             "strides, dilations": [(None, None), ([2, 3], None), ([2, 1], [2, 3])],
         },

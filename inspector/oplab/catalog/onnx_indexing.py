@@ -2,11 +2,9 @@
 
 from math import inf
 
-from inspector.oplab.catalog.entry import IMAGE, NOT_FINITE, TIES, onnx
+from inspector.oplab.catalog.entry import CUBE, IMAGE, NOT_FINITE, TIES, onnx
 from inspector.oplab.grid import Choices
 from inspector.oplab.operands import Operand, tensor
-
-CUBE = (2, 3, 4)
 
 REDUCTIONS: list[Choices] = [
     {"data": IMAGE, "axes": [[2, 3], [1], [-1], None], "keepdims": [None, 0]},

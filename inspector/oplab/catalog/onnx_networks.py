@@ -4,11 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from inspector.oplab.catalog.entry import HALVES, IMAGE, Entry, onnx
+from inspector.oplab.catalog.entry import FAINT, HALVES, IMAGE, Entry, onnx
 from inspector.oplab.operands import Operand, tensor
-
-FAINT = (-1e-3, 1e-3)
-"""A variance near epsilon, where it matters whether that goes under the root."""
 
 
 def weights(*shape: int, dtype: str = "float32") -> Operand:

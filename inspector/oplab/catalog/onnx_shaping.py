@@ -4,14 +4,13 @@ import itertools
 
 import numpy as np
 
-from inspector.oplab.catalog.entry import IMAGE, NOT_FINITE, onnx
+from inspector.oplab.catalog.entry import CUBE, IMAGE, NOT_FINITE, onnx
 from inspector.oplab.operands import tensor
 
 TYPES = ["float32", "float64", "float16", "bfloat16"] + [
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 ]
 
-CUBE = (2, 3, 4)
 LAST = 2**63 - 1
 
 
