@@ -51,6 +51,11 @@ class Model:
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
 
 
+def parsed(signature, body, opset=19):
+    """The graph of a model in ONNX's text form."""
+    return load(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> m {signature} {{ {body} }}'))
+
+
 def _info(name, values):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(values.dtype), values.shape)
 

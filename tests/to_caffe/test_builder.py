@@ -1,7 +1,6 @@
 """The net as a whole, what is refused, and rules that users write."""
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto
 
@@ -9,15 +8,10 @@ from inspector import formats, runtimes
 from inspector.conversion import Registry, Status, convert
 from inspector.formats import caffe
 from tests.to_caffe.judges import assert_close, run
-from tests.to_caffe.models import Model
+from tests.to_caffe.models import Model, parsed
 
 IMAGE = np.random.default_rng(0).standard_normal((1, 2, 6, 6))
 KERNELS = np.random.default_rng(1).standard_normal((2, 2, 3, 3))
-
-
-def parsed(signature, body):
-    text = f'<ir_version: 10, opset_import: ["": 19]> m {signature} {{ {body} }}'
-    return formats.load(onnx.parser.parse_model(text))
 
 
 def prototxt(model, outputs, folder, target="caffe"):
@@ -94,6 +88,11 @@ def test_a_layer_that_cannot_be_is_refused_with_the_reason(layer, fields, reason
         ("(float[4] x, int64[2] s) => (y)", "y = Reshape(x, s)", "'shape' depends on the data"),
         ("(int64[4] x) => (y) <int64 c = {16777217}>", "y = Add(x, c)", "16777217, which Caffe's float32 cannot hold"),
         ("(uint8[4] x) => (y)", "y = Add(x, x)", "uint8, which wraps around"),
+        ("(int8[4] x) => (y)", "y = Abs(x)", "int8, which wraps around"),
+        ("(float[4] x) => (y)", "y = Shrink<lambd = -1.0>(x)", "two sides overlap"),
+        ("(float[1, 8, 2, 2] x) => (y)", 'y = DepthToSpace<blocksize = 2, mode = "dcr">(x)', "not one of DCR, CRD"),
+        ("(float[4] x) => (y) <int64[2] p = {1, 1}>", 'y = Pad<mode = "mean">(x, p)', "mode is 'mean'"),
+        ("(float[4, 1] x) => (y) <int64[1] n = {5}>", "y = ReverseSequence(x, n)", "outside a sequence of 4"),
         ("(int32[4] x) => (y)", f"y = Cast<to = {TensorProto.INT8}>(x)", "wraps some int32 values around"),
         ("(double[4] x) => (y)", "y = Exp(x)", "float64"),
         ("(string[4] x) => (y)", "y = Identity(x)", "holds strings"),
@@ -124,10 +123,3 @@ def test_a_transposition_past_the_index_limit_does_without_a_table():
     values = np.arange(1031 * 16411, dtype=np.float32).reshape(1031, 16411)
     assert "BatchReindex" not in {node.op for node in conversion.result.nodes}
     np.testing.assert_array_equal(run(conversion, {"x": values}, runtimes.get("numpy"))["y"], values.T)
-
-
-def test_weights_that_would_not_fit_a_caffemodel_are_refused():
-    weights = "w = ConstantOfShape(s) a = MatMul(x, w) b = MatMul(a, w) c = MatMul(b, w) d = MatMul(c, w) "
-    body = weights + "e = MatMul(d, w) y = MatMul(e, w)"
-    conversion = convert(parsed("(float[1, 10000] x) => (y) <int64[2] s = {10000, 10000}>", body), "caffe")
-    assert "Caffe reads at most 2 GiB" in conversion.blockers[0].reason

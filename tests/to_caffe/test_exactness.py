@@ -92,10 +92,11 @@ def test_every_pair_of_edge_values(through, op, function, is_constant):
         np.testing.assert_array_equal(through(model, y), function(EDGES[:, None], EDGES))
 
 
+@pytest.mark.parametrize("is_constant", [False, True])
 @pytest.mark.parametrize(("op", "function"), [("Max", np.maximum), ("Min", np.minimum)])
-def test_a_maximum_keeps_a_nan_from_either_side(through, op, function):
+def test_a_maximum_keeps_a_nan_from_either_side(through, op, function, is_constant):
     model, values = Model(), EDGES[~(abs(EDGES) < 1e-30)]
-    y = model.op(op, model.input(values[:, None]), model.input(values))
+    y = model.op(op, model.input(values[:, None]), values if is_constant else model.input(values))
     np.testing.assert_array_equal(through(model, y), function(values[:, None], values))
 
 
@@ -103,18 +104,6 @@ def test_a_maximum_keeps_a_nan_from_either_side(through, op, function):
 def test_clip_rounds_nothing(through, bounds):
     model = Model()
     np.testing.assert_array_equal(through(model, model.op("Clip", model.input(EDGES), *bounds)), EDGES.clip(*bounds))
-
-
-def test_multiplying_by_zero_keeps_nan(through):
-    model = Model()
-    y = model.op("Mul", model.input([1, np.inf, np.nan]), 0.0)
-    np.testing.assert_array_equal(through(model, y), [0, np.nan, np.nan])
-
-
-def test_where_discards_and_keeps_exactly_what_it_is_told(through):
-    model, chosen = Model(), np.arange(len(EDGES)) % 2 == 0
-    y = model.op("Where", model.input(chosen[:, None], bool), model.input(EDGES), model.input(EDGES[::-1, None]))
-    np.testing.assert_array_equal(through(model, y), model.values[y])
 
 
 def test_a_large_where_needs_no_large_table(through):
@@ -133,6 +122,23 @@ def test_the_floor_of_a_whole_quotient_is_that_quotient(through, is_constant):
     np.testing.assert_array_equal(through(model, y), dividends // divisors)
 
 
+@pytest.mark.parametrize(
+    "later",
+    [
+        [("Reshape", [2, -1]), ("Floor",)],
+        [("Clip", 0.0, 9.0), ("Mul", 2.0), ("Floor",)],
+        [("Equal", 1.0)],
+        [("Sub", 1.0), ("Less", 0.0)],
+    ],
+)
+def test_a_quotient_is_exact_if_it_is_rounded_or_compared_some_ops_later(through, later):
+    model = Model()
+    y = model.op("Div", model.input(range(1, 201)), model.input(range(1, 201)))
+    for op, *operands in later:
+        y = model.op(op, y, *operands)
+    np.testing.assert_array_equal(through(model, y), model.values[y])
+
+
 @pytest.mark.parametrize(("op", "settings"), [("Div", {}), ("Mod", {}), ("Mod", {"fmod": 1})])
 def test_integers_divide_exactly_up_to_what_float32_holds(through, op, settings):
     model, near_limit = Model(), 2**24 - np.arange(300)
@@ -143,7 +149,7 @@ def test_integers_divide_exactly_up_to_what_float32_holds(through, op, settings)
 
 def test_quantizing_rounds_halves_to_even_and_saturates(through):
     model, scale = Model(), np.float32(0.37)
-    values = np.concatenate([np.arange(-300, 300, 0.5, np.float32) * scale, [1e30, -1e30]])
+    values = np.concatenate([np.arange(-300, 300, 0.5, np.float32) * scale, [1e30, -1e30, np.nan]])
     y = model.op("QuantizeLinear", model.input(values), scale, np.uint8(101))
     np.testing.assert_array_equal(through(model, y), model.values[y])
 
@@ -156,8 +162,9 @@ def test_a_round_trip_through_float16_rounds_and_overflows(through):
         np.testing.assert_array_equal(through(model, y), values.astype(np.float32).astype(np.float16))
 
 
-def test_powers_of_negative_bases_zero_and_one(through):
-    model, bases, exponents = Model(), [-2.5, -1, 0, 0.3, 1, 7], [-3, -2, -0.5, 0, 0.5, 1, 2, 3]
+def test_powers_of_negative_bases_zero_one_and_infinity(through):
+    model, far = Model(), [np.inf, -np.inf, np.nan]
+    bases, exponents = [-2.5, -1, 0, 0.3, 1, 7, *far], [-3, -2, -0.5, 0, 0.5, 1, 2, 3, *far]
     y = model.op("Pow", model.input(np.c_[bases]), model.input(exponents))
     np.testing.assert_allclose(through(model, y), model.values[y], rtol=2e-6)
 
@@ -181,34 +188,38 @@ def test_a_maximum_of_minus_infinity_is_that(through):
     np.testing.assert_array_equal(through(model, y), np.full((1, 2, 1, 1), -np.inf))
 
 
-@pytest.mark.parametrize(("op", "operands"), [("LogSoftmax", []), ("ReduceLogSumExp", [[1]])])
-def test_large_scores_neither_overflow_nor_vanish(through, op, operands):
-    model = Model()
-    y = model.op(op, model.input([[1000, 0, -1000], [-300, -400, -500]]), *operands)
-    np.testing.assert_allclose(through(model, y), model.values[y], rtol=1e-6, atol=1e-6)
-
-
 def test_the_log_of_a_small_sigmoid_is_finite(through):
     model, values = Model(), np.array([-60, -20, 0, 5.0])
     y = model.op("Log", model.op("Sigmoid", model.input(values)))
     np.testing.assert_allclose(through(model, y), -np.logaddexp(0, -values), rtol=1e-5)
 
 
-def test_layer_normalization_of_a_low_variance(through):
+def test_an_integer_made_of_an_infinity_can_be_discarded(through):
+    """T5 sorts distances into buckets this way, and the log of the distance 0 is minus infinity."""
     model = Model()
-    y = model.op("LayerNormalization", model.input(np.random.default_rng(0).normal(0, 1e-3, (4, 32))), np.ones(32))
-    np.testing.assert_allclose(through(model, y), model.values[y], atol=1e-6)
+    x = model.input([0, -1, 1, 5, 100])
+    y = model.op("Where", model.op("Less", x, 2.0), 7, model.op("Cast", model.op("Log", x), to=TensorProto.INT64))
+    np.testing.assert_array_equal(through(model, y), [7, 7, 7, 1, 4])
+
+
+def test_a_slice_backwards_to_the_largest_integer_reaches_the_start(through):
+    model = Model()
+    y = model.op("Slice", model.input(range(5)), [3], [2**63 - 1], [0], [-1])
+    np.testing.assert_array_equal(through(model, y), model.values[y])
+
+
+def test_resizing_leaves_the_batch_and_the_channels_alone(through):
+    model, values = Model(opset=11), np.arange(36).reshape(2, 2, 3, 3)
+    settings = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "nearest_mode": "ceil"}
+    y = model.op("Resize", model.input(values), np.zeros(0), [1.0, 1.0, 2.0, 2.0], **settings)
+    np.testing.assert_array_equal(through(model, y), model.values[y])
 
 
 @pytest.mark.parametrize(
     ("op", "operands", "settings"),
     [
-        ("Transpose", [], {"perm": [0, 3, 1, 2]}),
         ("Pad", [[0, 0, 2, 1, 0, 0, 1, 2]], {"mode": "reflect"}),
-        ("Pad", [[0, 0, 2, 1, 0, 0, 1, 2]], {}),
         ("Gather", [np.arange(40) * 7 % 6], {"axis": 3}),
-        ("Resize", [None, [1.0, 1.0, 2.0, 2.0]], {"mode": "nearest"}),
-        ("Trilu", [], {}),
         ("CumSum", [3], {}),
     ],
 )

@@ -1,7 +1,6 @@
 """Targets as data: what each writes, what it refuses, and a user's own."""
 
 import numpy as np
-import onnx
 import pytest
 
 from inspector import formats, runtimes
@@ -9,7 +8,7 @@ from inspector.base.errors import InputError
 from inspector.conversion import Status, convert
 from inspector.conversion.to_caffe import CAFFE, CAFFE_PPL, CAFFE_SSD, CaffeTarget, Limit
 from tests.to_caffe.judges import assert_close, judged, misjudged, run
-from tests.to_caffe.models import Model
+from tests.to_caffe.models import Model, parsed
 
 IMAGE = np.random.default_rng(0).standard_normal((1, 4, 8, 8))
 KERNELS = np.random.default_rng(1).standard_normal((4, 4, 3, 3))
@@ -161,19 +160,12 @@ def test_a_slip_in_a_target_is_named(make, message):
         make()
 
 
-def with_inputs(**shapes):
-    signature = ", ".join(f"float[{shape}] {name}" for name, shape in shapes.items())
-    return formats.load(
-        onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 17]> m ({signature}) => (y) {{ y = Relu(x) }}')
-    )
-
-
 def test_a_free_batch_axis_becomes_one_wherever_it_appears():
-    conversion = convert(with_inputs(x="N, 3", state="2, N, 4"), "caffe")
+    conversion = convert(parsed("(float[N, 3] x, float[2, N, 4] state) => (y)", "y = Relu(x)"), "caffe")
     assert [conversion.result.tensors[name].shape for name in ("x", "state", "y")] == [(1, 3), (2, 1, 4), (1, 3)]
     assert "batch axis of 'x' is set to 1" in conversion.notes[0]
 
 
 def test_any_other_free_axis_asks_for_its_size():
     with pytest.raises(InputError, match=r"'x' is N×3×H×W.*--shape x=1,3,224,224"):
-        convert(with_inputs(x="N, 3, H, W"), "caffe")
+        convert(parsed("(float[N, 3, H, W] x) => (y)", "y = Relu(x)"), "caffe")

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
+from inspector import schemas
 from inspector.base.errors import InputError
-from inspector.base.text import bytes_text, shape_text
+from inspector.base.text import shape_text
 from inspector.conversion.builder import Builder
 from inspector.conversion.registry import Refusal, Registry
+from inspector.conversion.to_caffe.budget import Budget
 from inspector.conversion.to_caffe.constants import constant_layer
 from inspector.conversion.to_caffe.finishing import finished
 from inspector.conversion.to_caffe.floats import FLOAT, as_float, check_types, notes_on_types
@@ -20,9 +22,7 @@ if TYPE_CHECKING:
     from inspector.conversion.to_caffe.target import CaffeTarget
 
 _MAX_COUNT = 2**31 - 1
-"""Caffe counts a blob's elements, and protobuf a file's bytes, in a signed 32-bit integer."""
-
-_ROOM_FOR_NAMES = 2**24
+"""Caffe counts a blob's elements in a signed 32-bit integer."""
 
 _OTHER_TARGET = "Choose a target that can, or write a rule with the layers that this one has."
 
@@ -49,9 +49,9 @@ class CaffeBuilder(Builder):
     def __init__(self, source: Graph, rules: Registry, target: "CaffeTarget") -> None:
         super().__init__(source, rules, "caffe")
         self.target = target
+        self.budget = Budget()
         self._emitted: dict[object, Emitted] = {}
         """The step's layers, by the names of their tops and by what they compute, so that none is emitted twice."""
-        self._weight_bytes = 0
         self._outer = source, self.values
         """`source` and `values` are another graph's while that is inlined."""
         self._operands: list[str] = []
@@ -75,6 +75,7 @@ class CaffeBuilder(Builder):
         given = [_tensor(bottom) for bottom in ([bottoms] if isinstance(bottoms, Tensor) else bottoms)]
         self._check_allowed(type, fields, given)
         count = fields.pop("tops", None)
+        self.budget.spend_links(len(given) + (count or 1))
         operands = [self.computed(bottom) for bottom in given]
         fences = {fence.side for fence in self.target.fences if fence.layer == type and fence.applies(fields)}
         if "before" in fences and len(operands) == 1:
@@ -208,13 +209,17 @@ class CaffeBuilder(Builder):
     def apply(self, node: Node) -> dict[str, Tensor]:
         if self._inlining:
             return self._results(node)
-        self._emitted.clear()
+        self._start_afresh()
         self._operands = [name for name in node.reads if name in self.values]
         values = self._results(node)
         self._drop_unused(values)
         values |= {name: self._output(node, name, values) for name in values if name in self._model_outputs}
-        self._count_weights()
+        self.budget.spend_bytes(sum(tensor.nbytes for tensor in self.draft.tensors if tensor.is_constant))
         return values
+
+    def _start_afresh(self) -> None:
+        self._emitted.clear()
+        self.budget.next_op()
 
     def _results(self, node: Node) -> dict[str, Tensor]:
         rule = self.rules.find(self.source.format, node.domain, node.op, "caffe")
@@ -225,6 +230,7 @@ class CaffeBuilder(Builder):
         tensors = [self.source.tensors[name] for name in (*node.reads, *node.writes)]
         if rule.builtin:
             check_types(node, tensors, wants_doubles=self._wants_doubles)
+            _check_choices(self.source, node)
         results = [self.source.tensors[name] for name in node.writes if self.is_used(name)]
         if results and all(result.is_fixed and not result.size for result in results):
             self.explain("Its result is empty, so there is nothing to compute.")
@@ -263,20 +269,11 @@ class CaffeBuilder(Builder):
         self.draft.tensors[:] = [tensor for tensor in self.draft.tensors if tensor.name in needed]
         self.draft.main[:] = [name for name in self.draft.main if name in needed]
 
-    def _count_weights(self) -> None:
-        total = self._weight_bytes + sum(tensor.nbytes for tensor in self.draft.tensors if tensor.is_constant)
-        if total > _MAX_COUNT - _ROOM_FOR_NAMES:
-            raise Refusal(
-                f"With its weights the .caffemodel would take {bytes_text(total)}, and Caffe reads at most 2 GiB.",
-                "Cut the model in parts.",
-            )
-        self._weight_bytes = total
-
     def declare(self, tensor: Tensor) -> Tensor:
         return Tensor(tensor.name, FLOAT, tensor.shape)
 
     def copy(self, value: Tensor) -> Tensor:
-        self._emitted.clear()  # Each copy needs a top of its own.
+        self._start_afresh()  # Each copy needs a top of its own.
         if self.target.outputs_are_layers:
             return self.layer("Split", [value])  # A layer that computes could be merged with its neighbours.
         return self.computed(value) if value.is_constant else self.layer("Power", [value])
@@ -288,6 +285,17 @@ class CaffeBuilder(Builder):
     def finish(self, graph: Graph) -> Graph:
         net = finished(graph, self.target)
         return replace(net, notes=(*net.notes, *notes_on_types(self.source)))
+
+
+def _check_choices(graph: Graph, node: Node) -> None:
+    """Refuse a mode or the like that ONNX does not define, which a rule would take for one that it knows."""
+    if graph.format != "onnx":
+        return
+    for name, value in node.attrs.items():
+        if isinstance(value, str) and value and (schema := schemas.of(graph, node)) and name in schema.attributes:
+            choices = schema.attributes[name].choices
+            if choices and value not in choices:
+                raise Refusal(f"Its {name} is {value!r}, and not one of {', '.join(choices)}.", "Correct the model.")
 
 
 def _size_depends_on_data(tensor: Tensor) -> Refusal:

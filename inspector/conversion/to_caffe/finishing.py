@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from inspector.base.names import Names
 from inspector.formats import caffe
 from inspector.graph import Graph, Tensor
 
@@ -22,9 +23,7 @@ def finished(graph: Graph, target: "CaffeTarget") -> Graph:
     outputs = set(graph.outputs)
     unread = [graph.tensors[name] for name in (*graph.inputs, *tops) if not graph.readers[name] and name not in outputs]
     if unread and target.has("Silence"):
-        name = "silence"
-        while name in graph.by_name:
-            name += "_"
+        name = Names(graph.by_name).fresh("silence")
         silence, _ = caffe.make_node(name, "Silence", unread, [], dialect=target.dialect)
         # Where results are asked for by layer, the last layer is the default one.
         nodes = (silence, *nodes) if target.outputs_are_layers else (*nodes, silence)

@@ -16,10 +16,11 @@ MAX_INTEGER = 2**24
 _CHECKED_AT_ONCE = 2**16
 """A larger constant is checked when it is written, so that status reads no weights."""
 
-_ONLY_MOVE = frozenset(
+ONLY_MOVE = frozenset(
     {"Cast", "CastLike", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze"}
     | {"Tile", "Transpose", "Unsqueeze"}
 )
+"""Ops that compute nothing."""
 
 
 def as_float(constant: Tensor) -> Tensor:
@@ -51,7 +52,7 @@ def check_types(node: Node, tensors: Iterable[Tensor], *, wants_doubles: bool) -
         if tensor.dtype is not None and tensor.dtype.kind in "OSUTc":
             kind = "complex numbers" if tensor.dtype.kind == "c" else "strings"
             raise Refusal(f"{tensor.name!r} holds {kind}, and Caffe has only float32.", "Cut the model before it.")
-        if wants_doubles and tensor.dtype == np.float64 and node.op not in _ONLY_MOVE:
+        if wants_doubles and tensor.dtype == np.float64 and node.op not in ONLY_MOVE:
             raise Refusal(
                 f"It computes with {tensor.name!r} in float64 for a float64 result, and Caffe has only float32.",
                 "Export the model in float32.",
@@ -63,5 +64,5 @@ def notes_on_types(graph: Graph) -> list[str]:
     others = sorted(str(dtype) for dtype in types if dtype is not None and dtype != FLOAT)
     if not others:
         return []
-    exactness = f" Whole numbers are exact up to {MAX_INTEGER:,}." * any("int" in name for name in others)
+    exactness = f" Whole numbers are exact up to {MAX_INTEGER:,}." if any("int" in n for n in others) else ""
     return [f"Caffe has only float32, which stands in for the model's {' and '.join(others)}.{exactness}"]

@@ -36,6 +36,8 @@ def scalar(x: Tensor) -> float | None:
 
 def affine(b: CaffeBuilder, x: Tensor, scale: float = 1, shift: float = 0) -> Tensor:
     """`scale * x + shift`."""
+    if (scale, shift) == (1, 0):
+        return x
     if x.is_constant:
         return folded(lambda values: values * FLOAT.type(scale) + FLOAT.type(shift), [x], x.dims)
     if scale == 0:
@@ -185,7 +187,7 @@ def maximum(b: CaffeBuilder, left: Operand, right: Operand, *, nan: bool = True)
     value = scalar(y)
     other = expand(b, y, dims) if value is None else filled(b, x, value)
     larger = b.layer("Eltwise", [other, x], operation="MAX")
-    if y.is_constant or not nan:
+    if not nan or (y.is_constant and not np.isnan(y.read()).any()):
         return larger
     return weighted_sum(b, [larger, b.layer("Eltwise", [x, other], operation="MAX")], [0.5, 0.5])
 
@@ -194,11 +196,20 @@ def minimum(b: CaffeBuilder, left: Operand, right: Operand, *, nan: bool = True)
     return negate(b, maximum(b, negate(b, tensor(left)), negate(b, tensor(right)), nan=nan))
 
 
-def clip(b: CaffeBuilder, x: Tensor, low: float, high: float) -> Tensor:
-    """`x` held between two numbers. The shorter forms made of ReLUs lose small values, large ones or infinities."""
+def at_least(b: CaffeBuilder, x: Tensor, low: float) -> Tensor:
+    """The larger of `x` and a number, which also takes the place of a NaN."""
+    return b.layer("Eltwise", [x, filled(b, x, low)], operation="MAX")
+
+
+def clip(b: CaffeBuilder, x: Tensor, low: float, high: float, *, keep_nan: bool = True) -> Tensor:
+    """`x` held between two numbers. The shorter forms made of ReLUs lose small values, large ones or infinities.
+
+    Without `keep_nan`, a NaN becomes `low`.
+    """
     low = min(low, high)
     if x.is_constant:
-        return folded(lambda values: np.clip(values, low, high), [x], x.dims)
+        larger = np.maximum if keep_nan else np.fmax
+        return folded(lambda values: np.minimum(larger(values, low), high), [x], x.dims)
 
     def relu6_layer() -> Tensor:
         if (low, high) != (0, 6):
@@ -210,6 +221,8 @@ def clip(b: CaffeBuilder, x: Tensor, low: float, high: float) -> Tensor:
 
     def maxima() -> Tensor:
         capped = x if high == math.inf else minimum(b, x, high)
+        if not keep_nan:
+            return at_least(b, capped, low)
         return capped if low == -math.inf else maximum(b, capped, low)
 
     return b.first(relu6_layer, clip_layer, maxima)

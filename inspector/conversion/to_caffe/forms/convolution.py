@@ -11,7 +11,7 @@ from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms.arithmetic import add
 from inspector.conversion.to_caffe.forms.indexing import flip, pad, take
-from inspector.conversion.to_caffe.forms.layout import reshape, uniform
+from inspector.conversion.to_caffe.forms.layout import on_axis, reshape, uniform
 from inspector.conversion.to_caffe.forms.linear import matmul
 from inspector.conversion.to_caffe.forms.transposition import permute
 from inspector.conversion.to_caffe.forms.windows import STILL, Window, keep_places, window_fields
@@ -71,12 +71,6 @@ def deconvolve(
     return b.first(a_pad_for_each_axis, cut_afterwards)
 
 
-def per_channel(kernel: np.ndarray, channels: int) -> Tensor:
-    """The weight of a depthwise layer that applies one kernel to every channel."""
-    dims = (channels, 1, *kernel.shape)
-    return Tensor.of(kernel, np.float32).derive(lambda values: np.broadcast_to(values, dims), dims)
-
-
 def _layer(
     b: CaffeBuilder,
     layer: str,
@@ -107,7 +101,7 @@ def _layer(
 
 
 def _add_bias(b: CaffeBuilder, y: Tensor, bias: Tensor | None) -> Tensor:
-    return add(b, y, reshape(b, bias, [bias.size, *[1] * (len(y.dims) - 2)])) if bias else y
+    return add(b, y, reshape(b, bias, on_axis(bias.size, 1, len(y.dims)))) if bias else y
 
 
 def _by_matrix_product(b: CaffeBuilder, x: Tensor, weight: Tensor, windows: Sequence[Window], group: int) -> Tensor:

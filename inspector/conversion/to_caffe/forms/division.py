@@ -1,4 +1,4 @@
-"""Division to the last bit, for quotients that are rounded next: in float32, 41 * (1 / 41) is less than 1."""
+"""Division to the last bit, for quotients that are rounded or compared: in float32, 41 * (1 / 41) is less than 1."""
 
 import numpy as np
 
@@ -15,7 +15,15 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
     subtract,
     weighted_sum,
 )
-from inspector.conversion.to_caffe.forms.layout import around, broadcast_dims, expand, reshape, with_rank
+from inspector.conversion.to_caffe.forms.layout import (
+    around,
+    broadcast_dims,
+    expand,
+    folded,
+    reshape,
+    uniform,
+    with_rank,
+)
 from inspector.conversion.to_caffe.forms.logic import greater, round_half_even, sign
 from inspector.graph import Tensor
 
@@ -56,8 +64,9 @@ def _by_batch_norm(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
         raise Refusal("The divisor's square does not fit float32.")
     fits = len(x.dims) == 4 and axes in ([], [1])
     view = x if fits else reshape(b, x, (*around(x.dims, axes[0]), 1) if axes else (1, 1, x.size, 1))
-    variance = np.broadcast_to(np.square(divisor), view.dims[1])
-    quotient = b.layer("BatchNorm", [view], [np.zeros_like(variance), variance, [1]], use_global_stats=True, eps=0.0)
+    channels = view.dims[1:2]
+    variance = folded(lambda: np.broadcast_to(np.square(divisor), channels), [], channels)
+    quotient = b.layer("BatchNorm", [view], [uniform(channels, 0), variance, [1]], use_global_stats=True, eps=0.0)
     quotient = reshape(b, quotient, x.dims)
     return quotient if (divisor > 0).all() else multiply(b, quotient, y.derive(np.sign))
 
@@ -69,7 +78,7 @@ def _corrected(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
     products = [multiply(b, p, q) for p in halves(b, rough) for q in halves(b, affine(b, y, 0.5))]
     remainder = weighted_sum(b, [expand(b, x, rough.dims), *products], [0.5, -1, -1, -1, -1])
     error = multiply(b, remainder, inverse)
-    # With an infinity about, the error is NaN. As the first bottom of a maximum, that counts as 0.
+    # With an infinity about, the error is NaN, which must count as 0. That takes a Power whose scale can be 0.
     zeros = b.layer("Power", [error], scale=0.0)
     up, down = (b.layer("Eltwise", [part, zeros], operation="MAX") for part in (error, negate(b, error)))
     return weighted_sum(b, [rough, up, down], [1, 2, -2])

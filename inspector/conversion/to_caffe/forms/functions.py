@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 
@@ -67,6 +68,14 @@ def exp(b: CaffeBuilder, x: Tensor) -> Tensor:
     return b.layer("Exp", [x])
 
 
+def softsign(b: CaffeBuilder, x: Tensor) -> Tensor:
+    return divide(b, x, add(b, absolute(b, x), 1))
+
+
+def hard_sigmoid(b: CaffeBuilder, x: Tensor, alpha: float, beta: float) -> Tensor:
+    return clip(b, affine(b, x, alpha, beta), 0, 1)
+
+
 def erf(b: CaffeBuilder, x: Tensor) -> Tensor:
     """The polynomial only grows past the range that it was fitted on, so the result stays at 1 there."""
     b.emulate("erf is the tanh of a polynomial, within 3e-7 of its value for every input.")
@@ -92,9 +101,9 @@ def sine(b: CaffeBuilder, x: Tensor, quarter_turns: int = 0) -> Tensor:
     """`sin(x + quarter_turns * pi / 2)`."""
     b.emulate("It is a polynomial, after whole turns are taken out without rounding: within 5e-7 for every input.")
     coarse, fine = _turns(b, x)
-    halves = affine(b, coarse, 2, quarter_turns / 2)
-    whole = round_small(b, halves)
-    rest = add(b, subtract(b, halves, whole), affine(b, fine, 2))
+    half_turns = affine(b, coarse, 2, quarter_turns / 2)
+    whole = round_small(b, half_turns)
+    rest = add(b, subtract(b, half_turns, whole), affine(b, fine, 2))
     pairs = affine(b, whole, 0.5)
     flips = affine(b, absolute(b, subtract(b, pairs, round_small(b, pairs))), -4, 1)
     return reshape(b, multiply(b, _odd(b, rest, _SINE_OF_HALF_TURNS), flips), x.dims)
@@ -106,20 +115,18 @@ def _turns(b: CaffeBuilder, x: Tensor) -> tuple[Tensor, Tensor]:
     `x` and 1 / (2 pi) are cut into pieces of 12 bits. The product of two pieces is exact, and so is its fraction.
     """
     small = affine(b, reshape(b, x, [x.size, 1, 1]), 2.0**-32)
-    products = dense(b, concat(b, halves(b, small), 1), _PIECES)
+    products = dense(b, concat(b, halves(b, small), 1), _pieces_of_a_turn())
     fractions = subtract(b, products, round_half_even(b, products))
     coarse = round_small(b, fractions, 2.0**-16)
     return total(b, coarse, [1, 2]), total(b, subtract(b, fractions, coarse), [1, 2])
 
 
+@cache
 def _pieces_of_a_turn() -> Tensor:
     """2^32 / (2 pi) in pieces of 12 bits, down to the smallest normal floats."""
     bits = int(2**158 / (2 * _PI))
     pieces = [math.ldexp(bits >> shift & 0xFFF, shift - 126) for shift in range(144, -1, -12)]
     return Tensor.of(np.reshape(pieces, (-1, 1)), np.float32)
-
-
-_PIECES = _pieces_of_a_turn()
 
 
 def log_sum_exp_parts(b: CaffeBuilder, x: Tensor, peak: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,10 @@ from numpy.typing import ArrayLike
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.constants import constant_from
+from inspector.conversion.to_caffe.floats import FLOAT
+from inspector.conversion.to_caffe.forms.arithmetic import Operand, tensor
 from inspector.conversion.to_caffe.forms.layout import (
+    FEW_PIECES,
     around,
     concat,
     expand,
@@ -22,7 +25,6 @@ from inspector.conversion.to_caffe.forms.layout import (
     uniform,
 )
 from inspector.conversion.to_caffe.forms.tables import (
-    FEW_PIECES,
     MANY_PIECES,
     check_countable,
     check_indexable,
@@ -33,6 +35,7 @@ from inspector.conversion.to_caffe.forms.transposition import move_axis
 from inspector.graph import Tensor
 
 _LONG_TABLE = 2**16
+"""Past this many entries, a table is shortened by moving its axis to the front."""
 
 
 def take(b: CaffeBuilder, x: Tensor, axis: int, positions: ArrayLike) -> Tensor:
@@ -40,24 +43,13 @@ def take(b: CaffeBuilder, x: Tensor, axis: int, positions: ArrayLike) -> Tensor:
     index = np.asarray(positions, np.int64).ravel()
     outer, size, inner = around(x.dims, axis)
     dims = resized(x.dims, axis, len(index))
-    if x.is_constant or not len(index):
-        return x.derive(lambda values: values.take(index, axis), dims) if len(index) else uniform(dims, 0)
+    if not len(index):
+        return uniform(dims, 0)
+    if x.is_constant:
+        return x.derive(lambda values: values.take(index, axis), dims)
     starts = np.flatnonzero(np.diff(index, prepend=-2) != 1)
-    if len(starts) == 1 and len(index) == size:
-        return x
-
-    def slices(limit: int) -> Tensor:
-        if len(starts) > limit:
-            raise Refusal(
-                f"The positions along axis {axis} would take {len(starts):,} slices.",
-                "Use a smaller input, or a target that has BatchReindex, such as caffe.",
-            )
-        lengths = np.diff(starts, append=len(index))
-        runs = zip(index[starts].tolist(), (index[starts] + lengths).tolist(), strict=True)
-        return _join_runs(b, x, axis, list(runs))
-
-    def few_slices() -> Tensor:
-        return slices(FEW_PIECES)
+    if len(starts) <= FEW_PIECES:
+        return _join_runs(b, x, axis, _runs(index, starts))
 
     def regular_steps() -> Tensor:
         step = int(index[1] - index[0])
@@ -81,21 +73,27 @@ def take(b: CaffeBuilder, x: Tensor, axis: int, positions: ArrayLike) -> Tensor:
 
     def index_table() -> Tensor:
         check_indexable(b, outer * size)
-        table = folded(lambda: np.arange(outer)[:, None] * size + index, [], [outer * len(index)])
+        table = folded(lambda: np.add.outer(np.arange(outer) * size, index, dtype=FLOAT), [], [outer * len(index)])
         return lookup(b, x if axis == 0 else reshape(b, x, [outer * size, inner]), table)
 
     def many_slices() -> Tensor:
-        return slices(MANY_PIECES)
+        if len(starts) > MANY_PIECES:
+            raise Refusal(
+                f"The positions along axis {axis} would take {len(starts):,} slices.",
+                "Use a smaller input, or a target that has BatchReindex, such as caffe.",
+            )
+        return _join_runs(b, x, axis, _runs(index, starts))
 
     tables = [short_index_table, index_table] if outer > 1 and outer * len(index) > _LONG_TABLE else [index_table]
-    if len(starts) <= FEW_PIECES:
-        return few_slices()
     return reshape(b, b.first(regular_steps, repeats, *tables, many_slices), dims)
 
 
 def crop(b: CaffeBuilder, x: Tensor, axis: int, start: int, stop: int) -> Tensor:
-    if x.is_constant or start >= stop:
-        return take(b, x, axis, np.arange(start, stop))
+    dims = resized(x.dims, axis, max(stop - start, 0))
+    if start >= stop:
+        return uniform(dims, 0)
+    if x.is_constant:
+        return x.derive(lambda values: np.split(values, [start, stop], axis)[1], dims)
     return _join_runs(b, x, axis, [(start, stop)])
 
 
@@ -103,24 +101,31 @@ def flip(b: CaffeBuilder, x: Tensor, axis: int) -> Tensor:
     return take(b, x, axis, counting(x.dims[axis])[::-1])
 
 
+def _runs(index: np.ndarray, starts: np.ndarray) -> list[tuple[int, int]]:
+    """The first position, and the one past the last, of each run of neighbours. They begin at `starts` in `index`."""
+    firsts = index[starts]
+    return list(zip(firsts.tolist(), (firsts + np.diff(starts, append=len(index))).tolist(), strict=True))
+
+
 def _join_runs(b: CaffeBuilder, x: Tensor, axis: int, runs: Sequence[tuple[int, int]]) -> Tensor:
     points = sorted({0, x.dims[axis], *(point for run in runs for point in run)})
-    pieces = split(b, x, axis, [stop - start for start, stop in pairwise(points)])
     place = {point: number for number, point in enumerate(points)}
+    b.budget.check_links(sum(place[stop] - place[start] for start, stop in runs))
+    pieces = split(b, x, axis, [stop - start for start, stop in pairwise(points)])
     wanted = [piece for start, stop in runs for piece in pieces[place[start] : place[stop]]]
     used = set(wanted)
     spare = [piece for piece in pieces if piece not in used]
-    if not spare or b.can_drop_tops:
-        return concat(b, wanted, axis)
-    # Without Silence, a piece that nothing reads is an output. So the spare ones are turned into a factor of 1.
     kept = concat(b, wanted, axis)
+    if not spare or b.can_drop_tops:
+        return kept
+    # Without Silence, a piece that nothing reads is an output. So the spare ones are turned into a factor of 1.
     one = constant_from(b, concat(b, spare, axis), uniform([1], 1))
     return reshape(b, b.layer("Scale", [reshape(b, kept, [1, kept.size]), one], axis=0), kept.dims)
 
 
-def pad(b: CaffeBuilder, x: Tensor, margins: Sequence[tuple[int, int]], value: Tensor | float = 0.0) -> Tensor:
+def pad(b: CaffeBuilder, x: Tensor, margins: Sequence[tuple[int, int]], value: Operand = 0.0) -> Tensor:
     """`x` with a value before and after each axis. A negative margin removes elements."""
-    filler = value if isinstance(value, Tensor) else Tensor.of(value, np.float32)
+    filler = tensor(value)
     for axis, (before, after) in enumerate(margins):
         size, total = x.dims[axis], x.dims[axis] + before + after
         x = crop(b, x, axis, min(max(-before, 0), size), max(size - max(-after, 0), 0))

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.forms.tables import check_countable
 
 _TIE = 1e-6
@@ -36,7 +35,7 @@ class Taps:
         return int(self.index.shape[1])
 
     def matrix(self) -> np.ndarray:
-        dense = np.zeros((self.count, self.size))
+        dense = np.zeros((self.count, self.size), np.float32)
         np.add.at(dense, (np.arange(self.count), self.index), self.weights)
         return dense
 
@@ -58,14 +57,14 @@ def taps_of(attrs: Mapping[str, Any], size: int, count: int, scale: float, roi: 
     reach = math.ceil((2 if attrs["mode"] == "cubic" else 1) / squeeze)
     index = np.floor(places).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
     distance = abs(index - places) * squeeze
-    weights = cubic(distance, attrs["cubic_coeff_a"]) if attrs["mode"] == "cubic" else np.maximum(1 - distance, 0)
+    weights = _cubic(distance, attrs["cubic_coeff_a"]) if attrs["mode"] == "cubic" else np.maximum(1 - distance, 0)
     if attrs.get("exclude_outside"):
         weights = weights * ((index >= 0) & (index < size) | ~inside)
     used = (weights != 0).any(axis=1)
     return Taps(size, index.clip(0, size - 1)[used], (weights / weights.sum(axis=0))[used], inside)
 
 
-def cubic(distance: np.ndarray, a: float) -> np.ndarray:
+def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return np.select([distance <= 1, distance < 2], [near, far])
@@ -84,13 +83,12 @@ def _places(mode: str, size: int, count: int, scale: np.float32, roi: tuple[floa
             offset = size / 2 * (1 - count / (scale * size))
             return (offset + (steps.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
         case "tf_half_pixel_for_nn":
-            return (steps + 0.5) / scale
+            return steps if scale == 1 else (steps + 0.5) / scale  # Or it would shift the batch and the channels.
         case "asymmetric":
             return steps / scale
         case "align_corners":
             return steps * (size - 1) / max(count - 1, 1)
-        case "tf_crop_and_resize" if count > 1:
-            return start * (size - 1) + steps * (end - start) * (size - 1) / (count - 1)
-        case "tf_crop_and_resize":
-            return steps + 0.5 * (start + end) * (size - 1)
-    raise Refusal(f"Its coordinate_transformation_mode is {mode!r}, which ONNX does not define.", "Correct the model.")
+    # That leaves tf_crop_and_resize.
+    if count > 1:
+        return start * (size - 1) + steps * (end - start) * (size - 1) / (count - 1)
+    return steps + 0.5 * (start + end) * (size - 1)

@@ -12,6 +12,11 @@ from inspector.graph import Computed, Tensor
 
 Dims = tuple[int, ...]
 
+FEW_PIECES = 16
+"""Up to this many slices, or parts of a Concat, read well."""
+
+_SMALL_CONSTANT = 2**18
+
 
 def folded(function: Callable[..., np.ndarray], operands: Sequence[Tensor], dims: Sequence[int]) -> Tensor:
     """The constant that `function` makes of these constants, worked out only when it is read."""
@@ -42,6 +47,11 @@ def resized(dims: Dims, axis: int, size: int) -> Dims:
 def with_rank(dims: Dims, rank: int) -> Dims:
     """The shape with ones in front, as broadcasting sees it."""
     return (1,) * (rank - len(dims)) + dims
+
+
+def on_axis(size: int, axis: int, rank: int) -> Dims:
+    """The shape in which a row of values broadcasts along one axis of a tensor."""
+    return (size, *[1] * (rank - axis - 1))
 
 
 def reshape(b: CaffeBuilder, x: Tensor, dims: Sequence[int]) -> Tensor:
@@ -78,9 +88,10 @@ def concat(b: CaffeBuilder, parts: Sequence[Tensor], axis: int) -> Tensor:
         return b.layer("Concat", parts, axis=axis)
 
     def in_groups() -> Tensor:
-        return concat(b, [concat(b, parts[start : start + 16], axis) for start in range(0, len(parts), 16)], axis)
+        groups = (parts[start : start + FEW_PIECES] for start in range(0, len(parts), FEW_PIECES))
+        return concat(b, [concat(b, group, axis) for group in groups], axis)
 
-    return b.first(one_layer, in_groups) if len(parts) > 16 else one_layer()
+    return b.first(one_layer, in_groups) if len(parts) > FEW_PIECES else one_layer()
 
 
 def split(b: CaffeBuilder, x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
@@ -104,7 +115,7 @@ def tile(b: CaffeBuilder, x: Tensor, axis: int, times: int) -> Tensor:
         return b.layer("Tile", [x], axis=axis, tiles=times)
 
     def joined_copies() -> Tensor:
-        if times <= 16:
+        if times <= FEW_PIECES:
             return concat(b, [x] * times, axis)
         return concat(b, [tile(b, x, axis, times // 8)] * 8 + [x] * (times % 8), axis)
 
@@ -116,7 +127,7 @@ def expand(b: CaffeBuilder, x: Tensor, dims: Sequence[int]) -> Tensor:
     dims = tuple(dims)
     if x.size == math.prod(dims):
         return reshape(b, x, dims)
-    if x.is_constant and math.prod(dims) <= 2**18:
+    if x.is_constant and math.prod(dims) <= _SMALL_CONSTANT:
         return x.derive(lambda values: np.broadcast_to(values, dims), dims)
     x = b.computed(reshape(b, x, with_rank(x.dims, len(dims))))
     for axis in reversed(range(len(dims))):

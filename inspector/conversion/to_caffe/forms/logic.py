@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.floats import FLOAT
+from inspector.conversion.to_caffe.floats import FLOAT, MAX_INTEGER
 from inspector.conversion.to_caffe.forms.arithmetic import (
     Operand,
     absolute,
@@ -117,7 +117,7 @@ def positions(b: CaffeBuilder, dims: Dims) -> Tensor:
 
 def pick(b: CaffeBuilder, x: Tensor, index: Tensor) -> Tensor:
     """`x.ravel()[index]`, for an index that may be computed."""
-    if index.is_constant:
+    if index.is_constant and index.size <= MAX_INTEGER:
         return reshape(b, take(b, flat(b, x), 0, index.read()), index.dims)
     return reshape(b, lookup(b, flat(b, x), index), index.dims)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -111,6 +111,7 @@ def _column_max(b: CaffeBuilder, column: Tensor, window: Window) -> Tensor:
 
     def shifted_copies() -> Tensor:
         """In place of padding, a window reads one of its own elements twice."""
+        b.budget.check_links(2 * window.kernel)
         taps = window.taps()
         inside = (taps >= 0) & (taps < window.size)
         if not inside.any(axis=0).all():
@@ -125,4 +126,4 @@ def _column_max(b: CaffeBuilder, column: Tensor, window: Window) -> Tensor:
 def _times_each_axis(b: CaffeBuilder, y: Tensor, factors: Sequence[np.ndarray]) -> Tensor:
     if all(np.ptp(factor) == 0 for factor in factors):
         return multiply(b, y, float(np.prod([factor[0] for factor in factors])))
-    return multiply(b, y, folded(lambda: reduce(np.multiply.outer, factors), [], y.dims[2:]))
+    return multiply(b, y, folded(lambda: reduce(partial(np.multiply.outer, dtype=np.float32), factors), [], y.dims[2:]))

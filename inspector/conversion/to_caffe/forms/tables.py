@@ -9,11 +9,11 @@ from inspector.conversion.to_caffe.floats import MAX_INTEGER
 from inspector.conversion.to_caffe.forms.layout import flat
 from inspector.graph import Tensor
 
-FEW_PIECES = 16
-"""Up to this many slices read better than an index table."""
-
 MANY_PIECES = 2048
 """Where there can be no table, up to this many slices stand in for it."""
+
+MANY_TERMS = 256
+"""Up to this many neighbours of an element are each picked and weighed by layers of their own."""
 
 
 def check_indexable(b: CaffeBuilder, rows: int) -> None:
@@ -33,6 +33,12 @@ def counting(length: int) -> np.ndarray:
     """The positions along an axis. An absurd length is refused before it takes any memory."""
     check_countable(length)
     return np.arange(length)
+
+
+def read_index(index: Tensor) -> np.ndarray:
+    """The values of a constant that gives places. Absurdly many are refused before they take any memory."""
+    check_countable(index.size)
+    return index.read()
 
 
 def lookup(b: CaffeBuilder, rows: Tensor, index: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ import numpy as np
 
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.forms.layout import Dims, concat, flat, folded, reshape, split
-from inspector.conversion.to_caffe.forms.tables import FEW_PIECES, MANY_PIECES, check_indexable, lookup
+from inspector.conversion.to_caffe.forms.layout import FEW_PIECES, Dims, concat, flat, folded, reshape, split
+from inspector.conversion.to_caffe.forms.tables import MANY_PIECES, check_indexable, lookup
 from inspector.graph import Tensor
 
 
@@ -66,7 +66,8 @@ def permute(
         moved = len(sizes) - (short_order[-1] == len(sizes) - 1)
         rows = math.prod(sizes[:moved])
         check_indexable(b, rows)
-        table = folded(lambda: np.arange(rows).reshape(sizes[:moved]).transpose(short_order[:moved]), [], [rows])
+        grid, axes = sizes[:moved], short_order[:moved]
+        table = folded(lambda: np.arange(rows, dtype=np.int32).reshape(grid).transpose(axes), [], [rows])
         return lookup(b, reshape(b, x, [rows, x.size // rows]) if rows < x.size else flat(b, x), table)
 
     def many_slices() -> Tensor:

@@ -6,12 +6,10 @@ from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms import functions
 from inspector.conversion.to_caffe.forms.arithmetic import (
-    absolute,
     add,
     affine,
+    at_least,
     clip,
-    divide,
-    filled,
     maximum,
     minimum,
     multiply,
@@ -20,10 +18,10 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
     scalar,
     subtract,
 )
-from inspector.conversion.to_caffe.forms.layout import around, expand, reshape, with_rank
+from inspector.conversion.to_caffe.forms.layout import around, expand, on_axis, reshape, with_rank
 from inspector.conversion.to_caffe.forms.logic import above, equal, positions, truncate
 from inspector.conversion.to_caffe.forms.reduction import largest, softmax, top_indices
-from inspector.conversion.to_caffe.rules.support import axis_of, is_float, other_operand, rule
+from inspector.conversion.to_caffe.rules.support import axis_of, is_float, other_operand, rule, unsupported
 from inspector.graph import Node, Tensor
 
 
@@ -103,8 +101,7 @@ def softplus(node: Node, b: CaffeBuilder) -> Tensor:
 @rule("Softsign")
 def softsign(node: Node, b: CaffeBuilder) -> Tensor:
     """x / (1 + |x|), written out."""
-    (x,) = b.inputs(node)
-    return divide(b, x, add(b, absolute(b, x), 1))
+    return functions.softsign(b, *b.inputs(node))
 
 
 @rule("Mish")
@@ -122,7 +119,7 @@ def elu(node: Node, b: CaffeBuilder) -> Tensor:
     if node.op != "Celu":
         return affine(b, b.layer("ELU", [x], alpha=alpha), attrs.get("gamma", 1))
     if alpha <= 0:
-        raise Refusal(f"Its alpha is {alpha}, and runtimes differ unless that is positive.", "Use a positive alpha.")
+        raise unsupported("alpha", alpha, "and runtimes differ unless that is positive", "Use a positive alpha.")
     return affine(b, b.layer("ELU", [affine(b, x, 1 / alpha)]), alpha)
 
 
@@ -154,7 +151,7 @@ def clip_(node: Node, b: CaffeBuilder) -> Tensor:
 def hard_sigmoid(node: Node, b: CaffeBuilder) -> Tensor:
     """alpha * x + beta, held between 0 and 1. PPL's HSigmoid is never used, as its slope is not known."""
     (x,), attrs = b.inputs(node), b.attrs(node)
-    return clip(b, affine(b, x, attrs["alpha"], attrs["beta"]), 0, 1)
+    return functions.hard_sigmoid(b, x, attrs["alpha"], attrs["beta"])
 
 
 @rule("HardSwish")
@@ -166,15 +163,14 @@ def hard_swish(node: Node, b: CaffeBuilder) -> Tensor:
         return b.layer("HSwish", [x])
 
     def gated() -> Tensor:
-        return multiply(b, x, clip(b, affine(b, x, 1 / 6, 0.5), 0, 1))
+        return multiply(b, x, functions.hard_sigmoid(b, x, 1 / 6, 0.5))
 
     return b.first(hswish_layer, gated)
 
 
 def _only_above(b: CaffeBuilder, x: Tensor, threshold: float, shift: float = 0) -> Tensor:
     """`x + shift` above the threshold, and 0 elsewhere. The maximum first makes the rest finite, NaN included."""
-    raised = b.layer("Eltwise", [x, filled(b, x, threshold)], operation="MAX")
-    return multiply(b, add(b, raised, shift), above(b, x, threshold))
+    return multiply(b, add(b, at_least(b, x, threshold), shift), above(b, x, threshold))
 
 
 @rule("ThresholdedRelu")
@@ -187,6 +183,8 @@ def thresholded_relu(node: Node, b: CaffeBuilder) -> Tensor:
 def shrink(node: Node, b: CaffeBuilder) -> Tensor:
     """What is above lambd less the bias, and the same for -x, taken from it."""
     (x,), attrs = b.inputs(node), b.attrs(node)
+    if attrs["lambd"] < 0:
+        raise unsupported("lambd", attrs["lambd"], "so the two sides overlap", "Use a lambd that is not negative.")
     y = subtract(b, *(_only_above(b, side, attrs["lambd"], -attrs["bias"]) for side in (x, negate(b, x))))
     return y if is_float(b, node.outputs[0]) else truncate(b, y)
 
@@ -205,6 +203,6 @@ def softmax_(node: Node, b: CaffeBuilder) -> Tensor:
         y = subtract(b, *functions.log_sum_exp_parts(b, view, largest(b, view, [axis]), [axis]))
     else:
         b.explain("It is 1 where the position along the axis equals the ArgMax.")
-        places = positions(b, (view.dims[axis], *[1] * (len(view.dims) - axis - 1)))
+        places = positions(b, on_axis(view.dims[axis], axis, len(view.dims)))
         y = expand(b, equal(b, top_indices(b, view, axis), places, nan=False), view.dims)
     return reshape(b, y, x.dims)

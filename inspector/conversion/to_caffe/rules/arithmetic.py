@@ -7,20 +7,24 @@ import numpy as np
 
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.conversion.to_caffe.floats import ONLY_MOVE
 from inspector.conversion.to_caffe.forms import arithmetic, division, functions, logic
 from inspector.conversion.to_caffe.forms.arithmetic import absolute, add, affine, multiply, power, scalar, subtract
 from inspector.conversion.to_caffe.forms.layout import broadcast_dims, reshape
-from inspector.conversion.to_caffe.rules.support import is_float, rule, source_type
+from inspector.conversion.to_caffe.rules.support import check_no_wrapping, is_float, rule, source_type
 from inspector.graph import Node, Tensor
+
+_HAS_STEPS = {"Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "OneHot", "Round", "Sign"}
+
+_KEEPS_TIES = ONLY_MOVE | {"Abs", "Add", "Clip", "Max", "Min", "Mul", "Neg", "Relu", "Sub", "Where"}
+"""Ops after which a value can still lie exactly on a whole number or a bound."""
+
+_LOOK_AHEAD = 6
 
 
 def _operands(node: Node, b: CaffeBuilder) -> list[Tensor]:
-    """The operands of an op that can overflow. Narrow and unsigned integers then wrap around, which floats do not."""
-    if not is_float(b, node.outputs[0]) and (dtype := source_type(b, node.outputs[0])) not in (np.int32, np.int64):
-        raise Refusal(
-            f"Its type is {dtype}, which wraps around when it overflows, and Caffe's float32 does not.",
-            "Cast the operands to float or int32 first.",
-        )
+    """The operands of an op that can overflow."""
+    check_no_wrapping(b, node)
     return b.inputs(node)
 
 
@@ -55,10 +59,25 @@ def div(node: Node, b: CaffeBuilder) -> Tensor:
     if not is_float(b, node.outputs[0]):
         b.explain("Integers are divided as floats, and the quotient is rounded towards 0.")
         return division.whole_quotient(b, x, y)
-    if any(reader.op in ("Floor", "Ceil", "Round", "Cast") for reader in b.source.readers[node.outputs[0]]):
-        b.explain("The quotient is rounded next, so its last bit counts. Multiplying by the reciprocal would not do.")
+    if _last_bit_counts(b, node.outputs[0]):
+        b.explain("The quotient is rounded or compared later, so its last bit counts. The reciprocal would not do.")
         return division.divide_exactly(b, x, y)
     return arithmetic.divide(b, x, y)
+
+
+def _last_bit_counts(b: CaffeBuilder, name: str) -> bool:
+    """Whether a tensor is rounded or compared, at once or after a few simple ops."""
+    names = {name}
+    for _ in range(_LOOK_AHEAD):
+        readers = {reader for name in names for reader in b.source.readers[name]}
+        if any(reader.op in _HAS_STEPS or _is_narrowing_cast(b, reader) for reader in readers):
+            return True
+        names = {name for reader in readers if reader.op in _KEEPS_TIES for name in reader.writes}
+    return False
+
+
+def _is_narrowing_cast(b: CaffeBuilder, node: Node) -> bool:
+    return node.op in ("Cast", "CastLike") and source_type(b, node.outputs[0]) not in (np.float32, np.float64)
 
 
 @rule("Mod")
@@ -117,12 +136,14 @@ def _any_power(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
     b.emulate("It is exp(y * log|x|) with the sign put back, within 1e-7 times that product of its value.")
     size = absolute(b, x)
     logarithm = size.derive(np.log) if x.is_constant and size.read().all() else functions.log(b, size)
-    is_one = arithmetic.maximum(b, logic.equal(b, y, 0), logic.equal(b, x, 1), nan=False)
+    # There the product can be 0 times infinity.
+    is_one = arithmetic.maximum(b, logic.equal(b, y, 0), logic.equal(b, size, 1), nan=False)
     magnitude = functions.exp(b, logic.select(b, is_one, 0, multiply(b, y, logarithm)))
     half = affine(b, arithmetic.clip(b, y, -(2.0**24), 2.0**24), 0.5)
     fraction = absolute(b, subtract(b, half, logic.round_half_even(b, half)))
-    is_odd, is_negative = logic.equal(b, fraction, 0.5, nan=False), logic.greater(b, 0, x)
-    is_broken = subtract(b, logic.above(b, fraction, 0), is_odd)
-    # The root of -1 supplies the NaN of a negative base under a fractional exponent.
-    validity = power(b, multiply(b, is_negative, is_broken), 0.5, -2, 1)
+    is_odd, is_negative = logic.equal(b, fraction, 0.5), logic.greater(b, 0, x)
+    is_broken = logic.logical_not(b, add(b, logic.equal(b, fraction, 0), is_odd))
+    # The root of -1 supplies the NaN of a finite negative base under a fractional exponent.
+    has_no_roots = subtract(b, is_negative, logic.greater(b, -arithmetic.FLOAT_MAX, x))
+    validity = power(b, multiply(b, has_no_roots, is_broken), 0.5, -2, 1)
     return multiply(b, multiply(b, magnitude, validity), affine(b, multiply(b, is_negative, is_odd), -2, 1))

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms.arithmetic import multiply
@@ -11,6 +9,7 @@ from inspector.conversion.to_caffe.forms.indexing import take
 from inspector.conversion.to_caffe.forms.layout import reshape
 from inspector.conversion.to_caffe.forms.linear import matmul
 from inspector.conversion.to_caffe.forms.reduction import softmax
+from inspector.conversion.to_caffe.forms.tables import counting
 from inspector.conversion.to_caffe.forms.transposition import permute
 from inspector.conversion.to_caffe.rules.support import rule
 from inspector.graph import Node, Tensor
@@ -35,7 +34,7 @@ def attention(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
             view = (*x.dims[:2], count or 1, x.dims[2] // (count or 1)) if is_packed else x.dims
             head, time = (2, 1) if is_packed else (1, 2)
             x = permute(b, x, [0, head, 3, time] if transposed else [0, head, time, 3], view)
-            return take(b, x, 1, np.arange(heads) * x.dims[1] // heads)
+            return take(b, x, 1, counting(heads) * x.dims[1] // heads)
 
         query = by_head(query, heads)
         key, value = by_head(key, attrs.get("kv_num_heads"), transposed=True), by_head(value, attrs.get("kv_num_heads"))

@@ -16,17 +16,23 @@ from inspector.conversion.to_caffe.forms.layout import folded, reshape, with_ran
 from inspector.conversion.to_caffe.forms.logic import equal, positions, select
 from inspector.conversion.to_caffe.forms.tables import check_countable, counting
 from inspector.conversion.to_caffe.forms.windows import Window, read_windows
-from inspector.conversion.to_caffe.rules.support import is_used, other_operand, rule, setting, unsupported
+from inspector.conversion.to_caffe.rules.support import (
+    constant_addend,
+    is_used,
+    require_fixed,
+    rule,
+    setting,
+    unsupported,
+)
 from inspector.graph import Node, Tensor
 
 
 def _bias_that_follows(node: Node, b: CaffeBuilder) -> Tensor | None:
     """Some exporters write the bias as an Add. It is taken into the layer."""
     dims = b.output(node).dims
-    follower = b.follower(node, "Add")
-    bias = other_operand(b, follower, node) if follower else None
-    if not (follower and bias and bias.is_constant):
+    if not (found := constant_addend(b, node)):
         return None
+    follower, bias = found
     if with_rank(bias.dims, len(dims)) != (1, dims[1], *[1] * (len(dims) - 2)):
         return None
     b.fuse(follower)
@@ -121,15 +127,9 @@ def global_pool(node: Node, b: CaffeBuilder) -> Tensor:
 def max_unpool(node: Node, b: CaffeBuilder) -> Tensor:
     """Each value and its index are repeated over their window, and the value stays where the index is the position."""
     x, index = b.inputs(node)[:2]
-    setting(b, node, "output_shape", 2)
+    require_fixed(b, node, "output_shape", 2)
     dims, kernel = b.output(node).dims, list(node.attrs["kernel_shape"])
-    pool = b.source.producers.get(node.inputs[1])
-    is_paired = pool and pool.op == "MaxPool" and b.source.tensors[pool.inputs[0]].shape == dims
-    if not (
-        pool
-        and is_paired
-        and all(w == Window(w.size, w.count, k, k) for w, k in zip(_windows(pool, b), kernel, strict=True))
-    ):
+    if not _is_tiled_by(b, b.source.producers.get(node.inputs[1]), dims, kernel):
         raise Refusal(
             "It writes to places that depend on the data. That can be said only if its indices come straight from a "
             "MaxPool that it undoes, whose windows neither overlap nor have padding.",
@@ -141,6 +141,13 @@ def max_unpool(node: Node, b: CaffeBuilder) -> Tensor:
     return select(b, equal(b, index, positions(b, dims), nan=False), x, 0)
 
 
+def _is_tiled_by(b: CaffeBuilder, pool: Node | None, dims: tuple[int, ...], kernel: list[int]) -> bool:
+    """Whether the op is a MaxPool that covers a tensor of this shape with such windows, side by side."""
+    if pool is None or pool.op != "MaxPool" or b.source.tensors[pool.inputs[0]].shape != dims:
+        return False
+    return all(w == Window(w.size, w.count, k, k) for w, k in zip(_windows(pool, b), kernel, strict=True))
+
+
 @rule("Col2Im")
 def col2im(node: Node, b: CaffeBuilder) -> Tensor:
     """A Deconvolution whose kernels each hold a single 1 puts every element of a block in its place, and sums."""
@@ -150,5 +157,5 @@ def col2im(node: Node, b: CaffeBuilder) -> Tensor:
     elements = math.prod(kernel)
     blocks = reshape(b, x, [x.dims[0] * x.dims[1] // elements, elements, *(window.count for window in windows)])
     b.emulate("Its kernels are 0 but for one element, so an infinity or a NaN spreads over its whole block.")
-    y = deconvolve(b, blocks, folded(lambda: np.eye(elements), [], [elements, 1, *kernel]), None, windows)
-    return reshape(b, y, b.output(node).dims)
+    ones = folded(lambda: np.eye(elements, dtype=np.float32), [], [elements, 1, *kernel])
+    return reshape(b, deconvolve(b, blocks, ones, None, windows), b.output(node).dims)

@@ -10,11 +10,11 @@ from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms import logic
 from inspector.conversion.to_caffe.forms.arithmetic import add, maximum, minimum, multiply
 from inspector.conversion.to_caffe.forms.indexing import rearrange, take
-from inspector.conversion.to_caffe.forms.layout import around, flat, folded, reshape, resized, split
+from inspector.conversion.to_caffe.forms.layout import around, concat, flat, folded, on_axis, reshape, resized, split
 from inspector.conversion.to_caffe.forms.reduction import Binary, total
-from inspector.conversion.to_caffe.forms.tables import check_countable, lookup
+from inspector.conversion.to_caffe.forms.tables import check_countable, counting, lookup, read_index
 from inspector.conversion.to_caffe.forms.transposition import move_axis
-from inspector.conversion.to_caffe.rules.support import axis_of, is_float, rule, setting, unsupported
+from inspector.conversion.to_caffe.rules.support import axis_of, is_float, require_fixed, rule, unsupported
 from inspector.graph import Node, Tensor
 
 _MAX_COLLISIONS = 64
@@ -34,7 +34,7 @@ def gather(node: Node, b: CaffeBuilder) -> Tensor:
     axis = axis_of(x, b.attrs(node)["axis"])
     outer, size, inner = around(x.dims, axis)
     if index.is_constant:
-        return reshape(b, take(b, x, axis, _within(index.read(), size)), b.output(node).dims)
+        return reshape(b, take(b, x, axis, _within(read_index(index), size)), b.output(node).dims)
     check_countable(size)
     rows = reshape(b, move_axis(b, reshape(b, x, [outer, size, inner]), 1, 0), [size, outer * inner])
     index = logic.from_the_front(b, index, size)
@@ -56,7 +56,7 @@ def gather_elements(node: Node, b: CaffeBuilder) -> Tensor:
     axis = axis_of(x, b.attrs(node)["axis"])
     check_countable(x.size)
     if index.is_constant:
-        _within(index.read(), x.dims[axis])
+        _within(read_index(index), x.dims[axis])
     corner = resized(index.dims, axis, 1)
     starts = folded(lambda: np.arange(x.size).reshape(x.dims)[tuple(map(slice, corner))], [], corner)
     steps = multiply(b, logic.from_the_front(b, index, x.dims[axis]), math.prod(x.dims[axis + 1 :]))
@@ -71,10 +71,10 @@ def gather_nd(node: Node, b: CaffeBuilder) -> Tensor:
     batch, size, inner = around(x.dims, shared, shared + depth)
     sizes = x.dims[shared : shared + depth]
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(depth)]
-    rows, starts = reshape(b, x, [batch * size, inner]), np.arange(batch)[:, None] * size
+    rows, starts = reshape(b, x, [batch * size, inner]), counting(batch)[:, None] * size
     tuples = reshape(b, index, [batch, index.size // batch // depth, depth])
     if index.is_constant:
-        picked = take(b, rows, 0, _within(tuples.read(), sizes) @ strides + starts)
+        picked = take(b, rows, 0, _within(read_index(tuples), sizes) @ strides + starts)
     else:
         steps = multiply(b, logic.from_the_front(b, tuples, Tensor.of(sizes)), Tensor.of(strides))
         picked = lookup(b, rows, add(b, total(b, steps, [2]), Tensor.of(starts[..., None])))
@@ -86,35 +86,47 @@ def scatter(node: Node, b: CaffeBuilder) -> Tensor:
     """No layer writes to chosen places. With fixed indices, each place can instead pick its old or its new value."""
     x, index, updates = b.inputs(node)
     check_countable(x.size + updates.size)
-    places, indices = np.arange(x.size).reshape(x.dims), b.setting(index, "indices")
-    if node.op == "ScatterND":
-        written = places[tuple(np.moveaxis(_within(indices, x.dims[: indices.shape[-1]]), -1, 0))].ravel()
-    else:
-        axis = axis_of(x, b.attrs(node)["axis"])
-        grid: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
-        grid[axis] = _within(indices, x.dims[axis])
-        written = places[tuple(grid)].ravel()
+    places = _written_places(node, b, x, b.setting(index, "indices"))
     reduction = node.attrs.get("reduction", "none")
-    if reduction == "none":
-        return _overwrite(b, x, written, updates)
+    if reduction == "none" or not places.size:
+        return _overwrite(b, x, places, updates)
+    if np.bincount(places).max() > _MAX_COLLISIONS:
+        reason = f"and more than {_MAX_COLLISIONS} updates go to one place"
+        raise unsupported("reduction", reduction, reason, "Combine the updates with a reduction or a MatMul first.")
     nan = is_float(b, node.inputs[0])
-    combine: dict[str, Binary] = {
+    forms: dict[str, Binary] = {
         "add": add,
         "mul": multiply,
         "max": partial(maximum, nan=nan),
         "min": partial(minimum, nan=nan),
     }
-    if reduction not in combine:
-        raise unsupported("reduction", reduction, "which has no form here", "Use add, and divide by the counts.")
-    waiting = np.arange(len(written))
-    for _ in range(_MAX_COLLISIONS):
-        targets, first = np.unique(written[waiting], return_index=True)
-        old, new = take(b, flat(b, x), 0, targets), take(b, flat(b, updates), 0, waiting[first])
-        x, waiting = _overwrite(b, x, targets, combine[reduction](b, old, new)), np.delete(waiting, first)
-        if not len(waiting):
-            return x
-    reason = f"and more than {_MAX_COLLISIONS} updates go to one place"
-    raise unsupported("reduction", reduction, reason, "Combine the updates with a reduction or a MatMul first.")
+    return _accumulate(b, x, places, updates, forms[reduction])
+
+
+def _written_places(node: Node, b: CaffeBuilder, x: Tensor, indices: np.ndarray) -> np.ndarray:
+    """Where in the flattened input each update goes."""
+    places = np.arange(x.size, dtype=np.int32).reshape(x.dims)
+    if node.op == "ScatterND":
+        grid = list(np.moveaxis(_within(indices, x.dims[: indices.shape[-1]]), -1, 0))
+    else:
+        axis = axis_of(x, b.attrs(node)["axis"])
+        grid = list(np.indices(indices.shape, sparse=True))
+        grid[axis] = _within(indices, x.dims[axis])
+    return places[tuple(grid)].ravel()
+
+
+def _accumulate(b: CaffeBuilder, x: Tensor, places: np.ndarray, updates: Tensor, combine: Binary) -> Tensor:
+    """Each round combines every place that still has updates with its next one. The busiest places are kept first."""
+    order = np.argsort(places, kind="stable")
+    targets, starts, counts = np.unique(places[order], return_index=True, return_counts=True)
+    busiest = np.argsort(-counts, kind="stable")
+    values = take(b, flat(b, x), 0, targets[busiest])
+    for turn in range(counts.max()):
+        active = busiest[: np.count_nonzero(counts > turn)]
+        waiting, *settled = split(b, values, 0, [size for size in (len(active), len(targets) - len(active)) if size])
+        arriving = take(b, flat(b, updates), 0, order[starts[active] + turn])
+        values = concat(b, [combine(b, waiting, arriving), *settled], 0)
+    return _overwrite(b, x, targets[busiest], values)
 
 
 def _overwrite(b: CaffeBuilder, x: Tensor, places: np.ndarray, updates: Tensor) -> Tensor:
@@ -130,14 +142,13 @@ def _overwrite(b: CaffeBuilder, x: Tensor, places: np.ndarray, updates: Tensor) 
 def one_hot(node: Node, b: CaffeBuilder) -> Tensor:
     """Each index is compared with every position along the new axis, and the result chooses one of the two values."""
     index, _, values = b.inputs(node)
-    setting(b, node, "depth", 1)
+    require_fixed(b, node, "depth", 1)
     dims = b.output(node).dims
     axis = axis_of(b.output(node), b.attrs(node)["axis"])
-    whole = logic.truncate(b, index) if is_float(b, node.inputs[0]) and not index.is_constant else index
-    if index.is_constant:
-        whole = index.derive(np.trunc)
-    column = reshape(b, logic.from_the_front(b, whole, dims[axis]), resized(dims, axis, 1))
-    is_hot = logic.equal(b, column, logic.positions(b, (dims[axis], *[1] * (len(dims) - axis - 1))), nan=False)
+    if is_float(b, node.inputs[0]):
+        index = index.derive(np.trunc) if index.is_constant else logic.truncate(b, index)
+    column = reshape(b, logic.from_the_front(b, index, dims[axis]), resized(dims, axis, 1))
+    is_hot = logic.equal(b, column, logic.positions(b, on_axis(dims[axis], axis, len(dims))), nan=False)
     off, on = split(b, values, 0, [1, 1])
     is_finite = values.is_constant and np.isfinite(values.read()).all()
     return (logic.blend if is_finite else logic.select)(b, is_hot, on, off)
@@ -153,4 +164,4 @@ def compress(node: Node, b: CaffeBuilder) -> Tensor:
             "Use Where, which keeps the shape, or cut the model before it.",
         )
     x, axis = (x, axis_of(x, node.attrs["axis"])) if "axis" in node.attrs else (flat(b, x), 0)
-    return take(b, x, axis, _within(np.flatnonzero(condition.read()), x.dims[axis]))
+    return take(b, x, axis, _within(np.flatnonzero(read_index(condition)), x.dims[axis]))

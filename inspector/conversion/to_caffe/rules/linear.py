@@ -13,7 +13,7 @@ from inspector.conversion.to_caffe.forms.indexing import rearrange
 from inspector.conversion.to_caffe.forms.layout import reshape
 from inspector.conversion.to_caffe.forms.reduction import total
 from inspector.conversion.to_caffe.forms.transposition import permute, transpose
-from inspector.conversion.to_caffe.rules.support import other_operand, rule
+from inspector.conversion.to_caffe.rules.support import constant_addend, rule
 from inspector.graph import Node, Tensor
 
 
@@ -22,28 +22,24 @@ def gemm(node: Node, b: CaffeBuilder) -> Tensor:
     """InnerProduct stores its weights transposed, one row for each output. Alpha and beta go into the weights."""
     (x, weight, bias), attrs = b.inputs(node, 3), b.attrs(node)
     x = transpose(b, x) if attrs["transA"] else x
-    bias = _scaled(b, bias, attrs["beta"]) if bias and attrs["beta"] else None
-    weight = _scaled(b, weight, attrs["alpha"])
+    bias = affine(b, bias, attrs["beta"]) if bias and attrs["beta"] else None
+    weight = affine(b, weight, attrs["alpha"])
     if weight.is_constant:
         return linear.dense(b, x, weight if attrs["transB"] else transpose(b, weight), bias)
     y = linear.matmul(b, x, transpose(b, weight) if attrs["transB"] else weight)
     return add(b, y, bias) if bias else y
 
 
-def _scaled(b: CaffeBuilder, x: Tensor, factor: float) -> Tensor:
-    return x if factor == 1 else affine(b, x, factor)
-
-
 @rule("MatMul")
 def matmul(node: Node, b: CaffeBuilder) -> Tensor:
     """A constant on the right is an InnerProduct's weights, transposed. One on the left is a 1×1 Convolution's."""
     x, y = b.inputs(node)
-    follower = b.follower(node, "Add") if y.is_constant and len(y.dims) == 2 else None
-    bias = other_operand(b, follower, node) if follower else None
-    if follower and bias and bias.is_constant and b.output(follower).shape == b.output(node).shape:
-        b.fuse(follower)
-        b.explain("The constant is an InnerProduct's weights, transposed, and the Add after it is the bias.")
-        return linear.dense(b, x, transpose(b, y), bias)
+    if y.is_constant and len(y.dims) == 2 and (found := constant_addend(b, node)):
+        follower, bias = found
+        if b.output(follower).shape == b.output(node).shape:
+            b.fuse(follower)
+            b.explain("The constant is an InnerProduct's weights, transposed, and the Add after it is the bias.")
+            return linear.dense(b, x, transpose(b, y), bias)
     return linear.matmul(b, x, y)
 
 

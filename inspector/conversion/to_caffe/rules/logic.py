@@ -97,7 +97,9 @@ def cast(node: Node, b: CaffeBuilder) -> Tensor:
     if is_float(b, node.outputs[0]):
         return _to_short_float(node, b, x, new)
     if is_float(b, node.inputs[0]) and ml_dtypes.iinfo(new).bits >= 8:
-        return logic.truncate(b, x)
+        # Forms count on integers being finite: a Where multiplies those that it discards by 0.
+        bounds = ml_dtypes.iinfo(new)
+        return logic.truncate(b, clip(b, x, float(bounds.min), float(bounds.max), keep_nan=False))
     if is_float(b, node.inputs[0]) or not _holds(new, old):
         raise unsupported("to", new.name, f"which wraps some {old} values around", "Clip them, and keep a wider type.")
     return x

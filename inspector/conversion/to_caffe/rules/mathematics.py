@@ -14,7 +14,7 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
     power,
     subtract,
 )
-from inspector.conversion.to_caffe.rules.support import rule
+from inspector.conversion.to_caffe.rules.support import check_no_wrapping, rule, source_type
 from inspector.graph import Node, Tensor
 
 _LARGE = 2.0**20
@@ -24,6 +24,8 @@ _LARGE = 2.0**20
 @rule("Abs")
 def abs_(node: Node, b: CaffeBuilder) -> Tensor:
     """Caffe calls it AbsVal."""
+    if source_type(b, node.outputs[0]).kind == "i":
+        check_no_wrapping(b, node)  # In 8 bits, the size of -128 is -128.
     return absolute(b, *b.inputs(node))
 
 

@@ -1,7 +1,5 @@
 """Ops that normalise."""
 
-import numpy as np
-
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms import reduction
 from inspector.conversion.to_caffe.forms.arithmetic import (
@@ -17,6 +15,7 @@ from inspector.conversion.to_caffe.forms.indexing import take
 from inspector.conversion.to_caffe.forms.layout import as_column, reshape
 from inspector.conversion.to_caffe.forms.logic import sign
 from inspector.conversion.to_caffe.forms.pooling import sum_pool
+from inspector.conversion.to_caffe.forms.tables import counting
 from inspector.conversion.to_caffe.forms.windows import Window
 from inspector.conversion.to_caffe.rules.support import axis_of, is_used, rule, unsupported
 from inspector.graph import Node, Tensor
@@ -50,7 +49,8 @@ def batch_normalization(node: Node, b: CaffeBuilder) -> Tensor:
         centred = subtract(b, x, _per_channel(b, mean, x))
         return scale_and_shift(b, centred, _per_channel(b, gain, x), _per_channel(b, shift, x))
 
-    return b.first(*[bn_layer] * b.has("BN", "var_eps"), batch_norm_and_scale, written_out)
+    native = [bn_layer] if b.has("BN", "var_eps") else []
+    return b.first(*native, batch_norm_and_scale, written_out)
 
 
 @rule("InstanceNormalization")
@@ -76,7 +76,7 @@ def group_normalization(node: Node, b: CaffeBuilder) -> Tensor:
     grouped = reshape(b, x, [batch, groups, x.size // batch // groups])
     y = reshape(b, reduction.standardize(b, grouped, 2, attrs["epsilon"]), x.dims)
     # Before opset 21 the scale and the bias have one value for each group.
-    scale, shift = (_per_channel(b, take(b, t, 0, np.arange(channels) * t.size // channels), x) for t in gains)
+    scale, shift = (_per_channel(b, take(b, t, 0, counting(channels) * t.size // channels), x) for t in gains)
     return scale_and_shift(b, y, scale, shift)
 
 

@@ -4,11 +4,11 @@ import ml_dtypes
 
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.floats import MAX_INTEGER
-from inspector.conversion.to_caffe.forms.arithmetic import add, clip, divide, multiply, scalar, subtract
+from inspector.conversion.to_caffe.forms.arithmetic import add, clip, divide, multiply, scalar, subtract, tensor
 from inspector.conversion.to_caffe.forms.convolution import convolve
 from inspector.conversion.to_caffe.forms.division import divide_exactly
 from inspector.conversion.to_caffe.forms.indexing import take
-from inspector.conversion.to_caffe.forms.layout import reshape
+from inspector.conversion.to_caffe.forms.layout import on_axis, reshape
 from inspector.conversion.to_caffe.forms.linear import matmul
 from inspector.conversion.to_caffe.forms.logic import round_small
 from inspector.conversion.to_caffe.forms.tables import counting
@@ -24,7 +24,7 @@ def _along(b: CaffeBuilder, values: Tensor, x: Tensor, axis: int, block: int = 0
     axis = axis_of(x, axis)
     if block:
         return take(b, values, axis, counting(x.dims[axis]) // block)
-    return reshape(b, values, [values.size, *[1] * (len(x.dims) - axis - 1)])
+    return reshape(b, values, on_axis(values.size, axis, len(x.dims)))
 
 
 def _parameters(node: Node, b: CaffeBuilder) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -39,9 +39,10 @@ def _to_integers(node: Node, b: CaffeBuilder, x: Tensor, zero: Tensor | None) ->
     if is_float(b, node.outputs[0]) or ml_dtypes.iinfo(dtype).max > MAX_INTEGER // 4:
         raise unsupported("output type", dtype.name, "and no layer rounds to that", "Quantize to 16 bits or fewer.")
     low, high = int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
-    if (offset := scalar(zero) if zero else 0) is not None:
-        return add(b, round_small(b, clip(b, x, low - offset, high - offset)), offset)
-    return clip(b, add(b, round_small(b, clip(b, x, low - high, high - low)), zero or 0), low, high)
+    zero = zero or tensor(0)
+    if (offset := scalar(zero)) is not None:
+        return add(b, round_small(b, clip(b, x, low - offset, high - offset, keep_nan=False)), offset)
+    return clip(b, add(b, round_small(b, clip(b, x, low - high, high - low, keep_nan=False)), zero), low, high)
 
 
 @rule("QuantizeLinear")
@@ -59,7 +60,9 @@ def dequantize_linear(node: Node, b: CaffeBuilder) -> Tensor:
 
 
 def _centred(b: CaffeBuilder, x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
-    return subtract(b, x, _along(b, zero, x, axis) if len(zero.dims) < 2 else zero) if zero else x
+    if not zero:
+        return x
+    return subtract(b, x, _along(b, zero, x, axis) if len(zero.dims) < 2 else zero)
 
 
 def _integer_convolution(node: Node, b: CaffeBuilder, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

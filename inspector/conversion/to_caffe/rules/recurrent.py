@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from inspector.base.limits import MAX_GENERATED_BYTES
+from inspector.base.text import bytes_text
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.forms.arithmetic import absolute, add, affine, clip, divide, multiply, subtract
+from inspector.conversion.to_caffe.forms.arithmetic import add, clip, multiply, subtract
+from inspector.conversion.to_caffe.forms.functions import hard_sigmoid, softsign
 from inspector.conversion.to_caffe.forms.indexing import crop, flip, take
 from inspector.conversion.to_caffe.forms.layout import concat, folded, reshape, split, uniform
 from inspector.conversion.to_caffe.forms.linear import dense
@@ -63,11 +67,12 @@ def _directions(node: Node, b: CaffeBuilder) -> Iterator[_Direction]:
     count, rows, _ = weights.dims
     activations, each = _activations(node, b, count), len(_USUAL[node.op])
     states = [move_axis(b, state, 1, 0) if state and node.attrs.get("layout") else state for state in states]
+
+    def part(operand: Tensor, index: int) -> Tensor:
+        return reshape(b, split(b, operand, 0, [1] * count)[index], operand.dims[1:])
+
     for index in range(count):
-
-        def own(operand: Tensor, index: int = index) -> Tensor:
-            return reshape(b, split(b, operand, 0, [1] * count)[index], operand.dims[1:])
-
+        own = partial(part, index=index)
         input_bias, hidden_bias = split(b, own(biases) if biases else uniform([2 * rows], 0), 0, [rows, rows])
         yield _Direction(
             own(weights),
@@ -93,13 +98,13 @@ def _activations(node: Node, b: CaffeBuilder, directions: int) -> list[Activatio
             return lambda x: b.layer(layer, [x])
         match name.lower():
             case "softsign":
-                return lambda x: divide(b, x, add(b, absolute(b, x), 1))
+                return lambda x: softsign(b, x)
             case "leakyrelu":
                 slope = next(alphas, 0.01)
                 return lambda x: b.layer("ReLU", [x], negative_slope=slope)
             case "hardsigmoid":
                 alpha, beta = next(alphas, 0.2), next(betas, 0.5)
-                return lambda x: clip(b, affine(b, x, alpha, beta), 0, 1)
+                return lambda x: hard_sigmoid(b, x, alpha, beta)
         known = "Sigmoid, Tanh, Relu, LeakyRelu, HardSigmoid, Softsign or Softplus"
         raise unsupported("activation", name, "which has no form here", f"Use {known}.")
 
@@ -138,7 +143,7 @@ def _lstm_layer(b: CaffeBuilder, x: Tensor, cell: _Direction, *, needs_cell: boo
         y, *last = b.layer("LSTM", bottoms, blobs, tops=3, num_output=hidden, expose_hidden=True, main=True)
     else:
         # A 0 in the second bottom starts a new sequence. Otherwise the state would carry over from the last run.
-        goes_on = folded(lambda: np.arange(steps * batch) >= batch, [], [steps, batch])
+        goes_on = folded(lambda: np.repeat([False, True], [batch, (steps - 1) * batch]), [], [steps, batch])
         y = b.layer("LSTM", [sequence, goes_on], blobs, num_output=hidden, main=True)
         last = [crop(b, y, 0, steps - 1, steps)]
     b.explain("Caffe's LSTM has one bias and orders its gates i, f, o, g. ONNX has two, and the order i, o, f, c.")
@@ -147,10 +152,7 @@ def _lstm_layer(b: CaffeBuilder, x: Tensor, cell: _Direction, *, needs_cell: boo
 
 def _unrolled(node: Node, b: CaffeBuilder, x: Tensor, lengths: Tensor | None, cell: _Direction) -> list[Tensor]:
     steps, batch, width = x.dims
-    if steps > _MAX_STEPS:
-        raise unsupported(
-            "sequence length", steps, f"and at most {_MAX_STEPS:,} steps are written out", "Run it in parts."
-        )
+    _check_length(steps, b.source.tensors[node.inputs[2]])
     hidden = cell.recurrence.dims[1]
     inputs = split(b, dense(b, reshape(b, x, [steps * batch, width]), cell.weight, cell.input_bias), 0, [batch] * steps)
     states = [state or uniform([batch, hidden], 0) for state in cell.states]
@@ -167,6 +169,19 @@ def _unrolled(node: Node, b: CaffeBuilder, x: Tensor, lengths: Tensor | None, ce
     if lengths:
         states = [select(b, reshape(b, above(b, lengths, 0), [batch, 1]), state, 0) for state in states]
     return [concat(b, outputs, 0), *states]
+
+
+def _check_length(steps: int, recurrences: Tensor) -> None:
+    if steps > _MAX_STEPS:
+        reason = f"and at most {_MAX_STEPS:,} steps are written out"
+    elif recurrences.is_constant and (added := (steps - 1) * recurrences.nbytes) > MAX_GENERATED_BYTES:
+        reason = (
+            f"and a copy of the recurrent weights for each step adds {bytes_text(added)}, past the limit of "
+            f"{bytes_text(MAX_GENERATED_BYTES)}"
+        )
+    else:
+        return
+    raise unsupported("sequence length", steps, reason, "Run it in parts.")
 
 
 def _activate(node: Node, b: CaffeBuilder, activation: Activation, x: Tensor) -> Tensor:

@@ -18,19 +18,15 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
 )
 from inspector.conversion.to_caffe.forms.indexing import flip, pad
 from inspector.conversion.to_caffe.forms.layout import reshape
-from inspector.conversion.to_caffe.rules.support import (
-    axis_of,
-    is_float,
-    is_used,
-    rule,
-    setting,
-)
+from inspector.conversion.to_caffe.rules.support import axis_of, is_float, is_used, number, rule, setting
 from inspector.graph import Node, Tensor
 
 
 def _operands(node: Node, b: CaffeBuilder) -> tuple[Tensor, list[int]]:
     x = b.value(node.inputs[0])
-    axes = setting(b, node, "axes", 1) or ([] if node.attrs.get("noop_with_empty_axes") else range(len(x.dims)))
+    axes = np.ravel(setting(b, node, "axes", 1, [])).tolist()
+    if not axes and not node.attrs.get("noop_with_empty_axes"):
+        axes = list(range(len(x.dims)))
     return x, sorted({axis_of(x, axis) for axis in axes})
 
 
@@ -97,7 +93,7 @@ def arg_extreme(node: Node, b: CaffeBuilder) -> Tensor:
 def top_k(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
     """ArgMax gives the best top_k values, or their indices. For ties to come in ONNX's order it searches in reverse."""
     x, attrs = b.value(node.inputs[0]), b.attrs(node)
-    axis, count = axis_of(x, attrs["axis"]), int(np.ravel(setting(b, node, "k", 1))[0])
+    axis, count = axis_of(x, attrs["axis"]), number(b, node, "k", 1)
     direction = 1 if attrs.get("largest", 1) else -1
     scores = multiply(b, x, direction)
     values = index = None
@@ -112,7 +108,7 @@ def top_k(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
 def cumulative(node: Node, b: CaffeBuilder) -> Tensor:
     """Each round combines every element with one twice as far back as before, so n elements take log2(n) rounds."""
     x, attrs = b.value(node.inputs[0]), b.attrs(node)
-    axis = axis_of(x, np.ravel(setting(b, node, "axis", 1))[0])
+    axis = axis_of(x, number(b, node, "axis", 1))
     x = flip(b, x, axis) if attrs["reverse"] else x
     if attrs["exclusive"]:
         x = pad(b, x, [(0, 0)] * axis + [(1, -1)], float(node.op == "CumProd"))

@@ -8,16 +8,20 @@ import numpy as np
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms.arithmetic import add, multiply
-from inspector.conversion.to_caffe.forms.convolution import deconvolve, per_channel
+from inspector.conversion.to_caffe.forms.convolution import deconvolve
 from inspector.conversion.to_caffe.forms.indexing import take
 from inspector.conversion.to_caffe.forms.interpolation import Taps, taps_of
-from inspector.conversion.to_caffe.forms.layout import around, concat, folded, reshape, resized, uniform
+from inspector.conversion.to_caffe.forms.layout import around, concat, folded, on_axis, reshape, resized, uniform
 from inspector.conversion.to_caffe.forms.linear import dense, matmul
+from inspector.conversion.to_caffe.forms.tables import MANY_TERMS
 from inspector.conversion.to_caffe.forms.windows import Window
 from inspector.conversion.to_caffe.rules.support import axis_of, is_float, rule, setting, source_type, unsupported
 from inspector.graph import Node, Tensor
 
 _BEFORE_OPSET_11: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+
+_SHORT_AXIS = 64
+"""Without index tables, slices pick the neighbours of up to this many results. Past it, a matrix reads better."""
 
 
 @rule("Resize", "Upsample")
@@ -39,7 +43,8 @@ def resize(node: Node, b: CaffeBuilder) -> Tensor:
         for axis, along in taps.items():
             if not along.inside.all():
                 border = uniform(resized(y.dims, axis, 1), attrs["extrapolation_value"])
-                y = take(b, concat(b, [y, border], axis), axis, np.where(along.inside, range(along.count), along.count))
+                index = np.where(along.inside, np.arange(along.count), along.count)
+                y = take(b, concat(b, [y, border], axis), axis, index)
         return y
 
     if len(x.dims) != 4 or min(taps) < 2:
@@ -89,7 +94,7 @@ def _repeating_layer(b: CaffeBuilder, x: Tensor, plane: list[Taps]) -> Tensor:
         return b.layer("Upsample", [x], scale=factors[0])
     b.explain("A Deconvolution of each channel alone, with a kernel of ones as wide as its stride, repeats each pixel.")
     windows = [Window(taps.count, taps.size, factor, factor) for taps, factor in zip(plane, factors, strict=True)]
-    return deconvolve(b, x, per_channel(np.ones(factors), x.dims[1]), None, windows, x.dims[1])
+    return deconvolve(b, x, uniform([x.dims[1], 1, *factors], 1), None, windows, x.dims[1])
 
 
 def _interp_layer(b: CaffeBuilder, x: Tensor, plane: list[Taps]) -> Tensor:
@@ -111,23 +116,27 @@ def _bilinear_deconvolution(b: CaffeBuilder, x: Tensor, plane: list[Taps]) -> Te
         if rest or not taps.matches(_linear("half_pixel", taps.size, taps.count)):
             raise Refusal("It is not a bilinear enlargement by a whole factor with half_pixel coordinates.")
         width = 2 * factor - factor % 2
-        kernels.append(1 - abs(np.arange(width) - (width - 1) / 2) / factor)
+        kernels.append(Tensor.of(1 - abs(np.arange(width) - (width - 1) / 2) / factor))
         x = take(b, x, axis, np.pad(np.arange(taps.size), int(factor > 1), "edge"))
         windows.append(Window(taps.count, x.dims[axis], width, factor, before=(factor + width) // 2 * (factor > 1)))
     b.explain(
         "A Deconvolution of each channel alone, with a tent for a kernel, interpolates. The border is repeated first, "
         "or it would fade towards 0."
     )
-    return deconvolve(b, x, per_channel(np.outer(*kernels), x.dims[1]), None, windows, x.dims[1])
+    dims = (x.dims[1], 1, *(kernel.size for kernel in kernels))
+    tents = folded(lambda rows, columns: np.broadcast_to(np.outer(rows, columns), dims), kernels, dims)
+    return deconvolve(b, x, tents, None, windows, x.dims[1])
 
 
 def _resample(b: CaffeBuilder, x: Tensor, axis: int, taps: Taps) -> Tensor:
     outer, size, inner = around(x.dims, axis)
 
     def weighted_neighbours() -> Tensor:
-        if taps.count > 64:
+        if len(taps.index) > MANY_TERMS:
+            raise Refusal(f"Each result mixes {len(taps.index):,} neighbours.")
+        if taps.count > _SHORT_AXIS:
             b.need("BatchReindex")
-        shape = [taps.count, *[1] * (len(x.dims) - axis - 1)]
+        shape = on_axis(taps.count, axis, len(x.dims))
         pairs = zip(taps.index, taps.weights, strict=True)
         terms = (multiply(b, take(b, x, axis, index), Tensor.of(w.reshape(shape), np.float32)) for index, w in pairs)
         return reduce(partial(add, b), terms)

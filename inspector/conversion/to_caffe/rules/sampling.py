@@ -10,7 +10,7 @@ from inspector.conversion.to_caffe.forms import logic
 from inspector.conversion.to_caffe.forms.arithmetic import absolute, add, affine, clip, multiply, subtract
 from inspector.conversion.to_caffe.forms.indexing import pad
 from inspector.conversion.to_caffe.forms.layout import reshape, split
-from inspector.conversion.to_caffe.forms.tables import check_indexable, lookup
+from inspector.conversion.to_caffe.forms.tables import MANY_TERMS, check_indexable, lookup
 from inspector.conversion.to_caffe.forms.transposition import transpose
 from inspector.conversion.to_caffe.rules.support import rule, unsupported
 from inspector.graph import Node, Tensor
@@ -23,6 +23,9 @@ def grid_sample(node: Node, b: CaffeBuilder) -> Tensor:
     if "cubic" in attrs["mode"]:
         raise unsupported("mode", attrs["mode"], "which has no form here", "Use linear or nearest.")
     batch, channels, *sizes = x.dims
+    if attrs["mode"] != "nearest" and 2 ** len(sizes) > MANY_TERMS:
+        reason = f"which mixes {2 ** len(sizes):,} neighbours along {len(sizes)} axes"
+        raise unsupported("mode", attrs["mode"], reason, "Use nearest, or fewer axes.")
     border = int(attrs["padding_mode"] == "zeros")
     x = pad(b, x, [(0, 0), (0, 0), *[(border, border)] * len(sizes)])
     pixels, points = math.prod(x.dims[2:]), math.prod(grid.dims[1:-1])

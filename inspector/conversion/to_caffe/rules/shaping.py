@@ -14,7 +14,15 @@ from inspector.conversion.to_caffe.forms.logic import select
 from inspector.conversion.to_caffe.forms.tables import check_countable, counting
 from inspector.conversion.to_caffe.forms.transposition import permute
 from inspector.conversion.to_caffe.rules.convolution import padded_conv
-from inspector.conversion.to_caffe.rules.support import axis_of, is_used, rule, setting, unsupported
+from inspector.conversion.to_caffe.rules.support import (
+    axis_of,
+    is_used,
+    number,
+    require_fixed,
+    rule,
+    setting,
+    unsupported,
+)
 from inspector.graph import Node, Tensor
 
 
@@ -37,7 +45,7 @@ def dropout(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
 def reshape_(node: Node, b: CaffeBuilder) -> Tensor:
     """The elements stay in order, so it is a Reshape to the known sizes, or a Flatten of all but the first axis."""
     x = b.value(node.inputs[0])
-    setting(b, node, "shape" if node.op == "Reshape" else "axes", 1)
+    require_fixed(b, node, "shape" if node.op == "Reshape" else "axes", 1)
     dims = b.output(node).dims
     if len(dims) > 4 and (transpose := b.follower(node, "Transpose")) and (last := b.follower(transpose, "Reshape")):
         b.fuse(transpose)
@@ -93,7 +101,7 @@ def concat(node: Node, b: CaffeBuilder) -> Tensor:
 def split(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
     """Caffe calls it Slice, and takes the places of the cuts. Its own Split only copies."""
     x = b.value(node.inputs[0])
-    setting(b, node, "split", 1)
+    require_fixed(b, node, "split", 1)
     axis = axis_of(x, node.attrs.get("axis", 0))
     sizes = [b.output(node, index).dims[axis] for index in range(len(node.outputs))]
     if all(sizes) and (b.can_drop_tops or all(map(b.is_used, node.outputs))):
@@ -109,11 +117,12 @@ def split(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
 def slice_(node: Node, b: CaffeBuilder) -> Tensor:
     """Caffe's Slice cuts one axis into pieces and has no steps, so each axis is cut and the wanted pieces are kept."""
     x = b.value(node.inputs[0])
-    starts, ends = setting(b, node, "starts", 1), setting(b, node, "ends", 2)
+    starts = setting(b, node, "starts", 1)
+    require_fixed(b, node, "ends", 2)
     axes, steps = setting(b, node, "axes", 3, range(len(starts))), setting(b, node, "steps", 4, [1] * len(starts))
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+    for axis, start, step in zip(axes, starts, steps, strict=True):
         axis = axis_of(x, axis)
-        kept = range(x.dims[axis])[max(start, -x.dims[axis]) : end : step]
+        kept = range(x.dims[axis])[max(start, -x.dims[axis]) :: step][: b.output(node).dims[axis]]
         if step == 1:
             x = indexing.crop(b, x, axis, kept.start, kept.stop)
         else:
@@ -126,14 +135,14 @@ def tile(node: Node, b: CaffeBuilder) -> Tensor:
     """Caffe's Tile repeats along one axis, so there is one for each."""
     x = b.value(node.inputs[0])
     for axis, times in enumerate(setting(b, node, "repeats", 1)):
-        x = layout.tile(b, x, axis, times) if times else layout.uniform(layout.resized(x.dims, axis, 0), 0)
+        x = layout.tile(b, x, axis, times)
     return x
 
 
 @rule("Expand")
 def expand(node: Node, b: CaffeBuilder) -> Tensor:
     """Caffe does not broadcast, so each axis that grows is tiled."""
-    setting(b, node, "shape", 1)
+    require_fixed(b, node, "shape", 1)
     return layout.expand(b, b.value(node.inputs[0]), b.output(node).dims)
 
 
@@ -165,8 +174,9 @@ def pad(node: Node, b: CaffeBuilder) -> Tensor:
         y = indexing.pad(b, x, [(min(before, 0), min(after, 0)) for before, after in margins])
         for axis, margin in enumerate(margins):
             if max(margin) > 0:
-                check_countable(y.dims[axis] + sum(margin))
-                y = indexing.take(b, y, axis, np.pad(counting(y.dims[axis]), np.maximum(margin, 0), mode))
+                before, after = (max(width, 0) for width in margin)
+                check_countable(before + y.dims[axis] + after)
+                y = indexing.take(b, y, axis, np.pad(counting(y.dims[axis]), (before, after), mode))
         return y
 
     return b.first(reflection_pad_layer, own_slices)
@@ -176,7 +186,7 @@ def pad(node: Node, b: CaffeBuilder) -> Tensor:
 def center_crop_pad(node: Node, b: CaffeBuilder) -> Tensor:
     """Each axis is cut or padded with zeros about its middle; the odd element is at the end."""
     x = b.value(node.inputs[0])
-    setting(b, node, "shape", 1)
+    require_fixed(b, node, "shape", 1)
     growth = [new - old for old, new in zip(x.dims, b.output(node).dims, strict=True)]
     return indexing.pad(b, x, [(math.trunc(size / 2), size - math.trunc(size / 2)) for size in growth])
 
@@ -184,7 +194,7 @@ def center_crop_pad(node: Node, b: CaffeBuilder) -> Tensor:
 @rule("Trilu")
 def trilu(node: Node, b: CaffeBuilder) -> Tensor:
     """It chooses between each element and 0. Multiplying by a mask would turn a dropped infinity into NaN."""
-    x, diagonal = b.value(node.inputs[0]), int(np.ravel(setting(b, node, "k", 1, 0))[0])
+    x, diagonal = b.value(node.inputs[0]), number(b, node, "k", 1, 0)
     triangle = np.triu if b.attrs(node)["upper"] else np.tril
     return select(b, layout.folded(lambda: triangle(np.ones(x.dims[-2:]), diagonal), [], x.dims[-2:]), x, 0)
 
@@ -192,12 +202,15 @@ def trilu(node: Node, b: CaffeBuilder) -> Tensor:
 @rule("ReverseSequence")
 def reverse_sequence(node: Node, b: CaffeBuilder) -> Tensor:
     """With fixed lengths, it is a fixed rearrangement."""
-    lengths, time_axis = setting(b, node, "sequence_lens", 1), b.attrs(node)["time_axis"]
+    (x, lengths), time_axis = b.inputs(node), b.attrs(node)["time_axis"]
+    check_countable(x.size)
+    ends, steps = b.setting(lengths, "sequence_lens"), x.dims[time_axis]
+    if (outside := ends[(ends < 0) | (ends > steps)]).size:
+        raise unsupported("length", int(outside[0]), f"outside a sequence of {steps}", "Correct the model.")
 
     def reverse(places: np.ndarray) -> np.ndarray:
-        result = places.copy()
-        for row, length in zip(np.moveaxis(result, time_axis, 1), lengths, strict=True):
-            row[:length] = row[:length][::-1].copy()
-        return result
+        times, rows = np.arange(steps)[:, None], np.arange(len(ends))
+        by_time = places.swapaxes(0, time_axis)
+        return by_time[np.where(times < ends, ends - 1 - times, times), rows].swapaxes(0, time_axis)
 
-    return indexing.rearrange(b, reverse, b.value(node.inputs[0]))
+    return indexing.rearrange(b, reverse, x)

@@ -32,11 +32,31 @@ def is_float(b: CaffeBuilder, name: str) -> bool:
     return "float" in source_type(b, name).name
 
 
+def check_no_wrapping(b: CaffeBuilder, node: Node) -> None:
+    """For an op that can overflow. Narrow and unsigned integers then wrap around, which floats do not."""
+    dtype = source_type(b, node.outputs[0])
+    if not is_float(b, node.outputs[0]) and dtype not in (np.int32, np.int64):
+        raise Refusal(
+            f"Its type is {dtype}, which wraps around when it overflows, and Caffe's float32 does not.",
+            "Cast the operands to float or int32 first.",
+        )
+
+
 def setting(b: CaffeBuilder, node: Node, name: str, index: int, default: Any = None) -> Any:
     """A setting as plain numbers. Many were attributes in older opsets, and are now the operand at `index`."""
     if index < len(node.inputs) and node.inputs[index]:
         return b.setting(b.value(node.inputs[index]), name).tolist()
     return node.attrs.get(name, default)
+
+
+def require_fixed(b: CaffeBuilder, node: Node, name: str, index: int) -> None:
+    """Refuse a computed `setting` that the rule need not read, because the result's shape shows it."""
+    setting(b, node, name, index)
+
+
+def number(b: CaffeBuilder, node: Node, name: str, index: int, default: int | None = None) -> int:
+    """A `setting` that is one whole number, which exporters write with or without an axis."""
+    return int(np.ravel(setting(b, node, name, index, default))[0])
 
 
 def is_used(b: CaffeBuilder, node: Node, index: int) -> bool:
@@ -48,6 +68,14 @@ def other_operand(b: CaffeBuilder, follower: Node, node: Node) -> Tensor | None:
     """What a follower of two operands combines the node's result with, as the source has it."""
     others = [name for name in follower.inputs if name != node.outputs[0]]
     return b.source.tensors[others[0]] if len(others) == 1 else None
+
+
+def constant_addend(b: CaffeBuilder, node: Node) -> tuple[Node, Tensor] | None:
+    """The Add that could be fused with the node, and the constant that it adds."""
+    follower = b.follower(node, "Add")
+    if follower and (addend := other_operand(b, follower, node)) and addend.is_constant:
+        return follower, addend
+    return None
 
 
 def unsupported(attribute: str, value: object, reason: str, way_out: str) -> Refusal:
