@@ -30,9 +30,7 @@ def with_given_shapes(graph: Graph, shapes: Shapes) -> Graph:
     """What `load(shapes=...)` does, for a model that is open: the shapes may be text, and count as the user's own."""
     sizes = parse_shapes(shapes)
     if graph.format == "caffe":
-        from inspector.formats.caffe.reading import _shaped
-
-        shaped = _shaped(graph, sizes)
+        shaped = _package(graph).with_given_shapes(graph, sizes)
     else:
         shaped = with_shapes(graph, sizes)
     return replace(shaped, given=graph.given.union(sizes))

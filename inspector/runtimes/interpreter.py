@@ -41,12 +41,7 @@ class _Session:
             raise RunError(f"{graph.title} is not a Caffe model, and the NumPy interpreter runs no other kind.")
         graph.check_usable()
         self.wanted = dict.fromkeys(graph.tensor(name).name for name in (graph.outputs if tensors is None else tensors))
-        needed, nodes = set(self.wanted), []
-        for node in reversed(graph.nodes):
-            if not needed.isdisjoint(node.outputs):
-                nodes.append(node)
-                needed.update(node.inputs)
-        self.graph = self.shaped = graph.part(nodes, self.wanted)
+        self.graph = self.shaped = graph.cut(outputs=self.wanted) if self.wanted else graph.part(())
         self.keep_weights = keep_weights
         self.weights: dict[Tensor, np.ndarray] = {}
 
@@ -84,9 +79,8 @@ class _Session:
 
     def _forward(self, graph: Graph, node: Node, live: Arrays) -> Sequence[np.ndarray]:
         try:
-            for problem in node.problems:
-                if problem.blocks:
-                    raise LayerError(problem.reason, problem.way_out)
+            if blocking := node.blocking:
+                raise LayerError(blocking[0].reason, blocking[0].way_out)
             bottoms = [self._value(graph, name, live) for name in node.inputs]
             blobs = [graph.tensors[name] for name in node.weights]
             shapes: Sequence[Shape | None] = [graph.tensors[name].shape for name in node.outputs]
@@ -113,11 +107,8 @@ def _compute(
             tops = [np.asarray(top, np.float32) for top in node.native.forward(bottoms, blobs)]
     except InputError:
         raise
-    except (
-        ValueError,
-        IndexError,
-        ZeroDivisionError,
-    ) as error:  # An empty bottom, or scratch space past NumPy's limit.
+    except (ValueError, IndexError, ZeroDivisionError) as error:
+        # An empty bottom, or scratch space past NumPy's limit.
         raise LayerError(f"NumPy cannot compute it at these sizes: {error}.") from error
     for top, shape in zip(tops, shapes, strict=True):
         if shape is not None and shapes_differ(top.shape, shape):

@@ -1,5 +1,7 @@
 """Small nets written in a line or two, for tests."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from inspector.formats import caffe, wire
@@ -34,6 +36,11 @@ def problems(graph):
     """All that blocks a graph, as one text."""
     found = [*graph.problems, *(problem for node in graph.nodes for problem in node.problems)]
     return " ".join(str(problem) for problem in found if problem.blocks)
+
+
+def rewritten(graph):
+    """The graph with equal blobs in place of its own, so that saving encodes them and does not copy their file."""
+    return replace(graph, tensors={name: replace(tensor) for name, tensor in graph.tensors.items()})
 
 
 def blob_bytes(array, values=None):

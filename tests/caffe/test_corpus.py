@@ -9,7 +9,7 @@ from inspector.formats.caffe.caffemodel import scan
 from inspector.formats.caffe.definition import define
 from inspector.formats.caffe.text import parse_message
 from inspector.runtimes.interpreter import Interpreter
-from tests.caffe.nets import problems
+from tests.caffe.nets import problems, rewritten
 from tests.conftest import SHARED
 
 pytestmark = pytest.mark.corpus
@@ -38,7 +38,7 @@ def values(caffemodel):
 )
 def test_saving_keeps_every_field_and_weight(prototxt, tmp_path):
     graph, copy = opened(prototxt), tmp_path / "copy.prototxt"
-    caffe.write(graph, copy)
+    caffe.write(rewritten(graph), copy)
     assert fields(copy) == fields(prototxt)
     if len(graph.files) == 2:
         assert values(graph.files[1]).items() <= values(copy.with_suffix(".caffemodel")).items()

@@ -7,7 +7,7 @@ from inspector.base.errors import InputError
 from inspector.formats import caffe, wire
 from inspector.formats.caffe.schema import scalar_of
 from inspector.formats.caffe.text import parse_message
-from tests.caffe.nets import blob_bytes, inputs_text, layer, opened, problems, stored_layer
+from tests.caffe.nets import blob_bytes, inputs_text, layer, opened, problems, rewritten, stored_layer
 
 X = inputs_text(x=(1, 2, 5, 5))
 PRIORS = layer("PriorBox", "x x", "y", "prior_box_param { min_size: 2 }")
@@ -85,7 +85,7 @@ def half(values):
 def test_only_batch_norms_own_blobs_make_it_nvcaffes_and_saving_keeps_that(statistics, meaning, tmp_path):
     stored = stored_layer("s", "Scale", half([1, 1])), stored_layer("y", "BatchNorm", *statistics)
     graph = opened(tmp_path, X + layer("Scale", "x", "s") + layer("BatchNorm", "s"), *stored)
-    caffe.write(graph, tmp_path / "copy.prototxt")
+    caffe.write(rewritten(graph), tmp_path / "copy.prototxt")
     for each in (graph, caffe.read(tmp_path / "copy.prototxt", tmp_path / "copy.caffemodel")):
         assert (type(each.node("y").native).__name__, problems(each)) == (meaning, "")
 

@@ -9,7 +9,7 @@ from inspector.base.errors import InputError
 from inspector.formats import caffe, wire
 from inspector.graph import OpenedFile
 from inspector.runtimes.interpreter import Interpreter
-from tests.caffe.nets import blob_bytes, blobs_text, inputs_text, layer, opened, problems, stored_layer
+from tests.caffe.nets import blob_bytes, blobs_text, inputs_text, layer, opened, problems, rewritten, stored_layer
 
 X = inputs_text(x=(1, 3))
 W = np.arange(6, dtype="<f4").reshape(2, 3) / 4
@@ -45,7 +45,7 @@ ENCODINGS = {
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_each_encoding_gives_the_values_and_survives_saving(encoding, tmp_path):
     graph = opened(tmp_path, X + dense(), stored_layer("fc", "InnerProduct", ENCODINGS[encoding]))
-    caffe.write(graph, tmp_path / "copy.prototxt")
+    caffe.write(rewritten(graph), tmp_path / "copy.prototxt")
     for each in (graph, caffe.read(tmp_path / "copy.prototxt", tmp_path / "copy.caffemodel")):
         values = each.tensors["fc.weight"].read()
         assert (values.dtype, values.tolist()) == (np.float32, W.tolist())

@@ -13,7 +13,7 @@ from inspector.formats.caffe.caffemodel import scan
 from inspector.formats.caffe.text import parse_message
 from inspector.graph import Tensor
 from inspector.runtimes.interpreter import Interpreter
-from tests.caffe.nets import blob_bytes, blobs_text, inputs_text, layer, opened, problems, stored_layer
+from tests.caffe.nets import blob_bytes, blobs_text, inputs_text, layer, opened, problems, rewritten, stored_layer
 from tests.caffe.strategies import FORKS, STOCK, wirings
 
 X = Tensor("x", np.dtype("float32"), (1, 2, 5, 5))
@@ -124,11 +124,24 @@ RICH = (
 )
 
 
-def test_saving_keeps_every_field_and_weight(tmp_path):
+@pytest.mark.parametrize("alone", [False, True])
+def test_unknown_fields_of_a_caffemodel_are_kept_until_a_layer_changes(alone, tmp_path):
+    odd = wire.bytes_field(1007, b"odd")
+    wired = wire.bytes_field(3, b"x") + wire.bytes_field(4, b"y")
+    stored = wire.bytes_field(3, b"x") + stored_layer("y", "Scale", blob_bytes([1, 2]) + odd, extra=wired + odd) + odd
+    graph = opened(tmp_path, inputs_text(x=(1, 2)) + layer("Scale"), stored)
+    graph = caffe.read(None, graph.files[1], shapes={"x": (3, 2)}) if alone else graph
+    assert reread(graph, tmp_path).files[1].read_bytes() == stored
+    doubled = {"y.scale": Tensor.of([2, 4], np.float32, "y.scale")}
+    assert reread(replace(graph, tensors=graph.tensors | doubled), tmp_path).weights[0].read().tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_saving_keeps_every_field_and_weight(changed, tmp_path):
     precise = blob_bytes(0, wire.bytes_field(8, np.float64(0.1).tobytes()))
     stored = {"s": precise, "train_only": [1, 2], "gone": [[3]], "y": [4, 5, 6]}
     graph = opened(tmp_path, RICH, *(stored_layer(name, "Any", blob) for name, blob in stored.items()))
-    caffe.write(graph, tmp_path / "copy.prototxt")
+    caffe.write(rewritten(graph) if changed else graph, tmp_path / "copy.prototxt")
     assert repr(parse_message((tmp_path / "copy.prototxt").read_text())) == repr(parse_message(RICH))
     blobs = {found.name: found.blobs[0] for found in scan(tmp_path / "copy.caffemodel").layers}
     assert blobs.pop("s").data.exact() == 0.1

@@ -14,13 +14,13 @@ from inspector.formats.caffe.evidence import STRIPPED_ROUNDING, is_nvcaffe, is_p
 from inspector.formats.caffe.inputs import Input, declared_inputs, fed_inputs, feeder_note, is_feeder
 from inspector.formats.caffe.layers import BUILTIN, LayerError
 from inspector.formats.caffe.layers.losses import Loss
-from inspector.formats.caffe.net import Net, Original, outline
+from inspector.formats.caffe.net import Net, Original, contents, outline
 from inspector.formats.caffe.problems import NO_WEIGHTS
 from inspector.formats.caffe.schema import any_schema
 from inspector.formats.caffe.shapes import check_size, settle
 from inspector.formats.caffe.weights import Binding, match_layers
-from inspector.formats.caffe.wiring import Link, Names, Wiring
-from inspector.graph import Graph, Node, Problem, Tensor
+from inspector.formats.caffe.wiring import Link, Wiring, names_beside
+from inspector.graph import Graph, Node, OpenedFile, Problem, Tensor
 
 _HARMLESS = ("engine", "mem_param", "richness", "compile_net_state")
 """Fields that Intel's Caffe and TSN add to a net, none of which changes a result."""
@@ -53,33 +53,41 @@ class _Assembly:
         self.inputs = {known.name: known for known in declared_inputs(self.header)}
         self.attrs: dict[Entry, Mapping[str, Any]] = {}
 
-        stages = {*request.stages, *self.header.get("state", {}).get("stage", ())}
-        entries = [entry for entry in definition.entries if entry.runs("TEST", stages, request.level)]
-        if left_out := len(definition.entries) - len(entries):
-            self.notes.append(f"It is opened in its test phase, which leaves out {left_out:,} of the file's layers.")
+        entries = self._test_phase()
         stripped = stripped_fields(entries, self.stored)
         settled = request.dialect or ("ppl" if is_ppq(stripped) else None)
         if settled == "ppl" and stripped:
             self.notes.append("Dilations and rounding modes that the prototxt lacks are taken from the weights file.")
             entries = [restored(entry, stripped[entry]) if entry in stripped else entry for entry in entries]
         self.entries = entries
+        self.unclear = {entry for entry, found in stripped.items() if found == {"ceil_mode": [False]} and not settled}
+        self.keys = {entry: (entry.type, len(entry.bottoms), repr(entry.written)) for entry in entries}
+        """Equal for layers that are written alike, which are decoded once."""
         if request.numbering:  # The layers are the stored ones themselves, whatever their names.
             self.matched = {e: self.stored[e.position] for e in entries if self.stored[e.position].blobs}
         else:
             self.matched = match_layers(entries, self.stored)
-        self.unclear = {entry for entry, found in stripped.items() if found == {"ceil_mode": [False]} and not settled}
-        settled = settled or ("nvcaffe" if is_nvcaffe(entries, self.matched) else None)
-        self.keys = {entry: (entry.type, len(entry.bottoms), repr(entry.written)) for entry in entries}
+        self.evidence = self._evidence(settled)
+
+    def _test_phase(self) -> list[Entry]:
+        stages = {*self.request.stages, *self.header.get("state", {}).get("stage", ())}
+        entries = [entry for entry in self.definition.entries if entry.runs("TEST", stages, self.request.level)]
+        if left_out := len(self.definition.entries) - len(entries):
+            self.notes.append(f"It is opened in its test phase, which leaves out {left_out:,} of the file's layers.")
+        return entries
+
+    def _evidence(self, settled: str | None) -> Evidence:
+        settled = settled or ("nvcaffe" if is_nvcaffe(self.entries, self.matched) else None)
         distinct = {key: (entry.type, len(entry.bottoms), entry.written) for entry, key in self.keys.items()}
-        possible = (settled,) if settled else possible_dialects(definition.header, distinct.values())
-        self.evidence = Evidence(settled, request.dialect is not None, possible)
+        possible = (settled,) if settled else possible_dialects(self.definition.header, distinct.values())
+        return Evidence(settled, self.request.dialect is not None, possible)
 
     def graph(self) -> Graph:
         wiring = self._wire()
         outputs = wiring.outputs(self.request.outputs)
         taken = set(self.matched.values())
         spare = tuple(layer for layer in self.stored if layer.blobs and layer not in taken)
-        source = self.model.path.name if self.model else None
+        source = self.model.file.path.name if self.model else None
         binding = Binding(wiring.name_values(), source, [layer.name for layer in spare], self.request.seed)
         weights = binding.bind(wiring.links, self.matched)
 
@@ -87,7 +95,7 @@ class _Assembly:
         fed = [value for value in wiring.inputs if value.reads or self.inputs[value.name].items is None]
         tensors = {value.name: Tensor(value.name, FLOAT, self.inputs[value.name].shape) for value in fed}
         for value in (value for link in wiring.links for value in link.outputs):
-            tensors[value.name] = Tensor(value.name, FLOAT, label=value.blob * (value.blob != value.name))
+            tensors[value.name] = Tensor(value.name, FLOAT, label="" if value.blob == value.name else value.blob)
         tensors |= binding.tensors
         dialect = self.evidence.dialect or self.request.numbering or (*self.evidence.possible, "bvlc")[0]
         nodes = settle((self._node(link, weights.get(link, ())) for link in wiring.links), tensors, dialect)
@@ -107,7 +115,7 @@ class _Assembly:
             notes=(*self.notes, *binding.notes()),
             problems=self._problems(binding),
         )
-        return replace(graph, native=self._net(graph, dialect, spare))
+        return replace(graph, native=self._net(graph, dialect, spare, binding))
 
     def _wire(self) -> Wiring:
         overwrites = self.evidence.dialect not in READERS and self.evidence.possible != ("ppl",)
@@ -116,13 +124,14 @@ class _Assembly:
             self._add_input(wiring, known)
         # A net with no other input uses DummyData to declare one.
         dummies = not (self.inputs or self.request.outputs or any(is_feeder(e, dummies=False) for e in self.entries))
-        blobs = Names([*self.inputs, *(top for entry in self.entries for top in entry.tops)])
+        blobs = names_beside([*self.inputs, *(top for entry in self.entries for top in entry.tops)])
         decoded: dict[object, Decoded] = {}
         for entry in self.entries:
             if is_feeder(entry, dummies=dummies):
                 for known in fed_inputs(entry):
                     self._add_input(wiring, known)
-                self.notes += [feeder_note(entry)] * (entry.type != "Input")
+                if entry.type != "Input":
+                    self.notes.append(feeder_note(entry))
                 continue
             is_loss = entry.type in BUILTIN and issubclass(BUILTIN[entry.type][0], Loss)
             # Caffe gives a loss that has no top a nameless one.
@@ -132,7 +141,9 @@ class _Assembly:
             if (key := (self.keys[entry], counts)) not in decoded:
                 decoded[key] = decode(entry.type, entry.written, counts, self.evidence)
             layer, self.attrs[entry], problems = decoded[key]
-            wiring.add_layer(entry, layer, tops, [*problems, *[STRIPPED_ROUNDING] * (entry in self.unclear)])
+            wiring.add_layer(
+                entry, layer, tops, [*problems, STRIPPED_ROUNDING] if entry in self.unclear else [*problems]
+            )
         return wiring
 
     def _add_input(self, wiring: Wiring, known: Input) -> None:
@@ -159,24 +170,31 @@ class _Assembly:
         )
 
     def _problems(self, binding: Binding) -> tuple[Problem, ...]:
-        problems = [NO_WEIGHTS] * bool(
-            not self.model and self.request.seed is None and (binding.lacking or binding.followed)
-        )
+        needs_weights = binding.lacking or binding.followed
+        problems = [NO_WEIGHTS] if needs_weights and not self.model and self.request.seed is None else []
         known = any_schema().fields("NetParameter")
         if unknown := [name for name in self.header if name not in known and name not in _HARMLESS]:
             problems.append(Problem(f"The net sets {', '.join(unknown[:8])}, which no known Caffe has.", "Remove it."))
         return tuple(problems)
 
-    def _net(self, graph: Graph, dialect: str, spare: tuple[StoredLayer, ...]) -> Net:
+    def _copyable(self, graph: Graph, binding: Binding) -> OpenedFile | None:
+        """The weights file, unless saving must add blobs to it or file them under other names."""
+        adds = binding.randomized or any(entry.blobs for entry in self.definition.entries)
+        renames = any(node.weights and node.label is not None for node in graph.nodes)
+        if not self.model or adds or renames or self.matched != match_layers(self.entries, self.stored):
+            return None
+        return self.model.file
+
+    def _net(self, graph: Graph, dialect: str, spare: tuple[StoredLayer, ...], binding: Binding) -> Net:
+        original = None
+        # With other stages or another level, the file that it came from would read back as another graph.
+        if not (self.request.stages or self.request.level):
+            outputs, weights_file = tuple(self.request.outputs), self._copyable(graph, binding)
+            original = Original(
+                self.definition, self.inputs, outputs, spare, outline(graph), contents(graph), weights_file
+            )
         is_clear = not any(node.blocking for node in graph.nodes)
         is_only = self.evidence.possible == (dialect,) != ("bvlc",)
-        # With other stages or another level, the file that it came from would read back as another graph.
-        is_default = not (self.request.stages or self.request.level)
-        original = (
-            Original(self.definition, self.inputs, tuple(self.request.outputs), spare, outline(graph))
-            if is_default
-            else None
-        )
         is_settled = self.evidence.named or self.evidence.dialect == "nvcaffe" or (is_only and is_clear)
         fed = (self.inputs[name] for name in graph.inputs)
         labels = {known.name: known.items for known in fed if known.items and len(known.shape or ()) == 1}

@@ -46,9 +46,8 @@ def make_layer(type: str, fields: Mapping[str, Any], bottoms: int = 1, tops: int
 def _decode(layer_type: str, fields: Mapping[str, Any], counts: Counts, dialect: str) -> Decoded:
     written = from_plain(_nested(layer_type, fields, dialect), "LayerParameter")
     decoded = decode(layer_type, written, counts, Evidence(dialect, True, (dialect,)))
-    for problem in decoded.problems:
-        if problem.blocks:
-            raise LayerError(problem.reason)
+    if blocking := [problem for problem in decoded.problems if problem.blocks]:
+        raise LayerError(blocking[0].reason)
     return decoded
 
 

@@ -57,7 +57,7 @@ class StoredLayer:
 
 @dataclass(frozen=True, eq=False)
 class Caffemodel:
-    path: Path
+    file: OpenedFile
     header: bytes
     """The net's fields other than its layers."""
     layers: tuple[StoredLayer, ...]
@@ -84,7 +84,7 @@ def scan(path: Path) -> Caffemodel:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
     except wire.WireError as error:
         raise InputError(f"{path}: is cut off, or is not a caffemodel: {error}. Fetch it again.") from error
-    return Caffemodel(path, b"".join(header), tuple(layers))
+    return Caffemodel(file, b"".join(header), tuple(layers))
 
 
 def _scan_layer(buffer: wire.Buffer, whole: wire.Field, layout: Layout, file: OpenedFile) -> StoredLayer:

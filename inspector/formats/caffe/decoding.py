@@ -195,7 +195,7 @@ def _unknown_settings(cls: type[Layer], block: str, given: dict[str, Any]) -> It
 
 
 def _unknown_problem(layer: Layer, names: list[str]) -> Problem:
-    near = suggestion(names[0][:100], [*layer.attribute_names(), *layer.blocks])
+    near = suggestion(names[0], [*layer.attribute_names(), *layer.blocks])
     return Problem(
         f"It sets {', '.join(names[:8])}, whose effect on this layer is not known.{near}",
         "Remove what does not change the result, or say what the layer does with declare_layer.",

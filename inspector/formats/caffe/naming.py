@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from inspector.formats.caffe.wiring import Names
+from inspector.formats.caffe.wiring import names_beside
 from inspector.graph import Graph
 
 
@@ -11,12 +11,12 @@ def blob_names(graph: Graph) -> dict[str, str]:
     ports = {*graph.inputs, *graph.outputs}
     first = _chains(graph)
     named = {start: name for name, start in first.items() if name in ports}
-    names = Names(ports)
+    names = names_beside(ports)
     # Going backwards, a chain's last value offers its name, and later chains get a label that several want.
     for name, start in reversed(first.items()):
         if start not in named:
             label = graph.tensors[name].file_name
-            named[start] = names.fresh(name if label in names.taken else label)
+            named[start] = names.fresh(name if label in names else label)
     return {name: named[start] for name, start in first.items()}
 
 

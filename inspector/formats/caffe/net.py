@@ -6,12 +6,17 @@ from dataclasses import dataclass, field
 from inspector.formats.caffe.caffemodel import StoredLayer
 from inspector.formats.caffe.definition import Definition
 from inspector.formats.caffe.inputs import Input
-from inspector.graph import Graph
+from inspector.graph import Graph, OpenedFile
 
 
 def outline(graph: Graph) -> object:
     """Equal for two graphs that are wired alike under the same names."""
     return graph.inputs, graph.outputs, [(node.name, node.position, node.inputs, node.outputs) for node in graph.nodes]
+
+
+def contents(graph: Graph) -> object:
+    """Equal for two graphs whose layers have the very same settings and blobs."""
+    return [(node.native, *(graph.tensors[name] for name in node.weights)) for node in graph.nodes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +30,9 @@ class Original:
     spare: tuple[StoredLayer, ...]
     """Stored weights that no layer of the graph took."""
     outline: object
+    contents: object
+    weights_file: OpenedFile | None
+    """The caffemodel, if a saved prototxt would get all its blobs from a plain copy of it."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Opening a prototxt, a caffemodel, or both."""
 
+import codecs
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from inspector.formats.caffe.definition import RULES, Definition, define, remark
 from inspector.formats.caffe.inputs import is_feeder
 from inspector.formats.caffe.problems import SourceProblem
 from inspector.formats.caffe.schema import schema_of
-from inspector.formats.caffe.shapes import with_shapes
+from inspector.formats.caffe.shapes import with_given_shapes
 from inspector.formats.caffe.text import parse_message
 from inspector.graph import Graph
 
@@ -40,19 +41,15 @@ def read(
     request = _request(dialect, random_weights, stages, level)
     model = scan(weights) if weights else None
     if prototxt:
-        try:
-            # Caffe skips a comment's bytes, whatever their encoding. In a string, they come back as they were.
-            text = prototxt.read_text("utf-8-sig", "backslashreplace")
-        except OSError as error:
-            raise InputError(f"{prototxt}: cannot be read: {error.strerror or error}.") from error
+        text = _text_of(prototxt)
         with _about(prototxt):
             graph = _from_text(text, model, request)
-    elif model:
-        with _about(model.path):
+    elif weights and model:
+        with _about(weights):
             graph = _from_weights(model, request)
     else:
         raise InputError("A Caffe model needs a prototxt, a caffemodel, or both.")
-    return _shaped(replace(graph, files=tuple(path for path in (prototxt, weights) if path)), shapes)
+    return with_given_shapes(replace(graph, files=tuple(path for path in (prototxt, weights) if path)), shapes)
 
 
 @collector_paused()
@@ -65,7 +62,7 @@ def parse(text: str, *, shapes: GivenShapes | None = None, **options: Any) -> Gr
     request = _request(**options)
     with _about("The prototxt"):
         graph = _from_text(text, None, request)
-    return _shaped(graph, shapes)
+    return with_given_shapes(graph, shapes)
 
 
 def _request(
@@ -85,9 +82,19 @@ def _about(place: Path | str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from error
 
 
+def _text_of(prototxt: Path) -> str:
+    """Caffe skips a comment's bytes, whatever their encoding. In a string, they come back as they were."""
+    try:
+        with prototxt.open("rb") as stream:
+            is_wide = stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        return prototxt.read_text("utf-16" if is_wide else "utf-8-sig", "backslashreplace")
+    except OSError as error:
+        raise InputError(f"{prototxt}: cannot be read: {error.strerror or error}.") from error
+
+
 def _from_text(text: str, model: Caffemodel | None, request: Request) -> Graph:
     if "\0" in text[:200]:
-        raise InputError("is not UTF-8 text. If it is a prototxt in UTF-16, which Caffe rejects too, save it as UTF-8.")
+        raise InputError("is not text, or is UTF-16 with no byte order mark. If it is a prototxt, save it as UTF-8.")
     # Counted roughly here, as parsing that many takes long.
     if text.count("layer") > MAX_NODES and len(_LAYER.findall(text)) > MAX_NODES:
         raise InputError(f"has more than {MAX_NODES:,} layers.")
@@ -123,13 +130,3 @@ def _is_snapshot(definition: Definition) -> bool:
     feeders = [entry for entry in definition.entries if is_feeder(entry, dummies=True)]
     unfed = bool(feeders) and not any(entry.runs("TEST", (), 0) for entry in feeders)
     return unfed or all("phase" in entry.written for entry in definition.entries)
-
-
-def _shaped(graph: Graph, shapes: GivenShapes | None) -> Graph:
-    if not shapes:
-        return graph
-    following = {}
-    for label in graph.native.labels.keys() - shapes.keys():
-        if data := shapes.get(graph.native.labels[label]):
-            following[label] = tuple(data[:1])
-    return replace(with_shapes(graph, {**following, **shapes}), given=frozenset(shapes))

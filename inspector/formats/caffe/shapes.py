@@ -15,7 +15,7 @@ from inspector.formats.caffe.blobs import FLOAT, Legacy, Permissive, in_shape
 from inspector.formats.caffe.decoding import check
 from inspector.formats.caffe.fillers import Pending
 from inspector.formats.caffe.layers import Layer, LayerError
-from inspector.formats.caffe.layers.sizes import product, shapes_differ
+from inspector.formats.caffe.layers.sizes import fixed, product, shapes_differ
 from inspector.formats.caffe.problems import ShapeProblem
 from inspector.graph import Dim, Graph, Missing, Node, Shape, Tensor
 
@@ -24,8 +24,10 @@ def check_size(shape: Sequence[Dim]) -> None:
     if len(shape) > MAX_RANK:
         raise LayerError(f"It has a blob with more than {MAX_RANK} axes.")
     sizes = [size for size in shape if isinstance(size, int)]
-    if min(sizes, default=0) < 0 or math.prod(size or 1 for size in sizes) > MAX_ELEMENTS:
-        raise LayerError(f"The shape {shape_text(shape)} is negative, or past the limit of {MAX_ELEMENTS:,} elements.")
+    if min(sizes, default=0) < 0:
+        raise LayerError(f"A size in the shape {shape_text(shape)} is negative.")
+    if math.prod(size or 1 for size in sizes) > MAX_ELEMENTS:
+        raise LayerError(f"The shape {shape_text(shape)} is past the limit of {MAX_ELEMENTS:,} elements.")
 
 
 def fit(
@@ -62,20 +64,25 @@ def _fit(
     return tops, fitted
 
 
+def _fit_absent(blob: Tensor, wanted: Shape) -> Tensor:
+    """A blob that no file holds takes the shape that is wanted, and then the values of its filler if it has one."""
+    if blob.shape == wanted and blob.is_fixed and isinstance(blob.data, Missing):
+        return blob
+    check_size(wanted)
+    shaped = replace(blob, shape=tuple(size if isinstance(size, int) else None for size in wanted))
+    if not shaped.is_fixed:
+        return blob if blob.is_fixed else shaped
+    return replace(shaped, data=blob.data.make(shaped.dims)) if isinstance(blob.data, Pending) else shaped
+
+
 def _fit_blob(role: str, blob: Tensor, wanted: Shape, loose: bool) -> Tensor:
     data = blob.data
     if isinstance(data, Missing | Pending):
-        if blob.shape == wanted and blob.is_fixed and isinstance(data, Missing):
-            return blob
-        check_size(wanted)
-        shaped = replace(blob, shape=tuple(size if isinstance(size, int) else None for size in wanted))
-        if not shaped.is_fixed:
-            return blob if blob.is_fixed else shaped
-        return replace(shaped, data=data.make(shaped.dims)) if isinstance(data, Pending) else shaped
+        return _fit_absent(blob, wanted)
     if isinstance(data, Permissive):
         size = product(wanted)
         if size == blob.size:
-            return in_shape(blob, replace(blob, shape=wanted).dims)
+            return in_shape(blob, fixed(wanted))
         if not isinstance(size, int):
             return blob
     if blob.shape == wanted and not isinstance(data, Legacy):
@@ -92,7 +99,7 @@ def _fit_blob(role: str, blob: Tensor, wanted: Shape, loose: bool) -> Tensor:
     if loose and not all(isinstance(size, int) for size in wanted):
         return blob
     if loose and sizes == needed:
-        return in_shape(blob, replace(blob, shape=wanted).dims)
+        return in_shape(blob, fixed(wanted))
     raise LayerError(
         f"It needs its {role} to be {shape_text(wanted)}, and the stored one is {shape_text(stored)}.",
         "Check the shapes of the inputs, and that the weights belong to this prototxt.",
@@ -136,14 +143,24 @@ def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim]]) -> Graph:
         raise InputError(f"{graph.title} has no input named {name!r}.{near} Its inputs: {inputs}.")
     for name, given in shapes.items():
         shape, old = _input_shape(graph, name, given), tensors[name].shape or ()
-        for size, before in zip(shape, old, strict=False) if len(shape) == len(old) else ():
-            before = graph.sizes.get(before) if isinstance(before, str) else before
-            if isinstance(size, str) and before is not None:
-                sizes.setdefault(size, before)
+        if len(shape) == len(old):
+            for size, before in zip(shape, old, strict=True):
+                known = graph.sizes.get(before) if isinstance(before, str) else before
+                if isinstance(size, str) and known is not None:
+                    sizes.setdefault(size, known)
         tensors[name] = replace(tensors[name], shape=shape)
     free = {size for name in graph.inputs for size in tensors[name].shape or ()}
     nodes = settle(graph.nodes, tensors, graph.native.dialect)
     return replace(graph, nodes=nodes, tensors=tensors, sizes={name: sizes[name] for name in sizes if name in free})
+
+
+def with_given_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim]] | None) -> Graph:
+    """The model at the shapes that a user gives. A data layer's label follows the batch of its items."""
+    if not shapes:
+        return graph
+    labels = graph.native.labels.items()
+    following = {label: shapes[items][:1] for label, items in labels if label in graph.inputs and shapes.get(items)}
+    return replace(with_shapes(graph, {**following, **shapes}), given=graph.given.union(shapes))
 
 
 def _input_shape(graph: Graph, name: str, given: Any) -> Shape:

@@ -17,6 +17,7 @@ _DATA_BLOCKS = {
     "MemoryData": "memory_data_param",
 }
 _OLD_TYPES = {"conv": "Convolution", "pool": "Pooling", "images": "ImageData", "softmaxloss": "SoftmaxWithLoss"}
+_PADDED = {"Convolution": "convolution_param", "Pooling": "pooling_param"}
 _V0_NAMES = {
     "biasterm": "bias_term",
     "kernelsize": "kernel_size",
@@ -50,7 +51,7 @@ def _new_type(old: Any) -> Any:
     """`INNER_PRODUCT`, its number and `innerproduct` are all `InnerProduct`."""
     if isinstance(old, int):
         old = schema_of("bvlc").enum_name("V1LayerParameter.LayerType", old) or f"type {old}"
-    return _types().get(old.replace("_", "").lower(), old[:]) if isinstance(old, str) else old
+    return _types().get(old.replace("_", "").lower(), str(old)) if isinstance(old, str) else old
 
 
 def _from_v0(layer: Message) -> Message:
@@ -85,7 +86,7 @@ def _without_padding(layers: list[Message]) -> list[tuple[int, Message]]:
             paddings[repr(layer.get("top"))] = layer
             continue
         if padding := paddings.get(repr(layer.get("bottom"))):
-            block = {"['Convolution']": "convolution_param", "['Pooling']": "pooling_param"}.get(repr(layer["type"]))
+            block = next((block for name, block in _PADDED.items() if layer["type"] == [name]), None)
             settings = (layer.get(block or "") or [{}])[0]
             if block is None or not isinstance(settings, dict):
                 raise InputError(f"layer {position} reads a padding layer, which only conv and pool may do.")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from inspector.base.names import Names
 from inspector.base.text import count, suggestion
 from inspector.formats.caffe.blobs import FLOAT, Permissive
 from inspector.formats.caffe.caffemodel import StoredLayer
@@ -10,7 +11,7 @@ from inspector.formats.caffe.definition import Entry
 from inspector.formats.caffe.fillers import filled, is_usable, seeded
 from inspector.formats.caffe.layers import BUILTIN, Filler
 from inspector.formats.caffe.problems import NO_WEIGHTS, SourceProblem
-from inspector.formats.caffe.wiring import Link, Names
+from inspector.formats.caffe.wiring import Link
 from inspector.graph import Data, Missing, Problem, Tensor
 
 MAX_SUGGESTIONS = 20
@@ -138,7 +139,7 @@ class Binding:
         if self.source is None:
             return Missing(f"Layer {link.name!r}: {NO_WEIGHTS}")
         name = link.entry.name if link.entry else link.name
-        near = suggestion(name[:200], self.spare) if len(self.lacking) <= MAX_SUGGESTIONS else ""
+        near = suggestion(name, self.spare) if len(self.lacking) <= MAX_SUGGESTIONS else ""
         repeat = " Stored weights go only to the first layer of a name." * (name != link.name)
         kind = "zeros" if filler == Filler() else "random values"
         problem = Problem(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from inspector.base.errors import InputError
+from inspector.base.names import Names
 from inspector.base.text import suggestion
 from inspector.formats.caffe.definition import Entry
 from inspector.formats.caffe.layers import Layer
@@ -13,20 +14,9 @@ from inspector.graph import Problem
 OWN_NAME = "Give the top a name of its own."
 
 
-class Names:
-    """Hands out names that are not yet taken."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self.taken = set(taken)
-        self._serials: dict[str, int] = {}
-
-    def fresh(self, wanted: str) -> str:
-        name = wanted
-        while name in self.taken or not name:
-            self._serials[wanted] = self._serials.get(wanted, 1) + 1
-            name = f"{wanted}#{self._serials[wanted]}"
-        self.taken.add(name)
-        return name
+def names_beside(taken: Iterable[str]) -> Names:
+    """Hands out `conv`, then `conv#2`."""
+    return Names(taken, "#")
 
 
 @dataclass(eq=False, slots=True)
@@ -70,7 +60,7 @@ class Wiring:
         self.links: list[Link] = []
         self._overwrites = overwrites
         """Whether the net is for a Caffe, and not for a reader in which an in-place top is just a reused name."""
-        self._node_names = Names(layer_names)
+        self._node_names = names_beside(layer_names)
         self._used: set[str] = set()
 
     def add_input(self, blob: str) -> None:
@@ -82,7 +72,7 @@ class Wiring:
     def add_layer(self, entry: Entry, layer: Layer, tops: Sequence[str], problems: list[Problem]) -> None:
         for blob in entry.bottoms:
             if blob not in self.blobs:
-                near = suggestion(blob[:100], list(self.blobs)[-1000:])
+                near = suggestion(blob, list(self.blobs)[-1000:])
                 raise InputError(f"{entry.title} reads the blob {blob!r}, which no earlier layer writes.{near}")
         inputs = [self.current(blob) for blob in entry.bottoms]
         for value in inputs:
@@ -134,7 +124,7 @@ class Wiring:
 
     def name_values(self) -> Names:
         """A blob's last value has its name, unless an input has it. Earlier ones are `<blob>@<layer>`."""
-        names, inputs = Names(self.blobs), {value.name for value in self.inputs}
+        names, inputs = names_beside(self.blobs), {value.name for value in self.inputs}
         for link in self.links:
             for value in link.outputs:
                 is_last = self.blobs[value.blob] is value and value.blob and value.blob not in inputs

@@ -1,5 +1,6 @@
 """Writing a Graph as a prototxt with its caffemodel."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +14,11 @@ from inspector.formats.caffe.caffemodel import NET_LAYERS, V2
 from inspector.formats.caffe.definition import REMARK, RULES, Definition, Entry
 from inspector.formats.caffe.layers.shaping import Alias
 from inspector.formats.caffe.naming import blob_names
-from inspector.formats.caffe.net import Net, Original, outline
+from inspector.formats.caffe.net import Net, Original, contents, outline
 from inspector.formats.caffe.problems import NO_WEIGHTS, SourceProblem
 from inspector.formats.caffe.schema import Schema, schema_of
 from inspector.formats.caffe.text import Message, format_message, format_scalar
-from inspector.formats.caffe.wiring import Names
+from inspector.formats.caffe.wiring import names_beside
 from inspector.graph import Graph, Missing, Node, Tensor
 
 _INPUT_FIELDS = ("input", "input_dim", "input_shape")
@@ -27,7 +28,8 @@ def write(graph: Graph, path: Path, *, bare: bool = False) -> None:
     """Write the prototxt to `path`, and the weights beside it as a .caffemodel, unless the graph has none at all.
 
     A graph that is still wired as it was read keeps the rest of its files: other phases' layers, data layers and
-    unused weights. With `bare` it does not, and every input is one that Caffe can be fed through.
+    unused weights. If no layer has changed either, its caffemodel is copied. With `bare` none of that is kept, and
+    every input is one that Caffe can be fed through.
     """
     weights = path.with_suffix(".caffemodel")
     if weights == path:
@@ -44,7 +46,10 @@ def write(graph: Graph, path: Path, *, bare: bool = False) -> None:
         text.write(format_message(definition.header))
         for entry in definition.entries:
             text.write(format_message({"layer": [_message(entry) | {"blobs": [] if has_weights else entry.inline}]}))
-    if has_weights:
+    if original and original.weights_file and original.contents == contents(graph):
+        with original.weights_file.open() as source, weights.open("wb") as stream:
+            shutil.copyfileobj(source, stream)
+    elif has_weights:
         spare = [Entry(-1, old.name, old.type, (), (), {}, old.blobs) for old in original.spare] if original else []
         with weights.open("wb") as stream:
             wire.write_parts(stream, _parts(definition, spare, schema_of(net.dialect), keep_doubles=bool(original)))
@@ -99,7 +104,7 @@ def _describe(graph: Graph) -> Definition:
     header: Message = {"name": [graph.name]} if graph.name else {}
     entries = []
     if "input_param" in schema_of(graph.native.dialect).fields(V2.message):
-        names = Names(graph.by_name)
+        names = names_beside(graph.by_name)
         entries += [_input_layer(graph, names.fresh(name), [name]) for name in graph.inputs]
     else:
         header |= _input_fields(graph, graph.inputs)

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from inspector.formats.caffe.layers.layer import Arrays, Filler, InPlace, Shapes, layer, require, setting
-from inspector.formats.caffe.layers.sizes import as_4d
+from inspector.formats.caffe.layers.sizes import channel_blob
 from inspector.graph import Shape
 
 
@@ -65,9 +65,7 @@ class PReLU(InPlace):
         return {"slope": self.filler}
 
     def blob_shapes(self, bottoms: Shapes) -> list[Shape]:
-        require(len(bottoms[0]) >= 2, "It needs a bottom with 2 to 4 axes.")
-        channels = as_4d(bottoms[0])[1]
-        return [() if self.channel_shared else (channels,)]
+        return [channel_blob(bottoms[0], shared=self.channel_shared)]
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
         return [leaky(bottoms[0], per_channel(blobs[0], bottoms[0].ndim))]

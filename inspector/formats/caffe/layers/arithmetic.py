@@ -19,6 +19,7 @@ from inspector.formats.caffe.layers.layer import (
     Names,
     PartShapes,
     Shapes,
+    Weighted,
     layer,
     require,
     setting,
@@ -214,24 +215,8 @@ class Bias(Aligned):
         return [x + self.aligned(bias, x)]
 
 
-@layer()
-class Dense(Layer):
-    blobs = ("weight", "bias?")
-
-    num_output: int = setting(0, "The size of the top's last axis.")
-    bias_term: bool = setting(True, "Add a learned bias.")
-    weight_filler: Filler = setting(ZEROS, "The weights before training.")
-    bias_filler: Filler = setting(ZEROS, "The bias before training.")
-
-    def check(self) -> None:
-        require(self.num_output > 0, "It needs a num_output.")
-
-    def fillers(self) -> Mapping[str, Filler]:
-        return {"weight": self.weight_filler} | ({"bias": self.bias_filler} if self.bias_term else {})
-
-
 @layer("InnerProduct", block="inner_product_param")
-class InnerProduct(Dense):
+class InnerProduct(Weighted):
     """A fully connected layer, on the bottom flattened from `axis` on. The weights are (num_output, inputs)."""
 
     axis: int = setting(1, "The first axis to flatten. Those before it are kept.")
@@ -243,7 +228,7 @@ class InnerProduct(Dense):
     def blob_shapes(self, bottoms: Shapes) -> list[Shape]:
         inputs = product(bottoms[0][axis_of(self.axis, bottoms[0]) :])
         weight = (inputs, self.num_output) if self.transpose else (self.num_output, inputs)
-        return [weight, (self.num_output,)] if self.bias_term else [weight]
+        return self.with_bias(weight, self.num_output)
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         return [(*bottoms[0][: axis_of(self.axis, bottoms[0])], self.num_output)]
@@ -263,7 +248,7 @@ def indices(values: np.ndarray, limit: int) -> np.ndarray:
 
 
 @layer("Embed", block="embed_param")
-class Embed(Dense):
+class Embed(Weighted):
     """Looks up a learned row for each index in the bottom. The weights are (input_dim, num_output)."""
 
     bottoms = ("indices",)
@@ -274,8 +259,7 @@ class Embed(Dense):
         require(self.num_output and self.input_dim, "It needs a num_output and an input_dim.")
 
     def blob_shapes(self, bottoms: Shapes) -> list[Shape]:
-        weight = self.input_dim, self.num_output
-        return [weight, (self.num_output,)] if self.bias_term else [weight]
+        return self.with_bias((self.input_dim, self.num_output), self.num_output)
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         return [(*bottoms[0], self.num_output)]

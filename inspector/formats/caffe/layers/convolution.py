@@ -1,7 +1,6 @@
 """Convolution, and the layers that share its settings."""
 
 import math
-from collections.abc import Mapping
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -10,14 +9,13 @@ from inspector.base.text import count, shape_text
 from inspector.formats.caffe.layers.activations import per_channel
 from inspector.formats.caffe.layers.filtering import Sweep, convolve, deconvolve, patches
 from inspector.formats.caffe.layers.layer import (
-    ZEROS,
     Arrays,
-    Filler,
     Layer,
     LayerError,
     Names,
     PartShapes,
     Shapes,
+    Weighted,
     layer,
     require,
     setting,
@@ -142,24 +140,16 @@ class Im2col(Sliding):
 
 
 @layer()
-class Filtering(Sliding):
+class Filtering(Weighted, Sliding):
     bottoms = ("x*",)
     tops = ("y*",)
-    blobs = ("weight", "bias?")
 
-    num_output: int = setting(0, "The channels of the top.")
     group: int = setting(1, "The number of groups into which the channels of bottom and top are split.")
-    bias_term: bool = setting(True, "Add a learned bias to each channel.")
-    weight_filler: Filler = setting(ZEROS, "The weights before training.")
-    bias_filler: Filler = setting(ZEROS, "The bias before training.")
 
     def check(self) -> None:
         require(self.bottom_count == self.top_count, "It needs a top for each bottom.")
-        require(self.num_output > 0, "It needs a num_output.")
+        super().check()
         require(self.group and self.num_output % self.group == 0, f"Its group, {self.group}, must divide num_output.")
-
-    def fillers(self) -> Mapping[str, Filler]:
-        return {"weight": self.weight_filler} | ({"bias": self.bias_filler} if self.bias_term else {})
 
     def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
         if self.axis < 0 or not blobs or blobs[0] is None:
@@ -180,7 +170,7 @@ class Filtering(Sliding):
     def blob_shapes(self, bottoms: Shapes) -> list[Shape]:
         _, channels, spatial = self.split(common(bottoms))
         weight = (*self.filter_axes(channels), *(window.kernel for window in self.windows(len(spatial))))
-        return [weight, (self.outputs(channels),)][: 1 + self.bias_term]
+        return self.with_bias(weight, self.outputs(channels))
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         batch, channels, spatial = self.split(common(bottoms))

@@ -71,7 +71,7 @@ class Custom(Layer):
             if self.type == "Python":
                 reason = f"It is the Python layer {self.key}, whose code is not in the model and is never run."
             else:
-                reason = f"The layer type {self.type} is not built in.{_near_types(self.type[:100])}"
+                reason = f"The layer type {self.type} is not built in.{_near_types(self.type)}"
             way_out = f"Give its shapes and forward pass with declare_layer({self.key!r}, ...), or cut the model there."
             raise LayerError(reason, way_out)
         return DECLARED[self.key]

@@ -6,8 +6,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from inspector.formats.caffe.layers.layer import Arrays, Layer, PartShapes, Shapes, layer, require, setting
-from inspector.formats.caffe.layers.pooling import Planar
+from inspector.formats.caffe.layers.layer import Arrays, Layer, PartShapes, Planar, Shapes, layer, require, setting
 from inspector.formats.caffe.layers.sizes import common, differ, product, quotient, with_rank
 from inspector.graph import Shape
 

@@ -73,7 +73,7 @@ def _windows(x: np.ndarray, sweeps: Sequence[Sweep]) -> np.ndarray:
 
 
 def convolve(x: np.ndarray, weight: np.ndarray, sweeps: Sequence[Sweep]) -> np.ndarray:
-    """A new array. The weights are (outputs, channels / groups, *kernel)."""
+    """A new array, or part of one. The weights are (outputs, channels / groups, *kernel)."""
     if not sweeps:
         return convolve(x[..., None], weight[..., None], [Sweep(1, 1, 1, 0, 1)])[..., 0]
     moves_by_one = [sweep.stride for sweep in sweeps] == [1, 1]
@@ -100,14 +100,14 @@ def _filtered(seen: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Each group's filters times the matrix of its patches, which is built for a band of the top's rows at a time."""
     batch, groups, depth = len(seen), seen.shape[1] // weight.shape[1], weight[0].size
     rows, *others = top = seen.shape[weight.ndim :]
-    row, whole_row = math.prod(others), [slice(None)] * len(others)
+    row, whole_patch = math.prod(others), [slice(None)] * (weight.ndim - 1)
     filters = weight.reshape(groups, -1, depth)
     seen = seen.reshape(batch, groups, *weight.shape[1:], *top)
     y = np.empty((batch, *filters.shape[:2], rows * row), np.float32)
     # BLAS repacks the filters for each band, so a band is no smaller than they are.
     room = seen.size if seen.flags.c_contiguous else max(CACHED, filters[0].size)
     for items, some, band in _blocks((batch, groups, rows), room // (depth * row)):
-        block = np.ascontiguousarray(seen[items, some, ..., band, *whole_row])
+        block = np.ascontiguousarray(seen[items, some, *whole_patch, band])
         result = y[items, some, :, band.start * row : band.stop * row]
         np.matmul(filters[some], block.reshape(*block.shape[:2], depth, -1), out=result)
     return y.reshape(batch, len(weight), *top)

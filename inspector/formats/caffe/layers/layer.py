@@ -9,9 +9,9 @@ from typing import Any, ClassVar, TypeVar, cast, dataclass_transform
 
 import numpy as np
 
-from inspector.base.errors import InputError
+from inspector.base.errors import InputError, Objection
 from inspector.formats.caffe.text import Message
-from inspector.graph import Shape
+from inspector.graph import Dim, Shape
 
 Arrays = Sequence[np.ndarray]
 Shapes = Sequence[Shape]
@@ -22,12 +22,8 @@ PartShapes = Sequence[Shape | None]
 L = TypeVar("L", bound="Layer")
 
 
-class LayerError(InputError):
+class LayerError(Objection, InputError):
     """Caffe would reject a layer, or what it computes is not certain. The sentences call the layer "it"."""
-
-    def __init__(self, reason: str, way_out: str = "") -> None:
-        super().__init__(f"{reason} {way_out}".strip())
-        self.reason, self.way_out = reason, way_out
 
 
 def require(condition: object, reason: str) -> None:
@@ -164,7 +160,7 @@ def layer(*types: str, block: str = "", dialects: str = "") -> Callable[[type[L]
     """Make a class a frozen dataclass and the meaning of these types. Blocks and dialects are separated by spaces."""
 
     def register(cls: type[L]) -> type[L]:
-        if inspect.get_annotations(cls):
+        if inspect.get_annotations(cls) or len(cls.__bases__) > 1:  # Others inherit theirs, and import faster.
             dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
         cls.types, cls.blocks, cls.dialects = types, tuple(block.split()), tuple(dialects.split())
         for name in types:
@@ -172,6 +168,35 @@ def layer(*types: str, block: str = "", dialects: str = "") -> Callable[[type[L]
         return cls
 
     return register
+
+
+@layer()
+class Weighted(Layer):
+    """A layer with learned weights for each of its outputs, and by default a bias."""
+
+    blobs = ("weight", "bias?")
+
+    num_output: int = setting(0, "The number of outputs: the top's channels, or the size of its last axis.")
+    bias_term: bool = setting(True, "Add a learned bias to each output.")
+    weight_filler: Filler = setting(ZEROS, "The weights before training.")
+    bias_filler: Filler = setting(ZEROS, "The bias before training.")
+
+    def check(self) -> None:
+        require(self.num_output > 0, "It needs a num_output.")
+
+    def fillers(self) -> Mapping[str, Filler]:
+        return {"weight": self.weight_filler} | ({"bias": self.bias_filler} if self.bias_term else {})
+
+    def with_bias(self, weight: Shape, outputs: Dim) -> list[Shape]:
+        """For `blob_shapes`: the shape of the weights, and of the bias if it has one."""
+        return [weight, (outputs,)] if self.bias_term else [weight]
+
+
+class Planar(Layer):
+    """A layer that takes batches of images."""
+
+    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
+        return 4
 
 
 class InPlace(Layer):

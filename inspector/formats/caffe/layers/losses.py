@@ -115,8 +115,6 @@ class SoftmaxWithLoss(Classifying, Normalized):
 
     tops = ("loss", "probabilities?")
 
-    axis: int = setting(1, "The axis of the classes.")
-
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         return [*super().shapes(bottoms, blobs), bottoms[0]][: self.top_count]
 

@@ -14,14 +14,16 @@ from inspector.formats.caffe.layers.layer import (
     Filler,
     InPlace,
     Layer,
+    LayerError,
     Names,
+    Planar,
     Shapes,
     layer,
     require,
     setting,
 )
-from inspector.formats.caffe.layers.pooling import Planar, Pooling
-from inspector.formats.caffe.layers.sizes import as_4d, axis_of, with_rank
+from inspector.formats.caffe.layers.pooling import Pooling
+from inspector.formats.caffe.layers.sizes import as_4d, axis_of, channel_blob, with_rank
 from inspector.graph import Dim, Shape
 
 
@@ -89,7 +91,8 @@ class BatchNorm(InPlace):
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
         share = 1 / factor if (factor := blobs[2].flat[0]) else 0
-        return [_standardized(bottoms[0], [blobs[0] * share, blobs[1] * share] * self.uses_stored, self.eps)]
+        statistics = [blobs[0] * share, blobs[1] * share] if self.uses_stored else []
+        return [_standardized(bottoms[0], statistics, self.eps)]
 
 
 @layer("BatchNorm", block="batch_norm_param", dialects="nvcaffe")
@@ -237,7 +240,7 @@ class MVN(InPlace):
         return [as_4d(bottoms[0])]
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
-        x = bottoms[0].reshape(bottoms[0].shape + (1,) * (4 - bottoms[0].ndim))
+        x = bottoms[0].reshape(self.top_dims(bottoms)[0])
         centred, variance = _moments(x, (1, 2, 3) if self.across_channels else (2, 3))
         return [centred / (np.sqrt(variance) + self.eps) if self.normalize_variance else centred]
 
@@ -301,9 +304,7 @@ class Normalize(InPlace):
         return {"scale": self.scale_filler}
 
     def blob_shapes(self, bottoms: Shapes) -> list[Shape]:
-        require(len(bottoms[0]) >= 2, "It needs a bottom with 2 to 4 axes.")
-        channels = as_4d(bottoms[0])[1]
-        return [() if self.channel_shared else (channels,)]
+        return [channel_blob(bottoms[0], shared=self.channel_shared)]
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
         x = bottoms[0]
@@ -319,4 +320,4 @@ class PPLNormalize(Layer):
     mode: Literal["L1", "L2"] = setting("L2", "The norm.")
 
     def check(self) -> None:
-        require(False, "What PPL's Normalize computes is not published.")
+        raise LayerError("What PPL's Normalize computes is not published.")

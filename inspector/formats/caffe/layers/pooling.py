@@ -7,19 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from inspector.formats.caffe.layers.convolution import Window
-from inspector.formats.caffe.layers.layer import Arrays, Layer, LayerError, PartShapes, Shapes, layer, require, setting
+from inspector.formats.caffe.layers.layer import Arrays, LayerError, Planar, Shapes, layer, require, setting
 from inspector.formats.caffe.layers.sizes import as_4d, differ, product, total, with_rank
 from inspector.graph import Dim, Shape
 
 LOWEST = float(np.finfo(np.float32).min)
 """What MAX starts from, and so what it gives for a window that lies wholly outside the bottom."""
-
-
-class Planar(Layer):
-    """A layer that takes batches of images."""
-
-    def assumed_rank(self, bottoms: PartShapes, blobs: PartShapes) -> int | None:
-        return 4
 
 
 @layer("Pooling", block="pooling_param")

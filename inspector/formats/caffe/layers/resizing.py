@@ -5,8 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from inspector.formats.caffe.layers.arithmetic import indices
-from inspector.formats.caffe.layers.layer import Arrays, LayerError, Shapes, layer, require, setting
-from inspector.formats.caffe.layers.pooling import Planar
+from inspector.formats.caffe.layers.layer import Arrays, LayerError, Planar, Shapes, layer, require, setting
 from inspector.formats.caffe.layers.sizes import common, plus, product, quotient, with_rank
 from inspector.graph import Dim, Shape
 

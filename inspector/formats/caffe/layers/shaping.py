@@ -10,8 +10,7 @@ from inspector.base.limits import MAX_RANK
 from inspector.base.text import shape_text
 from inspector.formats.caffe.layers.arithmetic import indices
 from inspector.formats.caffe.layers.filtering import region
-from inspector.formats.caffe.layers.layer import Arrays, Layer, PartShapes, Shapes, layer, require, setting
-from inspector.formats.caffe.layers.pooling import Planar
+from inspector.formats.caffe.layers.layer import Arrays, Layer, PartShapes, Planar, Shapes, layer, require, setting
 from inspector.formats.caffe.layers.sizes import (
     axis_of,
     common,

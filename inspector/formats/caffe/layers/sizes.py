@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import cast
 
 from inspector.base.text import count, shape_text
-from inspector.formats.caffe.layers.layer import LayerError
+from inspector.formats.caffe.layers.layer import LayerError, require
 from inspector.graph import Dim, Shape
 
 
@@ -37,6 +37,13 @@ def as_4d(shape: Shape) -> Shape:
     if len(shape) > 4:
         raise LayerError(f"It takes at most 4 axes, and has a bottom of shape {shape_text(shape)}.")
     return shape + (1,) * (4 - len(shape))
+
+
+def channel_blob(shape: Shape, *, shared: bool) -> Shape:
+    """The shape of a blob with a number for each channel of a bottom, or one that they share."""
+    require(len(shape) >= 2, "It needs a bottom with 2 to 4 axes.")
+    channels = as_4d(shape)[1]
+    return () if shared else (channels,)
 
 
 def replaced(shape: Shape, axis: int, size: Dim) -> Shape:
