@@ -22,7 +22,7 @@ _HOMES = {
     "conversion.templates": ("rule_template",),
     "conversion.to_caffe": ("CaffeTarget",),
     "conversion.to_onnx": ("OnnxTarget",),
-    "formats": ("load",),
+    "formats": ("load", "with_given_shapes"),
     "formats.caffe": ("declare_layer", "forget_layer"),
     "graph": ("Graph", "Node", "Tensor"),
     "runtimes.inputs": ("ImageOptions", "read_inputs", "seeded_inputs"),
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from inspector.conversion.templates import rule_template
     from inspector.conversion.to_caffe import CaffeTarget
     from inspector.conversion.to_onnx import OnnxTarget
-    from inspector.formats import load
+    from inspector.formats import load, with_given_shapes
     from inspector.formats.caffe import declare_layer, forget_layer
     from inspector.graph import Graph, Node, Tensor
     from inspector.oplab.support import support

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from inspector import comparison as room
 from inspector.api.models import as_graph
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, staged
+from inspector.base.files import PathLike, as_path, staged
 from inspector.conversion import Conversion
 
 if TYPE_CHECKING:
@@ -40,13 +40,13 @@ class Report(room.Report):
             if not -len(self.culprits) <= culprit < len(self.culprits):
                 raise InputError(f"There is no culprit {culprit}: the report has {len(self.culprits)}.")
             culprit = self.culprits[culprit]
-        return room.export_culprit(self, culprit, folder)
+        return room.export_culprit(self, culprit, as_path(folder))
 
 
 def is_dump(other: object) -> bool:
     """Whether this stands for dumped tensors and not for a model."""
     if isinstance(other, str | os.PathLike):
-        return Path(other).is_dir() or Path(other).suffix.lower() == ".npz"
+        return os.path.isdir(as_path(other)) or Path(other).suffix.lower() == ".npz"  # noqa: PTH112 - it never raises
     return isinstance(other, Mapping)
 
 
@@ -72,7 +72,8 @@ def compare(
             raise InputError("A conversion is compared with its own source. Give its data as inputs=.")
         report = room.compare_conversion(a, inputs, **options)
     elif is_dump(b):
-        report = room.compare_dump(as_graph(a), b, inputs, runtime=runtimes[0], tolerance=tolerance)
+        dumped = b if isinstance(b, Mapping) else as_path(b)
+        report = room.compare_dump(as_graph(a), dumped, inputs, runtime=runtimes[0], tolerance=tolerance)
     elif b is None and not any(runtimes):
         raise InputError("Give something to compare the model with: another model, dumped tensors, or two runtimes.")
     else:
@@ -95,4 +96,4 @@ def dump(
     runtime: "str | Runtime | None" = None,
 ) -> None:
     """Write every layer's output as vendors' tools do: to an .npz, or to a folder of files named after the layers."""
-    room.write_dump(as_graph(model), path, inputs, form=form, runtime=runtime)
+    room.write_dump(as_graph(model), as_path(path), inputs, form=form, runtime=runtime)

@@ -67,6 +67,8 @@ def convert(
 
     `rules` adds a user's own rules to the built-in ones. `opset` is for ONNX, and defaults to 17.
     """
+    if not isinstance(rules, room.Registry | None):
+        raise InputError(f"rules= takes an inspector.Registry, not {type(rules).__name__}.")
     target = room.find_target(to)
     if opset is not None:
         if target.format != "onnx":

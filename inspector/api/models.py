@@ -1,13 +1,13 @@
 """Running, saving and drawing one model."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from inspector import formats
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, staged
+from inspector.base.files import PathLike, as_path, staged
 from inspector.graph import Graph
 from inspector.graph.graph import FORMAT_TITLES
 
@@ -39,12 +39,7 @@ def run(
     graph = as_graph(model)
     graph.check_usable()
     samples = [seeded_inputs(graph)] if inputs is None else read_inputs(graph, inputs)
-    if all_layers:
-        written = [node for node in graph.nodes if node.position >= 0] or graph.nodes
-        places = {node: node.position if node.position >= 0 else index for index, node in enumerate(written)}
-        keys = {name: f"{places[node]}:{graph.tensors[name].file_name}" for node in written for name in node.writes}
-    else:
-        keys = {name: graph.tensors[name].file_name for name in graph.outputs}
+    keys = _layer_keys(graph) if all_layers else {name: graph.tensors[name].file_name for name in graph.outputs}
     runtime = runtimes.get(runtime) if isinstance(runtime, str) else runtime or runtimes.default(graph)
     session = runtime.open(graph, list(keys))
     results = [dict(session(sample)) for sample in samples]
@@ -56,9 +51,15 @@ def run(
     return {key: np.stack([result[name] for result in results]) for name, key in keys.items()}
 
 
+def _layer_keys(graph: Graph) -> dict[str, str]:
+    """By tensor. Ops that are in no file are left out, unless the whole graph is in none, as after a conversion."""
+    placed = [(node.position, node) for node in graph.nodes if node.position >= 0] or list(enumerate(graph.nodes))
+    return {name: f"{place}:{graph.tensors[name].file_name}" for place, node in placed for name in node.writes}
+
+
 def main_file(path: PathLike, format: str) -> Path:
     """The file that a model of this format is written to. Caffe's is the prototxt, whichever of its two is named."""
-    path = Path(path).expanduser()
+    path = as_path(path)
     suffix = path.suffix.lower()
     if suffix in ((".onnx",) if format == "caffe" else (".prototxt", ".caffemodel")):
         wanted = ".prototxt" if format == "caffe" else ".onnx"
@@ -66,8 +67,9 @@ def main_file(path: PathLike, format: str) -> Path:
     return path.with_suffix(".prototxt") if suffix == ".caffemodel" else path
 
 
-def save(graph: Graph, path: PathLike) -> None:
-    """Write a graph in its own format. If that fails, earlier files stay as they were."""
+def save(graph: "Model", path: PathLike) -> None:
+    """Write a model in its own format. If that fails, earlier files stay as they were."""
+    graph = as_graph(graph)
     path = main_file(path, graph.format)
     with staged(path, keep=graph.files) as scratch:
         formats.write(graph, scratch)
@@ -80,13 +82,14 @@ def save(graph: Graph, path: PathLike) -> None:
 
 def draw(subject: "Model | Conversion | Report", path: PathLike) -> None:
     """Draw a model, a conversion's statuses or a report's errors, as .svg, .png, .pdf or self-contained .html."""
-    from inspector.comparison import Report
-    from inspector.conversion import Conversion
     from inspector.drawing import save_drawing
 
-    if isinstance(subject, Report):
-        save_drawing(subject.a, path, report=subject)
-    elif isinstance(subject, Conversion):
-        save_drawing(subject.source, path, conversion=subject)
+    # Told apart by their members, since importing their classes would slow the drawing of a plain model.
+    if hasattr(subject, "culprits"):
+        report = cast("Report", subject)
+        save_drawing(report.a, path, report=report)
+    elif hasattr(subject, "blockers"):
+        conversion = cast("Conversion", subject)
+        save_drawing(conversion.source, path, conversion=conversion)
     else:
         save_drawing(as_graph(subject), path)

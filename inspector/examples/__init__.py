@@ -9,7 +9,7 @@ import numpy as np
 
 from inspector.api.models import save
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike
+from inspector.base.files import PathLike, as_path, make_folder, staged
 from inspector.conversion import Registry
 from inspector.examples.pictures import CLASSES, pictures
 from inspector.formats import load
@@ -86,15 +86,22 @@ def wrong_rules() -> Registry:
 
 
 def write(folder: PathLike = ".") -> None:
-    """Put the examples into a folder as files. Files that are there already are left alone."""
-    folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in (*_CLASSIFIERS.values(), "classifier.caffemodel"):
-        if not (folder / name).exists():
-            shutil.copyfile(_FOLDER / name, folder / name)
-    for make, names in {blocked: ["blocked.onnx"], detector: ["detector.prototxt", "detector.caffemodel"]}.items():
-        if not any((folder / name).exists() for name in names):
-            save(make(), folder / names[0])
+    """Put the examples into a folder as files. An example is left out if a file of one of its names is there."""
+    folder = as_path(folder)
+    make_folder(folder)
+
+    def lacks(*names: str) -> bool:
+        return not any((folder / name).exists() for name in names)
+
+    for names in (["classifier.onnx"], ["classifier.prototxt", "classifier.caffemodel"]):
+        if lacks(*names):  # Copied, since saving would drop the prototxt's comments.
+            with staged(folder / names[0]) as scratch:
+                for name in names:
+                    shutil.copyfile(_FOLDER / name, scratch.with_name(name))
+    if lacks("blocked.onnx"):
+        save(blocked(), folder / "blocked.onnx")
+    if lacks("detector.prototxt", "detector.caffemodel"):
+        save(detector(), folder / "detector.prototxt")
 
 
 MODELS: dict[str, Callable[[], Graph]] = {

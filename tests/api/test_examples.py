@@ -44,3 +44,11 @@ def test_the_detector_detects():
 
 def test_every_public_name_resolves():
     assert all(getattr(inspector, name) for name in inspector.__all__)
+
+
+def test_an_example_never_joins_a_users_file_of_its_name(tmp_path):
+    (tmp_path / "classifier.prototxt").write_text("mine")
+    examples.write(tmp_path)
+    assert (tmp_path / "classifier.prototxt").read_text() == "mine"
+    assert not (tmp_path / "classifier.caffemodel").exists()
+    assert (tmp_path / "classifier.onnx").exists()
