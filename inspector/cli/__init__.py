@@ -1,43 +1,65 @@
 """The `graph-inspector` command. Exit status: 0 fine, 1 blockers or a mismatch, 2 input that cannot be used."""
 
+import io
 import json
 import os
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 from inspector.base.errors import InputError, InspectorError
 from inspector.base.text import printable
 from inspector.cli.parser import parse
 
+# What a shell reports for a command that SIGINT or SIGPIPE ended.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    args = parse(arguments)
-    # A name from a model must not stop the command on a console that cannot show it.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    arguments = sys.argv[1:] if arguments is None else arguments
+    as_json = "--json" in arguments  # Known before parsing, since a mistake in the arguments is answered in JSON too.
     # Being told to stop unwinds like Ctrl-C, which removes what was half written.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        from inspector.cli import commands, reading
-
-        args.registry = reading.run_rule_files(args) if getattr(args, "rules", None) else None
-        status = getattr(commands, args.command)(args)
-        sys.stdout.flush()
-        return status
+        text, ok = _carry_out(parse(arguments))
     except InspectorError as error:
-        return _fail(error, args)
-    except MemoryError:
-        return _fail(InputError("There is not enough memory for this model at these input shapes."), args)
+        return _fail(str(error), error.exit_status, as_json)
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
+        return _fail("Interrupted.", _INTERRUPTED, as_json)
+    return _answer(text if as_json else printable(text), int(not ok))
+
+
+def _carry_out(args: Namespace) -> tuple[str, bool]:
+    from inspector.cli import commands
+
+    try:
+        # Standard output is for the answer alone, whatever a user's rule or a library prints.
+        with redirect_stdout(sys.stderr):
+            return commands.carry_out(args)
+    except MemoryError:
+        advice = "Give it smaller inputs with --shape, or cut it with --start and --end."
+        raise InputError(f"{args.model}: there is not enough memory for this model. {advice}") from None
+    except OSError as error:
+        raise InputError(f"{error.filename or args.model}: {error.strerror or error}.") from error
+
+
+def _fail(message: str, status: int, as_json: bool) -> int:
+    print(printable(message), file=sys.stderr)
+    return _answer(json.dumps({"ok": False, "error": message}), status) if as_json else status
+
+
+def _answer(text: str, status: int) -> int:
+    """Print the text, and return the exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a name that the console cannot show.
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        # Or Python would try to flush the text again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-
-
-def _fail(error: InspectorError, args: object) -> int:
-    print(printable(str(error)), file=sys.stderr)
-    if getattr(args, "json", False):
-        print(json.dumps({"ok": False, "error": str(error)}))
-    return error.exit_status
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        return _fail(f"Standard output cannot be written: {error.strerror}.", InputError.exit_status, as_json=False)
+    return status

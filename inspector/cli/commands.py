@@ -1,125 +1,151 @@
-"""One function for each command. Each returns the exit status."""
+"""One function for each command. Each returns what to print, and whether all is well."""
 
 import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
-from pathlib import Path
 
 import inspector
 from inspector.api.models import main_file
 from inspector.base.errors import InputError
-from inspector.base.files import check_replaceable, staged
+from inspector.base.files import as_path, check_replaceable, staged
+from inspector.base.npz import write_npz
 from inspector.base.text import count, printable, shape_text
 from inspector.cli import reading
 
+Outcome = tuple[str, bool]
 
-def lab(args: Namespace) -> int:
+_WIDEST_COLUMN = 48
+_MOST_LISTED = 8
+
+
+def lab(args: Namespace) -> Outcome:
     from inspector.cli.lab import launch
 
-    return launch(args)
+    launch(args)
+    return "JupyterLab has stopped.", True
 
 
-def status(args: Namespace) -> int:
+def status(args: Namespace) -> Outcome:
     conversion = reading.conversion(args, reading.model(args))
     record = conversion.to_dict()
     if args.json:
-        print(json.dumps(record, indent=2))
-        return int(not conversion.ok)
-    rows = [[printable(op[key]).replace("\n", " ") for key in ("status", "op", "name")] for op in record["ops"]]
-    widths = [min(max(map(len, column)), 48) for column in zip(*rows, strict=True)]
-    for row, op in zip(rows, record["ops"], strict=True):
-        detail = "see below" if conversion.status[op["name"]].is_blocker else op["detail"]
-        _say("  ".join([*map(str.ljust, row, widths), detail]))
-    _say(f"\n{conversion.source.title} to {conversion.target.name}: {conversion.summary}.")
-    for note in record["notes"]:
-        _say(f"Note: {note}")
-    _say(f"{count(len(conversion.blockers), 'blocker')}:" if conversion.blockers else "No blockers.")
-    for step in conversion.blockers:
-        _say(f"  {step.title}: {step.reason}\n    {step.way_out}")
-    return int(not conversion.ok)
+        return json.dumps(record, indent=2), conversion.ok
+    rows = [
+        [op["status"], op["op"], op["name"], "see below" if conversion.status[op["name"]].is_blocker else op["detail"]]
+        for op in record["ops"]
+    ]
+    lines = [
+        *_aligned(rows),
+        "",
+        f"{conversion.source.title} to {conversion.target.name}: {conversion.summary}.",
+        *(f"Note: {note}" for note in record["notes"]),
+        f"{count(len(conversion.blockers), 'blocker')}:" if conversion.blockers else "No blockers.",
+        *(f"  {step.title}: {step.reason}\n    {step.way_out}" for step in conversion.blockers),
+    ]
+    return "\n".join(lines), conversion.ok
 
 
-def convert(args: Namespace) -> int:
+def _aligned(rows: list[list[str]]) -> list[str]:
+    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def convert(args: Namespace) -> Outcome:
     conversion = reading.conversion(args, reading.model(args))
     path = main_file(args.output, conversion.result.format)
-    check_replaceable(path, _data_files(args))
+    written = [path, path.with_suffix(".caffemodel")] if conversion.result.format == "caffe" else [path]
+    _check_outputs(args, *map(str, written))
     _notes(conversion.notes)
     conversion.check_complete()
     finding = conversion.save(path, verify=not args.no_verify, inputs=reading.inputs(args, conversion.source))
-    beside = f" and {path.with_suffix('.caffemodel')}" * (conversion.result.format == "caffe")
-    _say(f"{finding}\nWrote {path}{beside}: {conversion.summary}.")
-    return 0
+    return f"{finding}\nWrote {' and '.join(map(str, written))}: {conversion.summary}.", True
 
 
-def run(args: Namespace) -> int:
-    from inspector.base.npz import write_npz
-
+def run(args: Namespace) -> Outcome:
+    is_npz = as_path(args.output).suffix.lower() == ".npz"
+    if is_npz:
+        _check_outputs(args, args.output)
+    elif not args.dump:
+        raise InputError(
+            f"{args.output}: outputs are saved as .npz, or with --dump as a folder. End the name with .npz."
+        )
     graph = reading.model(args)
     _notes(graph.notes)
     graph.check_usable()
-    inputs, keep = reading.inputs(args, graph), (*graph.files, *_data_files(args))
+    inputs = reading.inputs(args, graph)
     if inputs is None:
         _notes(["No --inputs were given, so seeded ones are used."])
     if args.dump:
-        if not Path(args.output).is_dir():
-            check_replaceable(Path(args.output), keep)
         inspector.dump(graph, args.output, inputs, form=args.dump, runtime=args.runtime)
-        _say(f"Wrote {args.output}.")
-        return 0
-    with staged(args.output, keep=keep) as scratch:
+        return f"Wrote {args.output}: every layer's output.", True
+    with staged(args.output, keep=graph.files) as scratch:
         outputs = inspector.run(graph, inputs, all_layers=args.all_layers, runtime=args.runtime)
         write_npz(scratch, outputs.items())
-    shapes = ", ".join(f"{name} ({shape_text(values.shape)})" for name, values in outputs.items())
-    _say(f"Wrote {args.output}: {shapes if len(outputs) <= 8 else count(len(outputs), 'tensor')}.")
-    return 0
+    shapes = [f"{name} ({shape_text(values.shape)})" for name, values in outputs.items()]
+    held = ", ".join(shapes) if 0 < len(shapes) <= _MOST_LISTED else count(len(shapes), "tensor")
+    return f"Wrote {args.output}: {held}.", True
 
 
-def compare(args: Namespace) -> int:
-    from inspector.api.comparing import is_dump
-
-    if bool(args.to) == bool(args.b) and (args.to or not args.runtimes):
-        raise InputError("Compare A with one of: a second file B, its own conversion (--to), or itself (--runtimes).")
-    if args.b and not is_dump(args.b):
-        graph, other = reading.pair(args)
-        _notes(other.notes)
-    else:
-        graph, other = reading.model(args, args.a), args.b
-    subject = reading.conversion(args, graph) if args.to else graph
+def compare(args: Namespace) -> Outcome:
+    _check_outputs(args, *filter(None, [args.html, args.csv]))
+    subject, other = _compared(args)
     graph = subject if isinstance(subject, inspector.Graph) else subject.source
     _notes(graph.notes)
+    if isinstance(other, inspector.Graph):
+        _notes(other.notes)
     runtimes = args.runtimes or (None, None)
     report = inspector.compare(subject, other, reading.inputs(args, graph), runtimes=runtimes, tolerance=args.tolerance)
-    for form in ("html", "csv"):
-        if path := getattr(args, form):
-            check_replaceable(Path(path), _data_files(args))
-            report.save(path, form)
+    if args.html:
+        report.save(args.html, "html")
+    if args.csv:
+        report.save(args.csv, "csv")
     if args.export_culprit and report.culprits:
         report.export_culprit(args.export_culprit)
-    print(report.to_json() if args.json else report.summary())
-    return int(not report.ok)
+    return report.to_json() if args.json else report.summary(), report.ok
 
 
-def diff(args: Namespace) -> int:
-    found = inspector.diff(*reading.pair(args))
-    _say(json.dumps(found.to_dict(), indent=2) if args.json else found.summary())
-    return int(not found.ok)
+def _compared(args: Namespace) -> "tuple[inspector.Graph | inspector.Conversion, inspector.Graph | str | None]":
+    """The first two arguments of `inspector.compare`."""
+    from inspector.api.comparing import is_dump
+
+    if args.b and args.to:
+        raise InputError(f"Compare A with either {args.b} or its own conversion (--to). Weights go after --weights.")
+    if not (args.b or args.to or args.runtimes):
+        raise InputError("Compare A with one of: a second file B, its own conversion (--to), or itself (--runtimes).")
+    if args.b and not is_dump(args.b):
+        return reading.pair(args)
+    graph = reading.model(args)
+    return reading.conversion(args, graph) if args.to else graph, args.b
 
 
-def draw(args: Namespace) -> int:
+def diff(args: Namespace) -> Outcome:
+    a, b = reading.pair(args)
+    _notes([*a.notes, *b.notes])
+    found = inspector.diff(a, b)
+    return json.dumps(found.to_dict(), indent=2) if args.json else found.summary(), found.ok
+
+
+def draw(args: Namespace) -> Outcome:
+    _check_outputs(args, args.output)
     graph = reading.model(args)
     _notes(graph.notes)
     inspector.draw(reading.conversion(args, graph) if args.to else graph, args.output)
-    _say(f"Wrote {args.output}.")
-    return 0
+    return f"Wrote {args.output}.", True
 
 
-def _data_files(args: Namespace) -> list[Path]:
-    return [Path(path) for path in args.inputs or ()]
+def carry_out(args: Namespace) -> Outcome:
+    args.registry = reading.run_rule_files(args.rules) if args.rules else None
+    commands = {command.__name__: command for command in (lab, status, convert, run, compare, diff, draw)}
+    return commands[args.command](args)
 
 
-def _say(text: str) -> None:
-    print(printable(text))
+def _check_outputs(args: Namespace, *outputs: str) -> None:
+    """Writing spares a model's own files. This spares the rest of what the command reads, before any long work."""
+    read = reading.other_files(args)
+    for output in outputs:
+        check_replaceable(as_path(output), read)
 
 
 def _notes(notes: Iterable[str]) -> None:

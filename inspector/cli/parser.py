@@ -1,15 +1,23 @@
 """The command's arguments. This imports nothing heavy, so that --help answers at once."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
+from typing import NoReturn
+
+from inspector.base.errors import InputError
 
 _MODEL = "an .onnx, .prototxt or .caffemodel file"
 _TARGET = "onnx, caffe (BVLC 1.0), caffe-master, caffe-ssd, caffe-opencv, caffe-npu or caffe-ppl"
-_RUNTIME = "numpy, onnxruntime, reference, caffe, opencv or opencv4"
+_RUNTIME = "onnxruntime, onnxruntime-optimised, reference or opencv; for Caffe, numpy, caffe or opencv4"
 
 
-def parse(arguments: Sequence[str] | None) -> Namespace:
-    parser = ArgumentParser(
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{self.prog}: {message}. See `{self.prog} --help`.")
+
+
+def parse(arguments: Sequence[str]) -> Namespace:
+    parser = _Parser(
         prog="graph-inspector",
         description="Inspect, convert and debug ONNX and Caffe models.",
         epilog="Exit status: 0 fine, 1 blockers or a mismatch, 2 input that cannot be used.",
@@ -24,10 +32,15 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
         ("diff", _diff, "List the ops, attributes and weights that differ, without running."),
         ("draw", _draw, "Draw a model's graph."),
     ]:
-        add(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(command=name, b=None, other=None, inputs=[], rules=[])
+        add(command)
     args, rest = parser.parse_known_args(arguments)
+    command = commands.choices[args.command]
+    if rest:  # Before Python 3.13, that is where a second file lands if an option stands before it.
+        args, rest = command.parse_known_intermixed_args(arguments[1:])
     if rest and args.command != "lab":
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        command.error(f"unrecognized arguments: {' '.join(rest)}")
     args.jupyter = rest
     return args
 
@@ -66,7 +79,7 @@ def _run(parser: ArgumentParser) -> None:
 
 
 def _compare(parser: ArgumentParser) -> None:
-    parser.add_argument("a", metavar="A", help=f"the reference: {_MODEL}")
+    parser.add_argument("model", metavar="A", help=f"the reference: {_MODEL}")
     parser.add_argument(
         "b", metavar="B", nargs="?", help="a model, or dumped tensors (.npz or a folder); omit with --to or --runtimes"
     )
@@ -82,7 +95,7 @@ def _compare(parser: ArgumentParser) -> None:
 
 
 def _diff(parser: ArgumentParser) -> None:
-    parser.add_argument("a", metavar="A", help=_MODEL)
+    parser.add_argument("model", metavar="A", help=_MODEL)
     parser.add_argument("b", metavar="B", help=_MODEL)
     _reading(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -108,14 +121,21 @@ def _reading(parser: ArgumentParser) -> None:
     add("--dialect", metavar="NAME", help="the fork of Caffe that the file was written for")
     add("--stage", action="append", default=[], metavar="NAME", help="a Caffe stage to include; repeatable")
     add("--level", type=int, default=0, help="the Caffe level (default: 0)")
-    add("--shape", action="append", default=[], metavar="NAME=1,3,224,224", help="a letter leaves that axis free")
+    add(
+        "--shape",
+        type=_named_shape,
+        action="append",
+        default=[],
+        metavar="NAME=1,3,224,224",
+        help="an input's shape; a letter leaves that axis free",
+    )
     add("--start", action="append", default=[], metavar="TENSOR", help="cut the model: begin at this tensor")
     add("--end", action="append", default=[], metavar="TENSOR", help="cut the model: end at this tensor")
 
 
 def _rules(parser: ArgumentParser) -> None:
     text = "a Python file of your own rules, targets and Caffe layers"
-    parser.add_argument("--rules", action="append", default=[], metavar="FILE", help=text)
+    parser.add_argument("--rules", action="append", metavar="FILE", help=text)
 
 
 def _target(parser: ArgumentParser, *, required: bool) -> None:
@@ -128,11 +148,28 @@ def _target(parser: ArgumentParser, *, required: bool) -> None:
 def _inputs(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("input data").add_argument
     add("--inputs", action="append", metavar="PATH", help=".npz, .npy, ONNX test data or images (default: seeded)")
-    add("--image-size", type=numbers, metavar="H,W", help="resize images (default: to the model's input)")
+    add("--image-size", type=_image_size, metavar="H,W", help="resize images (default: to the model's input)")
     add("--channel-order", choices=["rgb", "bgr"], default="rgb", help="of images (default: rgb)")
-    add("--mean", type=numbers, default=(0.0,), metavar="M[,M,M]", help="subtracted from images' values of 0 to 255")
-    add("--scale", type=numbers, default=(1.0,), metavar="S[,S,S]", help="multiplies images, after the mean")
+    add("--mean", type=_numbers, default=(0.0,), metavar="M[,M,M]", help="subtracted from images' values of 0 to 255")
+    add("--scale", type=_numbers, default=(1.0,), metavar="S[,S,S]", help="multiplies images, after the mean")
 
 
-def numbers(text: str) -> tuple[float, ...]:
-    return tuple(float(part) for part in text.split(","))
+def _named_shape(text: str) -> tuple[str, str]:
+    name, _, shape = text.rpartition("=")
+    if not name:
+        raise ArgumentTypeError(f"name the input too, as in data=1,3,224,224, not {text!r}")
+    return name, shape
+
+
+def _image_size(text: str) -> tuple[int, int]:
+    sides = text.split(",")
+    if len(sides) > 2 or not all(side.strip().isdecimal() for side in sides):
+        raise ArgumentTypeError(f"give a height and a width, as in 224,224, not {text!r}")
+    return int(sides[0]), int(sides[-1])
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(part) for part in text.split(","))
+    except ValueError:
+        raise ArgumentTypeError(f"give one number, or one for each channel, as in 1,2,3, not {text!r}") from None

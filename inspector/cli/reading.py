@@ -1,28 +1,52 @@
 """From the command's arguments to models, rules and input data."""
 
+import os
 import runpy
-import traceback
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import inspector
-from inspector.base.errors import InputError
+from inspector.base.errors import InputError, failing_line
+from inspector.base.files import as_path
 from inspector.formats.detect import kind_of
 from inspector.graph import Graph
 
 
-def load_options(args: Namespace, weights: list[str]) -> dict[str, Any]:
-    """The arguments of `inspector.load` that differ from its defaults."""
+def model(args: Namespace) -> Graph:
+    return _cut(inspector.load(args.model, **load_options(args)), args)
+
+
+def pair(args: Namespace) -> tuple[Graph, Graph]:
+    """Models A and B. Each --weights goes to the next prototxt, and one serves both. A --shape goes to whichever has
+    that input."""
+    paths = (args.model, args.b)
+    kinds = [kind_of(as_path(path)) for path in paths]
+    if len(args.weights) > kinds.count("prototxt"):
+        raise InputError("There are more --weights than prototxt files to take them.")
+    weights, graphs = args.weights * 2, []
+    for path, kind in zip(paths, kinds, strict=True):
+        own_weights = [weights.pop(0)] if weights and kind == "prototxt" else []
+        options = {} if kind == "onnx" else _caffe_options(args, own_weights)
+        graphs.append(inspector.load(path, **options))
+    a, b = graphs
+    shapes = _input_shapes(args)
+    if unused := shapes.keys() - {*a.inputs, *b.inputs}:
+        raise InputError(f"--shape: neither model has an input named {min(unused)!r}.")
+    return _cut(_shaped(a, shapes), args), _cut(_shaped(b, shapes), args)
+
+
+def load_options(args: Namespace) -> dict[str, Any]:
+    """For one model, the arguments of `inspector.load` that differ from its defaults."""
+    options = _caffe_options(args, [*args.weights, args.other] if args.other else args.weights)
+    shapes = _input_shapes(args)
+    return {"shapes": shapes, **options} if shapes else options
+
+
+def _caffe_options(args: Namespace, weights: list[str]) -> dict[str, Any]:
     if len(weights) + args.no_weights > 1:
         raise InputError("A model takes one weights file, or --no-weights.")
-    shapes = {}
-    for text in args.shape:
-        name, equals, shape = text.rpartition("=")
-        if not (name and equals):
-            raise InputError(f"--shape {text}: name the input too, as in --shape data=1,3,224,224.")
-        shapes[name] = shape
-    options = {"shapes": shapes, "dialect": args.dialect, "stages": args.stage, "level": args.level}
+    options = {"dialect": args.dialect, "stages": args.stage, "level": args.level}
     options = {name: value for name, value in options.items() if value}
     if weights or args.no_weights:
         options["weights"] = weights[0] if weights else False
@@ -31,54 +55,36 @@ def load_options(args: Namespace, weights: list[str]) -> dict[str, Any]:
     return options
 
 
-def weights_named(args: Namespace) -> list[str]:
-    return [*args.weights, *filter(None, [getattr(args, "other", None)])]
+def _input_shapes(args: Namespace) -> dict[str, str]:
+    return {name: shape for name, shape in args.shape if name not in args.start}
 
 
-def model(args: Namespace, path: str | None = None) -> Graph:
-    return _cut(inspector.load(path or args.model, **load_options(args, weights_named(args))), args)
-
-
-def pair(args: Namespace) -> tuple[Graph, Graph]:
-    """Models A and B. Each --weights goes to the next prototxt, and one serves both. A --shape goes to whichever has
-    that input."""
-    paths = (args.a, args.b)
-    kinds = [kind_of(Path(path).expanduser()) for path in paths]
-    takers = [side for side, kind in enumerate(kinds) if kind == "prototxt"]
-    if len(args.weights) > len(takers):
-        raise InputError("There are more --weights than prototxt files to take them.")
-    weights = dict(zip(takers, args.weights * 2, strict=False))
-    graphs, unused = [], set(load_options(args, []).get("shapes", ()))
-    for side, path in enumerate(paths):
-        options = load_options(args, [weights[side]] if side in weights else [])
-        shapes = options.pop("shapes", {})
-        options = {} if kinds[side] == "onnx" else options
-        graph = inspector.load(path, **options)
-        if own := {name: shape for name, shape in shapes.items() if name in graph.inputs}:
-            graph = inspector.load(path, shapes=own, **options)
-        unused -= own.keys()
-        graphs.append(_cut(graph, args))
-    if unused:
-        raise InputError(f"--shape: neither model has an input named {min(unused)!r}.")
-    return graphs[0], graphs[1]
+def start_shapes(args: Namespace) -> dict[str, str]:
+    """The shapes of tensors that become inputs only once the model is cut."""
+    return {name: shape for name, shape in args.shape if name in args.start}
 
 
 def _cut(graph: Graph, args: Namespace) -> Graph:
-    return graph.cut(args.start, args.end) if args.start or args.end else graph
+    return _shaped(graph.cut(args.start, args.end), start_shapes(args)) if args.start or args.end else graph
 
 
-def run_rule_files(args: Namespace) -> "inspector.Registry":
+def _shaped(graph: Graph, shapes: dict[str, str]) -> Graph:
+    own = {name: shape for name, shape in shapes.items() if name in graph.inputs}
+    return inspector.with_given_shapes(graph, own) if own else graph
+
+
+def run_rule_files(files: list[str]) -> "inspector.Registry":
     """The user's rules. Their files run before any model is read, since they may declare layers that it has."""
     rules = inspector.Registry()
-    for file in args.rules:
-        if not Path(file).is_file():
-            raise InputError(f"{file}: there is no such file.")
+    for file in (str(as_path(file)) for file in files):
         try:
             runpy.run_path(file, init_globals={"rules": rules})
-        except Exception as error:
-            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-            place = f", line {lines[-1]}" if lines else ""
-            raise InputError(f"{file}{place}: {type(error).__name__}: {error}") from error
+        except (Exception, SystemExit) as error:
+            line = failing_line(error, file)
+            if line is None and isinstance(error, OSError):
+                raise InputError(f"{file}: cannot be read: {error.strerror}.") from error
+            place = f"{file}, line {line}" if line else file
+            raise InputError(f"{place}: {type(error).__name__}: {error}") from error
     return rules
 
 
@@ -89,6 +95,12 @@ def conversion(args: Namespace, graph: Graph) -> "inspector.Conversion":
 def inputs(args: Namespace, graph: Graph) -> list[Any] | None:
     if not args.inputs:
         return None
-    size = tuple(map(int, args.image_size * 2))[:2] if args.image_size else None
-    images = inspector.ImageOptions(size=size, order=args.channel_order, mean=args.mean, scale=args.scale)  # type: ignore[arg-type]
-    return inspector.read_inputs(graph, args.inputs[0] if len(args.inputs) == 1 else args.inputs, images)
+    images = inspector.ImageOptions(size=args.image_size, order=args.channel_order, mean=args.mean, scale=args.scale)
+    return inspector.read_inputs(graph, [as_path(path) for path in args.inputs], images)
+
+
+def other_files(args: Namespace) -> list[Path]:
+    """What the command reads beside a model's own files: rules, input data and dumps."""
+    named = [as_path(path) for path in (*args.rules, *args.inputs, args.b) if path]
+    inside = [Path(folder, name) for path in named for folder, _, names in os.walk(path) for name in names]
+    return [path for path in (*named, *inside) if os.access(path, os.R_OK)]

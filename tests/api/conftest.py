@@ -16,12 +16,12 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def command(folder):
-    """Runs the command as a user does. No outcome may show a traceback."""
+    """Runs the command as a user does, on a list of arguments or a line of them. No outcome may show a traceback."""
 
-    def run(*arguments, **options):
-        done = subprocess.run(
-            [sys.executable, "-m", "inspector", *map(str, arguments)], capture_output=True, text=True, **options
-        )
+    def run(arguments, **options):
+        arguments = arguments.split() if isinstance(arguments, str) else arguments
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        done = subprocess.run([sys.executable, "-m", "inspector", *arguments], **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 
 import inspector
 from inspector import InputError
+from tests.api.processes import bound_by_permissions
 
 INPUTS = inspector.examples.classifier_inputs()
 
@@ -132,7 +134,73 @@ def test_a_file_overwritten_while_open(folder, name):
         inspector.run(graph, INPUTS)
 
 
-def test_reading_writes_nothing_beside_the_model(folder):
-    before = sorted(folder.iterdir()), folder.stat().st_mtime_ns
-    assert inspector.compare(inspector.convert("classifier.prototxt", to="onnx")).ok
-    assert (sorted(folder.iterdir()), folder.stat().st_mtime_ns) == before
+@pytest.fixture
+def locked(folder):
+    """A read-only folder with the classifier in both formats."""
+    place = alone(folder, prototxt="deploy.prototxt", caffemodel="net.caffemodel", onnx="net.onnx")
+    for path in (*place.iterdir(), place):
+        path.chmod(0o555)
+    yield place
+    place.chmod(0o755)
+
+
+def test_working_in_a_read_only_folder(folder, locked, command):
+    def status(line):
+        return command(line, cwd=locked, preexec_fn=bound_by_permissions).returncode
+
+    assert status("convert deploy.prototxt --to onnx -o ../out.onnx") == 0
+    assert status("convert net.onnx --to caffe -o ../out.prototxt") == 0
+    assert status("compare net.onnx deploy.prototxt --html ../report.html") == 0
+    assert status("draw net.onnx -o ../graph.png") == 0
+    assert_is_the_classifier(folder / "out.onnx")
+    assert_is_the_classifier(folder / "out.prototxt")
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("convert net.onnx --to caffe -o deploy.prototxt", "deploy.prototxt"),
+        ("run net.onnx --dump npy -o dump", "dump"),
+        ("lab", "notebooks"),
+    ],
+)
+def test_writing_in_a_read_only_folder(locked, command, line, named):
+    done = command(line, cwd=locked, preexec_fn=bound_by_permissions)
+    assert done.returncode == 2
+    assert re.search(f"{named}: cannot be .*Permission denied", done.stderr)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "status closed/x.onnx --to caffe",
+        "status classifier.onnx --to caffe --rules closed/x.py",
+        "run classifier.onnx -o closed/x.npz",
+        "run classifier.onnx -o y.npz --inputs closed/x.npz",
+        "run classifier.onnx -o y.npz --inputs closed",
+        "compare classifier.onnx closed/x.npz --html classifier.prototxt",
+        "compare classifier.onnx closed",
+    ],
+)
+def test_a_folder_that_may_not_be_entered(command, line):
+    Path("closed").mkdir(mode=0)
+    done = command(line, preexec_fn=bound_by_permissions)
+    Path("closed").rmdir()
+    assert done.returncode == 2
+    assert re.search("closed.*Permission denied", done.stderr)
+
+
+def test_the_home_folder_wherever_a_path_is_taken(folder, monkeypatch):
+    home = alone(folder, onnx="net.onnx")
+    monkeypatch.setenv("HOME", str(home))
+    inspector.examples.write("~/examples")
+    inspector.save("~/net.onnx", "~/copy.onnx")
+    inspector.draw("~/net.onnx", "~/graph.html")
+    inspector.dump("~/net.onnx", "~/dump", INPUTS)
+    assert inspector.compare("~/net.onnx", "~/dump", inputs="~/dump/image.npy").ok
+    report = inspector.compare(inspector.convert("~/net.onnx", to="caffe", rules=inspector.examples.wrong_rules()))
+    report.save("~/report.json")
+    report.export_culprit("~/bug")
+    written = {path.name for path in home.iterdir()}
+    assert written == {"net.onnx", "examples", "copy.onnx", "graph.html", "dump", "report.json", "bug"}
+    assert not Path("~").exists()

@@ -1,19 +1,21 @@
 """A save that fails, in whatever way, loses nothing."""
 
-import resource
+import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import inspector
 from inspector.base.files import staged
+from tests.api.processes import disk_full_at
 
 
 def contents(folder):
-    return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
+    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 @pytest.fixture
@@ -46,14 +48,64 @@ def test_the_source_is_never_overwritten(folder, name):
     assert contents(folder) == before
 
 
-def test_a_full_disk(folder, earlier, command):
-    def allow_8_kb():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+@pytest.mark.parametrize(
+    "line",
+    [
+        "convert classifier.prototxt --to onnx --rules rules.py -o rules.py",
+        "run classifier.onnx --inputs samples/x.npz -o samples/x.npz",
+        "run classifier.onnx --inputs samples -o samples/x.npz",
+        "compare classifier.onnx samples/x.npz --csv samples/x.npz",
+    ],
+)
+def test_no_command_overwrites_what_it_reads(folder, command, line):
+    Path("rules.py").write_text("# mine")
+    Path("samples").mkdir()
+    np.savez("samples/x.npz", **inspector.examples.classifier_inputs())
+    before, done = contents(folder), command(line)
+    assert (done.returncode, "would be overwritten" in done.stderr) == (2, True)
+    assert contents(folder) == before
 
-    done = command("convert", "classifier.onnx", "--to", "caffe", "-o", "out.prototxt", preexec_fn=allow_8_kb)
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("convert classifier.onnx --to caffe -o", "out.prototxt"),
+        ("convert classifier.prototxt --to onnx -o", "out.onnx"),
+        ("run classifier.onnx --all-layers -o", "out.npz"),
+        ("run classifier.onnx --dump npy -o", "dump"),
+        ("compare classifier.onnx classifier.prototxt --html", "out.html"),
+        ("draw classifier.onnx -o", "out.pdf"),
+    ],
+)
+def test_a_full_disk(folder, command, line, name):
+    assert command(f"{line} {name}").returncode == 0
+    for path in folder.glob("out.*"):
+        path.write_text("earlier")
+    before, done = contents(folder), command(f"{line} {name}", preexec_fn=disk_full_at(8192))
     assert done.returncode == 2
-    assert "out.prototxt: cannot be written" in done.stderr
-    assert contents(folder) == earlier
+    assert re.search(f"{name}.*: cannot be written", done.stderr)
+    assert contents(folder) == before
+
+
+# Python ignores SIGXFSZ. Restored, it kills the process in the middle of the write that passes the limit.
+DIE_WHILE_WRITING = """
+import resource, signal, sys
+import inspector
+
+conversion = inspector.convert("classifier.onnx", to="caffe")
+sys.dont_write_bytecode = True
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]),) * 2)
+conversion.save("out.prototxt")
+"""
+
+
+@pytest.mark.parametrize("size", [100, 20_000])
+def test_a_kill_in_the_middle_of_a_write(folder, earlier, size):
+    assert subprocess.run([sys.executable, "-c", DIE_WHILE_WRITING, str(size)]).returncode == -signal.SIGXFSZ
+    assert size in {path.stat().st_size for path in folder.glob(".writing-*/**/out.*")}
+    assert {name: held for name, held in contents(folder).items() if not name.startswith(".writing-")} == earlier
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
@@ -63,7 +115,7 @@ def test_an_interrupted_command(folder, earlier, command, tmp_path_factory, sent
         "import os, inspector.comparison\n"
         f"inspector.comparison.compare_conversion = lambda *_: os.kill(os.getpid(), {int(sent)})"
     )
-    done = command("convert", "classifier.onnx", "--to", "caffe", "-o", "out.prototxt", "--rules", rules)
+    done = command(f"convert classifier.onnx --to caffe -o out.prototxt --rules {rules}")
     assert (done.returncode, done.stderr.splitlines()[-1]) == (130, "Interrupted.")
     assert contents(folder) == earlier
 
@@ -72,6 +124,7 @@ STOP_AT_MOVE = """
 import os, sys
 from pathlib import Path
 from inspector.base.files import staged
+from tests.api.processes import disk_full_at
 
 moves, replace = [], Path.replace
 def stopping(*paths):
@@ -110,3 +163,15 @@ def test_a_successful_save_replaces_both_files(folder, earlier):
 def test_a_name_of_the_other_format_is_refused(folder):
     with pytest.raises(inspector.InputError, match=r"End the name with \.prototxt"):
         inspector.convert("classifier.onnx", to="caffe").save("out.onnx")
+
+
+def test_a_net_without_weights_is_never_left_beside_old_ones(folder, earlier):
+    with pytest.raises(inspector.InputError, match=r"out\.caffemodel would pass for them"):
+        inspector.save(inspector.load("classifier.prototxt", weights=False), "out.prototxt")
+    assert contents(folder) == earlier
+
+
+def test_a_conversion_that_needs_no_weights_replaces_the_old_ones(folder, earlier):
+    inspector.convert(inspector.load("classifier.onnx").cut(["add"], ["relu3"]), to="caffe").save("out.prototxt")
+    assert Path("out.caffemodel").read_bytes() != b"earlier weights"
+    assert [node.op for node in inspector.load("out.prototxt").nodes] == ["ReLU"]
