@@ -114,7 +114,8 @@ def score(subject, planted, form, tally):
     report, kept = subject.compare(planted, form)
     if not planted:
         tally["clean copies"].update(planted=1, named=report.ok)
-        return report.ok or print(f"False alarm on {subject.name} ({form}): {report.summary()}\n")
+        if not report.ok:
+            print(f"False alarm on {subject.name} ({form}): {report.summary()}\n")
     for fault, site in planted:
         culprit = next((culprit for culprit in report.culprits if site in culprit.a), None)
         is_named = len(report.culprits) == len(planted) and bool(culprit) and not report.problems
@@ -127,7 +128,6 @@ def score(subject, planted, form, tally):
             found = "; ".join(f"{', '.join(c.a[:6])}: {c.explanation}" for c in found)
             miss = "Not explained" if is_named else "Not named"
             print(f"{miss}: {fault.__name__} at {site} in {subject.name} ({form}, {len(planted)}). Found {found}\n")
-    return None
 
 
 def main():

@@ -54,6 +54,9 @@ class Bench:
             for number, sides in running.items():
                 if number == 0 or not segment.is_constant:
                     self._observe(segment, segment.trial(sides), number, outputs)
+            if batch is batches[-1]:
+                self.a.release(segment.a)
+                self.b.release(segment.b)
         self._release()
         return self._tally.gather(self.segments)
 

@@ -49,9 +49,10 @@ def compare_conversion(
     segments = Plan(conversion, unexpanded).segments()
 
     def start(sample: Sample) -> Sides:
-        reference = Flow(a, sample.arrays)
+        reference = Flow(a, sample.arrays, looks_back=False)
         given = {name: values for name, values in sample.arrays.items() if name in result.inputs}
-        converted = Flow(b, given, (step.emitted for step in conversion.steps), fill=reference.__getitem__)
+        groups = (step.emitted for step in conversion.steps)
+        converted = Flow(b, given, groups, fill=reference.__getitem__, looks_back=False)
         return Sides(reference, converted, tolerance)
 
     problems = list(_port_problems(conversion, segments))
@@ -85,7 +86,9 @@ def _samples(source: Graph, inputs: Inputs | None, seed: int) -> tuple[list[Samp
     resized, notes = resized_samples(source, plain[0], seed), []
     if free_sizes(source) and not resized:
         notes.append("The free axes were tried at one size only: the source took none of the others that were tried.")
-    return plain + edges + resized, notes
+    # Real Caffe loads a layer again whenever the size changes.
+    is_same_size = all(sample.shapes == plain[-1].shapes for sample in edges)
+    return plain + (edges + resized if is_same_size else resized + edges), notes
 
 
 def _port_problems(conversion: Conversion, segments: list[Segment]) -> Iterator[str]:

@@ -18,6 +18,10 @@ _TRAINING_ONLY = ("param", "momentum", "moving_average_fraction", "engine", "pro
 _FEW = 8
 
 
+def op_clue(ours: Node, theirs: Node) -> Clue:
+    return Clue("op", f"The op is {ours.op} in A and {theirs.op} in B.")
+
+
 def attribute_clues(a: Graph, ours: Node, b: Graph, theirs: Node, *, everything: bool = False) -> Iterator[Clue]:
     """The settings that differ, with defaults filled in. Unless `everything`, only those that bear on inference."""
     first, second = _settings(a, ours), _settings(b, theirs)
@@ -46,7 +50,7 @@ def _is_same(x: Any, y: Any) -> bool:
     if isinstance(x, Tensor) and isinstance(y, Tensor):
         return _is_same(x.read(), y.read())
     if isinstance(x, np.ndarray) or isinstance(y, np.ndarray):
-        return _are_equal(np.asarray(x), np.asarray(y))
+        return are_equal(np.asarray(x), np.asarray(y))
     if isinstance(x, list | tuple) and isinstance(y, list | tuple):
         return len(x) == len(y) and all(map(_is_same, x, y))
     if isinstance(x, float) and isinstance(y, float):
@@ -54,7 +58,7 @@ def _is_same(x: Any, y: Any) -> bool:
     return bool(x == y)
 
 
-def _are_equal(x: np.ndarray, y: np.ndarray) -> bool:
+def are_equal(x: np.ndarray, y: np.ndarray) -> bool:
     return np.array_equal(x, y, equal_nan=x.dtype.kind == y.dtype.kind == "f")
 
 
@@ -105,7 +109,7 @@ def weight_clue(name: str, x: np.ndarray, y: np.ndarray, *, rescaled: bool = Fal
     """How two constants differ. With `rescaled`, each output channel may have a factor of its own folded in."""
     if x.size == y.size and np.squeeze(x).shape == np.squeeze(y).shape:
         y = y.reshape(x.shape)
-    if _are_equal(x, y) or (x.shape == y.shape and rescaled and _is_alike(x, y, rescaled)):
+    if are_equal(x, y) or (x.shape == y.shape and rescaled and _is_alike(x, y, rescaled)):
         return None
     if max(x.size, y.size) <= _FEW or x.dtype.kind in "OSU":
         is_setting = x.dtype.kind in "iuOSU" or x.size == 1
@@ -117,10 +121,10 @@ def weight_clue(name: str, x: np.ndarray, y: np.ndarray, *, rescaled: bool = Fal
         return clue
     if x.shape != y.shape:
         return _other_shape(name, x.shape, y.shape)
-    if not rescaled and (clue := pattern(x, y, channel_axes=(0, 1))) and clue.kind not in ("border", "shift"):
-        return Clue("weights", f"The weights {name} differ. {clue.text}")
     if rescaled:
         return Clue("weights", f"The weights {name} differ, beyond what folding other ops into them explains.")
+    if (clue := pattern(x, y, channel_axes=(0, 1))) and clue.kind not in ("border", "shift"):
+        return Clue("weights", f"The weights {name} differ. {clue.text}")
     errors = np.abs(x.astype(np.float64) - y)
     where = f"{np.count_nonzero(errors):,} of {x.size:,} values, by up to {errors.max():.3g}"
     return Clue("weights", f"The weights {name} differ in {where}.")
@@ -140,7 +144,7 @@ def _rearranged(name: str, x: np.ndarray, y: np.ndarray, rescaled: bool) -> Clue
     for axes in (spatial, *((axis,) for axis in spatial)) if spatial else ():
         if _is_alike(np.flip(x, axes), y, rescaled):
             return Clue("flipped weights", f"The kernel in the weights {name} is flipped.")
-    for axis, which in ((0, "output"), (1, "input"))[: x.ndim] if x.ndim > 1 else ():
+    for axis, which in ((0, "output"), (1, "input")) if x.ndim > 1 else ():
         ours, theirs = (_sorted_along(_directions(z) if rescaled else z, axis) for z in (x, y))
         if _is_alike(ours, theirs, rescaled=False):
             return Clue("channels permuted", f"The {which} channels of the weights {name} are permuted.")

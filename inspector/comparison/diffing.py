@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from inspector.base.text import count, html_summary, printable, shape_text
 from inspector.comparison import ops
-from inspector.comparison.differences import attribute_clues, weight_clues
+from inspector.comparison.differences import attribute_clues, op_clue, weight_clues
 from inspector.comparison.topology import Topology
 from inspector.graph import Graph, Node
 
@@ -65,7 +65,7 @@ def diff(a: Graph, b: Graph) -> Diff:
     """Ops pair by name, or else by kind and place, so renaming is no change. Across formats, only ops are compared."""
     matcher = _Matcher(a, b)
     changes, unchanged = list(_port_changes(a, b)), 0
-    for theirs in matcher.nodes_b:
+    for theirs in matcher.b.nodes:
         ours = matcher.twins.get(theirs)
         if ours is None:
             changes.append(Change("added", None, theirs.name, theirs.op))
@@ -73,7 +73,7 @@ def diff(a: Graph, b: Graph) -> Diff:
             changes.append(Change("changed", ours.name, theirs.name, ours.op, details))
         else:
             unchanged += 1
-    changes += [Change("removed", node.name, None, node.op) for node in matcher.nodes_a if node not in matcher.taken]
+    changes += [Change("removed", node.name, None, node.op) for node in matcher.a.nodes if node not in matcher.taken]
     return Diff((a.title, b.title), tuple(changes), unchanged)
 
 
@@ -91,9 +91,9 @@ def _port_changes(a: Graph, b: Graph) -> Iterator[Change]:
 def _details(a: Graph, ours: Node, b: Graph, theirs: Node) -> Iterator[str]:
     if a.format != b.format:
         if ops.family(ours) != ops.family(theirs):
-            yield f"The op is {ours.op} in A and {theirs.op} in B."
+            yield op_clue(ours, theirs).text
     elif (ours.domain, ours.op) != (theirs.domain, theirs.op):
-        yield f"The op is {ours.op} in A and {theirs.op} in B."
+        yield op_clue(ours, theirs).text
     else:
         clues = (*attribute_clues(a, ours, b, theirs, everything=True), *weight_clues(a, ours, b, theirs))
         yield from (clue.text for clue in clues)
@@ -104,19 +104,18 @@ class _Matcher:
 
     def __init__(self, a: Graph, b: Graph) -> None:
         self.a, self.b = Topology(a, everything=True), Topology(b, everything=True)
-        self.nodes_a, self.nodes_b = self.a.nodes, self.b.nodes
         self.twins: dict[Node, Node] = {}
         self.taken: set[Node] = set()
         spare = (name for name in a.inputs if name not in b.inputs)
         self.places = {name: name if name in a.inputs else next(spare, "") for name in b.inputs}
         """For each tensor of b, the tensor of a that it is, or that it last came from."""
-        named = {node: twin for node in self.nodes_b if (twin := a.by_name.get(node.name)) and self.a.writes(twin)}
+        named = {node: twin for node in self.b.nodes if (twin := a.by_name.get(node.name)) and self.a.writes(twin)}
         # Generated names such as node_12 mean nothing once ops have been added or dropped.
         if sum(ops.family(node) == ops.family(twin) for node, twin in named.items()) >= 0.9 * len(named):
             self.twins, self.taken = named, set(named.values())
-        for node in self.nodes_b:
+        for node in self.b.nodes:
             self._follow(node, self.twins.get(node) or self._nearest(node))
-        for node in self.nodes_b:
+        for node in self.b.nodes:
             if node not in self.twins and (twin := self._in_place_of(node)):
                 self._follow(node, twin)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, staged
+from inspector.base.files import PathLike, make_folder, staged
 from inspector.base.npz import write_npz
 from inspector.base.progress import track
 from inspector.comparison.flow import Flow
@@ -94,13 +94,6 @@ def _plain(values: np.ndarray) -> np.ndarray:
     if values.dtype.hasobject:
         return values.astype(str)
     return values.astype(np.float32) if values.dtype.isbuiltin == 2 else values
-
-
-def make_folder(path: Path) -> None:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be used as a folder: {error.strerror}.") from error
 
 
 def open_dump(dump: PathLike | Mapping[str, ArrayLike]) -> dict[str, Reader]:

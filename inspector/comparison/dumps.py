@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +22,6 @@ from inspector.comparison.flow import Flow
 from inspector.comparison.judging import Judge
 from inspector.comparison.layouts import SAME, Dims, Layout, channel_orders, layouts
 from inspector.comparison.matching import remoteness
-from inspector.comparison.metrics import tolerance_of
 from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
 from inspector.comparison.report import Report
 from inspector.comparison.running import Group, Value
@@ -66,15 +66,9 @@ def compare_dump(
 
     bench = Bench(runner, runner, list(_segments(store)), [sample], start)
     layers, culprits = bench.run()
-    notes = drift_notes(graph, layers)
-    if unused := sorted(readers.keys() - keys.values()):
-        notes.append(f"{count(len(unused), 'dumped tensor')} matched no layer, such as {unused[0]!r}.")
-    if absent := [name for name in graph.outputs if name not in keys]:
-        notes.append(f"The dump lacks the output {absent[0]!r}: the ops after its last tensors were not compared.")
-    if any(layout.axes for layout in store.layouts.values()):
-        notes.append("The dump holds tensors with their channels in another place than the model does.")
-    names = (graph.title, title), (runner.runtime.describe(), "the device"), (sample.label,)
-    return Report(graph, None, *names, layers, culprits, bench, notes=tuple(notes))
+    titles, runtimes = (graph.title, title), (runner.runtime.describe(), "the device")
+    notes = (*drift_notes(graph, layers), *_notes(store))
+    return Report(graph, None, titles, runtimes, (sample.label,), layers, culprits, bench, notes=notes)
 
 
 def _keys(graph: Graph, readers: Mapping[str, Reader]) -> dict[str, str]:
@@ -159,6 +153,24 @@ class _Store:
             self.layouts[name] = forms[int(np.argmax([votes[rank, form.axes] for form in forms]))]
 
 
+def _notes(store: _Store) -> Iterator[str]:
+    if unused := sorted(store.readers.keys() - store.keys.values()):
+        yield f"{count(len(unused), 'dumped tensor')} matched no layer, such as {unused[0]!r}."
+    if absent := [name for name in store.graph.outputs if name not in store.keys]:
+        yield f"The dump lacks the output {absent[0]!r}: the ops after its last tensors were not compared."
+    if any(layout.axes for layout in store.layouts.values()):
+        yield "The dump holds tensors with their channels in another place than the model does."
+
+
+class _Fit(NamedTuple):
+    """How far a dumped tensor, in some layout, is from one of the model's."""
+
+    distance: float
+    name: str
+    key: str
+    layout: Layout
+
+
 def _settle_names(store: _Store, flow: Flow) -> None:
     """A device's layer may be only part of the op that it is named after, or that op fused with the next.
 
@@ -169,7 +181,8 @@ def _settle_names(store: _Store, flow: Flow) -> None:
     spare = sorted((file_name(key), key) for key in store.readers.keys() - keys.values())
     for name in [name for node in topology.nodes for name in node.writes if name in keys]:
         key, stem = keys[name], file_name(keys[name])
-        parts = [part for _, part in spare[bisect(spare, (f"{stem}_",)) : bisect(spare, (f"{stem}`",))]]
+        first, last = (bisect(spare, (stem + sign,)) for sign in "_`")  # The backtick sorts right after the underscore.
+        parts = [part for _, part in spare[first:last]]
         results = [name, *_followers(topology, name, keys)]
         if not parts and len(results) == 1:
             continue
@@ -180,11 +193,12 @@ def _settle_names(store: _Store, flow: Flow) -> None:
         for result, part in product(results, [key, *parts]):
             if isinstance(want := wanted[result], np.ndarray):
                 got = store.readers[part](Tensor(result, want.dtype, want.shape))
-                fits += [(remoteness(want, got, form), result, part, form) for form in _forms(want, got)]
-        plain = min((fit[0] for fit in fits if fit[1:3] == (name, key)), default=math.inf)
-        best = min(fits, key=lambda fit: fit[0], default=None)
-        if best and plain > _EQUAL and (best[0] < plain / 10 or (best[1] == name and best[0] < plain / 2)):
-            _, name, key, store.layouts[best[1]] = best
+                fits += [_Fit(remoteness(want, got, form), result, part, form) for form in _forms(want, got)]
+        plain = min((fit.distance for fit in fits if (fit.name, fit.key) == (name, key)), default=math.inf)
+        best = min(fits, key=lambda fit: fit.distance, default=None)
+        if best and plain > _EQUAL and best.distance < plain / (2 if best.name == name else 10):
+            name, key = best.name, best.key
+            store.layouts[name] = best.layout
         keys[name] = key
 
 
@@ -216,8 +230,7 @@ class _Dumped(Segment):
         accumulated = flow[link.a]
         want = flow.runner.run(self.a, feeds, [link.a])[link.a]
         got = self.store.read(link.a, want)
-        types = frozenset([got.dtype] * bool(tolerance_of(got.dtype)))
-        judge = Judge(flow.runner, self.a, feeds, other_types=types, tolerance=sides.tolerance)
+        judge = Judge(flow.runner, self.a, feeds, tolerance=sides.tolerance)
         return Trial(judge, {link: (want, got)}, {link: (accumulated, got)})
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from inspector.base.errors import InspectorError
 from inspector.comparison import ops
-from inspector.comparison.differences import attribute_clues, constants, weight_clue, weight_clues
+from inspector.comparison.differences import attribute_clues, op_clue, weight_clues
 from inspector.comparison.findings import Clue, ClueKind, Layer, Verdict
+from inspector.comparison.fusing import fused_weight_clues
 from inspector.comparison.judging import float_types
 from inspector.comparison.metrics import tolerance_of
 from inspector.comparison.patterns import pattern
@@ -18,7 +19,6 @@ from inspector.graph import Graph, Node
 
 _KINDS: dict[Verdict, ClueKind] = {Verdict.SHAPE: "shape", Verdict.NAN: "NaN", Verdict.STOPPED: "stopped"}
 _PADDING = tuple(f"The attribute {name} " for name in ("pads", "auto_pad", "ceil_mode"))
-_KEEP_WEIGHTS = frozenset({"Add", "Bias", "Pad", "Relu", "ReLU"})
 _MOST = 6
 _NOTHING_FITS = "No attribute or weight was found to differ, and the error follows no known pattern."
 
@@ -32,23 +32,28 @@ def explain(a: Graph, b: Graph | None, segment: Segment, layer: Layer, want: Val
         return tuple(seen) or (Clue("unknown", "The error follows no known pattern."),)
     if (clue := _precision(a, b, segment)) and layer.isolated and layer.isolated.snr_db > 10:
         return (clue,)
-    causes = [*_wiring(a, segment)] or [*_structure(a, segment.a, b, segment.b, segment.step is not None)]
+    causes = list(_wiring(a, segment)) or list(_structure(a, segment.a, b, segment.b, segment.step is not None))
     # Tools say one padding in several ways, so a difference there counts only if nothing else explains the error.
     if any(clue.kind not in ("attribute", "shape", "border", "shift", "stopped") for clue in (*causes, *seen)):
         causes = [clue for clue in causes if not clue.text.startswith(_PADDING)]
+    for clue in seen:  # Weights and results may be off in the same way, which is then said once.
+        causes = [replace(cause, text=cause.text.removesuffix(f" {clue.text}")) for cause in causes]
     return (*list(dict.fromkeys(causes))[:_MOST], *seen) or (Clue("unknown", _NOTHING_FITS),)
 
 
 def _precision(a: Graph, b: Graph, segment: Segment) -> Clue | None:
-    if segment.step is None and _is_quantized(b, segment.b) != _is_quantized(a, segment.a):
-        side = "B" if _is_quantized(b, segment.b) else "A"
+    in_a = _is_quantized(a, segment.a, {link.a for link in segment.feeds})
+    in_b = _is_quantized(b, segment.b, {link.b for link in segment.feeds})
+    if segment.step is None and in_a != in_b:
+        side = "B" if in_b else "A"
         return Clue("quantization", f"Only {side} is quantized here, which rounds its values or its weights.")
     ours, theirs = (tolerance_of(*float_types(*side)) for side in ((a, segment.a), (b, segment.b)))
     return Clue("quantization", "B computes this in a type with fewer digits.") if theirs > ours > 0 else None
 
 
-def _is_quantized(graph: Graph, nodes: Group) -> bool:
-    sources = (graph.producers.get(n) for node in nodes for n in node.reads if graph.tensors[n].is_constant)
+def _is_quantized(graph: Graph, nodes: Group, fed: set[str]) -> bool:
+    """Whether the ops round, or those that give them their own operands, such as weights."""
+    sources = (graph.producers.get(name) for node in nodes for name in node.reads if name not in fed)
     kinds = [node.op for node in (*nodes, *filter(None, sources))]
     return any("uantizeLinear" in op or op.startswith("QLinear") or op.endswith("Integer") for op in kinds)
 
@@ -81,29 +86,36 @@ def _structure(a: Graph, nodes_a: Group, b: Graph, nodes_b: Group, is_conversion
         except InspectorError:
             return
     ours, theirs = _working(nodes_a, nodes_b), _working(nodes_b, nodes_a)
-    twins, spare = [], list(theirs)
-    for node in ours:
-        twin = next((n for n in spare if n.op == node.op or (ops.is_heavy(n) and ops.is_heavy(node))), None)
-        if twin:
-            twins.append((node, twin))
-            spare.remove(twin)
-    lost = [node for node in ours if all(node is not twin for twin, _ in twins)]
+    twins, lost, spare = _twins(ours, theirs)
     # What one side lacks may be folded into an op that both have, or be said there with several ops.
     is_folded = bool(twins and (lost or spare))
+    is_whole_branch = not is_conversion and not (lost and spare) and any(map(ops.is_heavy, lost + spare))
     if len(lost) == len(spare) == 1 and (same_format or not twins) and ops.family(lost[0]) != "Reshape":
-        yield Clue("op", f"The op is {lost[0].op} in A and {spare[0].op} in B.")
-    elif lost and not theirs and (nodes_b or not is_conversion):
+        yield op_clue(lost[0], spare[0])
+    elif lost and (not theirs or is_whole_branch) and (nodes_b or not is_conversion):
         yield Clue("missing op", f"B lacks the op {' + '.join(node.op for node in lost)}.")
-    elif spare and not ours:
+    elif spare and (not ours or is_whole_branch):
         yield Clue("extra op", f"B has an extra op: {' + '.join(node.op for node in spare)}.")
     for node, twin in twins if len(twins) <= _MOST else ():
         if node.op == twin.op:
             clues = attribute_clues(a, node, b, twin)
             yield from (clue for clue in clues if same_format or not clue.text.startswith("The attribute trans"))
         if ops.is_heavy(node) and (is_folded or node.op != twin.op or (node.op == "Gemm" and not same_format)):
-            yield from _folded_weights(a, [node, *lost], b, [twin, *spare])
+            yield from fused_weight_clues(a, [node, *lost], b, [twin, *spare])
         elif node.op == twin.op and (not is_folded or same_format):
             yield from weight_clues(a, node, b, twin)
+
+
+def _twins(ours: list[Node], theirs: list[Node]) -> tuple[list[tuple[Node, Node]], list[Node], list[Node]]:
+    """The ops that pair by kind, those that only side a has, and those that only side b has."""
+    twins, lost, spare = [], [], list(theirs)
+    for node in ours:
+        if twin := next((n for n in spare if n.op == node.op or (ops.is_heavy(n) and ops.is_heavy(node))), None):
+            twins.append((node, twin))
+            spare.remove(twin)
+        else:
+            lost.append(node)
+    return twins, lost, spare
 
 
 def _working(nodes: Group, others: Group) -> list[Node]:
@@ -123,54 +135,3 @@ def _in_onnx(graph: Graph, nodes: Group) -> tuple[Graph, Group]:
     conversion = convert(replace(part, given=frozenset(part.inputs)), "onnx")
     conversion.check_complete()
     return conversion.result, conversion.result.nodes
-
-
-def _folded_weights(a: Graph, ours: list[Node], b: Graph, theirs: list[Node]) -> Iterator[Clue]:
-    """Each list has a heavy op, and then the ops that the other side may have folded into its own."""
-    x, y = _kernel(a, ours[0]), _kernel(b, theirs[0])
-    if x is None or y is None:
-        return
-    others = [node.op for node in (*ours[1:], *theirs[1:])]
-    rescaled = not _KEEP_WEIGHTS.issuperset(others)
-    if clue := weight_clue("W", x, y, rescaled=rescaled):
-        yield clue
-    elif not rescaled:
-        yield from filter(None, [weight_clue("of the bias", _bias(a, ours, len(x)), _bias(b, theirs, len(x)))])
-    elif others == ["BatchNormalization"] and x.size == y.size:
-        yield from _folded_norm(*((a, ours[1], x, y) if ours[1:] else (b, theirs[1], y, x)), in_a=bool(ours[1:]))
-
-
-def _bias(graph: Graph, nodes: list[Node], channels: int) -> np.ndarray:
-    found = [tensor for node in nodes if node.op != "Pad" for _, tensor in constants(graph, node).values()]
-    return sum((t.read().reshape(-1) for t in found[1:] if t.size in (1, channels)), np.zeros(channels, np.float32))
-
-
-def _kernel(graph: Graph, node: Node) -> np.ndarray | None:
-    """An op's main weights, with the output channels first."""
-    found = [tensor for _, tensor in constants(graph, node).values() if len(tensor.shape or ()) > 1]
-    if not found:
-        return None
-    values = found[0].read()
-    is_inputs_first = node.op == "MatMul" or (node.op == "Gemm" and not node.attrs.get("transB"))
-    return values.swapaxes(0, 1) if is_inputs_first or ops.family(node) == "ConvTranspose" else values
-
-
-def _folded_norm(graph: Graph, norm: Node, plain: np.ndarray, folded: np.ndarray, *, in_a: bool) -> Iterator[Clue]:
-    """Folding multiplies each filter by gain / sqrt(variance + epsilon), so what went into it can be read back."""
-    tensors = [graph.tensors[norm.inputs[slot]] for slot in (1, 4)]
-    if not all(tensor.is_constant and tensor.size == len(plain) for tensor in tensors):
-        return
-    (gain, variance), own = (tensor.read() for tensor in tensors), norm.attrs.get("epsilon", 1e-5)
-    x, y = (values.reshape(len(values), -1).astype(np.float64) for values in (plain, folded))
-    with np.errstate(all="ignore"):
-        factors = (x * y).sum(axis=1) / (x * x).sum(axis=1) / gain
-        usable = np.isfinite(factors) & (factors != 0)
-        ratios, epsilons = (factors * np.sqrt(variance + own))[usable], (factors**-2 - variance)[usable]
-    if not usable.any():
-        return
-    ratio, epsilon = float(np.median(ratios)), float(np.median(epsilons))
-    if abs(ratio - 1) > 1e-5 and np.ptp(ratios) < 1e-3 * abs(ratio - 1) + 1e-6:
-        yield Clue("factor", f"B's weights W are A's times a constant factor of {ratio if in_a else 1 / ratio:.6g}.")
-    elif np.median(np.abs(epsilons - epsilon)) < 0.05 * abs(epsilon - own) and abs(epsilon - own) > own / 2:
-        first, second = (own, epsilon) if in_a else (epsilon, own)
-        yield Clue("attribute", f"The attribute epsilon is {first:.3g} in A and {second:.3g} in B, as folded.")

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from inspector import formats
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, staged
+from inspector.base.files import PathLike, make_folder, staged
 from inspector.base.npz import write_npz
 from inspector.base.text import printable
-from inspector.comparison.dump_files import make_folder
 from inspector.comparison.findings import Culprit
 from inspector.comparison.report import Case, Report
 from inspector.graph import Graph

@@ -25,15 +25,20 @@ class Flow:
         inputs: Mapping[str, Value],
         groups: Iterable[Group] = (),
         fill: Callable[[str], Value] | None = None,
+        *,
+        looks_back: bool = True,
     ) -> None:
-        """Each of `groups` runs as one. `fill` gives the values of further inputs."""
+        """Each of `groups` runs as one. `fill` gives the values of further inputs.
+
+        Unless it `looks_back`, it will be asked for tensors in running order, and keeps only the latest spent ones.
+        """
         self.runner, self.graph, self.inputs, self._fill = runner, runner.graph, inputs, fill
         self.pinned: dict[str, Value] = {}
         """Values that are held whatever happens, and stand in for the model's own."""
         self._groups = {node: group for group in groups for node in group}
         self._live: dict[str, Value] = {}
         self._spent: OrderedDict[str, Value] = OrderedDict()
-        self._spent_bytes = 0
+        self._spent_bytes, self._budget = 0, KEPT_TENSORS if looks_back else 0
         self._waiting: dict[str, set[Node]] = {}
 
     def __getitem__(self, name: str) -> Value:
@@ -104,7 +109,7 @@ class Flow:
             if not readers and _nbytes(self._live.get(name)) > _SMALL:
                 self._spent[name] = self._live.pop(name)
                 self._spent_bytes += _nbytes(self._spent[name])
-        while self._spent_bytes > KEPT_TENSORS and len(self._spent) > len(results) + 1:
+        while self._spent_bytes > self._budget and len(self._spent) > len(results) + 1:
             self.forget([next(iter(self._spent))])
 
 

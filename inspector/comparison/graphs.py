@@ -1,11 +1,11 @@
 """Comparing two models of any formats, or one model on two runtimes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from inspector.base.errors import InputError
 from inspector.comparison.bench import Bench
-from inspector.comparison.findings import Culprit, Layer
 from inspector.comparison.flow import Flow
 from inspector.comparison.layouts import SAME
 from inspector.comparison.ledger import Ledger
@@ -16,6 +16,7 @@ from inspector.comparison.ports import input_layout, input_names, pair_outputs, 
 from inspector.comparison.report import Report
 from inspector.comparison.samples import Sample, plain_samples
 from inspector.comparison.segments import Link, Segment, Sides, laid_out
+from inspector.comparison.tracing import traced
 from inspector.graph import Graph
 from inspector.runtimes.inputs import Inputs, read_inputs
 
@@ -42,25 +43,21 @@ def compare_graphs(
     first = samples[0].arrays
     links = [Link(ours, theirs, input_layout(b, theirs, first[ours].shape)) for theirs, ours in names.items()]
 
-    def start(sample: Sample) -> Sides:
+    def start(sample: Sample, looks_back: bool = True) -> Sides:
         fed = {link.b: laid_out(link, sample.arrays[link.a]) for link in links}
-        return Sides(Flow(runner_a, sample.arrays), Flow(runner_b, fed), tolerance)
-
-    def measured(segments: list[Segment]) -> tuple[Bench, tuple[Layer, ...], tuple[Culprit, ...]]:
-        bench = Bench(runner_a, runner_b, segments, samples, start, a_may_stop=True)
-        return bench, *bench.run()
+        flow_a = Flow(runner_a, sample.arrays, looks_back=looks_back)
+        return Sides(flow_a, Flow(runner_b, fed, looks_back=looks_back), tolerance)
 
     # Models with one wiring pair op by op, unrun. If that blames several ops, their values may tell a simpler story.
-    segments, lacking = op_by_op(a, b, links), list[str]()
-    outcome = None if segments is None else measured(segments)
-    if outcome is None or (len(outcome[2]) > 1 and a is not b):
+    twins, lacking = op_by_op(a, b, links), list[str]()
+    bench = Bench(runner_a, runner_b, twins or [], samples, partial(start, looks_back=False), a_may_stop=True)
+    layers, culprits = bench.run()
+    if twins is None or (len(culprits) > 1 and a is not b):
         segments, lacking = _paired(start(samples[0]), links)
-        outcome = measured(segments)
-    bench, layers, culprits = outcome
-    compared = {*b.inputs, *(layer.tensor_b for layer in layers)}
-    ends = [link for part in bench.segments for link in part.results if link.a in a.outputs and link.b in b.outputs]
-    notes = [f"B holds {link.a!r} in another layout, as {link.b!r}." for link in (*links, *ends) if link.layout != SAME]
-    notes += [f"B has a further output, {name!r}." for name in b.outputs if name not in compared]
+        bench = Bench(runner_a, runner_b, segments, samples, start, a_may_stop=True)
+        layers, culprits = bench.run()
+    culprits = tuple(traced(a, b, culprit) for culprit in culprits)
+    notes = [*_port_notes(a, b, links, bench.segments)]
     if inputs is None and any(clue.kind == "quantization" for culprit in culprits for clue in culprit.clues):
         notes.append("Seeded inputs may lie outside the range that the model was calibrated for. Give real ones.")
     return Report(
@@ -104,6 +101,14 @@ def _paired(sides: Sides, inputs: list[Link]) -> tuple[list[Segment], list[str]]
         key = (segment.a, segment.b) if segment.a and segment.b else segment
         merged[key] = replace(segment, results=merged[key].results + segment.results) if key in merged else segment
     return sorted(merged.values(), key=lambda segment: ledger.a.place(segment.results[0].a)), lacking
+
+
+def _port_notes(a: Graph, b: Graph, inputs: list[Link], segments: Sequence[Segment]) -> Iterator[str]:
+    results = [link for segment in segments for link in segment.results]
+    ports = [*inputs, *(link for link in results if link.a in a.outputs and link.b in b.outputs)]
+    yield from (f"B holds {link.a!r} in another layout, as {link.b!r}." for link in ports if link.layout != SAME)
+    compared = {*b.inputs, *(link.b for link in results)}
+    yield from (f"B has a further output, {name!r}." for name in b.outputs if name not in compared)
 
 
 def _titles(a: Graph, b: Graph, runtimes: tuple[str, str]) -> tuple[str, str]:

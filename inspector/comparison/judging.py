@@ -23,7 +23,7 @@ from inspector.graph import Graph
 POINTWISE_SHARE = 0.3
 """Of the type's tolerance, what ops that sum nothing are allowed."""
 
-ROW_SHARE = 10
+_ROW_SHARE = 10
 """Boxes are decoded with exponentials, and pair up within this many tolerances."""
 
 _ABSOLUTE_SHARE = 0.1
@@ -58,7 +58,7 @@ class Judge:
     def check(self, name: str, want: np.ndarray, got: np.ndarray) -> Check:
         share = self._share(want, got)
         if self.detects and are_rows(want, got):
-            return check_rows(want, got, ROW_SHARE * share, self._nearby(name, share))
+            return check_rows(want, got, _ROW_SHARE * share, self._nearby(name, share))
         if want.shape != got.shape:
             return check(want, got)
         metrics = measure(want, got)
@@ -98,7 +98,7 @@ class Judge:
         assert outcome.metrics is not None
         # Adding the same number again and again rounds the same way each time, so the error grows with the length.
         drift = self._terms(want) * _ROUNDING / 2 if any(map(_is_flat, self._floats.values())) else 0
-        allowed = max(outcome.tolerance, drift * bool(outcome.tolerance)) * (outcome.metrics.scale or 1)
+        allowed = max(outcome.tolerance, drift) * (outcome.metrics.scale or 1) if outcome.tolerance else 0.0
         errors = distance(want, got)
         beyond = errors > allowed
         total = int(np.count_nonzero(beyond))

@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -26,9 +26,8 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, value: Value) -> "Fingerprint | None":
-        if not is_numeric(value):
+        if not _is_numeric(value):
             return None
-        assert isinstance(value, np.ndarray)
         flat = value.reshape(-1).astype(np.float32, copy=False)
         with np.errstate(all="ignore"):
             if not math.isfinite(square := float(flat @ flat)):
@@ -46,7 +45,7 @@ class Fingerprint(NamedTuple):
         return self.size == other.size and extremes and abs(self.norm - other.norm) <= _SLACK * self.norm
 
 
-def is_numeric(value: Value) -> bool:
+def _is_numeric(value: Value) -> TypeGuard[np.ndarray]:
     return isinstance(value, np.ndarray) and value.size > 0 and value.dtype.kind not in "OSUc"
 
 
@@ -66,9 +65,8 @@ class Index:
 
 def equal_layout(a: Value, b: Value, *, exactly: bool = False, any_order: bool = True) -> Layout | None:
     """The layout under which the two hold the same values, but for rounding, or None."""
-    if not (is_numeric(a) and is_numeric(b)):
+    if not (_is_numeric(a) and _is_numeric(b)):
         return None
-    assert isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
     tolerance = 0 if exactly else POINTWISE_SHARE * tolerance_of(a.dtype, b.dtype)
     # A glance at a few scattered elements rules most layouts out.
     picks = np.arange(min(_GLANCE, b.size)) * 1_000_003 % b.size
@@ -84,8 +82,7 @@ def equal_layout(a: Value, b: Value, *, exactly: bool = False, any_order: bool =
 
 def remoteness(a: Value, b: Value, layout: Layout) -> float:
     """The error's energy as a share of the reference's: 0 for equal values, and about 1 for unrelated ones."""
-    if not (is_numeric(a) and is_numeric(b)):
+    if not (_is_numeric(a) and _is_numeric(b)):
         return math.inf
-    assert isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
     moved = layout.to_b(a)
     return 10 ** min(-measure(moved, b).snr_db / 20, 9) if moved.shape == b.shape else math.inf

@@ -47,13 +47,13 @@ class Pairing:
 
     def run(self) -> None:
         self._enqueue(node for name in self.b.graph.inputs for node in self.b.readers(name))
-        progress = track(self.b.nodes, "Pairing layers")
-        done = 0
+        progress, shown = track(self.b.nodes, "Pairing layers"), 0
         while True:
             while self._ready:
                 self._visit(self.b.graph.nodes[heapq.heappop(self._ready)])
-                for _ in range(done, done := max(done, len(self.ledger.covered_b))):
+                while shown < len(self.ledger.covered_b):
                     next(progress, None)
+                    shown += 1
             if guess := self._guess():
                 self._guesses += 1
                 self._horizon = FAR if self._guesses < _PATIENCE else NEAR
@@ -104,10 +104,12 @@ class Pairing:
 
     def _accept(self, link: Link) -> None:
         """Pair two tensors whose values differ, and compute again what side b made of its own."""
-        ledger = self.ledger
-        was_swapped = link.b in ledger.partners and ledger.partners[link.b].layout.is_odd
-        swapped = {n for s in ledger.segments if s.results[0].layout.is_odd for n in s.b} if was_swapped else ()
-        stale = [name for node in self._after(link.b, math.inf, swapped) for name in self.b.writes(node)]
+        ledger, redone = self.ledger, set[Node]()
+        if link.b in ledger.partners and ledger.partners[link.b].layout.is_odd:
+            redone = {node for segment in ledger.segments if segment.results[0].layout.is_odd for node in segment.b}
+        elif idle := self._idle_activation(link):
+            link, redone = Link(self.a.graph.producers[link.a].inputs[0], idle.inputs[0]), {idle}
+        stale = [name for node in self._after(link.b, math.inf, redone) for name in self.b.writes(node)]
         for name in reversed(stale):
             if name in ledger.partners:
                 ledger.unpair(name)
@@ -118,6 +120,16 @@ class Pairing:
         ledger.flow_b.forget(stale)
         self._pair(link)
         self._enqueue(self.b.readers(link.b))
+
+    def _idle_activation(self, link: Link) -> Node | None:
+        """Where side b lacks a whole branch, the Relu after it follows another and seems to be no op at all."""
+        earlier, ours = self.ledger.segment_of.get(link.b), self.a.graph.producers.get(link.a)
+        if earlier is None or ours is None or earlier.a or len(earlier.b) != 1 or link.layout != SAME:
+            return None
+        (node,) = earlier.b
+        is_twin = ops.family(node) == ops.family(ours) and ops.family(node) in ops.ACTIVATIONS
+        is_apart = self.b.readers(node.inputs[0]) == [node] and ours.inputs[0] not in self.ledger.paired_a
+        return node if is_twin and is_apart else None
 
     def _after(self, name: str, heavy: float, also: Container[Node] = ()) -> Iterator[Node]:
         """The ops that have run on a tensor's values without giving anything new a partner, and those in `also`."""
@@ -205,9 +217,9 @@ class Pairing:
         producer = self.b.graph.producers.get(name)
         moves = producer is not None and producer.op in ops.MOVES
         nodes = list(islice(self.a.ahead([link.a], self._is_free, heavy=1), _CANDIDATES // 2))
-        for other in [link.a] * (moves or link.layout.is_odd) + [
-            result for node in nodes for result in self.a.writes(node)
-        ]:
+        others = [link.a] if moves or link.layout.is_odd else []
+        others += [result for node in nodes for result in self.a.writes(node)]
+        for other in others:
             theirs, twin = self.ledger.flow_a[other], self.a.graph.producers.get(other)
             if isinstance(theirs, np.ndarray) and isinstance(value, np.ndarray):
                 forms = list(layouts(theirs.shape, value.shape))
@@ -234,7 +246,8 @@ class Pairing:
                     links += [Link(other, name, form) for form in layouts(theirs.shape, value.shape)]
             elif other not in sources and self._is_alike(Link(other, name)):
                 misfits.append(Link(other, name))
-        return (links[: _CANDIDATES - 1] + links[_CANDIDATES - 1 :][-1:]) + misfits[: _CANDIDATES // 2]
+        del links[_CANDIDATES - 1 : -1]
+        return links + misfits[: _CANDIDATES // 2]
 
     def _trial(self, link: Link, nodes: Iterable[Node]) -> Flow:
         """Side b as it would run through these ops if its tensor had that partner's values."""
@@ -307,7 +320,8 @@ class Pairing:
         return kinds_a[0] == kinds_b[0] or (len(kinds_a) == len(kinds_b) == 1 and self._reads_alike(link))
 
     def _likeliest(self, name: str, candidates: list[Link]) -> Link | None:
-        if self.b.graph.producers[name].op == "QuantizeLinear":  # Its whole numbers wait for their scale.
+        if self.b.graph.producers[name].op == "QuantizeLinear" or "DequantizeLinear" in self.b.next_families(name):
+            # Its whole numbers wait for their scale.
             candidates = [link for link in candidates if self._is_alike(link) and self._reads_alike(link)]
         rounds = all(node.op in ops.QUANTIZING for node in self.ledger.group_b(name)[0])
         scored = []

@@ -25,8 +25,7 @@ class _Constant(Segment):
         feeds = sides.a.feeds(self.a)
         want = sides.a.runner.run(self.a, feeds, self.values)
         pairs = {link: (want[link.a], self.values[link.a].read()) for link in self.results}
-        types = frozenset(tensor.dtype for tensor in self.values.values() if tensor.dtype is not None)
-        judge = Judge(sides.a.runner, self.a, feeds, (), types, sides.tolerance)
+        judge = Judge(sides.a.runner, self.a, feeds, tolerance=sides.tolerance)
         return Trial(judge, pairs, pairs if sides.accumulates else {})
 
 

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 SHOWN = 5
 """How many findings of a kind the summaries list."""
 
+_ERRORS = ("accumulated", "isolated")
+
 
 @dataclass(frozen=True, slots=True)
 class Case:
@@ -88,7 +90,7 @@ class Report:
         """A layer by its index, or by the name of one of its nodes or tensors."""
         if isinstance(key, Layer | Culprit):
             return key if isinstance(key, Layer) else key.layer
-        if isinstance(key, int):
+        if isinstance(key, int | np.integer):
             if not -len(self.layers) <= key < len(self.layers):
                 raise InputError(f"There is no layer {key}: the report has {count(len(self.layers), 'layer')}.")
             return self.layers[key]
@@ -122,11 +124,11 @@ class Report:
         if self.ok:
             return f"{count(len(self.layers), 'layer')} compared, no difference"
         parts = [
-            count(len(self.culprits), "culprit") * bool(self.culprits),
-            count(len(self.problems), "problem") * bool(self.problems),
-            f"{len(self.not_compared):,} not compared" * bool(self.not_compared),
+            (self.culprits, count(len(self.culprits), "culprit")),
+            (self.problems, count(len(self.problems), "problem")),
+            (self.not_compared, f"{len(self.not_compared):,} not compared"),
         ]
-        return f"{', '.join(filter(None, parts))}, of {count(len(self.layers), 'layer')}"
+        return f"{', '.join(text for found, text in parts if found)}, of {count(len(self.layers), 'layer')}"
 
     def summary(self) -> str:
         """A few lines for a terminal."""
@@ -213,9 +215,6 @@ class Report:
 
     def _repr_html_(self) -> str:
         return html_summary(self._headline(), self._rows())
-
-
-_ERRORS = ("accumulated", "isolated")
 
 
 def badness(layer: Layer) -> tuple[int, float]:

@@ -1,7 +1,7 @@
 """Running a few of a model's ops as a model of their own."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,9 @@ from inspector.runtimes.runtime import Arrays, Runtime, Session
 
 Group = tuple[Node, ...]
 """Ops that run together, in running order."""
+
+_Key = tuple[Group, tuple[str, ...], tuple[Shape | None, ...]]
+"""A session's ops, its results and the shapes that it takes."""
 
 _KEPT_WEIGHTS = 64 * 2**20
 _KEPT_SESSIONS = 320
@@ -72,7 +75,7 @@ class Runner:
     def __init__(self, graph: Graph, runtime: Runtime) -> None:
         self.graph, self.runtime = graph, runtime
         self._outputs = frozenset(graph.outputs)
-        self._sessions: OrderedDict[Hashable, tuple[Session, int]] = OrderedDict()
+        self._sessions: OrderedDict[_Key, tuple[Session, int]] = OrderedDict()
         self._weight_bytes = 0
 
     def typed(self, name: str, values: np.ndarray) -> np.ndarray:
@@ -105,9 +108,11 @@ class Runner:
             return results
         return dict.fromkeys(names, failure) | results
 
-    def release(self) -> None:
-        self._sessions.clear()
-        self._weight_bytes = 0
+    def release(self, nodes: Iterable[Node] | None = None) -> None:
+        """Close the sessions that begin with one of these ops, or else all."""
+        ended = None if nodes is None else set(nodes)
+        for key in [key for key in self._sessions if ended is None or key[0][0] in ended]:
+            self._weight_bytes -= self._sessions.pop(key)[1]
 
     def _leaving(self, nodes: Group, wanted: Iterable[str]) -> tuple[str, ...]:
         if len(nodes) == 1:

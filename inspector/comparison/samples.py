@@ -34,6 +34,10 @@ class Sample:
     limit: float = math.inf
     """An op that is fed larger values than this is not judged: the sample itself has made them overflow."""
 
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [values.shape for values in self.arrays.values()]
+
 
 def plain_samples(graph: Graph, inputs: Inputs | None, seed: int) -> list[Sample]:
     """The user's samples, or else one seeded one."""

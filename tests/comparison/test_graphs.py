@@ -76,6 +76,25 @@ def test_faults_in_an_op_and_in_its_activation_are_two(wrong, disguise):
     assert len(report.culprits) == 2
 
 
+def test_a_branch_that_is_gone_is_named_without_the_activation_after_it():
+    short = residual_net(conv2=[], conv3=[], sum=[], relu2=[node("Relu", "relu1", "relu2")])
+    report = inspector.compare(residual_net(), planting.renamed(short))
+    assert blamed(report) == [{"conv2", "conv3", "sum"}]
+    assert report.culprits[0].explanation.startswith("B lacks the op Conv + Conv + Add.")
+    assert "extra op" in kinds(inspector.compare(short, residual_net()).culprits[0])
+
+
+def test_a_wrong_op_on_a_constant_is_named_with_its_reader():
+    def net(order, w):
+        nodes = [node("Transpose", "w", "turned", perm=order), node("Neg", "turned", "k"), node("Conv", "x k", "y")]
+        return model(nodes, {"x": (1, 6, 5, 5)}, weights={"w": w})
+
+    (culprit,) = inspector.compare(net([1, 0, 2, 3], W2), planting.renamed(net([1, 0, 3, 2], W2))).culprits
+    assert culprit.a == ("turned", "y")
+    assert "The attribute perm" in culprit.explanation
+    assert blamed(inspector.compare(net([1, 0, 2, 3], W2), net([1, 0, 2, 3], 2 * W2))) == [{"y"}]
+
+
 def test_accumulated_error_spreads_and_isolated_error_does_not():
     a, b, x = residual_net(), residual_net({"b2": B2 + 1}), normal(1, 3, 12, 12)
     report = inspector.compare(a, b, x)
@@ -208,6 +227,15 @@ def test_quantized_layers_are_ranked_by_their_damage():
     assert [layer.tensor_a for layer in report.ranked[:2]] == ["relu2", "relu1"]
     assert [kinds(culprit) for culprit in report.culprits] == [{"quantization"}] * 2
     assert inspector.compare(residual_net(), quantized, tolerance=0.2).ok
+
+
+def test_rows_of_a_quantized_table_are_compared_once_they_have_their_scale():
+    table, ids = normal(50, 8), {"ids": ((1, 20), np.int64)}
+    weights = {"table": table, "whole": np.round(table / 0.05 + 128).astype(np.uint8), "s": 0.05, "z": np.uint8(128)}
+    plain = model([node("Gather", "table ids", "rows"), node("Tanh", "rows", "y")], ids, weights=weights)
+    nodes = [node("Gather", "whole ids", "q"), node("DequantizeLinear", "q s z", "rows"), node("Sigmoid", "rows", "y")]
+    report = inspector.compare(plain, model(nodes, ids, weights=weights))
+    assert report.layer("rows").isolated.max_abs < 0.026
 
 
 def test_the_worst_of_many_samples_is_reported():
