@@ -24,13 +24,12 @@ class OpenedFile:
 
     path: Path
     size: int
-    modified: int
-    inode: int
+    stamp: tuple[int, ...]
 
     @classmethod
     def at(cls, path: Path) -> "OpenedFile":
         status = path.stat()
-        return cls(path.absolute(), status.st_size, status.st_mtime_ns, status.st_ino)
+        return cls(path.absolute(), status.st_size, _stamp(status))
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -46,8 +45,13 @@ class OpenedFile:
 
     def _check(self, stream: BinaryIO) -> None:
         status = os.fstat(stream.fileno())
-        if (status.st_size, status.st_mtime_ns, status.st_ino) != (self.size, self.modified, self.inode):
+        if (status.st_size, _stamp(status)) != (self.size, self.stamp):
             raise InputError(f"{self.path}: has changed since it was opened. Load the model again.")
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    """A copy can keep the size and the time of modification, as `cp -p` does. Nothing can set the time of change."""
+    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
 
 @dataclass(frozen=True, slots=True)

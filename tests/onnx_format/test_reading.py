@@ -1,3 +1,6 @@
+import os
+import time
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -34,6 +37,16 @@ def test_weights_stay_in_the_file(tmp_path, monkeypatch):
 def test_a_file_that_has_changed_is_noticed(tmp_path):
     graph = read(saved(parse(PRODUCT, weights={"w": normal(30, 40)}), tmp_path))
     graph.files[0].write_bytes(b"gone")
+    with pytest.raises(InputError, match="has changed since it was opened"):
+        graph.tensors["w"].read()
+
+
+def test_other_weights_with_the_same_size_and_date_are_noticed(tmp_path):
+    graph = read(path := saved(parse(PRODUCT, weights={"w": normal(30, 40)}), tmp_path))
+    modified = path.stat().st_mtime_ns
+    time.sleep(0.02)  # A file system's clock moves in ticks.
+    saved(parse(PRODUCT, weights={"w": normal(30, 40, seed=1)}), tmp_path)
+    os.utime(path, ns=(modified, modified))
     with pytest.raises(InputError, match="has changed since it was opened"):
         graph.tensors["w"].read()
 

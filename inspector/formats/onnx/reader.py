@@ -8,6 +8,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, defs
 
+from inspector.base import limits
 from inspector.base.collector import collector_paused
 from inspector.base.errors import InputError
 from inspector.formats import wire
@@ -53,7 +54,7 @@ def _opening(title: str) -> Iterator[None]:
         with collector_paused():
             yield
     except DecodeError as error:
-        cause = "is damaged, or its graphs are nested more deeply than protobuf allows"
+        cause = f"is damaged, or its graphs are nested past the limit of {limits.MAX_SUBGRAPH_NESTING} levels"
         raise InputError(f"{title}: {cause}. Download or export it again.") from error
     except InputError as error:
         raise InputError(str(error) if str(error).startswith(f"{title}: ") else f"{title}: {error}") from error
