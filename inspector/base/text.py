@@ -28,6 +28,10 @@ def bytes_text(size: float) -> str:
     return f"{size:,.0f} TB"
 
 
+def first_paragraph(doc: str) -> str:
+    return " ".join(doc.strip().split("\n\n")[0].split())
+
+
 def suggestion(name: object, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known names; empty when none is near."""
     if not isinstance(name, str) or len(name) > _LONGEST_COMPARED:

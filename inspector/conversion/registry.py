@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from inspector.base.errors import InputError, Objection
+from inspector.base.text import first_paragraph
 from inspector.graph import Node, Tensor
 
 Results = Tensor | Sequence[Tensor | None]
@@ -45,7 +46,7 @@ class Rule:
     @property
     def summary(self) -> str:
         """The first paragraph of the function's docstring."""
-        return " ".join((self.function.__doc__ or "").split("\n\n")[0].split())
+        return first_paragraph(self.function.__doc__ or "")
 
     @property
     def source_code(self) -> str:

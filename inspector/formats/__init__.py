@@ -9,7 +9,7 @@ from types import ModuleType
 from inspector.formats.loading import Shapes, load, parse_shapes
 from inspector.graph import Graph, Node
 
-__all__ = ["load", "node_text", "with_given_shapes", "with_shapes", "write"]
+__all__ = ["bodies", "load", "node_text", "with_given_shapes", "with_shapes", "write"]
 
 
 def _package(graph: Graph) -> ModuleType:
@@ -29,11 +29,13 @@ def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -> Grap
 def with_given_shapes(graph: Graph, shapes: Shapes) -> Graph:
     """What `load(shapes=...)` does, for a model that is open: the shapes may be text, and count as the user's own."""
     sizes = parse_shapes(shapes)
-    if graph.format == "caffe":
-        shaped = _package(graph).with_given_shapes(graph, sizes)
-    else:
-        shaped = with_shapes(graph, sizes)
-    return replace(shaped, given=graph.given.union(sizes))
+    reshape = _package(graph).with_given_shapes if graph.format == "caffe" else with_shapes
+    return replace(reshape(graph, sizes), given=graph.given.union(sizes))
+
+
+def bodies(graph: Graph, node: Node) -> Mapping[str, Graph]:
+    """The graphs inside the op, by name. Caffe's layers have none."""
+    return _package(graph).bodies(graph, node) if graph.format == "onnx" else {}
 
 
 def node_text(graph: Graph, node: Node) -> str:

@@ -31,7 +31,7 @@ def of(node: Node) -> Schema | None:
         return find(layer.key, None) if layer.key in DECLARED else None
     if not isinstance(layer, Layer):
         return find(node.op, None)
-    schema = _read(node.op, layer.__class__)
+    schema = _read(node.op, node.native.__class__)
     # Which blobs a layer has depends on its settings: with two bottoms, a Scale's first blob is its bias.
     blobs = None if node.problems else layer.fillers()
     return dataclasses.replace(schema, weights=tuple(map(Port, blobs))) if blobs else schema

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from inspector.base.errors import InputError
-from inspector.base.text import html_summary, suggestion
+from inspector.base.text import first_paragraph, html_summary, suggestion
 
 Kind = Literal["int", "float", "bool", "string", "enum", "tensor", "graph", "block", "value"]
 """The type of an attribute, or of its items. A `block` is a nested Caffe message; a `value` is anything else."""
@@ -193,10 +193,6 @@ def _is_python(function: Callable[..., Any]) -> bool:
 def is_onnx_domain(domain: str) -> bool:
     """Whether ONNX itself defines the domain's ops. Others, such as `ai.onnx.contrib`, only borrow its name."""
     return domain in ("", "ai.onnx") or domain.startswith(("ai.onnx.ml", "ai.onnx.preview", "ai.onnx.training"))
-
-
-def first_paragraph(doc: str) -> str:
-    return " ".join(doc.strip().split("\n\n")[0].split())
 
 
 def port_names(ports: Sequence[Port], number: int, noun: str) -> Iterator[str]:
