@@ -45,10 +45,13 @@ def run(
     results = [dict(session(sample)) for sample in samples]
     if len(results) == 1:
         return {key: results[0][name] for name, key in keys.items()}
-    for name in keys:
-        if len({result[name].shape for result in results}) > 1:
-            raise InputError(f"{graph.title}: the shape of {name!r} differs between samples. Run them one at a time.")
-    return {key: np.stack([result[name] for result in results]) for name, key in keys.items()}
+    return {key: _stacked(graph, name, [result[name] for result in results]) for name, key in keys.items()}
+
+
+def _stacked(graph: Graph, name: str, values: list[np.ndarray]) -> np.ndarray:
+    if not all(isinstance(value, np.ndarray) and value.shape == values[0].shape for value in values):
+        raise InputError(f"{graph.title}: {name!r} does not have one shape for all samples. Run them one at a time.")
+    return np.stack(values)
 
 
 def _layer_keys(graph: Graph) -> dict[str, str]:

@@ -3,7 +3,9 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+
+import numpy as np
 
 import inspector
 from inspector.api.models import main_file
@@ -83,9 +85,16 @@ def run(args: Namespace) -> Outcome:
     with staged(args.output, keep=graph.files) as scratch:
         outputs = inspector.run(graph, inputs, all_layers=args.all_layers, runtime=args.runtime)
         write_npz(scratch, outputs.items())
-    shapes = [f"{name} ({shape_text(values.shape)})" for name, values in outputs.items()]
-    held = ", ".join(shapes) if 0 < len(shapes) <= _MOST_LISTED else count(len(shapes), "tensor")
-    return f"Wrote {args.output}: {held}.", True
+    return f"Wrote {args.output}: {_listed(outputs)}.", True
+
+
+def _listed(outputs: Mapping[str, object]) -> str:
+    if not 0 < len(outputs) <= _MOST_LISTED:
+        return count(len(outputs), "tensor")
+    return ", ".join(
+        f"{name} ({shape_text(values.shape)})" if isinstance(values, np.ndarray) else name
+        for name, values in outputs.items()
+    )
 
 
 def compare(args: Namespace) -> Outcome:

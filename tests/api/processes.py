@@ -15,7 +15,11 @@ def bound_by_permissions():
 
 
 def disk_full_at(size):
-    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+    def limit():
+        os.putenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would cache cut-off bytecode, and fail on it from then on.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    return limit
 
 
 def memory_capped():

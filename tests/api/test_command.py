@@ -72,6 +72,22 @@ def test_run_writes_outputs_and_layers(command):
     assert list(np.load("all.npz"))[:5] == ["1:conv1", "2:conv1", "3:conv1", "4:conv1", "5:conv2"]
 
 
+def test_run_stacks_samples(command):
+    np.save("x.npy", np.stack([INPUTS["image"]] * 3))
+    assert command("run classifier.onnx --inputs x.npy -o y.npz").returncode == 0
+    np.testing.assert_allclose(np.load("y.npz")["probabilities"], [probabilities()] * 3, atol=1e-5)
+
+
+def test_run_writes_a_sequence_item_by_item(command):
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+        g (float[3] x) => (seq(float[?]) y) <int64[2] sizes = {1, 2}> { y = SplitToSequence (x, sizes) }"""
+    onnx.save(onnx.parser.parse_model(text), "split.onnx")
+    np.save("x.npy", np.float32([4, 5, 6]))
+    assert command("run split.onnx --inputs x.npy -o y.npz").returncode == 0
+    assert {name: values.tolist() for name, values in np.load("y.npz").items()} == {"y[0]": [4], "y[1]": [5, 6]}
+    assert "one at a time" in command("run split.onnx --inputs x.npy --inputs x.npy -o y.npz").stderr
+
+
 def test_compare_names_a_wrong_rule_from_a_file(command):
     Path("wrong.py").write_text(WRONG_RULE)
     done = command("compare classifier.onnx --to caffe --rules wrong.py --json --html r.html")

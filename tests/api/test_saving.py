@@ -81,7 +81,7 @@ def test_a_full_disk(folder, command, line, name):
     assert command(f"{line} {name}").returncode == 0
     for path in folder.glob("out.*"):
         path.write_text("earlier")
-    before, done = contents(folder), command(f"{line} {name}", preexec_fn=disk_full_at(8192))
+    before, done = contents(folder), command(f"{line} {name}", preexec_fn=disk_full_at(1000))
     assert done.returncode == 2
     assert re.search(f"{name}.*: cannot be written", done.stderr)
     assert contents(folder) == before
