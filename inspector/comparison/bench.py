@@ -112,8 +112,11 @@ class Bench:
         segment, link = self._tally.places[layer.index]
         if segment.known:
             raise RunError(f"{layer.name!r} was not run. {layer.note}")
+        sides = self._sides(sample, accumulates=accumulates)
+        sides.a.leap_to(segment.a)
+        sides.b.leap_to(segment.b)
         try:
-            return segment, link, segment.trial(self._sides(sample, accumulates=accumulates))
+            return segment, link, segment.trial(sides)
         finally:
             self._release()
 

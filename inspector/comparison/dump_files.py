@@ -112,6 +112,10 @@ def open_dump(dump: PathLike | Mapping[str, ArrayLike]) -> dict[str, Reader]:
 
 def _in_folder(folder: Path) -> Iterator[tuple[str, Reader]]:
     """Some tools keep the `/` of a name, and so make folders."""
+    try:
+        next(folder.iterdir(), None)  # rglob passes over a folder that it may not read.
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be read: {error.strerror}.") from error
     for file in sorted(folder.rglob("*")):
         name, suffix = file.relative_to(folder).with_suffix("").as_posix(), file.suffix.lower()
         if file.is_file() and suffix == ".npy":

@@ -10,6 +10,7 @@ KEPT_TENSORS = 64 * 2**20
 """Bytes of tensors that no waiting op reads, kept in case they are asked for again."""
 
 _SMALL = 4096
+_LEAP_OPS, _LEAP_BYTES = 500, 64 * 2**20
 
 
 class Flow:
@@ -61,6 +62,20 @@ class Flow:
     def feeds(self, nodes: Group) -> dict[str, Value]:
         return {name: self[name] for name in reads_of(self.graph, nodes)}
 
+    def leap_to(self, nodes: Group) -> None:
+        """Run what comes before these ops in a few large groups, as nobody will ask for the tensors in between."""
+        tensors, groups, nbytes = self.graph.tensors, list[list[Node]](), 0
+        written = {name for node in nodes for name in node.writes}
+        ends = ({name for node in nodes for name in node.reads} - written) & self.graph.producers.keys()
+        for node in self.graph.cut(outputs=ends).nodes if ends else ():
+            if self._runs(node):
+                if not groups or len(groups[-1]) == _LEAP_OPS or nbytes > _LEAP_BYTES:
+                    groups.append([])
+                    nbytes = 0
+                groups[-1].append(node)
+                nbytes += sum(tensors[name].nbytes for name in node.reads)
+        self._groups = self._groups | {node: group for group in map(tuple, groups) for node in group}
+
     def forget(self, names: Iterable[str]) -> None:
         for name in names:
             self._live.pop(name, None)
@@ -84,12 +99,13 @@ class Flow:
         tensor = self.graph.tensors[name]
         return self._fill(name) if self._fill and not tensor.is_constant else tensor.read()
 
+    def _runs(self, node: Node) -> bool:
+        return not all(self.graph.tensors[name].is_constant for name in node.writes)
+
     def _readers(self, name: str) -> set[Node]:
         """The ops that have still to read a tensor."""
         if name not in self._waiting:
-            tensors = self.graph.tensors
-            readers = self.graph.readers[name]
-            self._waiting[name] = {n for n in readers if not all(tensors[out].is_constant for out in n.writes)}
+            self._waiting[name] = set(filter(self._runs, self.graph.readers[name]))
         return self._waiting[name]
 
     def _hold(self, name: str, group: Group) -> None:

@@ -54,6 +54,15 @@ def test_tensors_come_on_demand(report):
         report.tensors("conv9")
 
 
+def test_tensors_on_demand_are_those_that_were_measured():
+    conversion = inspector.convert(examples.classifier(), "caffe", rules=examples.wrong_rules())
+    report = inspector.compare(conversion, inputs=examples.classifier_inputs(1))
+    for layer in report.layers:
+        for isolated, metrics in ((True, layer.isolated), (False, layer.accumulated)):
+            want, got = report.tensors(layer, isolated=isolated)
+            assert np.abs(got - want).max() == pytest.approx(metrics.max_abs, abs=1e-6 * metrics.scale)
+
+
 def test_an_exported_culprit_shows_the_fault_without_us(report, tmp_path):
     report.export_culprit(tmp_path / "bug")
     for side, error in (("a", 0), ("b", 1)):
