@@ -43,6 +43,11 @@ class Colouring:
     """By node name. Ops that have none are painted grey."""
     legend: tuple[Mark, ...] = ()
 
+    @property
+    def short_legend(self) -> tuple[Mark, ...]:
+        """As much of the legend as a drawing has room for."""
+        return self.legend[:16]
+
     def worst(self, names: Iterable[str]) -> Mark | None:
         return max((self.marks[name] for name in names if name in self.marks), key=lambda m: m.rank, default=None)
 

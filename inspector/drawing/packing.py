@@ -77,7 +77,7 @@ def pack_colours(scene: Scene, colouring: Colouring | None) -> bytes:
     indices = [palette.setdefault(mark, len(palette)) for mark in scene.marks(colouring)]
     return pack(
         title=colouring.title if colouring else "",
-        legend=[_plain(mark) for mark in colouring.legend[:16]] if colouring else [],
+        legend=[_plain(mark) for mark in colouring.short_legend] if colouring else [],
         palette=[mark and _plain(mark) for mark in palette],
         indices=integers(indices),
     )
