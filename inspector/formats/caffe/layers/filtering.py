@@ -104,9 +104,10 @@ def _filtered(seen: np.ndarray, weight: np.ndarray) -> np.ndarray:
     filters = weight.reshape(groups, -1, depth)
     seen = seen.reshape(batch, groups, *weight.shape[1:], *top)
     y = np.empty((batch, *filters.shape[:2], rows * row), np.float32)
-    # BLAS repacks the filters for each band, so a band is no smaller than they are.
-    room = seen.size if seen.flags.c_contiguous else max(CACHED, filters[0].size)
-    for items, some, band in _blocks((batch, groups, rows), room // (depth * row)):
+    # BLAS repacks the filters for each band, which costs little once that has some hundred columns.
+    columns = max(CACHED // depth, min(8 * filters.shape[1], 512))
+    room = y.size if seen.flags.c_contiguous else columns // row
+    for items, some, band in _blocks((batch, groups, rows), room):
         block = np.ascontiguousarray(seen[items, some, *whole_patch, band])
         result = y[items, some, :, band.start * row : band.stop * row]
         np.matmul(filters[some], block.reshape(*block.shape[:2], depth, -1), out=result)
