@@ -18,6 +18,7 @@ from inspector.conversion.target import Target, find_target
 from inspector.graph import Graph, Node, Tensor
 
 _WRITE_A_RULE = "Write a rule for it, or cut the model before it."
+_MEND_IT = "Change it in the file, or cut the model before it."
 
 
 def convert(graph: Graph, to: str | Target, rules: Registry | None = None) -> Conversion:
@@ -64,8 +65,8 @@ class _Driver:
         # A user's rule is trusted to deal with whatever the reader could not.
         if node.blocking and (rule is None or rule.builtin):
             reasons = " ".join(problem.reason for problem in node.blocking)
-            ways_out = " ".join(problem.way_out for problem in node.blocking)
-            return self._fail(node, rule, Status.UNSUPPORTED if rule else Status.NO_RULE, reasons, ways_out.strip())
+            ways_out = " ".join(problem.way_out for problem in node.blocking).strip() or _MEND_IT
+            return self._fail(node, rule, Status.UNSUPPORTED if rule else Status.NO_RULE, reasons, ways_out)
         if (blocker := self._waits_for(node)) and (rule or self._would_fold(node)):
             reason = f"Its input's shape depends on {blocker!r}, which could not be converted."
             return self._fail(node, rule, Status.BLOCKED, reason, f"Deal with {blocker!r} first.", blocker)
