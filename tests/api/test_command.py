@@ -193,6 +193,22 @@ def test_a_model_too_large_for_the_memory(command):
     assert "wide.prototxt: there is not enough memory" in done.stderr
 
 
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[1] x) => (y) <int64[1] s = {400000000}> { c = ConstantOfShape (s)  y = Add (x, c) }",
+        '(float[2,2] x) => (y) <int64[4] p = {0, 0, 20000, 20000}> { y = Pad <mode = "edge"> (x, p) }',
+        "(float[100,100,100,1000] x) => (y) { y = Transpose <perm = [3, 1, 0, 2]> (x) }",
+        "(float[20000,20000] x) => (y) { y = Trilu (x) }",
+    ],
+    ids=["folding", "padding", "transposing", "masking"],
+)
+def test_a_small_file_does_not_become_gigabytes(command, graph):
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> g {graph}'), "small.onnx")
+    done = command("convert small.onnx --to caffe --no-verify -o out.prototxt", preexec_fn=memory_capped)
+    assert "1 blocker" in done.stderr or Path("out.caffemodel").stat().st_size < 1 << 20
+
+
 def test_help_names_every_target_and_runtime(command):
     words = re.findall(r"[\w-]+", command("compare --help", env=os.environ | {"COLUMNS": "200"}).stdout)
     names = command("status classifier.onnx --to ?").stderr.partition("The targets are")[2]
