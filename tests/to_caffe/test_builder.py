@@ -86,6 +86,11 @@ def test_a_layer_that_cannot_be_is_refused_with_the_reason(layer, fields, reason
     [
         ("(float[4] x) => (y)", "y = NonZero(x)", "size of its result depends on the data"),
         ("(float[4] x, int64[2] s) => (y)", "y = Reshape(x, s)", "'shape' depends on the data"),
+        (
+            "(float[16] x, int64[1] s) => (y) <int64[5] k = {1, 2, 2, 2, 2}>",
+            "a = Reshape(x, k) t = Transpose(a) y = Reshape(t, s)",
+            "'shape' depends on the data",
+        ),
         ("(int64[4] x) => (y) <int64 c = {16777217}>", "y = Add(x, c)", "16777217, which Caffe's float32 cannot hold"),
         ("(uint8[4] x) => (y)", "y = Add(x, x)", "uint8, which wraps around"),
         ("(int8[4] x) => (y)", "y = Abs(x)", "int8, which wraps around"),

@@ -75,3 +75,10 @@ def test_a_declared_layer_passes_through_only_to_a_target_that_has_it():
         assert "Double" in convert(source, "caffe").blockers[0].reason
     finally:
         caffe.forget_layer("Double")
+
+
+def test_a_layer_that_is_written_out_keeps_the_note_on_what_that_changes():
+    lstm = 'layer { name: "l" type: "LSTM" bottom: "x" bottom: "cont" top: "y" recurrent_param { num_output: 2 } }'
+    source = caffe.parse(inputs_text(x=(2, 1, 3), cont=(2, 1)) + lstm, random_weights=0)
+    (note,) = set(convert(source, "caffe-npu").notes) - set(source.notes)
+    assert "starts from zero states at every run" in note

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
@@ -32,10 +33,7 @@ class Emitted(NamedTuple):
 
     node: Node
     bottoms: Sequence[Tensor]
-    tops: list[Tensor]
     fields: Mapping[str, Any]
-    place: int
-    """Its index in the draft. After a form is turned down, another layer or none is there."""
 
 
 class CaffeBuilder(Builder):
@@ -50,12 +48,10 @@ class CaffeBuilder(Builder):
         super().__init__(source, rules, "caffe")
         self.target = target
         self.budget = Budget()
-        self._emitted: dict[object, Emitted] = {}
-        """The step's layers, by the names of their tops and by what they compute, so that none is emitted twice."""
         self._outer = source, self.values
         """`source` and `values` are another graph's while that is inlined."""
         self._operands: list[str] = []
-        self._model_outputs = frozenset(source.outputs)
+        """The names of the current op's operands, in the outer graph."""
         self._wants_doubles = any(source.tensors[name].dtype == np.float64 for name in source.outputs)
 
     @overload
@@ -81,21 +77,9 @@ class CaffeBuilder(Builder):
         if "before" in fences and len(operands) == 1:
             operands = [self.layer("Split", operands)]
         weights = [self._blob(_tensor(blob), index) for index, blob in enumerate(blobs)]
-        key = None if weights else (type, *(operand.name for operand in operands), repr(fields), count)
-        if not (made := self._find(key)):
-            names = [self.scratch_name() for _ in range(1 if count is None else count)]
-            try:
-                node, tops = caffe.make_node(
-                    self.scratch_name(), type, operands, names, weights, fields, self.target.dialect
-                )
-            except InputError as error:
-                raise Refusal(f"Caffe would reject the {type} layer that it needs: {error}") from error
-            for top in tops:
-                self._check_blob(top)
-            made = Emitted(node, operands, tops, fields, len(self.draft.nodes))
-            self.add(node, [*weights, *tops], main=main)
-            self._emitted.update(dict.fromkeys([*names, *([key] if key else [])], made))
-        tops = [self.layer("Split", [top]) if "after" in fences else top for top in made.tops]
+        emit = partial(self._emit, type, operands, weights, fields, 1 if count is None else count, main=main)
+        tops = emit() if weights else self.once((type, *(x.name for x in operands), repr(fields), count), emit)
+        tops = [self.layer("Split", [top]) if "after" in fences else top for top in tops]
         return tops[0] if count is None else tops
 
     def has(self, layer: str, field: str = "") -> bool:
@@ -137,10 +121,8 @@ class CaffeBuilder(Builder):
         """`x` as the top of a layer, which a constant is not."""
         if not x.is_constant:
             return x
-        if not (made := self._find(x)):
-            self._check_blob(x)
-            made = self._emitted[x] = self._emitted[constant_layer(self, as_float(x)).name]
-        return made.tops[0]
+        self._check_blob(x)
+        return self.once(x, lambda: constant_layer(self, as_float(x)))
 
     def any_computed(self) -> Tensor:
         """The op's smallest computed operand, or else input, for a layer that needs a bottom but not its values."""
@@ -169,11 +151,21 @@ class CaffeBuilder(Builder):
 
     def maker(self, x: Tensor) -> Emitted | None:
         """The layer that computes `x`, if this step emitted it."""
-        return self._find(x.name)
+        return self.draft.made.get(x.name)
 
-    def _find(self, key: object) -> Emitted | None:
-        made, nodes = self._emitted.get(key), self.draft.nodes
-        return made if made and made.place < len(nodes) and nodes[made.place] is made.node else None
+    def _emit(
+        self, layer: str, bottoms: list[Tensor], blobs: list[Tensor], fields: dict[str, Any], count: int, *, main: bool
+    ) -> list[Tensor]:
+        names = [self.scratch_name() for _ in range(count)]
+        try:
+            node, tops = caffe.make_node(self.scratch_name(), layer, bottoms, names, blobs, fields, self.target.dialect)
+        except InputError as error:
+            raise Refusal(f"Caffe would reject the {layer} layer that it needs: {error}") from error
+        for top in tops:
+            self._check_blob(top)
+        self.add(node, [*blobs, *tops], main=main)
+        self.draft.made.update(dict.fromkeys(names, Emitted(node, bottoms, fields)))
+        return tops
 
     def _blob(self, blob: Tensor, index: int) -> Tensor:
         if not blob.is_constant:
@@ -209,17 +201,13 @@ class CaffeBuilder(Builder):
     def apply(self, node: Node) -> dict[str, Tensor]:
         if self._inlining:
             return self._results(node)
-        self._start_afresh()
+        self.budget.next_op()
         self._operands = [name for name in node.reads if name in self.values]
         values = self._results(node)
         self._drop_unused(values)
-        values |= {name: self._output(node, name, values) for name in values if name in self._model_outputs}
+        values |= {name: self._output(node, name, values) for name in values if name in self.outputs}
         self.budget.spend_bytes(sum(tensor.nbytes for tensor in self.draft.tensors if tensor.is_constant))
         return values
-
-    def _start_afresh(self) -> None:
-        self._emitted.clear()
-        self.budget.next_op()
 
     def _results(self, node: Node) -> dict[str, Tensor]:
         rule = self.rules.find(self.source.format, node.domain, node.op, "caffe")
@@ -273,7 +261,8 @@ class CaffeBuilder(Builder):
         return Tensor(tensor.name, FLOAT, tensor.shape)
 
     def copy(self, value: Tensor) -> Tensor:
-        self._start_afresh()  # Each copy needs a top of its own.
+        self.budget.next_op()
+        self.draft.made.clear()  # Each copy needs a top of its own.
         if self.target.outputs_are_layers:
             return self.layer("Split", [value])  # A layer that computes could be merged with its neighbours.
         return self.computed(value) if value.is_constant else self.layer("Power", [value])

@@ -69,11 +69,12 @@ def take(b: CaffeBuilder, x: Tensor, axis: int, positions: ArrayLike) -> Tensor:
     def short_index_table() -> Tensor:
         check_indexable(b, size)
         front = move_axis(b, reshape(b, x, [outer, size, inner]), 1, 0)
-        return move_axis(b, lookup(b, front, Tensor.of(index)), 0, 1)
+        return move_axis(b, lookup(b, front, Tensor.of(index, FLOAT)), 0, 1)
 
     def index_table() -> Tensor:
         check_indexable(b, outer * size)
-        table = folded(lambda: np.add.outer(np.arange(outer) * size, index, dtype=FLOAT), [], [outer * len(index)])
+        starts_of_rows = folded(lambda: np.arange(outer, dtype=FLOAT) * size, [], [outer])
+        table = folded(np.add.outer, [starts_of_rows, Tensor.of(index, FLOAT)], [outer * len(index)])
         return lookup(b, x if axis == 0 else reshape(b, x, [outer * size, inner]), table)
 
     def many_slices() -> Tensor:

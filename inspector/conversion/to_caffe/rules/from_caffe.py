@@ -45,6 +45,8 @@ def any_layer(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
             )
         ops = ", ".join(dict.fromkeys(inner.op for inner in body.nodes))
         b.explain(f"{b.target.name} has no such {node.op} layer, so it goes by way of its ONNX form: {ops}.")
+        for note in conversion.result.notes:
+            b.note(note)
         return b.inline_outputs(node, body)
 
     return b.first(as_it_is, by_way_of_onnx)

@@ -47,7 +47,8 @@ def reshape_(node: Node, b: CaffeBuilder) -> Tensor:
     x = b.value(node.inputs[0])
     require_fixed(b, node, "shape" if node.op == "Reshape" else "axes", 1)
     dims = b.output(node).dims
-    if len(dims) > 4 and (transpose := b.follower(node, "Transpose")) and (last := b.follower(transpose, "Reshape")):
+    transpose = b.follower(node, "Transpose") if len(dims) > 4 else None
+    if transpose and (last := b.follower(transpose, "Reshape")) and b.output(last).is_fixed:
         b.fuse(transpose)
         b.fuse(last)
         b.explain(f"With the two ops after it, it only reorders elements. No blob needs the shape {shape_text(dims)}.")
