@@ -28,7 +28,8 @@ class OpenedFile:
 
     @classmethod
     def at(cls, path: Path) -> "OpenedFile":
-        status = path.stat()
+        with path.open("rb") as stream:  # On Windows, a path and its open file give different times of change.
+            status = os.fstat(stream.fileno())
         return cls(path.absolute(), status.st_size, _stamp(status))
 
     @contextmanager

@@ -33,7 +33,7 @@ from inspector.oplab.grid import Suite
 from inspector.oplab.known import Known
 from inspector.oplab.operands import Invalid
 from inspector.oplab.results import Verdict
-from inspector.runtimes.inputs import read_arrays
+from inspector.runtimes.array_files import read_arrays
 from inspector.runtimes.runtime import Arrays
 
 _MODELS = {"onnx": "model.onnx", "caffe": "model.prototxt"}

@@ -8,7 +8,7 @@ from inspector.graph import Graph
 from inspector.runtimes.runtime import Arrays, Runtime, Session
 from inspector.runtimes.timing import time_by_op
 
-__all__ = ["Arrays", "Runtime", "Session", "default", "every", "get", "judge", "time_by_op"]
+__all__ = ["Arrays", "Runtime", "Session", "choose", "default", "every", "get", "judge", "time_by_op"]
 
 _NAMES = {"onnx": ("onnxruntime", "reference", "opencv"), "caffe": ("numpy", "caffe", "opencv4")}
 
@@ -65,3 +65,16 @@ def judge(graph: Graph) -> Runtime:
         if not any(node.op != "Alias" and release.lacks(node) for node in graph.nodes):
             return get("caffe")
     return default(graph)
+
+
+def choose(graph: Graph, choice: str | Runtime | None, *, strict: bool = False) -> Runtime:
+    """The user's choice, if it can run the graph here. With none, the default, or the judge when `strict`."""
+    if choice is None:
+        return judge(graph) if strict else default(graph)
+    runtime = choice if isinstance(choice, Runtime) else get(choice)
+    if graph.format not in runtime.formats:
+        names = ", ".join(other.name for other in every(graph.format))
+        raise InputError(f"The runtime {runtime.name} cannot run {graph.title}. Choose from {names}.")
+    if absence := runtime.absence():
+        raise InputError(f"The runtime {runtime.name} cannot be used. {absence}")
+    return runtime

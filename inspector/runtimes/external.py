@@ -43,9 +43,8 @@ def _load_caffe(graph: Graph, net: RemoteNet, header: str = "") -> None:
     from inspector.formats import caffe
 
     for node in graph.nodes:
-        for problem in node.problems:
-            if problem.blocks:  # Caffe would carry on with random weights, or with a field left out.
-                raise RunError(str(problem), node.name)
+        if node.blocking:  # Caffe would carry on with random weights, or with a field left out.
+            raise RunError(str(node.blocking[0]), node.name)
     with tempfile.TemporaryDirectory(prefix="graph-inspector-") as folder:
         path = Path(folder, "model.prototxt")
         caffe.write(graph, path, bare=True)
@@ -164,9 +163,8 @@ class OpenCV(_External):
             dtype = graph.tensors[name].dtype
             if dtype is None or dtype.kind not in "biuf" or is_foreign(dtype):
                 raise RunError(f"it cannot exchange {name!r}, whose type is {dtype or 'not a known tensor type'}")
-        return partial(
-            _run_opencv, RemoteNet(self.process, partial(_load_onnx, graph)), graph, "tensors", graph.outputs
-        )
+        net = RemoteNet(self.process, partial(_load_onnx, graph))
+        return partial(_run_opencv, net, graph, "tensors", graph.outputs)
 
 
 def _run_opencv(

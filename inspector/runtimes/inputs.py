@@ -2,19 +2,17 @@
 
 import os
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike
+from inspector.base.files import PathLike, as_path
 from inspector.base.text import count, shape_text, suggestion
 from inspector.graph import Graph, Tensor
+from inspector.runtimes.array_files import ARRAY_SUFFIXES, read_arrays, reading_numpy
 from inspector.runtimes.images import IMAGE_SUFFIXES, ImageOptions, read_image
 from inspector.runtimes.seeding import seeded_inputs
 
@@ -22,8 +20,6 @@ __all__ = ["ImageOptions", "Inputs", "fit_inputs", "read_arrays", "read_inputs",
 
 Inputs = PathLike | np.ndarray | Mapping[str, ArrayLike | PathLike] | Sequence["Inputs"]
 """What `read_inputs` takes."""
-
-_ARRAY_SUFFIXES = frozenset({".npy", ".npz", ".pb"})
 
 
 def read_inputs(graph: Graph, source: Inputs, images: ImageOptions | None = None) -> list[dict[str, np.ndarray]]:
@@ -120,7 +116,7 @@ def _samples(
     graph: Graph, source: Inputs, images: ImageOptions
 ) -> Iterator[tuple[Path | None, Mapping[str, ArrayLike]]]:
     if isinstance(source, str | os.PathLike):
-        yield from _from_path(graph, Path(source), images)
+        yield from _from_path(graph, as_path(source), images)
     elif isinstance(source, np.ndarray):
         yield None, {_only_input(graph, "One array"): source}
     elif isinstance(source, Mapping):
@@ -144,7 +140,7 @@ def _only_input(graph: Graph, what: object) -> str:
 def _value(graph: Graph, name: str, value: ArrayLike | PathLike, images: ImageOptions) -> ArrayLike:
     if not isinstance(value, str | os.PathLike):
         return value
-    path = Path(value)
+    path = as_path(value)
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return read_image(path, graph.tensor(name), images)
     arrays = read_arrays(path)
@@ -154,7 +150,7 @@ def _value(graph: Graph, name: str, value: ArrayLike | PathLike, images: ImageOp
 
 
 def _from_path(graph: Graph, path: Path, images: ImageOptions) -> Iterator[tuple[Path, Mapping[str, ArrayLike]]]:
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where reading gives the better message.
         yield from _from_folder(graph, path, images)
     elif path.suffix.lower() in IMAGE_SUFFIXES:
         name = _only_input(graph, f"{path}: a picture")
@@ -166,14 +162,17 @@ def _from_path(graph: Graph, path: Path, images: ImageOptions) -> Iterator[tuple
 
 
 def _from_folder(graph: Graph, folder: Path, images: ImageOptions) -> Iterator[tuple[Path, Mapping[str, ArrayLike]]]:
-    entries = sorted(folder.iterdir(), key=_natural_order)
+    try:
+        entries = sorted(folder.iterdir(), key=_natural_order)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be read: {error.strerror}.") from error
     if protos := [entry for entry in entries if entry.match("input_*.pb")]:
         named = [next(iter(read_arrays(proto).items())) for proto in protos]
         by_position = len(named) == len(graph.inputs) and {name for name, _ in named} != set(graph.inputs)
         yield folder, dict(zip(graph.inputs, (values for _, values in named), strict=True) if by_position else named)
         return
     sets = [entry for entry in entries if entry.match("test_data_set_*")]
-    files = sets or [entry for entry in entries if entry.suffix.lower() in _ARRAY_SUFFIXES | IMAGE_SUFFIXES]
+    files = sets or [entry for entry in entries if entry.suffix.lower() in ARRAY_SUFFIXES | IMAGE_SUFFIXES]
     if not files:
         raise InputError(f"{folder}: holds no .npy, .npz or .pb files, pictures or test_data_set folders.")
     for file in files:
@@ -182,43 +181,3 @@ def _from_folder(graph: Graph, folder: Path, images: ImageOptions) -> Iterator[t
 
 def _natural_order(path: Path) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(20), path.name)
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of an .npy, .npz or .pb file, by name. One that has no name is under ""."""
-    if path.suffix.lower() == ".pb":
-        return _read_proto(path)
-    with reading_numpy(path), path.open("rb") as stream:
-        loaded = np.load(stream, allow_pickle=False)
-        arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    if others := [name for name, values in arrays.items() if not isinstance(values, np.ndarray)]:
-        raise InputError(f"{path}: is a zip file, but {others[0]!r} in it is not a NumPy array.")
-    return arrays
-
-
-@contextmanager
-def reading_numpy(path: Path) -> Iterator[None]:
-    """Turns the many ways in which NumPy fails on a bad file into one InputError."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
-    except (ValueError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"{path}: is not a whole .npy or .npz file of plain arrays. Pickled objects are never loaded."
-        ) from error
-
-
-def _read_proto(path: Path) -> dict[str, np.ndarray]:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        proto = onnx.TensorProto.FromString(path.read_bytes())
-        if proto.data_location == proto.EXTERNAL:
-            raise ValueError("its values are in another file")
-        return {proto.name: onnx.numpy_helper.to_array(proto)}
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
-    except (DecodeError, ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{path}: is not a whole ONNX tensor.") from error
