@@ -21,6 +21,8 @@ class ActionWidget(anywidget.AnyWidget):
     """The page sends `{action, value}`, and `actions[action](value)` runs. What goes wrong shows in `activity`."""
 
     _css = stylesheet(WEB)
+    _asker: float | None = None
+    """Which of the places where the widget is shown sent the last action."""
 
     def __init__(self, activity: "Activity | None" = None, actions: Actions | None = None, **traits: Any) -> None:
         self.activity = activity
@@ -29,6 +31,8 @@ class ActionWidget(anywidget.AnyWidget):
         self.on_msg(self._receive)
 
     def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
+        self._asker = message.get("asker")
+
         def act() -> None:
             self.actions[message["action"]](message.get("value"))
 
@@ -36,7 +40,7 @@ class ActionWidget(anywidget.AnyWidget):
 
     def download(self, name: str, contents: bytes) -> None:
         """Have the browser save a file, in answer to an action."""
-        self.send({"download": name}, [contents])
+        self.send({"download": name, "asker": self._asker}, [contents])
 
     def close(self) -> None:
         if self.comm is not None:

@@ -26,12 +26,22 @@ def node_names(graph: Graph, nodes: Nodes) -> tuple[str, ...]:
     return tuple(graph.node(node.name if isinstance(node, Node) else node).name for node in several)
 
 
+class Selection(traitlets.TraitType[tuple[str, ...], Nodes | None]):
+    """The names of the selected ops of its owner's `graph`. A click sets it, and so can Python."""
+
+    default_value = ()
+
+    def validate(self, owner: Any, nodes: Nodes | None) -> tuple[str, ...]:
+        if nodes is None or nodes is self.default_value:  # the default is validated before there is a graph
+            return ()
+        return node_names(owner.graph, nodes)
+
+
 class Canvas(ActionWidget):
     _esm = script(WEB / "canvas.js")
 
-    selection = traitlets.Any((), help="The names of the selected ops. A click sets it, and so can Python.")
+    selection = Selection()
     colouring = traitlets.Instance(Colouring, allow_none=True, help="With none, ops are coloured by family.")
-    revealed = traitlets.Int(0, help="Ops later than this in `reveal_in_order` are only hinted at.")
 
     # The viewer's state: see VIEWER_STATE in viewer.js.
     _height = traitlets.Int().tag(sync=True)
@@ -49,6 +59,7 @@ class Canvas(ActionWidget):
     _drawer = traitlets.Unicode().tag(sync=True)
 
     scene: Scene
+    fold_constants = True
     highlighted: tuple[str, ...] | None = None
     _steps: Mapping[str, int] | None = None
     _last_pick: tuple[tuple[str, ...], float | None] = ((), None)
@@ -56,17 +67,8 @@ class Canvas(ActionWidget):
     _messages = 0
 
     @collector_paused()
-    def __init__(
-        self,
-        graph: Graph,
-        *,
-        height: int = 560,
-        activity: Activity | None = None,
-        fold_constants: bool = True,
-        title: str = "",
-    ) -> None:
-        self.fold_constants = fold_constants
-        scene = build_scene(Outline(graph, fold_constants))  # first, so that an interrupt leaves no widget behind
+    def __init__(self, graph: Graph, *, height: int = 560, activity: Activity | None = None, title: str = "") -> None:
+        scene = build_scene(graph)  # first, so that an interrupt leaves no widget behind
         actions = {"pick": self._picked, "open": lambda _: None}
         super().__init__(activity, actions, _height=height, _tools=title and f"<b>{escape(title)}</b>")
         self._show(scene)
@@ -91,10 +93,14 @@ class Canvas(ActionWidget):
         """Bring these ops into view, or the first of them if they are too far apart."""
         self._wanted = self._pack_boxes(self.scene.boxes_of(node_names(self.graph, nodes)))
 
-    def reveal_in_order(self, steps: Mapping[str, int] | None) -> None:
-        """Give each op the value of `revealed` from which it is shown. The layout stays as it is."""
+    def reveal_in_order(self, steps: Mapping[str, int]) -> None:
+        """Give each op the step from which `reveal_up_to` shows it. The layout stays as it is."""
         self._steps = steps
         self._send_order()
+
+    def reveal_up_to(self, step: int) -> None:
+        """Ops of later steps are only hinted at."""
+        self._revealed = step
 
     def close(self) -> None:
         super().close()
@@ -117,10 +123,6 @@ class Canvas(ActionWidget):
         self._messages += 1
         return pack(boxes=integers(boxes), number=self._messages, **further)
 
-    @traitlets.validate("selection")
-    def _as_names(self, proposal: Mapping[str, Any]) -> tuple[str, ...]:
-        return () if proposal["value"] is None else node_names(self.graph, proposal["value"])
-
     @traitlets.observe("selection")
     def _send_selection(self, _change: object = None) -> None:
         names, picker = self._last_pick
@@ -131,10 +133,6 @@ class Canvas(ActionWidget):
     @traitlets.observe("colouring")
     def _send_colours(self, _change: object = None) -> None:
         self._colours = pack_colours(self.scene, self.colouring)
-
-    @traitlets.observe("revealed")
-    def _send_revealed(self, _change: object) -> None:
-        self._revealed = self.revealed
 
     def _send_highlight(self) -> None:
         if self.highlighted is None:

@@ -28,6 +28,11 @@ class ColourMenu:
         self._results: Choices = {}
         self._given: Choices = {}
 
+    @property
+    def is_in_table(self) -> bool:
+        """Whether the table of ops always has a column for what is chosen."""
+        return self.chosen in ("status", "time", *map(str.lower, FIGURES))
+
     def add(self, colouring: Colouring) -> str:
         self._given[colouring.title] = lambda: colouring
         return colouring.title

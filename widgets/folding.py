@@ -1,5 +1,6 @@
 """A canvas on which blocks fold and unfold."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -53,13 +54,13 @@ class FoldingCanvas(Canvas):
 
     def blocks_around(self, name: str) -> list[str]:
         """The blocks that an op is in, outermost first."""
-        place, found, level = self.graph.order[name], [], self.scene.outline.blocks
-        while level:
-            around = [
-                b for b in level if self.graph.order[b.nodes[0].name] <= place <= self.graph.order[b.nodes[-1].name]
-            ]
-            found += [block.name for block in around]
-            level = around[0].children if around else ()
+        order, found, level = self.graph.order, [], self.scene.outline.blocks
+        while place := bisect_right(level, order[name], key=lambda block: order[block.nodes[0].name]):
+            block = level[place - 1]
+            if order[block.nodes[-1].name] < order[name]:
+                break
+            found.append(block.name)
+            level = block.children
         return found
 
     def _known(self, names: tuple[str, ...]) -> set[str]:

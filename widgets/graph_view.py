@@ -12,17 +12,19 @@ from inspector.base.text import count, escape
 from inspector.drawing import export, markup
 from inspector.drawing.colouring import Colouring, by_mapping
 from inspector.drawing.costs import Costs
-from inspector.drawing.details import Details, bodies
+from inspector.drawing.details import Details
 from inspector.drawing.scene import Scene
-from inspector.graph import Graph
+from inspector.formats import bodies
+from inspector.graph import Graph, Node
 from inspector.graph.search import search
 from widgets import toolbar
 from widgets.activity import Activity
 from widgets.canvas import Nodes, node_names
 from widgets.colour_menu import Choices, ColourMenu
 from widgets.folding import FoldingCanvas
-from widgets.ops_table import OpsTable
+from widgets.ops_table import op_columns
 from widgets.saving import plain_name, save_weights
+from widgets.sorted_table import SortedTable
 
 if TYPE_CHECKING:
     from inspector.comparison import Report
@@ -53,7 +55,7 @@ class GraphView(FoldingCanvas):
         self.levels: list[_Level] = []
         self.details = Details(Costs(graph))
         self.colours = ColourMenu()
-        self._table = OpsTable()
+        self._table: SortedTable[Node] | None = None
         self._matches: tuple[str, ...] | None = None
         self._what = ""
         self._results: tuple[Conversion | None, Report | None] = (None, None)
@@ -74,9 +76,9 @@ class GraphView(FoldingCanvas):
             "trace": lambda direction: self.trace(self.selection, direction),
             "clear": lambda _: self.highlight(None),
             "colour": self.colour_by,
-            "table": lambda _: self.show_table(not self._table.is_open),
-            "sort": lambda title: self._change_table(self._table.sort_by, title),
-            "page": lambda pages: self._change_table(self._table.turn, int(pages)),
+            "table": lambda _: self.show_table(self._table is None),
+            "sort": lambda title: self._change_table(SortedTable.sort_by, title),
+            "page": lambda pages: self._change_table(SortedTable.turn, pages),
             "save_weights": self._save_weights,
             "export": self._export,
         }
@@ -167,12 +169,12 @@ class GraphView(FoldingCanvas):
             self.colour_by(chosen if chosen in self._colour_choices() and chosen != "time" else None)
 
     def show_table(self, is_open: bool = True) -> None:
-        self._table.is_open = is_open
+        self._table = (self._table or SortedTable(page_size=100)) if is_open else None
         self._refresh()
 
     def save(self, path: PathLike) -> None:
         """Save the drawing as it is folded and coloured now: .svg, .png, .pdf or .html."""
-        export.save_scene(self.scene, path, export.drawing_kind(path), self.colouring, self.details.conversion)
+        export.save_scene(self.scene, self.details, path)
 
     def close(self) -> None:
         super().close()
@@ -201,13 +203,13 @@ class GraphView(FoldingCanvas):
     def _show_tools(self) -> None:
         hidden = len(self.scene.outline.hidden)
         tip = f"Give boxes to the {count(hidden, 'op') if hidden else 'ops'} that only work out constants"
-        constants = toolbar.toggle("Constants", "constants", not self.fold_constants, tip)
+        constants = markup.button("Constants", "constants", tip=tip, is_pressed=not self.fold_constants)
         titles = [*(level.graph.title for level in self.levels[:1]), *(f"{x.op}: {x.body}" for x in self.levels)]
         parts = [
-            toolbar.menu("Colour", "colour", {name: name for name in self._colour_choices()}, self.colours.chosen),
+            markup.menu("Colour", "colour", {name: name for name in self._colour_choices()}, self.colours.chosen),
             toolbar.blocks_menu({name: block.depth for name, block in self.blocks.items()}, self.folded),
             constants if hidden or not self.fold_constants else "",
-            toolbar.toggle("Table", "table", self._table.is_open, "A sortable table of the ops"),
+            markup.button("Table", "table", tip="A sortable table of the ops", is_pressed=self._table is not None),
             toolbar.export_menu(),
             toolbar.trail(titles),
         ]
@@ -225,8 +227,7 @@ class GraphView(FoldingCanvas):
             self._panel = self.details.several(names, box.key if box.nodes == names else "")
         else:
             self._panel = self.details.model()
-        if self._table.is_open:
-            self._change_table(self._table.turn_to, names[0] if names else "")
+        self._change_table(SortedTable.turn_to, self.graph.by_name[names[0]] if names else None)
 
     def _show_tensor(self, name: str) -> None:
         back = markup.link("‹ Back", "select", self.selection[0]) if len(self.selection) == 1 else ""
@@ -280,16 +281,23 @@ class GraphView(FoldingCanvas):
         self._found = escape(f"{place}{len(self._matches):,} {self._what} ") + moves + markup.button("Clear", "clear")
 
     def _fill_table(self) -> None:
-        if not self._table.is_open:
-            self._drawer = ""
-            return
-        nodes = self.graph.nodes if self._matches is None else [self.graph.by_name[name] for name in self._matches]
-        self._table.fill(self.details, nodes)
-        self._drawer = self._table.html(set(self.selection))
+        if self._table:
+            nodes = self.graph.nodes if self._matches is None else [self.graph.by_name[name] for name in self._matches]
+            self._table.fill(op_columns(self.details, shows_colours=not self.colours.is_in_table), nodes)
+        self._show_table()
 
-    def _change_table(self, change: Callable[[Any], None], argument: Any) -> None:
-        change(argument)
-        self._drawer = self._table.html(set(self.selection))
+    def _change_table(self, change: Callable[[SortedTable[Node], Any], None], argument: Any) -> None:
+        if self._table:
+            change(self._table, argument)
+            self._show_table()
+
+    def _show_table(self) -> None:
+        chosen = set(self.selection)
+
+        def attributes(node: Node) -> str:
+            return markup.action("select", node.name) + ' class="gi-chosen"' * (node.name in chosen)
+
+        self._drawer = self._table.html(attributes, "gi-scroll") if self._table else ""
 
     def _save_weights(self, name: str) -> None:
         self._panel = markup.note(f"Saved as {save_weights(self.graph.tensor(name))}") + self.details.tensor(name)
@@ -297,5 +305,5 @@ class GraphView(FoldingCanvas):
     def _export(self, kind: str) -> None:
         self._show_tools()
         if kind in export.KINDS:
-            contents = export.render(self.scene, kind, self.colouring, self.details.conversion)
+            contents = export.render(self.scene, self.details, kind)
             self.download(f"{plain_name(Path(self.graph.title).stem)}.{kind}", contents)

@@ -14,7 +14,8 @@ from inspector.conversion import Conversion, Registry, Target
 from inspector.drawing.colouring import Colouring
 from inspector.drawing.markup import action
 from inspector.graph import Graph
-from widgets.canvas import Nodes, node_names
+from widgets.base import Actions
+from widgets.canvas import Nodes, Selection
 from widgets.graph_view import GraphView
 from widgets.lifetime import Column, Row
 from widgets.markup import Markup
@@ -26,7 +27,7 @@ from widgets.status import status_html
 class ModelView(Column):
     """`show` makes and displays one. Make it yourself to put it inside other widgets."""
 
-    selection = traitlets.Any((), help="The names of the selected ops. A click sets it, and so can Python.")
+    selection = Selection()
 
     def __init__(
         self,
@@ -52,8 +53,12 @@ class ModelView(Column):
         self.graph_view.actions["step"] = self._open_step
         self.panels: dict[str, ipywidgets.Widget] = {"Graph": self.graph_view}
         self._title = Markup(activity=activity, actions={"tab": lambda name: setattr(session, "tab", name)})
-        actions = {"select": self._go_to, "status": self._list_status, "rule": self._offer_rule}
-        actions["compare"] = lambda _: setattr(session, "tab", "Compare")
+        actions: Actions = {
+            "select": self._go_to,
+            "status": self._list_status,
+            "rule": self._offer_rule,
+            "compare": lambda _: setattr(session, "tab", "Compare"),
+        }
         self._status = Markup(activity=activity, actions=actions)
         self._ready_rule: ReadyRule | None = None
         self._targets = {known.name: known for known in inspector.targets()}
@@ -126,10 +131,6 @@ class ModelView(Column):
     def __repr__(self) -> str:
         return f"<View of {self.conversion or self.graph!r}>" if hasattr(self, "session") else "<Closed view>"
 
-    @traitlets.validate("selection")
-    def _as_names(self, proposal: Mapping[str, Any]) -> tuple[str, ...]:
-        return () if proposal["value"] is None else node_names(self.graph, proposal["value"])
-
     @traitlets.observe("selection")
     def _selected_in_python(self, _change: object) -> None:
         self.session.selection = self.selection
@@ -141,12 +142,11 @@ class ModelView(Column):
     def _selected_in_session(self, _change: object) -> None:
         self.selection = names = self.session.selection
         if names != self.graph_view.selection and (names or not self.graph_view.levels):
-            self.graph_view.leave()
-            self.graph_view.select(names)
+            self._go_to(names)
 
-    def _go_to(self, name: str) -> None:
+    def _go_to(self, nodes: Nodes) -> None:
         self.graph_view.leave()
-        self.graph_view.select(name)
+        self.graph_view.select(nodes)
 
     def _sample(self) -> Any:
         return None if self.session.inputs is None else inspector.read_inputs(self.graph, self.session.inputs)[0]
@@ -202,6 +202,9 @@ class ModelView(Column):
             with session.activity.running(f"Opening {tab}"):
                 self.panels[tab] = _panel(tab, session)
                 self.children = self._parts()
+        if tab not in self.panels:  # it failed or was interrupted, and another click tries again
+            session.tab = "Graph"
+            return
         for name, panel in self.panels.items():
             panel.layout.display = None if name == tab else "none"
         if tab == "Compare" and session.report is None and session.conversion and session.conversion.ok:

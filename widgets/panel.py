@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import ipywidgets
 import traitlets
 
-from widgets.lifetime import Column
+from widgets.lifetime import Column, close_tree
 from widgets.session import Session
 
 
@@ -16,6 +17,15 @@ class Panel(Column):
         self.session, self._tab = session, tab
         self._followed: list[tuple[traitlets.HasTraits, Callable[[Any], None], str]] = []
         self._is_quiet = False
+        try:
+            self._build()
+        except BaseException:  # half a panel would go on following the session, and keep the model in memory
+            self.close()
+            raise
+
+    def _build(self) -> None:
+        """Make the parts, and show the session as it stands."""
+        raise NotImplementedError
 
     @property
     def is_open(self) -> bool:
@@ -46,4 +56,7 @@ class Panel(Column):
         while self._followed:
             owner, changed, name = self._followed.pop()
             owner.unobserve(changed, name)
+        for part in list(vars(self).values()):
+            if isinstance(part, ipywidgets.Widget):
+                close_tree(part)
         super().close()

@@ -30,13 +30,14 @@ class Picker(Column):
         """`load` takes one or two paths."""
         self._load, self._view_options = load, view_options
         self._activity = activity = Activity()
-        uploader = Uploader(activity, self._open_upload)
+        self.uploader = Uploader(activity, self._open_upload)
         actions = {
             "example": lambda title: self._open(inspector.examples.MODELS[title]),
             "file": lambda name: self._open(lambda: load(name.strip())) if name.strip() else None,
         }
         choices = Markup(_choices_html(), activity, actions)
-        self._form = Column([choices, Row([Markup(_PATH_HTML, activity, actions), uploader], "gi-path")], "gi-picker")
+        path = Row([Markup(_PATH_HTML, activity, actions), self.uploader], "gi-path")
+        self._form = Column([choices, path], "gi-picker")
         super().__init__([self._form, activity])
 
     def _open(self, make: Callable[[], Graph]) -> None:
@@ -50,7 +51,10 @@ class Picker(Column):
             earlier.close()
 
     def _open_upload(self, paths: list[Path]) -> None:
-        models = [path for path in paths if path.suffix.lower() in _MODEL_SUFFIXES] or paths
+        models = [path for path in paths if path.suffix.lower() == ".onnx"]  # the rest are then its external data
+        if not models:
+            known = [path for path in paths if path.suffix.lower() in _MODEL_SUFFIXES]
+            models = known if len(paths) > 2 and known else paths
         if len(models) > 2:
             raise InputError("Upload one model at a time: an ONNX file with its data, or a prototxt with its weights.")
         self._open(lambda: self._load(*models))

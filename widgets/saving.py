@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from inspector.base.files import staged
+from inspector.base.npz import savable
 from inspector.graph import Tensor
 
 
@@ -16,14 +17,9 @@ def plain_name(name: str) -> str:
 
 def save_weights(tensor: Tensor) -> Path:
     """Write a constant as .npy in the kernel's folder, never over another file."""
-    stem, values = plain_name(tensor.file_name), tensor.read()
+    stem, values = plain_name(tensor.file_name), savable(tensor.read())
     names = itertools.chain([f"{stem}.npy"], (f"{stem}-{number}.npy" for number in itertools.count(2)))
     path = next(Path(name) for name in names if not Path(name).exists())
-    # .npy has no bfloat16 or 8-bit floats, which float32 holds exactly, and would need a pickle for objects.
-    if values.dtype.kind == "O":
-        values = values.astype(str)
-    elif values.dtype.type.__module__ != "numpy":
-        values = values.astype(np.float32)
     with staged(path) as stand_in:
         np.save(stand_in, values, allow_pickle=False)
     return path.absolute()

@@ -1,14 +1,12 @@
 """What the panels of one view have in common: the model, its conversion, the comparison, and what is selected."""
 
-from dataclasses import replace
 from typing import Any
 
 import traitlets
 
 import inspector
 from inspector.conversion import Conversion, Registry, Target
-from inspector.formats import with_shapes
-from inspector.formats.loading import parse_shape
+from inspector.formats import with_given_shapes
 from inspector.graph import Graph
 from widgets.activity import Activity
 
@@ -49,11 +47,11 @@ class Session(traitlets.HasTraits):
 
     def set_shape(self, name: str, shape: str) -> None:
         """Give an input another shape, and convert again if there is a target."""
-        graph = with_shapes(self.graph, {name: parse_shape(name, shape)})
+        graph = with_given_shapes(self.graph, {name: shape})
         target = self.conversion.target if self.conversion else None
         self.convert(None)
         self.selection = ()
-        self.graph = replace(graph, given=graph.given | {name})
+        self.graph = graph
         self.convert(target)
 
     def compare(self) -> None:

@@ -49,11 +49,20 @@ def show(
     elif weights is not None or load_options:
         given = next(iter(load_options), "weights")
         raise InputError(f"show() takes {given!r} only with a file to open, not with a {type(model).__name__}.")
-    view = ModelView(model, before_work=_displayed, **options)
+    picture_output = None
+
+    def display_view(view: ModelView) -> None:
+        nonlocal picture_output
+        _displayed(view)
+        if picture and get_ipython() is not None:
+            view.add_class("gi-pictured")
+            picture_output = display({"text/plain": ""}, raw=True, display_id=True)  # before a rule can print
+
+    view = ModelView(model, before_work=display_view, **options)
     if colour is not None:
         view.colour_by(colour)
-    if picture and get_ipython() is not None:
-        _display_picture(view)
+    if picture_output:
+        picture_output.update(_picture(view), raw=True)
     return view
 
 
@@ -77,15 +86,13 @@ def _displayed(widget: ipywidgets.Widget) -> ipywidgets.Widget:
     return widget
 
 
-def _display_picture(view: ModelView) -> None:
+def _picture(view: ModelView) -> dict[str, Any]:
     """A picture inside a widget's own output is lost when the notebook is opened again, so it is an output of its own.
 
-    The view is sent first, and the browser draws it while this is painted. The stylesheet hides the picture for as
-    long as the view is live.
+    The view is sent first, and the browser draws it while this is painted. The stylesheet hides the output that
+    follows the view for as long as that is live.
     """
-    view.add_class("gi-pictured")
-    sys.stdout.flush()
     from inspector.drawing.painting import picture
 
     image = picture(view.graph_view.scene, view.graph_view.colouring)
-    display({"image/png": image, "text/plain": f"<Picture of {view.graph.title!r}>"}, raw=True)
+    return {"image/png": image, "text/plain": f"<Picture of {view.graph.title!r}>"}

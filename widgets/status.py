@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from inspector.base.text import count, escape
 from inspector.conversion import Conversion, Status, Step
-from inspector.drawing.colouring import CULPRIT, STATUS_MARKS
-from inspector.drawing.markup import action, badge, link, muted, note
+from inspector.drawing.colouring import CULPRIT, FINE, STATUS_MARKS
+from inspector.drawing.markup import badge, badge_button, link, muted, note
 
 if TYPE_CHECKING:
     from inspector.comparison import Report
@@ -19,13 +19,12 @@ def status_html(conversion: Conversion | None, report: "Report | None") -> str:
     tally = Counter(conversion.status.values())
     headline = count(len(conversion.blockers), "blocker") if conversion.blockers else "No blockers"
     counts = "".join(
-        f'<button class="gi-link" title="Highlight these ops" {action("status", status.value)}>'
-        f"{badge(STATUS_MARKS[status], f'{tally[status]:,} {status}')}</button>"
+        badge_button(STATUS_MARKS[status], f"{tally[status]:,} {status}", "status", status.value, "Highlight these ops")
         for status in Status
         if tally[status]
     )
     verdict = _verdict(report) if report else link("Not compared yet", "compare") * conversion.ok
-    problems = "".join(note(problem, is_error=True) for problem in conversion.source.problems if problem.blocks)
+    problems = "".join(note(problem, is_error=True) for problem in conversion.source.blocking)
     blockers = "".join(map(_blocker, conversion.blockers))
     return (
         f'<div class="gi-status"><div class="gi-tally"><b>{headline} for {escape(conversion.target.name)}</b>'
@@ -36,10 +35,7 @@ def status_html(conversion: Conversion | None, report: "Report | None") -> str:
 
 
 def _verdict(report: "Report") -> str:
-    mark = STATUS_MARKS[Status.DIRECT] if report.ok else CULPRIT
-    return (
-        f'<button class="gi-link" title="See the findings" {action("compare")}>{badge(mark, report.verdict)}</button>'
-    )
+    return badge_button(FINE if report.ok else CULPRIT, report.verdict, "compare", "", "See the findings")
 
 
 def _blocker(step: Step) -> str:

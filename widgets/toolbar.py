@@ -4,18 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from inspector.base.text import escape
 from inspector.drawing.export import KINDS
-from inspector.drawing.markup import action, link, options_html
-
-
-def menu(title: str, name: str, options: Mapping[str, str], chosen: str = "", has_label: bool = True) -> str:
-    """A drop-down list whose `options` map values to their texts."""
-    select = f'<select aria-label="{title}" {action(name)}>{options_html(options.items(), chosen)}</select>'
-    return f'<label><span class="gi-muted">{title}</span>{select}</label>' if has_label else select
-
-
-def toggle(text: str, name: str, is_on: bool, tip: str) -> str:
-    pressed = "true" if is_on else "false"
-    return f'<button class="gi-button" aria-pressed="{pressed}" title="{tip}" {action(name)}>{text}</button>'
+from inspector.drawing.markup import link, menu
 
 
 def blocks_menu(depths: Mapping[str, int], folded: frozenset[str]) -> str:
@@ -32,7 +21,7 @@ def blocks_menu(depths: Mapping[str, int], folded: frozenset[str]) -> str:
 
 
 def export_menu() -> str:
-    return menu("Export", "export", {"": "Export…", **{kind: kind.upper() for kind in KINDS}}, has_label=False)
+    return menu("Export", "export", {"": "Export…", **{kind: kind.upper() for kind in KINDS}}, shows_label=False)
 
 
 def trail(titles: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from inspector.conversion.steps import Status
 
@@ -55,31 +55,35 @@ class Colouring:
         return f"<Colouring by {self.title}: {', '.join(mark.label for mark in self.legend)}>"
 
 
+GREEN, BLUE, AMBER, RED, MAGENTA, SLATE = "#2e7d4f", "#2a6fb0", "#e8b23a", "#c9302c", "#b3307f", "#74808e"
+"""The colours of verdicts, wherever one is shown."""
+
 UNMARKED = Mark("#8d949c")
 
 STATUS_MARKS = {
     status: Mark(colour, status.value, glyph, status.severity, status.is_blocker)
     for status, colour, glyph in (
-        (Status.FOLDED, "#74808e", "–"),
-        (Status.DIRECT, "#2e7d4f", "✓"),
-        (Status.COMPOSED, "#2a6fb0", "+"),
-        (Status.EMULATED, "#e8b23a", "≈"),
+        (Status.FOLDED, SLATE, "–"),
+        (Status.DIRECT, GREEN, "✓"),
+        (Status.COMPOSED, BLUE, "+"),
+        (Status.EMULATED, AMBER, "≈"),
         (Status.BLOCKED, "#c9a9a0", "…"),
-        (Status.UNSUPPORTED, "#c9302c", "✕"),
-        (Status.NO_RULE, "#b3307f", "?"),
+        (Status.UNSUPPORTED, RED, "✕"),
+        (Status.NO_RULE, MAGENTA, "?"),
         (Status.CRASHED, "#6b1d1d", "!"),
     )
 }
 
-CULPRIT = Mark("#c9302c", "culprit", "✕", math.inf, is_alarm=True)
+FINE = Mark(GREEN, "ok", "✓")
+CULPRIT = Mark(RED, "culprit", "✕", math.inf, is_alarm=True)
 NOT_COMPARED = Mark(UNMARKED.colour, "not compared", "?", -1)
 
 _RAMP = ("#fbeec1", "#f8d27c", "#f2a24b", "#df6b38", "#b53a3a", "#72204b")
-_CATEGORIES = ("#3465a8", "#e08a2e", "#2e7d4f", "#c9302c", "#8a4a9e", "#7a5138", "#e39ac4", "#25788c", "#b9bd4a")
+_CATEGORIES = ("#3465a8", "#e08a2e", GREEN, RED, "#8a4a9e", "#7a5138", "#e39ac4", "#25788c", "#b9bd4a")
 _COLOUR = re.compile("#[0-9a-fA-F]{6}")
 
 _ERROR_MARKS = (
-    (1e-6, Mark("#2e7d4f", "below 1e-6", "✓", 0)),
+    (1e-6, Mark(GREEN, "below 1e-6", "✓", 0)),
     (1e-4, Mark("#9cc56b", "below 1e-4", "✓", 1)),
     (1e-2, Mark("#f3d062", "below 1e-2", "≈", 2)),
     (math.inf, Mark("#ec8f3c", "1e-2 or more", "≠", 3)),
@@ -92,11 +96,11 @@ def by_status(conversion: "Conversion") -> Colouring:
     return _with_legend(f"Status for {conversion.target.name}", marks)
 
 
-def by_error(report: "Report", side: Literal["a", "b"] = "a", kind: str = "isolated") -> Colouring:
-    """The ops of one side of a comparison, by their `isolated` or `accumulated` relative error. Culprits are red."""
-    errors = {name: getattr(layer, kind) for name, layer in report.by_node(side).items()}
+def by_error(report: "Report", kind: str = "isolated") -> Colouring:
+    """The reference's ops, by their `isolated` or `accumulated` relative error. Culprits are red."""
+    errors = {name: getattr(layer, kind) for name, layer in report.by_node().items()}
     marks = {name: NOT_COMPARED if error is None else _error_mark(error.max_rel) for name, error in errors.items()}
-    marks.update({name: CULPRIT for culprit in report.culprits for name in getattr(culprit, side)})
+    marks.update({name: CULPRIT for culprit in report.culprits for name in culprit.a})
     return _with_legend(f"{kind.capitalize()} error", marks)
 
 

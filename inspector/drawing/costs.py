@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from inspector.base.text import bytes_text, html_summary
+from inspector.drawing.families import family_of
 from inspector.graph import Graph, Node, Tensor
 
 Dims = Sequence[int]
@@ -31,13 +32,9 @@ def number_text(value: float) -> str:
 
 
 def time_text(seconds: float) -> str:
-    return (
-        f"{seconds * 1e6:.0f} µs"
-        if seconds < 1e-3
-        else f"{seconds * 1e3:.3g} ms"
-        if seconds < 1
-        else f"{seconds:.3g} s"
-    )
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.0f} µs"
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
 def _einsum(node: Node, operands: Sequence[Dims], result: Dims) -> int:
@@ -63,7 +60,7 @@ _Formula = Callable[[Node, Sequence[Dims], Dims], int]
 _MULTIPLY_ADDS: Mapping[str, _Formula] = {
     op: formula
     for ops, formula in {
-        "Conv ConvInteger FusedConv": lambda n, x, y: math.prod(y) * math.prod(x[1][1:]),
+        "Conv ConvInteger DeformConv FusedConv": lambda n, x, y: math.prod(y) * math.prod(x[1][1:]),
         "QLinearConv": lambda n, x, y: math.prod(y) * math.prod(x[3][1:]),
         "Convolution ConvolutionDepthwise DepthwiseConvolution": (
             lambda n, x, y: len(n.inputs) * math.prod(y) * math.prod(x[len(n.inputs)][1:])
@@ -153,7 +150,7 @@ class Costs:
 
     def _multiply_adds(self, node: Node) -> int | None:
         if node.op not in _MULTIPLY_ADDS:
-            return None if node.op in ("If", "Loop", "Scan") or node.domain not in ("", "ai.onnx") else 0
+            return None if family_of(node.op) == "control" or node.domain not in ("", "ai.onnx") else 0
         shapes = [self._dims(self.graph.tensors[name]) for name in (*node.reads, *node.writes[:1])]
         known = [dims for dims in shapes if dims is not None]
         if known != shapes or node.problems or (node.domain and node.op == "Attention"):

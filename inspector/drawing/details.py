@@ -6,16 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from inspector import formats, schemas
 from inspector.base.text import bytes_text, count, escape, shape_text
 from inspector.drawing.colouring import STATUS_MARKS, Colouring
 from inspector.drawing.costs import Costs, time_text
-from inspector.drawing.labels import clipped
+from inspector.drawing.labels import clipped, type_text, value_text
 from inspector.drawing.markup import action, badge, button, code, link, muted, note, section, table
 from inspector.drawing.weights import weights_html
-from inspector.graph import Graph, Node, Problem, Tensor
+from inspector.graph import Graph, Missing, Node, Problem, Tensor
 from inspector.graph.graph import FORMAT_TITLES
 
 if TYPE_CHECKING:
@@ -26,17 +24,10 @@ _MOST_ROWS = 60
 _MOST_TEXT = 6000
 
 
-def bodies(graph: Graph, node: Node) -> Mapping[str, Graph]:
-    """The graphs inside an op: the branches of an If, the body of a Loop or Scan, or a function."""
-    if graph.format != "onnx":
-        return {}
-    from inspector.formats import onnx
-
-    return onnx.bodies(graph, node)
-
-
 @dataclass(eq=False)
 class Details:
+    """All that is known about a graph's ops, and the panels that show it."""
+
     costs: Costs
     conversion: "Conversion | None" = None
     colouring: Colouring | None = None
@@ -76,7 +67,7 @@ class Details:
         """`blocks` names those that the op is in, outermost first."""
         described = schemas.describe(self.graph, node)
         domain = f" {muted(node.domain)}" if node.domain else ""
-        inside = self._buttons((f"Enter {name}", "enter", name) for name in bodies(self.graph, node))
+        inside = self._buttons((f"Enter {name}", "enter", name) for name in formats.bodies(self.graph, node))
         return "".join(
             [
                 _heading(f"op {node.name}", f"<b>{escape(node.op)}</b>{domain}{self._mark(node)}", node.name),
@@ -106,7 +97,7 @@ class Details:
         role = next((role for role, holds in roles.items() if holds), "Tensor")
         producer = graph.producers.get(name)
         rows = [
-            ("Type", escape(_type_text(tensor))),
+            ("Type", escape(type_text(tensor))),
             ("Size", f"{tensor.size:,} elements, {bytes_text(tensor.nbytes)}" if tensor.is_fixed else ""),
             ("Name in the file", escape(tensor.label)),
             ("Written by", self._op_links([producer] if producer else [])),
@@ -115,8 +106,8 @@ class Details:
         head = _heading(f"tensor {name}", f"<b>{role}</b>", name) + section("Facts", table(r for r in rows if r[1]))
         if not (tensor.is_constant and self.is_live):
             return head
-        if reason := getattr(tensor.data, "reason", ""):
-            return head + note(reason)
+        if isinstance(tensor.data, Missing):
+            return head + note(tensor.data.reason)
         return head + self._buttons([("Save as .npy", "save_weights", name)]) + weights_html(tensor)
 
     def several(self, names: Sequence[str], block: str = "") -> str:
@@ -177,7 +168,7 @@ class Details:
 
     def _tensors(self, names: Sequence[str], are_editable: bool = False) -> str:
         def row(tensor: Tensor) -> str:
-            kind = f"{muted(tensor.dtype)} {_shape_field(tensor)}" if are_editable else muted(_type_text(tensor))
+            kind = f"{muted(tensor.dtype)} {_shape_field(tensor)}" if are_editable else muted(type_text(tensor))
             return f'<div class="gi-port">{self._tensor_link(tensor)} {kind}</div>'
 
         return "".join(row(self.graph.tensors[name]) for name in names[:_MOST_ROWS]) + _more(len(names))
@@ -189,7 +180,7 @@ class Details:
             producer = None if are_outputs else self.graph.producers.get(tensor.name)
             origin = f" from {link(producer.op, 'select', producer.name)}" if producer else ""
             kind = ", constant" * (tensor.is_constant and not producer)
-            return f"{self._tensor_link(tensor)}<br>{muted(_type_text(tensor) + kind)}{origin}"
+            return f"{self._tensor_link(tensor)}<br>{muted(type_text(tensor) + kind)}{origin}"
 
         return _some((operand.name, cell(operand.tensor)) for operand in operands)
 
@@ -234,10 +225,6 @@ def _some(rows: Iterable[tuple[str, str]]) -> str:
     return table(every[:_MOST_ROWS]) + _more(len(every))
 
 
-def _type_text(tensor: Tensor) -> str:
-    return f"{'?' if tensor.dtype is None else tensor.dtype} {shape_text(tensor.shape)}"
-
-
 def _attributes(settings: Sequence[schemas.Setting]) -> str:
     """Those that have neither a value nor a default are only named: Caffe's layers have many."""
     rows = "".join(
@@ -253,20 +240,3 @@ def _attributes(settings: Sequence[schemas.Setting]) -> str:
 
 def _has_value(value: Any) -> bool:
     return value is not None and not (isinstance(value, list | tuple | Mapping) and not value)
-
-
-def value_text(value: Any) -> str:
-    """An attribute's value in one line, without bulk data."""
-    if isinstance(value, Tensor):
-        return _type_text(value)
-    if isinstance(value, np.ndarray):
-        return value_text(value.tolist()) if value.size <= 16 else f"{value.dtype} {shape_text(value.shape)}"
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {value_text(inner)}" for key, inner in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return ", ".join(map(value_text, value[:100])) + ", …" * (len(value) > 100)
-    if isinstance(value, float):
-        return f"{value:.7g}"
-    if hasattr(value, "node"):  # an ONNX GraphProto
-        return count(len(value.node), "op")
-    return str(value) if isinstance(value, str | int | bytes) else type(value).__name__

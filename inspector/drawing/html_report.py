@@ -1,19 +1,30 @@
 """A comparison as one HTML file that needs no kernel, no network and no other file."""
 
-import html
+from collections.abc import Sequence
 
 from inspector.base.errors import InspectorError
 from inspector.base.progress import track
 from inspector.base.text import count, escape
-from inspector.comparison import Culprit, Layer, Report
+from inspector.comparison import Culprit, Layer, Report, Verdict
 from inspector.comparison.report import badness
 from inspector.drawing import markup, report_markup
-from inspector.drawing.colouring import CULPRIT, by_error
-from inspector.drawing.page import document, viewer_html
+from inspector.drawing.colouring import CULPRIT, FINE
+from inspector.drawing.export import details_of
+from inspector.drawing.page import document, packed_html, viewer_html
 from inspector.drawing.pair import Pair
+from inspector.drawing.scene import build_scene
+from inspector.drawing.tables import table_html
 
 MAX_PICTURED = 5
 """How many culprits, the worst ones, get plots of their values. Each runs the models again."""
+
+MAX_ROWS = 500
+"""A browser takes seconds over a very long table, so more layers than this come in sections."""
+
+_KINDS_OF_ERROR = (
+    "Accumulated: both models run from the input. Isolated: the layer alone is fed the reference's own tensors, so "
+    "only a layer that is itself at fault stands out. Both are relative to the tensor's largest magnitude."
+)
 
 
 def html_report(report: Report) -> str:
@@ -21,7 +32,7 @@ def html_report(report: Report) -> str:
     title = f"{report.titles[0]} against {report.titles[1]}"
     parts = [
         f"<h1>{escape(title)}</h1>",
-        f'<div class="gi-verdict">{markup.badge(report_markup.FINE if report.ok else CULPRIT, report.verdict)}</div>',
+        f'<div class="gi-verdict">{markup.badge(FINE if report.ok else CULPRIT, report.verdict)}</div>',
         report_markup.provenance(report),
         report_markup.remarks(report),
     ]
@@ -33,24 +44,34 @@ def html_report(report: Report) -> str:
         ]
     if report.culprits:
         parts += [f"<h2>{count(len(report.culprits), 'culprit')}</h2>", _culprits(report)]
-    parts += ["<h2>The graph</h2>", viewer_html(report.a, by_error(report))]
+    parts += ["<h2>The graph</h2>", viewer_html(build_scene(report.a), details_of(report.a, None, report), height=560)]
     if report.layers:
-        parts += ["<h2>Every layer</h2>", report_markup.layer_table(report.layers, _row, lambda column: column.title)]
+        parts += ["<h2>Every layer</h2>", _layers(report.layers)]
     return document(title, '<main class="gi gi-report">\n' + "\n".join(parts) + "\n</main>")
-
-
-_KINDS_OF_ERROR = (
-    "Accumulated: both models run from the input. Isolated: the layer alone is fed the reference's own tensors, so "
-    "only a layer that is itself at fault stands out. Both are relative to the tensor's largest magnitude."
-)
 
 
 def _link(layer: Layer) -> str:
     return f'href="#layer-{layer.index}"'
 
 
-def _row(layer: Layer) -> str:
-    return f'id="layer-{layer.index}"' + f' title="{html.escape(layer.note)}"' * bool(layer.note)
+def _layers(layers: Sequence[Layer]) -> str:
+    """Sections in which all is well are folded and packed."""
+    if len(layers) <= MAX_ROWS:
+        return _table(layers)
+    sections = []
+    for start in range(0, len(layers), MAX_ROWS):
+        part = layers[start : start + MAX_ROWS]
+        title = f"Layers {part[0].index:,} to {part[-1].index:,}"
+        if troubled := sum(layer.verdict is not Verdict.OK for layer in part):
+            sections.append(markup.section(f"{title}: {troubled:,} not ok", _table(part)))
+        else:
+            sections.append(markup.section(f"{title}: all ok", packed_html(_table(part)), is_open=False))
+    return "".join(sections)
+
+
+def _table(layers: Sequence[Layer]) -> str:
+    table = table_html(report_markup.COLUMNS, layers, lambda layer: f'id="layer-{layer.index}"')
+    return f'<div class="gi-layers">{table}</div>'
 
 
 def _culprits(report: Report) -> str:

@@ -1,12 +1,15 @@
-"""The words in an op's box: a short name, the shapes of its weights, and the attributes that matter most."""
+"""Words for an op: a short name, its weights and main attributes for its box, and values for the panels."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from inspector import schemas
 from inspector.base.errors import InputError
-from inspector.base.text import printable, shape_text
+from inspector.base.text import count, printable, shape_text
+from inspector.drawing.families import family_of
 from inspector.graph import Graph, Node, Tensor
 
 LINE_LENGTH = 34
@@ -58,6 +61,27 @@ def short_name(node: Node) -> str:
     return clipped(name, NAME_LENGTH, keep_end=True)
 
 
+def type_text(tensor: Tensor) -> str:
+    return f"{'?' if tensor.dtype is None else tensor.dtype} {shape_text(tensor.shape)}"
+
+
+def value_text(value: Any) -> str:
+    """An attribute's value in one line, without bulk data."""
+    if isinstance(value, Tensor):
+        return type_text(value)
+    if isinstance(value, np.ndarray):
+        return value_text(value.tolist()) if value.size <= 16 else f"{value.dtype} {shape_text(value.shape)}"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {value_text(inner)}" for key, inner in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(value_text, value[:100])) + ", …" * (len(value) > 100)
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    if hasattr(value, "node"):  # an ONNX GraphProto
+        return count(len(value.node), "op")
+    return str(value) if isinstance(value, str | int | bytes) else type(value).__name__
+
+
 class Labeller:
     """Words the ops of one graph. Looking up a schema is slow, so it is done once for each kind of op."""
 
@@ -72,7 +96,7 @@ class Labeller:
             lines += _wrapped(_settings(node, has_weights=bool(constants)))
         if node.op == "Cast" and node.writes:
             lines = [f"to {self._graph.tensors[node.writes[0]].dtype}"]
-        if node.op in ("If", "Loop", "Scan"):
+        if family_of(node.op) == "control":
             lines.insert(0, "↳ two branches inside" if node.op == "If" else "↳ a body inside")
         return tuple(lines[:MOST_LINES])
 

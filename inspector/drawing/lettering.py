@@ -20,6 +20,8 @@ from matplotlib.transforms import Affine2D, IdentityTransform
 SETTINGS = {"svg.fonttype": "none", "pdf.use14corefonts": True}
 """The rcParams under which the file must be saved."""
 
+_DEJAVU = ("DejaVu Sans", "sans-serif")
+
 _FONT_SCALE = 0.9
 """DejaVu Sans, which comes with matplotlib, is wider than the fonts that the boxes are sized for."""
 
@@ -52,11 +54,11 @@ class Lettering:
             size, points = style.size * zoom, transform.transform(places)
             context.set_foreground(style.colour)
             if self._kind == "svg":
-                font = FontProperties(["DejaVu Sans", "sans-serif"], weight=_weight(style), size=size * _FONT_SCALE)
+                font = FontProperties(family=_DEJAVU, weight=_weight(style), size=size * _FONT_SCALE)
                 for x, y in points.tolist():
                     renderer.draw_text(context, x, renderer.get_canvas_width_height()[1] - y, text, font, 0)
             elif self._kind == "pdf" and _is_in_helvetica(plain := text.translate(_PLAIN_BRACKETS)):
-                font = FontProperties(["Helvetica"], weight=_weight(style, "medium"), size=size)
+                font = FontProperties(family=["Helvetica"], weight=_weight(style, "medium"), size=size)
                 for x, y in points.tolist():
                     renderer.draw_text(context, x, y, plain, font, 0)
             else:
@@ -75,5 +77,5 @@ def _is_in_helvetica(text: str) -> bool:
 
 
 def _outline(text: str, weight: str) -> Path:
-    vertices, codes = text_to_path.get_text_path(FontProperties(["DejaVu Sans"], weight=weight), text)
+    vertices, codes = text_to_path.get_text_path(FontProperties(family=_DEJAVU, weight=weight), text)
     return Path(np.reshape(vertices, (-1, 2)), codes if len(codes) else None)

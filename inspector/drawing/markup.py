@@ -1,8 +1,8 @@
 """Pieces of HTML for panels and pages. Text is escaped here; arguments that are already HTML say so."""
 
-import base64
 import html
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from inspector.base.text import escape
 from inspector.drawing.colouring import Mark
@@ -13,20 +13,35 @@ def action(name: str, value: object = "") -> str:
     return f'data-action="{html.escape(name)}" data-value="{html.escape(str(value))}"'
 
 
-def options_html(options: Iterable[tuple[str, str]], chosen: str) -> str:
-    """The items of a drop-down list, from (value, text) pairs."""
+def options_html(options: Mapping[Any, str], chosen: object) -> str:
+    """The items of a drop-down list, from their values and texts."""
     return "".join(
-        f'<option value="{html.escape(value)}"{" selected" * (value == chosen)}>{html.escape(text)}</option>'
-        for value, text in options
+        f'<option value="{html.escape(str(value))}"{" selected" * (value == chosen)}>{html.escape(text)}</option>'
+        for value, text in options.items()
     )
+
+
+def menu(label: str, name: str, options: Mapping[Any, str], chosen: object = "", shows_label: bool = True) -> str:
+    select = f'<select aria-label="{html.escape(label)}" {action(name)}>{options_html(options, chosen)}</select>'
+    return f"<label>{muted(label)} {select}</label>" if shows_label else select
 
 
 def link(text: object, name: str, value: object = "") -> str:
     return f'<button class="gi-link" {action(name, value)}>{escape(text)}</button>'
 
 
-def button(text: str, name: str, value: object = "") -> str:
-    return f'<button class="gi-button" {action(name, value)}>{escape(text)}</button>'
+def button(text: str, name: str, value: object = "", tip: str = "", is_pressed: bool | None = None) -> str:
+    return f'<button class="gi-button" {action(name, value)}{states(tip, is_pressed)}>{escape(text)}</button>'
+
+
+def badge_button(mark: Mark, text: str, name: str, value: object, tip: str = "", is_pressed: bool | None = None) -> str:
+    return f'<button class="gi-link" {action(name, value)}{states(tip, is_pressed)}>{badge(mark, text)}</button>'
+
+
+def states(tip: str = "", is_pressed: bool | None = None) -> str:
+    """The attributes of a tooltip and of a button that stays down, each with a space before it."""
+    pressed = "" if is_pressed is None else f' aria-pressed="{str(is_pressed).lower()}"'
+    return pressed + (tip and f' title="{html.escape(tip)}"')
 
 
 def badge(mark: Mark, text: str = "") -> str:
@@ -58,7 +73,3 @@ def section(title: str, body: str, is_open: bool = True) -> str:
 
 def code(text: str) -> str:
     return f'<pre class="gi-code">{escape(text)}</pre>'
-
-
-def png(image: bytes, alt: str) -> str:
-    return f'<img alt="{html.escape(alt)}" src="data:image/png;base64,{base64.b64encode(image).decode()}">'

@@ -4,21 +4,16 @@ import base64
 import gzip
 import html
 import json
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from inspector import schemas
+from inspector.base.collector import collector_paused
 from inspector.base.progress import track
 from inspector.drawing.assets import WEB, script, stylesheet
-from inspector.drawing.colouring import Colouring
-from inspector.drawing.costs import Costs
 from inspector.drawing.details import Details, documentation
 from inspector.drawing.packing import pack_colours, pack_scene
-from inspector.drawing.scene import Scene, build_scene
-from inspector.graph import Graph
+from inspector.drawing.scene import Scene
 from inspector.graph.search import FIELDS
-
-if TYPE_CHECKING:
-    from inspector.conversion import Conversion
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -40,31 +35,26 @@ def document(title: str, body: str) -> str:
     return _PAGE.format(title=html.escape(title), body=body)
 
 
-def page_html(scene: Scene, colouring: Colouring | None = None, conversion: "Conversion | None" = None) -> str:
-    """A page that the viewer fills."""
-    return document(scene.graph.title, _fragment(scene, colouring, conversion, None))
-
-
-def viewer_html(graph: Graph, colouring: Colouring | None = None, height: int = 560) -> str:
-    """The viewer as a part of another page."""
-    return _fragment(build_scene(graph), colouring, None, height)
-
-
-def _fragment(scene: Scene, colouring: Colouring | None, conversion: "Conversion | None", height: int | None) -> str:
-    """All that comes from the model is inside base64, where no text of it can end a tag."""
+def viewer_html(scene: Scene, details: Details, height: int | None = None) -> str:
+    """With no height, it fills the page. All that comes from the model is packed, where no text can end a tag."""
     contents = {
         "height": height,
         "scene": _base64(pack_scene(scene)),
-        "colours": _base64(pack_colours(scene, colouring)),
-        **_panels(scene, Details(Costs(scene.graph), conversion, colouring, is_live=False)),
+        "colours": _base64(pack_colours(scene, details.colouring)),
+        **_panels(scene, replace(details, is_live=False, can_reshape=False)),
     }
-    packed = _base64(gzip.compress(json.dumps(contents).encode(), 6, mtime=0))
     return (
-        f'<style>{stylesheet()}</style>\n<div data-graph="{packed}"></div>\n'
+        f'<style>{stylesheet()}</style>\n<div data-graph="{_packed(json.dumps(contents))}"></div>\n'
         f'<script type="module">{script(WEB / "page.js")}</script>'
     )
 
 
+def packed_html(markup: str) -> str:
+    """HTML at a twentieth of its size, which the script of the page's viewer unpacks."""
+    return f'<div data-html="{_packed(markup)}"></div>'
+
+
+@collector_paused()
 def _panels(scene: Scene, details: Details) -> dict[str, object]:
     graph = scene.graph
     docs: dict[str, int] = {}
@@ -84,6 +74,10 @@ def _panels(scene: Scene, details: Details) -> dict[str, object]:
         if box.kind not in ("op", "stub")
     }
     return {"model": details.model(), "ops": ops, "docs": list(map(documentation, docs)), "others": others}
+
+
+def _packed(text: str) -> str:
+    return _base64(gzip.compress(text.encode(), 6, mtime=0))
 
 
 def _base64(data: bytes) -> str:

@@ -2,24 +2,21 @@
 
 import html
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from inspector.base.text import escape, shape_text
 from inspector.comparison import Culprit, Layer, Metrics, Report, Verdict
 from inspector.comparison.report import badness, some
-from inspector.conversion import Status
 from inspector.drawing import markup
-from inspector.drawing.colouring import CULPRIT, NOT_COMPARED, STATUS_MARKS, Mark
+from inspector.drawing.colouring import CULPRIT, FINE, NOT_COMPARED, Mark
+from inspector.drawing.tables import Column, figure
 
 if TYPE_CHECKING:
     from inspector.drawing.pair import Pair
 
 MAX_STRIPS = 240
 """The chart has at most this many places to click. With more layers, each stands for the worst of its own."""
-
-FINE = STATUS_MARKS[Status.DIRECT]
 
 Anchor = Callable[[Layer], str]
 """Gives the attributes of an element that leads to a layer."""
@@ -61,9 +58,9 @@ def can_isolate(layer: Layer) -> bool:
     return layer.isolated is not None or layer.accumulated is None
 
 
-def number(value: float | None) -> str:
+def number(value: float) -> str:
     """An error to two figures, as `0.31` or `2.4e-7`."""
-    if value is None or math.isnan(value):
+    if math.isnan(value):
         return "–"
     return f"{value:.2g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("inf", "∞")
 
@@ -101,27 +98,12 @@ def figures_line(metrics: Metrics | None) -> str:
     return f'<div class="gi-provenance">{"".join(parts)}</div>'
 
 
-@dataclass(frozen=True, slots=True)
-class Column:
-    title: str
-    cell: Callable[[Layer], str]
-    """As HTML."""
-    key: Callable[[Layer], object]
-    """Sorts the layers that matter most to the front."""
-    classes: str = ""
-
-
-def _figure(title: str, kind: str, field: str, text: Callable[[float], str], sign: int, classes: str = "") -> Column:
+def _metric(kind: str, field: str) -> Callable[[Layer], float | None]:
     def value(layer: Layer) -> float | None:
-        return getattr(getattr(layer, kind), field, None)
+        found = getattr(getattr(layer, kind), field, math.nan)
+        return None if math.isnan(found) else found
 
-    def cell(layer: Layer) -> str:
-        return "–" if (found := value(layer)) is None else text(found)
-
-    def key(layer: Layer) -> float:
-        return math.inf if (found := value(layer)) is None or math.isnan(found) else sign * found
-
-    return Column(title, cell, key, f"gi-number {classes}")
+    return value
 
 
 def _name(layer: Layer) -> str:
@@ -131,31 +113,21 @@ def _name(layer: Layer) -> str:
 def _verdict(layer: Layer) -> str:
     mark, text = verdict_mark(layer.verdict), layer.verdict.value + ", weak" * layer.weak
     shown = markup.muted(f"{mark.glyph} {text}") if layer.verdict is Verdict.OK else markup.badge(mark, text)
-    return f'<span title="{html.escape(layer.note)}">{shown}</span>'
+    return f"<span{markup.states(layer.note)}>{shown}</span>" if layer.note else shown
 
 
-COLUMNS = (
-    Column("#", lambda layer: str(layer.index), lambda layer: layer.index, "gi-number gi-muted"),
-    Column("Layer", _name, lambda layer: layer.name, "gi-name"),
-    Column("Op", lambda layer: escape(layer.op), lambda layer: layer.op, "gi-op"),
-    Column("Shape", lambda layer: shape_text(layer.shape_a), lambda layer: layer.shape_a or (), "gi-extra"),
-    _figure("Isolated", "isolated", "max_rel", number, -1),
-    _figure("Accumulated", "accumulated", "max_rel", number, -1),
-    _figure("Cosine", "isolated", "cosine", "{:.5f}".format, 1, "gi-extra"),
-    _figure("SNR, dB", "isolated", "snr_db", decibels, 1, "gi-spare"),
-    Column("Verdict", _verdict, lambda layer: tuple(-part for part in badness(layer))),
+COLUMNS: tuple[Column[Layer], ...] = (
+    figure("#", lambda layer: layer.index, str, "gi-muted", starts_high=False),
+    Column("Layer", lambda layer: layer.name, _name, "gi-name"),
+    Column("Op", lambda layer: layer.op, classes="gi-op"),
+    Column("Shape", lambda layer: math.prod(layer.shape_a or ()), lambda layer: shape_text(layer.shape_a), "gi-extra"),
+    figure("Isolated", _metric("isolated", "max_rel"), number),
+    figure("Accumulated", _metric("accumulated", "max_rel"), number),
+    figure("Cosine", _metric("isolated", "cosine"), "{:.5f}".format, "gi-extra", starts_high=False),
+    figure("SNR, dB", _metric("isolated", "snr_db"), decibels, "gi-spare", starts_high=False),
+    Column("Verdict", badness, _verdict, starts_high=True),
 )
-
-
-def layer_table(layers: Iterable[Layer], row: Anchor, heading: Callable[[Column], str]) -> str:
-    """`row` gives each row's attributes, and `heading` each column's HTML."""
-    head = "".join(f'<th class="{column.classes}">{heading(column)}</th>' for column in COLUMNS)
-    rows = []
-    for layer in layers:
-        cells = "".join(f'<td class="{column.classes}">{column.cell(layer)}</td>' for column in COLUMNS)
-        rows.append(f"<tr {row(layer)}>{cells}</tr>")
-    table = f'<table class="gi-table"><thead><tr>{head}</tr></thead><tbody>{"".join(rows)}</tbody></table>'
-    return f'<div class="gi-layers">{table}</div>'
+"""Sorting by a figure or by the verdict puts the worst layers first."""
 
 
 class DepthChart:
@@ -165,9 +137,9 @@ class DepthChart:
         from inspector.drawing.plots import error_by_depth
         from inspector.drawing.plots.figures import inline_svg
 
-        figure = error_by_depth(report)
-        self._svg = inline_svg(figure, "Error against depth")
-        self._box, self._limits = figure.axes[0].get_position(), figure.axes[0].get_xlim()
+        plot = error_by_depth(report)
+        self._svg = inline_svg(plot, "Error against depth")
+        self._box, self._limits = plot.axes[0].get_position(), plot.axes[0].get_xlim()
         size = math.ceil(len(report.layers) / MAX_STRIPS) or 1
         self._strips = ""
         for start in range(0, len(report.layers), size):

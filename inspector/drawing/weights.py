@@ -1,12 +1,12 @@
 """A constant up close: its statistics, a histogram, and pictures of its filters."""
 
+import base64
 import io
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from inspector.base.text import escape
 from inspector.drawing import markup
 from inspector.graph import Tensor
 
@@ -83,8 +83,8 @@ def _filters(values: np.ndarray) -> str:
 
     stream = io.BytesIO()
     Image.fromarray(pixels).save(stream, "png")
-    picture = f'<div class="gi-filters">{markup.png(stream.getvalue(), "Filters")}</div>'
-    return markup.section("Filters", picture + f'<div class="gi-muted">{escape(caption)}</div>')
+    picture = f'<img alt="Filters" src="data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}">'
+    return markup.section("Filters", f'<div class="gi-filters">{picture}</div>{markup.muted(caption)}')
 
 
 def _unit(values: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import inspector
+from inspector.graph.search import search
 from tests.browser.harness import Drawing, wait_for, watched_page
 from tests.drawing import models
 
@@ -60,6 +61,17 @@ def test_several_views_are_each_shown_once_and_stand_apart(notebook):
     assert Drawing(notebook.run("one")).state()["selected"] == ["right"]
     notebook.run("one.close()")
     expect(notebook.page.locator(".gi-view")).to_have_count(1)
+
+
+def test_the_picture_stays_hidden_when_a_rule_prints(notebook):
+    cell = notebook.run(
+        IMPORTS + "rules = inspector.Registry()\n"
+        "rules.rule('Tanh', to='caffe')(lambda node, b: print('at work') or b.layer('TanH', b.inputs(node)))\n"
+        "show(models.forked(), to='caffe', rules=rules)"
+    )
+    expect(cell.get_by_text("at work")).to_be_visible()
+    expect(cell.locator(".jp-RenderedImage img")).to_have_count(1)
+    expect(cell.locator(".jp-RenderedImage img")).to_be_hidden()
 
 
 def test_an_interrupted_cell_leaves_its_view_usable(notebook):
@@ -113,7 +125,8 @@ def test_notebook_7_in_a_narrow_sharp_window_and_then_without_its_kernel(open_no
 
 
 def test_a_saved_page_works_on_its_own(browser, tmp_path):
-    inspector.draw(inspector.convert(models.residual(unknown_in=1), to="caffe"), tmp_path / "graph.html")
+    graph = models.residual(unknown_in=1)
+    inspector.draw(inspector.convert(graph, to="caffe"), tmp_path / "graph.html")
     page, faults = watched_page(browser, offline=True, color_scheme="dark")
     page.goto((tmp_path / "graph.html").as_uri())
     drawing, panel = Drawing(page), page.locator(".gi-panel")
@@ -125,6 +138,8 @@ def test_a_saved_page_works_on_its_own(browser, tmp_path):
     page.get_by_label("Search").fill("op:conv name:block[12]")
     page.get_by_label("Search").press("Shift+Enter")
     drawing.until("selected", ["/stage/block2/conv"])
-    assert len(drawing.state()["lit"]) == 2
+    for query in ("op:conv name:block[12]", "attr:pads=1,1", "tensor:^w0$", "shape:1×3×8 STEM", "relu$", "so:me", " "):
+        page.get_by_label("Search").fill(query)
+        drawing.until("lit", [node.name for node in search(graph, query)] or None)
     page.context.close()
     assert not faults

@@ -3,7 +3,6 @@
 import csv
 import json
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from playwright.sync_api import expect
 
 import inspector
 from inspector import examples
-from tests.browser.harness import Drawing, watched_page
+from tests.browser.harness import Drawing, wait_for, watched_page
 from tests.drawing import reports
 from tests.drawing.models import HOSTILE
 
@@ -122,10 +121,18 @@ def test_the_report_and_the_culprit_download(cell, notebook, tmp_path):
     assert len(again.culprits) == 1
 
 
+def test_a_download_that_is_asked_for_during_another_is_not_lost(cell, notebook):
+    names = []
+    notebook.page.on("download", note := lambda download: names.append(download.suggested_filename))
+    for form in ("HTML", "CSV"):
+        cell.get_by_role("button", name=form, exact=True).dispatch_event("click")
+    wait_for(lambda: notebook.value("True") and len(names) == 2, "both files")
+    notebook.page.remove_listener("download", note)
+    assert names == ["classifier-report.html", "classifier-report.csv"]
+
+
 def test_names_stay_text_in_both_tabs(notebook):
-    cell = notebook.run(f"""import sys
-sys.path.append({str(Path(__file__).parents[2])!r})
-from tests.drawing import reports
+    cell = notebook.run("""from tests.drawing import reports
 from widgets import show
 view = show(reports.hostile(), tab="Compare", picture=False)""")
     expect(cell.locator(".gi-values b")).to_contain_text(HOSTILE)
@@ -140,11 +147,14 @@ view = show(reports.hostile(), tab="Compare", picture=False)""")
     assert notebook.page.evaluate("window.hit") is None
 
 
-def test_the_html_report_opens_on_its_own(browser, tmp_path):
+def test_the_html_report_opens_on_its_own(browser, tmp_path, monkeypatch):
+    monkeypatch.setattr("inspector.drawing.html_report.MAX_ROWS", 2)  # op1 is then in a folded section
     inspector.compare(reports.hostile(3)).save(tmp_path / "report.html")
     page, faults = watched_page(browser)
     page.goto((tmp_path / "report.html").as_uri())
     assert Drawing(page).mark(HOSTILE)["label"] == "culprit"
+    Drawing(page).click(HOSTILE)
+    expect(page.get_by_label("Details")).to_contain_text("Culprit: isolated error")
     page.locator('.gi-depth > a[title^="op1:"]').click()
     expect(page.locator("tr:target")).to_contain_text("op1")
     expect(page.locator("tr:target")).to_be_in_viewport()

@@ -93,6 +93,31 @@ def test_pan_zoom_fit_and_minimap(notebook, shown):
     wait_for(lambda: drawing.canvas.bounding_box()["height"] == 560, "the end of the full screen")
 
 
+def test_two_fingers_zoom_and_select_nothing(notebook, shown):
+    _, drawing = shown("models.residual(8)")
+    (x, y), zoom = middle(drawing.canvas), drawing.state()["camera"]["zoom"]
+    screen = notebook.page.context.new_cdp_session(notebook.page)
+    for event, reach in (("touchStart", 50), ("touchMove", 75), ("touchMove", 100)):
+        fingers = [{"x": x - reach, "y": y, "id": 0}, {"x": x + reach, "y": y, "id": 1}]
+        screen.send("Input.dispatchTouchEvent", {"type": event, "touchPoints": fingers})
+    screen.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    drawing.until("camera", lambda camera: camera["zoom"] == pytest.approx(2 * zoom, rel=0.02))
+    assert drawing.state()["selected"] == []
+
+
+def test_a_narrow_canvas_reveals_an_op_with_the_column_that_it_hangs_on(notebook):
+    cell = notebook.run(
+        "import inspector, widgets\ncanvas = widgets.Canvas(inspector.examples.classifier(), height=300)\n"
+        "canvas.layout.width = '380px'\ncanvas.centre('pool')\ncanvas"
+    )
+    Drawing(cell).until("in_view", lambda names: "pool" in names)
+    is_whole = """({stage: {scene, camera: {view}}}, name) => {
+        const {x, w} = scene.rect(scene.keys.indexOf(name));
+        return x >= view.x && x + w <= view.x + view.w;
+    }"""
+    assert all(Drawing(cell).canvas.evaluate(is_whole, name) for name in ("relu1", "pool", "join"))
+
+
 def test_the_wheel_scrolls_the_notebook_until_the_canvas_is_clicked(notebook, shown):
     _, drawing = shown("models.residual(8), height=1500")
     mouse, before = notebook.page.mouse, drawing.state()["camera"]
@@ -204,7 +229,7 @@ def test_the_table_sorts_and_is_linked_both_ways(shown):
     expect(rows).to_have_count(100)
     drawing.click("head")
     expect(cell.locator(".gi-drawer .gi-chosen")).to_contain_text("Sigmoid")
-    cell.get_by_role("button", name="Previous").click()
+    cell.get_by_role("button", name="Earlier").click()
     expect(rows.first).to_contain_text("stem")
     cell.locator(".gi-drawer").get_by_role("button", name="Multiply-adds").click()
     expect(rows.first).to_contain_text(CONV)
@@ -284,7 +309,13 @@ def test_export(notebook, shown):
 
 
 def test_names_stay_text(notebook, shown):
-    cell, drawing = shown("models.hostile(), to='caffe'")
+    cell, drawing = shown("models.hostile()")
+    expect(cell.locator(".gi-title b")).to_have_text(HOSTILE)
+    cell.get_by_label("Shape of in").fill("1,20")
+    cell.get_by_label("Shape of in").press("Enter")
+    expect(cell.get_by_label("Shape of in")).to_have_value("1×20")
+    cell.get_by_label("Convert to").select_option("caffe")
+    expect(cell.locator(".gi-blocker")).to_contain_text(HOSTILE)
     cell.get_by_role("button", name="Table").click()
     drawing.click(HOSTILE)
     expect(cell.locator(".gi-subheading")).to_have_text(HOSTILE)

@@ -1,5 +1,7 @@
 """Small models for the tests of drawings and views."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -7,7 +9,7 @@ from onnx import helper, numpy_helper
 
 import inspector
 
-HOSTILE = '<img src=x onerror="window.hit=1"> $\\frac{a$ \' "]; </script> ../..'
+HOSTILE = '=<img src=x onerror="window.hit=1"> $\\frac{a$ \' "]; </script> ../..'
 
 PARTS = ("conv", "relu", "two", "scale", "add")
 
@@ -88,9 +90,10 @@ def branches():
 
 
 def hostile():
-    """Markup, a formula, quotes and a path in every kind of name."""
+    """Markup, a formula, quotes and a path in every kind of name, and a string that is not UTF-8."""
     nodes = [
         helper.make_node("Mul", [f"in{HOSTILE}", HOSTILE], [f"mid{HOSTILE}"], HOSTILE),
-        helper.make_node(f"Op{HOSTILE}", [f"mid{HOSTILE}"], ["y"], "$x^2$", **{f"key{HOSTILE}": HOSTILE}),
+        helper.make_node(f"Op{HOSTILE}", [f"mid{HOSTILE}"], ["y"], "$x^2$", raw=b"\xff", **{f"key{HOSTILE}": HOSTILE}),
     ]
-    return model_of(nodes, {f"in{HOSTILE}": [1, 20]}, ["y"], {HOSTILE: np.arange(20, dtype=np.float32)})
+    graph = model_of(nodes, {f"in{HOSTILE}": [HOSTILE, 20]}, ["y"], {HOSTILE: np.arange(20, dtype=np.float32)})
+    return replace(graph, name=HOSTILE, metadata={HOSTILE: HOSTILE})

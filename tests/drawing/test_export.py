@@ -2,6 +2,7 @@
 
 import io
 import re
+import zlib
 from xml.etree import ElementTree
 
 import numpy as np
@@ -37,6 +38,20 @@ def test_svg_has_the_words_and_the_legend(tmp_path):
 def test_png_has_the_families_colours(tmp_path):
     save_drawing(models.residual(), tmp_path / "a.png")
     assert {"#3465a8", "#b0503c", "#96691c"} <= colours(Image.open(tmp_path / "a.png"))
+
+
+def test_png_has_its_words(tmp_path):
+    """The title is dark, in the top left corner, where nothing else is."""
+    save_drawing(models.forked(), tmp_path / "a.png")
+    dark = np.argwhere(np.array(Image.open(tmp_path / "a.png").convert("L"))[:70] < 100)
+    height, width = np.ptp(dark, axis=0)
+    assert 15 < height < 25 and 60 < width < 90  # "made", in a bold font of 25 pixels
+
+
+def test_the_words_of_a_pdf_are_text(tmp_path):
+    save_drawing(models.hostile(), tmp_path / "a.pdf")
+    page = zlib.decompress((tmp_path / "a.pdf").read_bytes().split(b"stream\n")[1])
+    assert b"(Mul) Tj" in page and b"($x^2$) Tj" in page
 
 
 def test_a_tall_pdf_fits_the_largest_page(tmp_path):

@@ -54,3 +54,10 @@ def test_every_culprit_is_listed_and_the_worst_are_plotted():
 def test_what_was_not_compared_is_said():
     page = Page(inspector.compare(inspector.convert(examples.blocked(), "caffe")))
     assert "2 blockers" in page.text and "Not compared: gelu" in page.text
+
+
+def test_of_very_many_layers_those_near_a_fault_need_no_script(monkeypatch):
+    monkeypatch.setattr("inspector.drawing.html_report.MAX_ROWS", 4)
+    page = Page(inspector.compare(reports.numbered(10, wrong=[5])))
+    assert [row for row in page.values("id") if row.startswith("layer-")] == [f"layer-{index}" for index in range(4, 8)]
+    assert "Layers 4 to 7: 1 not ok" in page.text and "Layers 8 to 9: all ok" in page.text

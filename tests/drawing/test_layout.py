@@ -1,6 +1,7 @@
 """No box overlaps another and no edge crosses a box, judged from the geometry alone."""
 
 import random
+import re
 from itertools import pairwise
 
 import numpy as np
@@ -31,7 +32,7 @@ def check(layout, links):
         assert np.flatnonzero(touched).tolist() == [box]
     t = np.linspace(0, 1, 25)[:, None]
     for index, (source, target, _) in enumerate(links):
-        route = layout.route(index)
+        route = layout.points[layout.starts[index] : layout.starts[index + 1]]
         assert left[source] < route[0, 0] < right[source] and route[0, 1] == bottom[source]
         assert left[target] < route[-1, 0] < right[target] and route[-1, 1] == top[target] - ARROW
         for (x0, y0), (x1, y1) in pairwise(route):
@@ -89,6 +90,16 @@ def test_repeated_blocks_are_laid_out_once_and_stand_in_line(segments):
     assert len(segments) <= 4
     rects = scene.layout.rects[[index for index, box in enumerate(scene.boxes) if box.title == "Add"]]
     assert len(set(rects[:, 0] + rects[:, 2] / 2)) == 1
+
+
+def test_graphviz_is_given_no_name(monkeypatch):
+    import pygraphviz
+
+    given, parse = [], pygraphviz.AGraph.from_string
+    monkeypatch.setattr(pygraphviz.AGraph, "from_string", lambda graph, text: given.append(text) or parse(graph, text))
+    build_scene(models.hostile())
+    build_scene(models.forked())
+    assert given and not [text for text in given if re.search("img|frac|left|Tanh", text)]
 
 
 def test_lanes_stay_proportional_to_the_graph():

@@ -1,7 +1,9 @@
 """The view as Python sees it. What needs a pointer is in tests/browser."""
 
+import base64
 import gc
 import weakref
+from unittest import mock
 
 import ipywidgets
 import networkx
@@ -12,9 +14,11 @@ import inspector
 import widgets
 from inspector.base import progress
 from inspector.graph import Tensor
+from inspector.schemas import Attribute
 from tests.drawing import models
 from widgets import GraphView, show
 from widgets.activity import Activity
+from widgets.oplab.fields import setting_of
 from widgets.saving import save_weights
 
 
@@ -96,6 +100,22 @@ def test_an_interrupt_leaves_the_view_usable():
     assert view.conversion.ok and view.session.activity.html == ""
 
 
+@pytest.mark.parametrize(
+    ("tab", "slow"), [("Steps", "widgets.stepper.panel.by_status"), ("Compare", "widgets.comparison.panel.by_error")]
+)
+def test_a_tab_whose_opening_was_interrupted_opens_at_the_next_try(tab, slow):
+    before = live_widgets()
+    view = show(inspector.compare(inspector.convert(models.forked(), "caffe")), tab="Graph")
+    with mock.patch(slow, side_effect=KeyboardInterrupt):
+        view.session.tab = tab
+    assert view.session.tab == "Graph" and view.graph_view.layout.display is None
+    assert f"Opening {tab} was interrupted" in view.session.activity.html
+    view.session.tab = tab
+    assert view.panels[tab] in view.children and view.session.activity.html == ""
+    view.close()
+    assert live_widgets() <= before
+
+
 def test_long_work_shows_a_bar(monkeypatch):
     monkeypatch.setattr(progress, "QUIET_SECONDS", -1)
     activity = Activity()
@@ -105,18 +125,54 @@ def test_long_work_shows_a_bar(monkeypatch):
     assert activity.html == ""
 
 
-@pytest.mark.parametrize("tab", ["Graph", "Steps", "Compare"])
-def test_closing_frees_the_model_and_every_widget(tab):
+def test_closing_frees_the_model_the_results_and_every_widget():
     before = live_widgets()
-    view = show(inspector.examples.classifier(), to="caffe", tab=tab)
+    view = show(inspector.examples.classifier(), to="caffe", rules=inspector.examples.wrong_rules(), tab="Steps")
+    view.session.tab = "Compare"
     view.graph_view.show_table()
     view.selection = view.graph.nodes[0]
-    held = [weakref.ref(view.graph), weakref.ref(view.conversion)]
+    panels = [view.panels["Steps"], view.panels["Compare"]]
+    held = list(map(weakref.ref, (view.graph, view.conversion, view.report, *panels)))
+    del panels
     view.close()
     gc.collect()
-    assert [reference() for reference in held] == [None, None]
+    assert [reference() for reference in held] == [None] * 5
     assert live_widgets() <= before
     assert repr(view) == "<Closed view>"
+
+
+def test_closing_the_picker_frees_its_model_and_removes_its_uploads(tmp_path):
+    inspector.examples.write(tmp_path)
+    before = live_widgets()
+    picker = show()
+    upload = picker.uploader.actions
+    upload["begin"](None)
+    for name, file in {"../net.txt": "classifier.prototxt", "trained.caffemodel": "classifier.caffemodel"}.items():
+        upload["piece"]({"name": name, "base64": base64.b64encode((tmp_path / file).read_bytes())})
+    upload["end"](None)
+    files, held = picker.view.graph.files, weakref.ref(picker.view.graph)
+    assert [file.name for file in files] == ["net.txt", "trained.caffemodel"] and files[0].parent == files[1].parent
+    picker.close()
+    gc.collect()
+    assert held() is None and live_widgets() <= before and not files[0].exists()
+
+
+def test_closing_the_op_lab_frees_its_results():
+    before = live_widgets()
+    lab = widgets.OpLab(inspector.oplab.Grid("Relu", {"X": [(2, 3), (4,)]}), runtimes=["onnxruntime", "numpy"])
+    lab._open("1")
+    held = [weakref.ref(lab.results), weakref.ref(lab.stepper.graph)]
+    lab.close()
+    gc.collect()
+    assert [reference() for reference in held] == [None, None] and live_widgets() <= before
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("1e-3", np.float32(1e-3)), ("1, nan", np.float32([1, np.nan])), ("[2, 3]", np.int64([2, 3]))],
+)
+def test_a_tensor_typed_into_the_op_lab_keeps_its_values(text, expected):
+    np.testing.assert_array_equal(setting_of(text, Attribute("value", "tensor")), expected, strict=True)
 
 
 def test_saved_weights_stay_in_the_folder_and_replace_nothing(tmp_path, monkeypatch):

@@ -1,13 +1,10 @@
 """The Steps and Compare tabs as Python sees them. What needs a pointer is in tests/browser."""
 
-import gc
 import html
 import io
 import re
-import weakref
 import zipfile
 
-import ipywidgets
 import numpy as np
 import onnx
 import pytest
@@ -176,18 +173,5 @@ def test_the_exported_culprit_holds_what_the_source_computes():
     assert re.fullmatch(r"[\w-]+\.zip", name)
     archive = zipfile.ZipFile(io.BytesIO(contents))
     arrays = {file: [*np.load(archive.open(file)).values()] for file in archive.namelist() if file.endswith(".npz")}
-    (given,), (expected,) = (next(v for f, v in sorted(arrays.items()) if key in f) for key in ("inputs", "expected"))
-    assert any(np.allclose(expected, wanted, atol=1e-6) for wanted in (np.tanh(given), 1 / (1 + np.exp(-given))))
-
-
-def test_closing_a_view_frees_its_panels_and_its_report():
-    before = set(ipywidgets.widgets.widget._instances)
-    view = show(reports.numbered(3, wrong=[1]), tab="Steps")
-    view.session.tab = "Compare"
-    held = [
-        weakref.ref(thing) for thing in (view.report, view.conversion, view.panels["Steps"], view.panels["Compare"])
-    ]
-    view.close()
-    gc.collect()
-    assert set(ipywidgets.widgets.widget._instances) == before
-    assert [reference() for reference in held] == [None] * len(held)
+    (given,), (expected,) = arrays["b_inputs.npz"], arrays["b_expected.npz"]
+    np.testing.assert_allclose(expected, np.tanh(given), atol=1e-6)

@@ -1,19 +1,19 @@
 """What the Compare tab offers for download, each as a file name and its bytes."""
 
 import io
-import re
 import tempfile
 import zipfile
 from pathlib import Path
 
 from inspector.comparison import Culprit, Report, export_culprit
 from inspector.drawing.html_report import html_report
+from widgets.saving import plain_name
 
 FORMS = {"html": html_report, "json": Report.to_json, "csv": Report.to_csv}
 
 
 def report_file(report: Report, form: str) -> tuple[str, bytes]:
-    return f"{_stem(Path(report.a.title).stem)}-report.{form}", FORMS[form](report).encode()
+    return f"{plain_name(Path(report.a.title).stem)}-report.{form}", FORMS[form](report).encode()
 
 
 def culprit_file(report: Report, culprit: Culprit) -> tuple[str, bytes]:
@@ -23,8 +23,4 @@ def culprit_file(report: Report, culprit: Culprit) -> tuple[str, bytes]:
         folder = Path(scratch, "culprit")
         for path in export_culprit(report, culprit, folder):
             archive.write(path, path.relative_to(folder))
-    return f"culprit-{_stem(culprit.layer.name)}.zip", stream.getvalue()
-
-
-def _stem(name: str) -> str:
-    return re.sub(r"[^\w-]+", "_", name).strip("_")[:60] or "model"
+    return f"culprit-{plain_name(culprit.layer.name.replace('.', '_'))}.zip", stream.getvalue()

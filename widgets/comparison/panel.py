@@ -28,7 +28,9 @@ class ComparisonPanel(Panel):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session, "Compare", "gi-comparison")
-        activity = session.activity
+
+    def _build(self) -> None:
+        session, activity = self.session, self.session.activity
         self.ready_rule = ReadyRule(activity)
         actions = {
             "compare": lambda _: session.compare(),
@@ -41,8 +43,7 @@ class ComparisonPanel(Panel):
         self.summary = Markup(activity=activity, actions=actions)
         self.chart = Markup(activity=activity, actions=actions)
         self.table = LayerTable(activity, self._choose_index)
-        graph = session.conversion.source if session.conversion else session.graph
-        self.canvas = Canvas(graph, height=HEIGHT, activity=activity)
+        self.canvas = Canvas(session.graph, height=HEIGHT, activity=activity)
         self.values = LayerValues(activity)
         self.layers = Column(
             [Row([self.chart, self.table], "gi-overview"), Row([self.values, self.canvas], "gi-closeup")]
@@ -99,7 +100,7 @@ class ComparisonPanel(Panel):
         return bool(names) and names[0] in self._by_node and self._by_node[names[0]].verdict.is_fault
 
     def _open(self, report: Report | None) -> None:
-        self._report, self.layer = report, None
+        self._report = self.layer = None
         self.ready_rule.hide()
         self.values.clear()
         self.layers.layout.display = None if report and report.layers else "none"
@@ -114,6 +115,7 @@ class ComparisonPanel(Panel):
             self.canvas.colouring = by_error(report)
         self.table.set_layers(report.layers)
         self._chart = report_markup.DepthChart(report, _anchor)
+        self._report = report  # last, so that after an interrupt it is opened again
 
     def _choose_index(self, index: str) -> None:
         self.choose(self.session.report.layers[int(index)])

@@ -23,10 +23,8 @@ class LayerValues(Column):
     def __init__(self, activity: Activity) -> None:
         self.activity = activity
         actions = {"kind": self._set_kind, "sample": self._set_sample, "axis": self._set_axis, "worst": self._to_worst}
-        self.heading, self.tools = (
-            Markup(activity=activity, actions=actions),
-            Markup(activity=activity, actions=actions),
-        )
+        self.heading = Markup(activity=activity, actions=actions)
+        self.tools = Markup(activity=activity, actions=actions)
         self.channel = ipywidgets.IntSlider(description="Channel")
         self.channel.observe(activity.guard(self._channel_moved), "value")
         self.maps, self.spread = Markup(), Markup()
@@ -48,9 +46,8 @@ class LayerValues(Column):
         self.channel.layout.display = "none"
 
     def close(self) -> None:
+        self.clear()
         super().close()
-        self.__dict__.pop("_report", None)
-        self._pair = None
 
     @property
     def _shown_kind(self) -> str:
@@ -120,9 +117,7 @@ class LayerValues(Column):
         name = f"<b>{escape(f'{layer.name} ({layer.op})')}</b> {markup.muted(shapes)}"
         title = f'<span class="gi-grow">{name} <progress aria-label="Computing"></progress></span>'
         kinds = "".join(
-            f'<button class="gi-button" title="{meaning}" aria-pressed="{str(kind == self._shown_kind).lower()}" '
-            f"{markup.action('kind', kind)}>{kind}</button>"
-            for kind, meaning in _KINDS.items()
+            markup.button(kind, "kind", kind, tip, kind == self._shown_kind) for kind, tip in _KINDS.items()
         )
         samples = _menu("Input", "sample", dict(enumerate(self._report.samples)), self._sample)
         figures = report_markup.figures_line(getattr(layer, self._shown_kind.lower()))
@@ -145,9 +140,4 @@ class LayerValues(Column):
 
 def _menu(label: str, action: str, choices: dict[int, str], chosen: int) -> str:
     """With one choice there is no menu."""
-    options = "".join(
-        f'<option value="{value}"{" selected" * (value == chosen)}>{escape(text)}</option>'
-        for value, text in choices.items()
-    )
-    menu = f"<label>{markup.muted(label)} <select {markup.action(action)}>{options}</select></label>"
-    return menu if len(choices) > 1 else ""
+    return markup.menu(label, action, choices, chosen) if len(choices) > 1 else ""

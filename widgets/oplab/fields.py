@@ -54,7 +54,8 @@ def setting_of(text: str, attribute: Attribute) -> Any:
         return [item.strip() for item in text.strip("[]").split(",")] if attribute.is_list else text
     value = _literal(attribute.name, text, attribute.type)
     if attribute.kind == "tensor":
-        return tensor(value).values.astype("float32" if "." in text else "int64")
+        values = tensor(list(value) if isinstance(value, tuple) else value).values
+        return values.astype("float32") if values.dtype.kind == "f" else values
     return [value] if attribute.is_list and not isinstance(value, list | tuple) else value
 
 
@@ -67,6 +68,6 @@ def _literal(name: str, text: str, wanted: str) -> Any:
 
 
 def _with_nans(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_with_nans(item) for item in value]
+    if isinstance(value, list | tuple):
+        return type(value)(map(_with_nans, value))
     return float("nan") if value == "nan" else value

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from inspector.base.text import escape
+from inspector.base.text import escape, first_paragraph
 from inspector.drawing.markup import action, muted, options_html, section
 from inspector.oplab import Case
 from inspector.oplab.call import usual_opset, weight_keys
 from inspector.oplab.operands import Operand, tensor
 from inspector.oplab.resolving import constants_of, main_type_variable
 from inspector.schemas import Attribute, Port, Schema
-from inspector.schemas.schema import first_paragraph
 from widgets.oplab.fields import choices_in, operand_of, operand_text, setting_of, setting_text
 
 EVERY = "every choice"
@@ -45,7 +44,7 @@ class Field:
         name = html.escape(self.name)
         common = f'{action("field", self.name)} data-key="{name}" aria-label="{name}"'
         if self.menu:
-            options = [("", self.hint or "not set"), *((item, item) for item in (*self.menu, EVERY))]
+            options = {"": self.hint or "not set"} | {item: item for item in (*self.menu, EVERY)}
             control = f"<select {common}>{options_html(options, self.text)}</select>"
         else:
             text, hint = html.escape(self.text), html.escape(self.hint)

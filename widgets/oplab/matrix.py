@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from itertools import groupby
 
 from inspector.base.text import count, escape
-from inspector.drawing.colouring import Mark
-from inspector.drawing.markup import action, badge, link, muted
+from inspector.drawing.colouring import AMBER, BLUE, GREEN, MAGENTA, RED, SLATE, Mark
+from inspector.drawing.markup import action, badge_button, link, muted, states
 from inspector.oplab import Case, Check, Results, Route, Verdict
 
 PAGE = 200
@@ -15,14 +15,14 @@ PAGE = 200
 MARKS = {
     verdict: Mark(colour, verdict.value, glyph)
     for verdict, colour, glyph in (
-        (Verdict.PASS, "#2e7d4f", "✓"),
-        (Verdict.FAIL, "#c9302c", "✕"),
-        (Verdict.REFUSE, "#e8b23a", "⊘"),
-        (Verdict.SKIP, "#74808e", "–"),
-        (Verdict.INVALID, "#74808e", "∅"),
+        (Verdict.PASS, GREEN, "✓"),
+        (Verdict.FAIL, RED, "✕"),
+        (Verdict.REFUSE, AMBER, "⊘"),
+        (Verdict.SKIP, SLATE, "–"),
+        (Verdict.INVALID, SLATE, "∅"),
         (Verdict.KNOWN, "#8a4a9e", "✕?"),
-        (Verdict.FIXED, "#b3307f", "✓!"),
-        (Verdict.BASELINE, "#2a6fb0", "="),
+        (Verdict.FIXED, MAGENTA, "✓!"),
+        (Verdict.BASELINE, BLUE, "="),
     )
 }
 
@@ -45,9 +45,9 @@ def _verdicts(row: Mapping[Route, Check]) -> set[Verdict]:
 def _tally(results: Results, shown: Verdict | None) -> str:
     """The legend, which also counts and filters the cases."""
     cases = Counter(verdict for row in results.by_case.values() for verdict in _verdicts(row))
+    tip = "Show only the cases that have this verdict"
     buttons = "".join(
-        f'<button class="gi-link" {action("filter", verdict)} aria-pressed="{str(verdict is shown).lower()}" '
-        f'title="Show only the cases that have this verdict">{badge(mark, f"{cases[verdict]:,} {verdict}")}</button>'
+        badge_button(mark, f"{cases[verdict]:,} {verdict}", "filter", verdict, tip, verdict is shown)
         for verdict, mark in MARKS.items()
         if cases[verdict]
     )
@@ -90,8 +90,7 @@ def _row(
 
 def _cell(check: Check, index: int, chosen: Check | None) -> str:
     mark = MARKS[check.verdict]
-    title = html.escape(f"{check.route}: {check.verdict}. {check.reason}".strip())
-    style = f"--mark:{mark.colour};--ink:{mark.ink}"
-    state = f'data-verdict="{check.verdict}" aria-pressed="{str(check is chosen).lower()}"'
-    button = f'<button {action("check", index)} {state} style="{style}" title="{title}" aria-label="{title}">'
+    tip = f"{check.route}: {check.verdict}. {check.reason}".strip()
+    looks = f'data-verdict="{check.verdict}" style="--mark:{mark.colour};--ink:{mark.ink}"'
+    button = f'<button {action("check", index)} {looks} aria-label="{html.escape(tip)}"{states(tip, check is chosen)}>'
     return f'<td class="gi-lab-cell">{button}{mark.glyph}</button></td>'

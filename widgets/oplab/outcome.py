@@ -7,7 +7,7 @@ import numpy as np
 from inspector.base.text import count, escape, shape_text
 from inspector.conversion import Conversion
 from inspector.drawing.colouring import STATUS_MARKS
-from inspector.drawing.markup import action, badge, button, code, muted, note, section
+from inspector.drawing.markup import badge, badge_button, button, code, muted, note, section
 from inspector.formats import node_text
 from inspector.oplab import Check, Route, Verdict
 from widgets.oplab.matrix import MARKS
@@ -39,8 +39,7 @@ def outcome_html(check: Check, row: Mapping[Route, Check], *, is_stepping: bool,
 
 def _others(row: Mapping[Route, Check], chosen: Check) -> str:
     others = "".join(
-        f'<button class="gi-link" {action("route", index)} aria-pressed="{str(check is chosen).lower()}">'
-        f"{badge(MARKS[check.verdict], f'{route}: {check.verdict}')}</button>"
+        badge_button(MARKS[check.verdict], f"{route}: {check.verdict}", "route", index, is_pressed=check is chosen)
         for index, (route, check) in enumerate(row.items())
     )
     return f'<div class="gi-tally gi-lab-tally">{others}</div>' if len(row) > 1 else ""

@@ -6,15 +6,14 @@ import ipywidgets
 
 from inspector import schemas
 from inspector.base.errors import InputError
-from inspector.base.text import escape
+from inspector.base.text import escape, first_paragraph
 from inspector.conversion import Registry, Target, find_target, targets
-from inspector.drawing.markup import action, muted, note, options_html
+from inspector.drawing.markup import action, menu, muted, note
 from inspector.oplab import Check, Grid, Results, Suite, Verdict
 from inspector.oplab.call import schema_of
 from inspector.oplab.catalog import entries_of
 from inspector.oplab.checking import Bench, Runtimes
 from inspector.schemas import Schema
-from inspector.schemas.schema import first_paragraph
 from widgets.activity import Activity
 from widgets.lifetime import Column, Row
 from widgets.markup import Markup
@@ -103,11 +102,11 @@ class OpLab(Column):
         value, list_id = html.escape(_full_name(schema.op, schema.namespace)), f"gi-ops-{self.model_id}"
         op = f'<input {action("op")} list="{list_id}" placeholder="Type to pick another op" aria-label="Op">'
         chosen = Bench.of(self._to, []).targets_for(schema.format)
-        options = [*((name, name) for name in self._targets(schema)), (EVERY, "every target")]
-        menu = options_html(options, chosen[0].name if len(chosen) == 1 else EVERY)
+        options = {name: name for name in self._targets(schema)} | {EVERY: "every target"}
+        to = menu("Convert to", "target", options, chosen[0].name if len(chosen) == 1 else EVERY)
         return (
             f'<div class="gi-lab-header"><b>{value}</b>{op}<datalist id="{list_id}">{suggestions}</datalist>'
-            f"<label>Convert to <select {action('target')}>{menu}</select></label></div>"
+            f"{to}</div>"
             f'<div class="gi-lab-doc">{muted(first_paragraph(schema.doc).replace("`", ""))}</div>'
         )
 

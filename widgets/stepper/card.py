@@ -10,8 +10,7 @@ from inspector.conversion.mapping import Field, Weight, attribute_maps, weight_m
 from inspector.conversion.templates import has_template
 from inspector.drawing import markup, report_markup
 from inspector.drawing.colouring import STATUS_MARKS
-from inspector.drawing.details import value_text
-from inspector.drawing.labels import clipped
+from inspector.drawing.labels import clipped, value_text
 from inspector.graph import Graph, Node
 from inspector.graph.graph import FORMAT_TITLES
 

@@ -27,7 +27,9 @@ class Stepper(Panel):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session, "Steps", "gi-stepper")
-        activity = session.activity
+
+    def _build(self) -> None:
+        session, activity = self.session, self.session.activity
         assert session.conversion is not None
         self.conversion: Conversion = session.conversion
         self.transport = Transport(activity, self.go)
@@ -76,7 +78,8 @@ class Stepper(Panel):
         self.conversion = self.session.conversion
         self.ready_rule.hide()
         with self.quietly():
-            self.source.set_graph(self.conversion.source)
+            if self.source.graph is not self.conversion.source:
+                self.source.set_graph(self.conversion.source)
             self.target.set_graph(self.conversion.result)
             self._index()
             if origins and origins[0] in self.conversion.step_of:
@@ -119,7 +122,7 @@ class Stepper(Panel):
         with self.quietly():
             self.transport.step = step.index
             with self.source.hold_sync(), self.target.hold_sync():
-                self.target.revealed = step.index
+                self.target.reveal_up_to(step.index)
                 for canvas, names in ((self.source, step.origins), (self.target, tuple(emitted))):
                     canvas.selection = names
                     canvas.centre(names)
@@ -148,7 +151,7 @@ class Stepper(Panel):
 
 def _is_quick(conversion: Conversion) -> bool:
     graph = conversion.result
-    is_usable = conversion.ok and not any(problem.blocks for problem in conversion.source.problems)
+    is_usable = conversion.ok and not conversion.source.blocking
     is_fixed = all(graph.tensors[name].is_fixed for name in graph.inputs) or bool(graph.sizes)
     size = sum(tensor.nbytes for tensor in graph.tensors.values())
     return is_usable and is_fixed and len(graph.nodes) <= QUICK_OPS and size <= QUICK_BYTES

@@ -11,13 +11,9 @@ function saveFile(name, bytes) {
 
 /** Returns `ask(action, value)`. A widget can be shown in several places; only the one that asked saves a file. */
 export function connect(model) {
-  let hasAsked = false;
+  const asker = Math.random();
   model.on("msg:custom", (message, buffers) => {
-    if (hasAsked && message.download) saveFile(message.download, buffers[0]);
-    hasAsked = false;
+    if (message.download && message.asker === asker) saveFile(message.download, buffers[0]);
   });
-  return (action, value) => {
-    hasAsked = true;
-    model.send({ action, value });
-  };
+  return (action, value) => model.send({ action, value, asker });
 }

@@ -34,9 +34,6 @@ class Layout:
     width: float
     height: float
 
-    def route(self, link: int) -> np.ndarray:
-        return self.points[self.starts[link] : self.starts[link + 1]]
-
 
 def lay_out(sizes: Sequence[tuple[float, float]], ranks: Sequence[int], links: Sequence[Link]) -> Layout:
     """Lay out boxes of these widths and heights in these rows. Every link must go to a later row."""

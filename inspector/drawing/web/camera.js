@@ -86,11 +86,15 @@ export class Camera {
     const [right, bottom] = this.toScreen(rect.x + rect.w, rect.y + rect.h);
     const isInView = Math.min(left, top, this.width - right, this.height - bottom) >= MARGIN;
     if (isInView && zoom === this.zoom) return;
-    this.zoom = zoom;
-    // Sideways it goes no further than it must, so that the rest of the row stays in view.
-    const margin = this.scene.rails.length ? Math.min(3 * MARGIN, this.width / 8) : MARGIN / 2;
-    const half = Math.min((this.width / 2 - margin) / zoom, this.scene.width / 2);
-    const x = clamp(rect.x + rect.w / 2, half, this.scene.width - half);
-    this.moveTo(x, rect.y + rect.h / 2);
+    // Sideways it takes in the ops above and below, or as much of them as the boxes themselves leave room for.
+    const { scene } = this;
+    const [first] = indices;
+    const linked = scene.bounds([first, ...scene.neighbours(first, false), ...scene.neighbours(first, true)]);
+    const margin = scene.rails.length ? Math.min(3 * MARGIN, this.width / 8) : MARGIN / 2;
+    const room = this.width - 2 * margin;
+    this.zoom = Math.min(zoom, Math.max(room / linked.w, READABLE_ZOOM));
+    const half = Math.min(room / this.zoom, scene.width) / 2;
+    const x = clamp(linked.x + linked.w / 2, rect.x + rect.w - half, rect.x + half);
+    this.moveTo(clamp(x, half, scene.width - half), rect.y + rect.h / 2);
   }
 }

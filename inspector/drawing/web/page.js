@@ -2,7 +2,10 @@
 
 import { Viewer } from "./viewer.js";
 
-const fromBase64 = (text) => Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+function fromBase64(text) {
+  const characters = atob(text);
+  return new Uint8Array(characters.length).map((_, index) => characters.charCodeAt(index));
+}
 
 class PageHost {
   matches = [];
@@ -67,16 +70,19 @@ function matching(ops, word) {
   return ops.filter((op) => texts(op).some((text) => expression.test(text)));
 }
 
-if (document.body.classList.contains("gi-page")) {
-  const darkness = matchMedia("(prefers-color-scheme: dark)");
-  darkness.onchange = () => document.body.classList.toggle("gi-dark", darkness.matches);
-  darkness.onchange();
+const darkness = matchMedia("(prefers-color-scheme: dark)");
+darkness.onchange = () => document.body.classList.toggle("gi-dark", darkness.matches);
+darkness.onchange();
+
+/** The text that page.py packed into an attribute, which is removed. */
+function unzipped(element, attribute) {
+  const packed = new Blob([fromBase64(element.getAttribute(attribute))]);
+  element.removeAttribute(attribute);
+  return new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).text();
 }
 
-for (const element of document.querySelectorAll("[data-graph]")) {
-  const packed = element.dataset.graph;
-  if (!packed) continue;
-  delete element.dataset.graph;
-  const unpacked = new Blob([fromBase64(packed)]).stream().pipeThrough(new DecompressionStream("gzip"));
-  new PageHost(element, await new Response(unpacked).json());
+const host = document.querySelector("[data-graph]");
+new PageHost(host, JSON.parse(await unzipped(host, "data-graph")));
+for (const element of document.querySelectorAll("[data-html]")) {
+  element.innerHTML = await unzipped(element, "data-html");
 }

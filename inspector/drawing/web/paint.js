@@ -7,7 +7,7 @@ const RADIUS = 6;
 const DIMMED = 0.22;
 const GHOST = 0.14;
 
-/** `look` has the theme, the colours, the selection, and `opacity(box)`. */
+/** `look` has the theme, the colours, the selection, and what is highlighted. */
 export function paintScene(context, scene, camera, look) {
   const { zoom, view } = camera;
   context.save();

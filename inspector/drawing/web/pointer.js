@@ -6,6 +6,7 @@ import { railAt } from "./rails.js";
 const CLICK_SLACK = 4;
 const KEY_ZOOM = 1.3;
 const KEY_PAN = 80;
+const NOTHING = { box: -1, edge: -1, rail: null };
 
 export function listenToPointer(stage) {
   const { canvas, camera } = stage;
@@ -46,7 +47,7 @@ export function listenToPointer(stage) {
   for (const type of ["pointerup", "pointercancel"]) canvas.addEventListener(type, (e) => held.delete(e.pointerId));
   canvas.addEventListener("pointerleave", () => {
     ownsWheel = false;
-    stage.hover({ box: -1, edge: -1, rail: null });
+    stage.hover(NOTHING);
     stage.hint("");
   });
 
@@ -86,7 +87,7 @@ export function listenToKeys(stage, further) {
     Home: () => camera.start(),
     End: () => camera.reveal(stage.scene.boxesIn({ ...camera.whole, y: stage.scene.height - 1 })),
     Enter: () => stage.current >= 0 && stage.open(stage.current),
-    Escape: () => stage.pick({ box: -1, edge: -1, rail: null }),
+    Escape: () => stage.pick(NOTHING),
     "+": () => camera.zoomBy(KEY_ZOOM),
     "=": () => camera.zoomBy(KEY_ZOOM),
     "-": () => camera.zoomBy(1 / KEY_ZOOM),
@@ -107,7 +108,7 @@ export function listenToKeys(stage, further) {
 function walk(stage, next) {
   const box = stage.current < 0 ? stage.scene.boxesIn(stage.camera.view)[0] : next(stage.current);
   if (box === undefined) return;
-  stage.pick({ box, edge: -1, rail: null });
+  stage.pick({ ...NOTHING, box });
   stage.camera.reveal([box]);
 }
 
