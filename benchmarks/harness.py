@@ -16,6 +16,7 @@ INSPECTOR = [sys.executable, "-m", "inspector"]
 
 # Installed packages have their bytecode compiled. Let a clone keep its own, or it is timed compiling itself.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the peers too.
 
 
 def corpus_model(kind, name):

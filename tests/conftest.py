@@ -24,6 +24,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Tests also call onnxruntime themselves, as a judge.
+
 # A shell starts a background job with SIGINT ignored, and children inherit that. Some tests interrupt on purpose.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

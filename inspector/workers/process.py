@@ -127,6 +127,7 @@ def _pipe() -> tuple[int, int]:
 
 def _environment(python: str) -> dict[str, str]:
     environment = {**os.environ, "GLOG_minloglevel": "2", "MPLBACKEND": "agg", "LC_ALL": "C.UTF-8"}
+    environment["ORT_DISABLE_TELEMETRY"] = "1"  # Or it would report each model that it loads to its makers.
     if python == sys.executable:
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     return environment

@@ -112,6 +112,13 @@ def test_dropping_a_session_frees_its_weights_at_once():
     wait_until(lambda: resident() < held - 0.9 * weights["w"].nbytes)
 
 
+def test_telemetry_is_off(tmp_path):
+    """With it on, onnxruntime keeps an identifier and its queue of events in the home folder."""
+    script = "import inspector; inspector.run(inspector.examples.classifier())"
+    subprocess.run([sys.executable, "-c", script], env={"HOME": str(tmp_path)}, check=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_files_beside_a_model_are_not_imported(tmp_path):
     for name in ("json", "pkgutil", "onnxruntime"):
         (tmp_path / f"{name}.py").write_text("open('imported', 'w')")
