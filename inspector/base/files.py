@@ -1,4 +1,4 @@
-"""Writing files so that a failure leaves the earlier ones as they were."""
+"""The file system, with errors that users can read. A failure while writing leaves the earlier files as they were."""
 
 import os
 import stat
@@ -15,6 +15,15 @@ PathLike = str | os.PathLike[str]
 def as_path(path: PathLike) -> Path:
     """With `~` expanded. `Path.expanduser` would raise for a file that is merely named like a user, as `~copy.onnx`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Inside this block, a failure of the file system is an InputError that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
 
 
 def make_folder(path: Path) -> None:

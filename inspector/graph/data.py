@@ -11,6 +11,7 @@ from typing import BinaryIO, Protocol
 import numpy as np
 
 from inspector.base.errors import InputError
+from inspector.base.files import reading
 
 
 class Data(Protocol):
@@ -28,7 +29,8 @@ class OpenedFile:
 
     @classmethod
     def at(cls, path: Path) -> "OpenedFile":
-        with path.open("rb") as stream:  # On Windows, a path and its open file give different times of change.
+        # On Windows, a path and its open file give different times of change.
+        with reading(path), path.open("rb") as stream:
             status = os.fstat(stream.fileno())
         return cls(path.absolute(), status.st_size, _stamp(status))
 

@@ -21,7 +21,7 @@ import numpy as np
 from inspector import formats
 from inspector.base import limits
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, staged
+from inspector.base.files import PathLike, reading, staged
 from inspector.base.progress import track
 from inspector.base.text import bytes_text, count
 from inspector.conversion import Target
@@ -105,13 +105,11 @@ class _Unpacked:
         self.path, self.folder = path, Path(tempfile.mkdtemp(prefix="oplab-"))
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         try:
-            with zipfile.ZipFile(path) as archive:
+            with reading(path), zipfile.ZipFile(path) as archive:
                 size = sum(member.file_size for member in archive.infolist())
                 if size > path.stat().st_size + limits.MAX_GENERATED_BYTES:
                     raise InputError(f"{path}: would unpack to {bytes_text(size)}. The lab is for small cases.")
                 archive.extractall(self.folder)  # It drops the roots and the `..` of names, and makes no links.
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
             raise InputError(f"{path}: is not a zip, or is damaged: {error}.") from error
 

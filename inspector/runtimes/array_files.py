@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from inspector.base.errors import InputError
+from inspector.base.files import reading
 
 ARRAY_SUFFIXES = frozenset({".npy", ".npz", ".pb"})
 
@@ -28,26 +29,25 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 @contextmanager
 def reading_numpy(path: Path) -> Iterator[None]:
     """Turns the many ways in which NumPy fails on a bad file into one InputError."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
-    except (ValueError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"{path}: is not a whole .npy or .npz file of plain arrays. Pickled objects are never loaded."
-        ) from error
+    with reading(path):
+        try:
+            yield
+        except (ValueError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(
+                f"{path}: is not a whole .npy or .npz file of plain arrays. Pickled objects are never loaded."
+            ) from error
 
 
 def _read_proto(path: Path) -> dict[str, np.ndarray]:
     import onnx
     from google.protobuf.message import DecodeError
 
+    with reading(path):
+        content = path.read_bytes()
     try:
-        proto = onnx.TensorProto.FromString(path.read_bytes())
+        proto = onnx.TensorProto.FromString(content)
         if proto.data_location == proto.EXTERNAL:
             raise ValueError("its values are in another file")
         return {proto.name: onnx.numpy_helper.to_array(proto)}
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
     except (DecodeError, ValueError, TypeError, KeyError) as error:
         raise InputError(f"{path}: is not a whole ONNX tensor.") from error

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, as_path
+from inspector.base.files import PathLike, as_path, reading
 from inspector.base.text import count, shape_text, suggestion
 from inspector.graph import Graph, Tensor
 from inspector.runtimes.array_files import ARRAY_SUFFIXES, read_arrays, reading_numpy
@@ -150,7 +150,9 @@ def _value(graph: Graph, name: str, value: ArrayLike | PathLike, images: ImageOp
 
 
 def _from_path(graph: Graph, path: Path, images: ImageOptions) -> Iterator[tuple[Path, Mapping[str, ArrayLike]]]:
-    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where reading gives the better message.
+    with reading(path):
+        is_folder = path.is_dir()
+    if is_folder:
         yield from _from_folder(graph, path, images)
     elif path.suffix.lower() in IMAGE_SUFFIXES:
         name = _only_input(graph, f"{path}: a picture")
@@ -162,10 +164,8 @@ def _from_path(graph: Graph, path: Path, images: ImageOptions) -> Iterator[tuple
 
 
 def _from_folder(graph: Graph, folder: Path, images: ImageOptions) -> Iterator[tuple[Path, Mapping[str, ArrayLike]]]:
-    try:
+    with reading(folder):
         entries = sorted(folder.iterdir(), key=_natural_order)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be read: {error.strerror}.") from error
     if protos := [entry for entry in entries if entry.match("input_*.pb")]:
         named = [next(iter(read_arrays(proto).items())) for proto in protos]
         by_position = len(named) == len(graph.inputs) and {name for name, _ in named} != set(graph.inputs)

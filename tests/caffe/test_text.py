@@ -79,8 +79,6 @@ def test_a_float_is_written_with_enough_digits(number):
     "content",
     [
         NET.encode("utf-8-sig"),
-        NET.encode("utf-16"),
-        f"\ufeff{NET}".encode("utf-16-be"),
         NET.replace("\n", "\r\n").encode(),
         NET.replace("\n", "\r").encode(),
         NET.replace(" ", "\t").encode(),
@@ -88,7 +86,7 @@ def test_a_float_is_written_with_enough_digits(number):
         NET.encode("latin-1", "ignore"),
         NET.rstrip().encode() + b" # \xff\xfe\x81\\",
     ],
-    ids=["bom", "utf-16", "utf-16-be", "crlf", "cr", "tabs", "gbk", "latin-1", "bytes"],
+    ids=["bom", "crlf", "cr", "tabs", "gbk", "latin-1", "bytes"],
 )
 def test_a_file_as_people_save_it_gives_the_clean_files_net(content, tmp_path):
     path = tmp_path / "mon réseau.prototxt"
@@ -97,8 +95,9 @@ def test_a_file_as_people_save_it_gives_the_clean_files_net(content, tmp_path):
     assert (graph.inputs, graph.outputs, graph.nodes[0].attrs) == (("x",), ("y",), {"scale": 2.0})
 
 
-def test_utf_16_with_no_mark_is_named(tmp_path):
-    (tmp_path / "net.prototxt").write_text(NET, "utf-16-le")
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+def test_utf_16_is_named(encoding, tmp_path):
+    (tmp_path / "net.prototxt").write_text(NET, encoding)
     with pytest.raises(InputError, match=r"net\.prototxt: .*UTF-16"):
         caffe.read(tmp_path / "net.prototxt")
 

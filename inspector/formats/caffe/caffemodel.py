@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from inspector.base.errors import InputError
+from inspector.base.files import reading
 from inspector.base.limits import MAX_NODES
 from inspector.formats import wire
 from inspector.formats.caffe.binary import decode_message, is_undecoded
@@ -67,9 +68,9 @@ def scan(path: Path) -> Caffemodel:
     """Find every layer and blob, reading no weights."""
     header: list[bytes] = []
     layers: list[StoredLayer] = []
+    file = OpenedFile.at(path)
     try:
-        file = OpenedFile.at(path)
-        with wire.mapped(file) as buffer:
+        with reading(path), wire.mapped(file) as buffer:
             fields = list(itertools.islice(wire.fields(buffer), MAX_NODES + 1))
             if len(fields) > MAX_NODES:
                 raise InputError(f"{path}: has more than {MAX_NODES:,} layers.")
@@ -80,8 +81,6 @@ def scan(path: Path) -> Caffemodel:
                     layers.append(_scan_layer(buffer, field, V2 if field.number == NET_LAYERS else V1, file))
                 else:
                     header.append(buffer[field.start : field.end])
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
     except wire.WireError as error:
         raise InputError(f"{path}: is cut off, or is not a caffemodel: {error}. Fetch it again.") from error
     return Caffemodel(file, b"".join(header), tuple(layers))

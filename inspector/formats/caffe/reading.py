@@ -1,6 +1,5 @@
 """Opening a prototxt, a caffemodel, or both."""
 
-import codecs
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any
 
 from inspector.base.collector import collector_paused
 from inspector.base.errors import InputError
+from inspector.base.files import reading
 from inspector.base.limits import MAX_NODES
 from inspector.formats.caffe.assembly import Request, assemble
 from inspector.formats.caffe.caffemodel import Caffemodel, likely_dialects, net_message, scan
@@ -41,7 +41,9 @@ def read(
     request = _request(dialect, random_weights, stages, level)
     model = scan(weights) if weights else None
     if prototxt:
-        text = _text_of(prototxt)
+        with reading(prototxt):
+            # Caffe skips a comment's bytes, whatever their encoding. In a string, they come back as they were.
+            text = prototxt.read_text("utf-8-sig", "backslashreplace")
         with _about(prototxt):
             graph = _from_text(text, model, request)
     elif weights and model:
@@ -82,19 +84,9 @@ def _about(place: Path | str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from error
 
 
-def _text_of(prototxt: Path) -> str:
-    """Caffe skips a comment's bytes, whatever their encoding. In a string, they come back as they were."""
-    try:
-        with prototxt.open("rb") as stream:
-            is_wide = stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        return prototxt.read_text("utf-16" if is_wide else "utf-8-sig", "backslashreplace")
-    except OSError as error:
-        raise InputError(f"{prototxt}: cannot be read: {error.strerror or error}.") from error
-
-
 def _from_text(text: str, model: Caffemodel | None, request: Request) -> Graph:
     if "\0" in text[:200]:
-        raise InputError("is not text, or is UTF-16 with no byte order mark. If it is a prototxt, save it as UTF-8.")
+        raise InputError("is not UTF-8 text. If it is a prototxt in UTF-16, which Caffe rejects too, save it as UTF-8.")
     # Counted roughly here, as parsing that many takes long.
     if text.count("layer") > MAX_NODES and len(_LAYER.findall(text)) > MAX_NODES:
         raise InputError(f"has more than {MAX_NODES:,} layers.")

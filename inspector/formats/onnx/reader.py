@@ -28,7 +28,7 @@ def read(source: Path | ModelProto, *, shapes: Shapes | None = None) -> Graph:
             proto, storage = ModelProto(), Storage()
             proto.CopyFrom(source)
         else:
-            storage = Storage(file := _open(Path(source)))
+            storage = Storage(file := OpenedFile.at(Path(source)))
             proto = _parse(file)
         graph = _unshaped(proto, storage)
         graph = inferred(graph, shapes or {}, graph.native.body.declared)
@@ -58,13 +58,6 @@ def _opening(title: str) -> Iterator[None]:
         raise InputError(f"{title}: {cause}. Download or export it again.") from error
     except InputError as error:
         raise InputError(str(error) if str(error).startswith(f"{title}: ") else f"{title}: {error}") from error
-
-
-def _open(path: Path) -> OpenedFile:
-    try:
-        return OpenedFile.at(path)
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}.") from error
 
 
 def _parse(file: OpenedFile) -> ModelProto:
