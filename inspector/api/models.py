@@ -40,8 +40,7 @@ def run(
     graph.check_usable()
     samples = [seeded_inputs(graph)] if inputs is None else read_inputs(graph, inputs)
     keys = _layer_keys(graph) if all_layers else {name: graph.tensors[name].file_name for name in graph.outputs}
-    runtime = runtimes.get(runtime) if isinstance(runtime, str) else runtime or runtimes.default(graph)
-    session = runtime.open(graph, list(keys))
+    session = runtimes.choose(graph, runtime).open(graph, list(keys))
     results = [dict(session(sample)) for sample in samples]
     if len(results) == 1:
         return {key: results[0][name] for name, key in keys.items()}

@@ -8,7 +8,7 @@ from typing import Any
 
 import inspector
 from inspector.base.errors import InputError, failing_line
-from inspector.base.files import as_path
+from inspector.base.files import as_path, reading
 from inspector.formats.detect import kind_of
 from inspector.graph import Graph
 
@@ -76,14 +76,14 @@ def _shaped(graph: Graph, shapes: dict[str, str]) -> Graph:
 def run_rule_files(files: list[str]) -> "inspector.Registry":
     """The user's rules. Their files run before any model is read, since they may declare layers that it has."""
     rules = inspector.Registry()
-    for file in (str(as_path(file)) for file in files):
+    for path in map(as_path, files):
+        with reading(path):  # Or an unreadable file would pass for a mistake in its code.
+            path.open("rb").close()
         try:
-            runpy.run_path(file, init_globals={"rules": rules})
+            runpy.run_path(str(path), init_globals={"rules": rules})
         except (Exception, SystemExit) as error:
-            line = failing_line(error, file)
-            if line is None and isinstance(error, OSError):
-                raise InputError(f"{file}: cannot be read: {error.strerror}.") from error
-            place = f"{file}, line {line}" if line else file
+            line = failing_line(error, str(path))
+            place = f"{path}, line {line}" if line else path
             raise InputError(f"{place}: {type(error).__name__}: {error}") from error
     return rules
 

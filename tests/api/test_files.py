@@ -201,6 +201,6 @@ def test_the_home_folder_wherever_a_path_is_taken(folder, monkeypatch):
     report = inspector.compare(inspector.convert("~/net.onnx", to="caffe", rules=inspector.examples.wrong_rules()))
     report.save("~/report.json")
     report.export_culprit("~/bug")
-    written = {path.name for path in home.iterdir()}
+    written = {path.name for path in home.glob("[!.]*")}  # Libraries may put their caches there too.
     assert written == {"net.onnx", "examples", "copy.onnx", "graph.html", "dump", "report.json", "bug"}
     assert not Path("~").exists()
