@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -11,15 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, make_folder, staged
-from inspector.base.npz import write_npz
+from inspector.base.files import PathLike, make_folder, reading, staged
+from inspector.base.npz import savable, write_npz
 from inspector.base.progress import track
 from inspector.comparison.flow import Flow
 from inspector.comparison.options import Choice, runner_for
 from inspector.comparison.running import computed
 from inspector.comparison.samples import only_sample
 from inspector.graph import Graph, Node, Tensor
-from inspector.runtimes.inputs import Inputs, reading_numpy
+from inspector.runtimes.array_files import reading_numpy
+from inspector.runtimes.inputs import Inputs
 
 Reader = Callable[[Tensor], np.ndarray]
 """Reads one dumped tensor. The model's own tensor says what to expect of a file that holds no type."""
@@ -72,28 +74,27 @@ def write_dump(
     sample, path = only_sample(graph, inputs), Path(path)
     flow, names = Flow(runner_for(graph, runtime), sample.arrays), dump_names(graph)
     values = ((names[name], computed(flow[name])) for name in track(names, "Dumping layers"))
-    arrays = ((name, _plain(array)) for name, array in values if isinstance(array, np.ndarray))
+    arrays = ((name, savable(array)) for name, array in values if isinstance(array, np.ndarray))
+    if (first := next(arrays, None)) is None:
+        raise InputError(f"{graph.title} has nothing to dump: no tensor of it depends on an input.")
     if path.suffix.lower() == ".npz":
         with staged(path, keep=graph.files) as scratch:
-            write_npz(scratch, arrays)
+            write_npz(scratch, chain([first], arrays))
         return
     make_folder(path)
-    with staged(path / f"{next(iter(names.values()), '_')}.{form}", keep=graph.files) as scratch:
-        for name, array in arrays:
-            file = scratch.with_name(f"{name}.{form}")
-            if form == "npy":
-                np.save(file, array, allow_pickle=False)
-            elif form == "raw":
-                array.tofile(file)
-            else:
-                formats = {"f": "%.17g" if array.itemsize > 4 else "%.9g", "U": "%s"}
-                np.savetxt(file, array.reshape(-1), formats.get(array.dtype.kind, "%d"), encoding="utf-8")
+    with staged(path / f"{first[0]}.{form}", keep=graph.files) as scratch:
+        for name, array in chain([first], arrays):
+            _write(scratch.with_name(f"{name}.{form}"), array)
 
 
-def _plain(values: np.ndarray) -> np.ndarray:
-    if values.dtype.hasobject:
-        return values.astype(str)
-    return values.astype(np.float32) if values.dtype.isbuiltin == 2 else values
+def _write(file: Path, array: np.ndarray) -> None:
+    if file.suffix == ".npy":
+        np.save(file, array, allow_pickle=False)
+    elif file.suffix == ".raw":
+        array.tofile(file)
+    else:
+        formats = {"f": "%.17g" if array.itemsize > 4 else "%.9g", "U": "%s"}
+        np.savetxt(file, array.reshape(-1), formats.get(array.dtype.kind, "%d"), encoding="utf-8")
 
 
 def open_dump(dump: PathLike | Mapping[str, ArrayLike]) -> dict[str, Reader]:
@@ -112,10 +113,8 @@ def open_dump(dump: PathLike | Mapping[str, ArrayLike]) -> dict[str, Reader]:
 
 def _in_folder(folder: Path) -> Iterator[tuple[str, Reader]]:
     """Some tools keep the `/` of a name, and so make folders."""
-    try:
+    with reading(folder):
         next(folder.iterdir(), None)  # rglob passes over a folder that it may not read.
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be read: {error.strerror}.") from error
     for file in sorted(folder.rglob("*")):
         name, suffix = file.relative_to(folder).with_suffix("").as_posix(), file.suffix.lower()
         if file.is_file() and suffix == ".npy":
@@ -136,7 +135,7 @@ def _read_numpy(path: Path, member: str | None, _: Tensor) -> np.ndarray:
 
 def _read_raw(path: Path, tensor: Tensor) -> np.ndarray:
     """Little-endian values of the tensor's own type, or else of the float type that the file's size implies."""
-    with reading_numpy(path):
+    with reading(path):
         data = path.read_bytes()
     kinds = [np.dtype(kind) for kind in (tensor.dtype or np.float32, np.float32, np.float16, np.float64)]
     dtype = next((kind for kind in kinds if tensor.is_fixed and kind.itemsize * tensor.size == len(data)), kinds[0])
@@ -144,11 +143,11 @@ def _read_raw(path: Path, tensor: Tensor) -> np.ndarray:
 
 
 def _read_text(path: Path, _: Tensor) -> np.ndarray:
+    with reading(path):
+        data = path.read_bytes()
     try:
         with warnings.catch_warnings(action="error"):  # Older NumPy only warns when it stops at a word.
-            text = re.sub(r"#.*|[,\[\]]", " ", path.read_text("utf-8-sig"))
+            text = re.sub(r"#[^\r\n]*|[,\[\]]", " ", data.decode("utf-8-sig"))
             return np.fromstring(text, np.float64, sep=" ") if text.strip() else np.zeros(0)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
     except (ValueError, DeprecationWarning) as error:
         raise InputError(f"{path}: holds something other than numbers.") from error

@@ -18,15 +18,7 @@ _NOTABLE_DRIFT = 1e-3
 
 def runner_for(graph: Graph, choice: Choice, *, strict: bool = False) -> Runner:
     """Unless the user chooses, `strict` takes real Caffe where there is one."""
-    if choice is None:
-        return Runner(graph, runtimes.judge(graph) if strict else runtimes.default(graph))
-    runtime = runtimes.get(choice) if isinstance(choice, str) else choice
-    if graph.format not in runtime.formats:
-        names = ", ".join(other.name for other in runtimes.every(graph.format))
-        raise InputError(f"The runtime {runtime.name} cannot run {graph.title}. Choose from {names}.")
-    if absence := runtime.absence():
-        raise InputError(f"The runtime {runtime.name} cannot be used. {absence}")
-    return Runner(graph, runtime)
+    return Runner(graph, runtimes.choose(graph, choice, strict=strict))
 
 
 def check_tolerance(tolerance: float | None) -> None:

@@ -98,6 +98,11 @@ def test_our_own_dumps_read_back_and_names_stay_inside_the_folder(form, tmp_path
         np.testing.assert_array_equal(np.fromfile(path / "a_b.raw", np.float32), np.maximum(X, 0).ravel())
 
 
+def test_a_model_of_constants_has_nothing_to_dump(tmp_path):
+    with pytest.raises(InputError, match="nothing to dump"):
+        inspector.dump(model([node("Relu", "w", "y")], {}, weights={"w": [1.0]}), tmp_path / "dump")
+
+
 def test_bad_dumps_get_one_clear_error(tmp_path):
     with pytest.raises(InputError, match="nothing in it is named after a layer"):
         inspector.compare(residual_net(), tmp_path, X)
