@@ -32,7 +32,8 @@ _PAGE = """<!doctype html>
 
 def document(title: str, body: str) -> str:
     """A whole page around some HTML. With a viewer in it, it has our styles and follows the system's dark mode."""
-    return _PAGE.format(title=html.escape(title), body=body)
+    page = _PAGE.format(title=html.escape(title), body=body)
+    return page.encode(errors="replace").decode()  # a file's name need not be UTF-8
 
 
 def viewer_html(scene: Scene, details: Details, height: int | None = None) -> str:

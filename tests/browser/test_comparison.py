@@ -101,8 +101,10 @@ def test_a_layer_after_the_fault_differs_only_when_accumulated(cell):
 
 def test_each_input_can_be_looked_at(notebook):
     values = notebook.run(WRONG.replace("INPUTS", "None")).locator(".gi-values")
+    expect(values).to_contain_text("Largest error")
     values.get_by_label("Input").select_option(label="all-zero inputs")
     expect(values).to_contain_text("The two sides are identical.")
+    expect(values).not_to_contain_text("Largest error")
 
 
 def test_the_report_and_the_culprit_download(cell, notebook, tmp_path):

@@ -108,9 +108,12 @@ def test_two_fingers_zoom_and_select_nothing(notebook, shown):
 def test_a_narrow_canvas_reveals_an_op_with_the_column_that_it_hangs_on(notebook):
     cell = notebook.run(
         "import inspector, widgets\ncanvas = widgets.Canvas(inspector.examples.classifier(), height=300)\n"
-        "canvas.layout.width = '380px'\ncanvas.centre('pool')\ncanvas"
+        "canvas.centre('pool')\ncanvas"
     )
     Drawing(cell).until("in_view", lambda names: "pool" in names)
+    notebook.run("canvas.layout.width = '380px'")
+    wait_for(lambda: Drawing(cell).canvas.bounding_box()["width"] < 380, "the canvas to shrink")
+    assert "pool" in Drawing(cell).state()["in_view"]
     is_whole = """({stage: {scene, camera: {view}}}, name) => {
         const {x, w} = scene.rect(scene.keys.indexOf(name));
         return x >= view.x && x + w <= view.x + view.w;

@@ -3,6 +3,7 @@
 import io
 import re
 import zlib
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -70,6 +71,11 @@ def test_the_picture_of_a_tall_model_goes_on_in_columns():
 def test_odd_models_draw(tmp_path, kind, make):
     save_drawing(make(), tmp_path / f"a.{kind}")
     assert b"<img src=x" not in (tmp_path / f"a.{kind}").read_bytes()
+
+
+def test_a_title_that_is_not_utf_8(tmp_path):
+    save_drawing(replace(models.forked(), name="caf\udce9"), tmp_path / "a.html")
+    assert "<title>caf?</title>" in (tmp_path / "a.html").read_text("utf-8")
 
 
 def test_dollars_stay_text(tmp_path):

@@ -43,7 +43,8 @@ class ComparisonPanel(Panel):
         self.summary = Markup(activity=activity, actions=actions)
         self.chart = Markup(activity=activity, actions=actions)
         self.table = LayerTable(activity, self._choose_index)
-        self.canvas = Canvas(session.graph, height=HEIGHT, activity=activity)
+        graph = session.conversion.source if session.conversion else session.graph  # at the shapes that are compared
+        self.canvas = Canvas(graph, height=HEIGHT, activity=activity)
         self.values = LayerValues(activity)
         self.layers = Column(
             [Row([self.chart, self.table], "gi-overview"), Row([self.values, self.canvas], "gi-closeup")]

@@ -120,7 +120,8 @@ class LayerValues(Column):
             markup.button(kind, "kind", kind, tip, kind == self._shown_kind) for kind, tip in _KINDS.items()
         )
         samples = _menu("Input", "sample", dict(enumerate(self._report.samples)), self._sample)
-        figures = report_markup.figures_line(getattr(layer, self._shown_kind.lower()))
+        is_measured = self._sample == layer.sample  # a report keeps the figures of the layer's worst input only
+        figures = report_markup.figures_line(getattr(layer, self._shown_kind.lower()) if is_measured else None)
         note = markup.note(layer.note) if layer.note else ""
         return f'<div class="gi-bar">{badge}{title}{samples}<span class="gi-keys">{kinds}</span></div>{figures}{note}'
 

@@ -36,7 +36,8 @@ export class Stage {
   look = { selected: new Set(), lit: null, order: null, revealed: 0, hovered: -1, edge: -1, rail: null, theme: null };
   #frame = 0;
   #isUntouched = true;
-  #toReveal = null;
+  #wanted = null; // The boxes that were revealed last. They stay in view through a resize, until the user moves.
+  #isWantedNew = false;
 
   /** `ask(action, value)` tells the host what the user did. */
   constructor(element, ask) {
@@ -71,6 +72,7 @@ export class Stage {
     const scene = (this.scene = camera.scene = new Scene(fields));
     Object.assign(this.look, { hovered: -1, edge: -1, rail: null });
     this.canvas.removeAttribute("data-drawn");
+    this.#wanted = null;
     if (before && scene.anchor) {
       const [was, is] = [before.rect(scene.anchor[0]), scene.rect(scene.anchor[1])];
       const [px, py] = camera.toScreen(was.x + was.w / 2, was.y);
@@ -98,13 +100,13 @@ export class Stage {
   }
 
   moved() {
-    this.#isUntouched = false;
+    [this.#isUntouched, this.#wanted] = [false, null];
     this.update({}, false);
   }
 
   /** Bring boxes into view: now, or once the canvas has a size. */
   reveal(indices) {
-    if (indices.length) this.#toReveal = indices;
+    if (indices.length) [this.#wanted, this.#isWantedNew] = [indices, true];
     this.update({}, false);
   }
 
@@ -150,9 +152,9 @@ export class Stage {
     const isResized = camera.width !== canvas.clientWidth || camera.height !== canvas.clientHeight;
     [camera.width, camera.height] = [canvas.clientWidth, canvas.clientHeight];
     if (this.#isUntouched && (isResized || !canvas.hasAttribute("data-drawn"))) camera.start();
-    if (this.#toReveal) {
-      camera.reveal(this.#toReveal);
-      [this.#toReveal, this.#isUntouched] = [null, false];
+    if (this.#wanted && (this.#isWantedNew || isResized)) {
+      camera.reveal(this.#wanted);
+      this.#isWantedNew = this.#isUntouched = false;
     }
     look.theme ??= readTheme(this.element);
     const context = sizedContext(canvas, camera.width, camera.height);
