@@ -17,3 +17,6 @@ MAX_ELEMENTS = 2**33
 
 MAX_GENERATED_BYTES = 2**29
 """Bytes that constant folding, or emulation, may add to one model beyond what its files hold."""
+
+MAX_SEEDED_BYTES = 2**31
+"""Bytes of one input that we make up."""

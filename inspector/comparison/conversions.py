@@ -21,7 +21,7 @@ from inspector.comparison.segments import Link, Segment, Sides
 from inspector.conversion.conversion import Conversion
 from inspector.graph import Graph, Tensor
 from inspector.runtimes.inputs import Inputs
-from inspector.runtimes.seeding import free_sizes
+from inspector.runtimes.sizing import free_sizes
 
 _WHOLE_TOLERANCE = 1e-4
 

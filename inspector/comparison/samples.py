@@ -9,7 +9,7 @@ from inspector.base.text import shape_text
 from inspector.graph import Graph
 from inspector.runtimes.inputs import Inputs, read_inputs, seeded_inputs
 from inspector.runtimes.runtime import Arrays
-from inspector.runtimes.seeding import complaints, free_sizes
+from inspector.runtimes.sizing import complaints, free_sizes
 
 Sizes = dict[str, int]
 """A size for each free axis, by name."""

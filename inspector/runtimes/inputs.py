@@ -12,11 +12,11 @@ from inspector.base.errors import InputError
 from inspector.base.files import PathLike, as_path, reading
 from inspector.base.text import count, shape_text, suggestion
 from inspector.graph import Graph, Tensor
-from inspector.runtimes.array_files import ARRAY_SUFFIXES, read_arrays, reading_numpy
+from inspector.runtimes.array_files import ARRAY_SUFFIXES, read_arrays
 from inspector.runtimes.images import IMAGE_SUFFIXES, ImageOptions, read_image
 from inspector.runtimes.seeding import seeded_inputs
 
-__all__ = ["ImageOptions", "Inputs", "fit_inputs", "read_arrays", "read_inputs", "reading_numpy", "seeded_inputs"]
+__all__ = ["ImageOptions", "Inputs", "fit_inputs", "read_inputs", "seeded_inputs"]
 
 Inputs = PathLike | np.ndarray | Mapping[str, ArrayLike | PathLike] | Sequence["Inputs"]
 """What `read_inputs` takes."""
