@@ -1,6 +1,10 @@
-"""Comparing two ResNet-50s beside Polygraphy, and a model with 10 GB of activations, as whole processes."""
+"""Comparing two ResNet-50s beside Polygraphy, a model with 10 GB of activations, and verifying large nets.
+
+All are whole processes.
+"""
 
 import json
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -67,7 +71,13 @@ def deep_model(path, wrong_block=None):
     return path
 
 
+def verifying(name, folder, *flags):
+    convert = [*harness.INSPECTOR, "convert", harness.corpus_model("caffe", name), "--to", "onnx", *flags]
+    return f"Convert and verify {name}", harness.process([*convert, "-o", folder / "out.onnx"], repeat=1), "", ""
+
+
 def main():
+    os.environ.pop("CAFFE_PYTHON", None)  # Few users have it.
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         original, faulty, disguised, site = resnets(folder)
@@ -79,8 +89,10 @@ def main():
             ("Two ResNet-50s, one wrong pad", plain, theirs, f"{speed:.1f} times as fast, {memory:.0%} of the memory"),
             ("The same, fused and renamed", ours(original, disguised, site, "--inputs", inputs), "", ""),
             ("10 GB of activations, one fault", ours(*deep, f"conv{BLOCKS // 2}", repeat=1), "", ""),
+            verifying("pspnet_se_resnet50", folder),
+            verifying("fcn8s", folder, "--shape=data=1,3,H,W"),
         ]
-    harness.table(["work", "graph-inspector compare", "Polygraphy, two runs", "ratio"], rows)
+    harness.table(["work", "graph-inspector", "Polygraphy, two runs", "ratio"], rows)
 
 
 if __name__ == "__main__":

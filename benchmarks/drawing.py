@@ -5,12 +5,14 @@ import statistics
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+import inspector
 from benchmarks import harness
 from tests.browser.harness import Drawing, Jupyter, chromium, wait_for
 
@@ -188,6 +190,13 @@ def responsiveness(notebook, cell):
     return [*rows, ("Next step, to its card", answer(page, card, [step.click] * 5))]
 
 
+def exports(path):
+    graph = inspector.load(path)
+    for suffix in (".html", ".svg", ".png", ".pdf"):
+        seconds = harness.timed(partial(inspector.draw, graph, path.with_suffix(suffix)), repeat=1)
+        yield f"Save as {suffix}", f"{seconds:.1f} s"
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder, Jupyter(folder) as jupyter, chromium() as browser:
         models = {
@@ -209,7 +218,7 @@ def main():
             ops, remark = notebook.value("len(view.graph.nodes)"), " (for 2,000 ops)" * (name not in peer)
             rows.append((name, f"{ops:,}", f"{seconds:.2f} s", f"{theirs:.2f} s{remark}", f"{theirs / seconds:.1f}×"))
         harness.table(("Model", "Ops", "show() to drawn", "Netron", "Faster by"), rows)
-        harness.table(("At 20,000 ops", "Result"), responsiveness(notebook, cell))
+        harness.table(("At 20,000 ops", "Result"), [*responsiveness(notebook, cell), *exports(path)])
 
 
 if __name__ == "__main__":
