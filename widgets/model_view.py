@@ -36,6 +36,7 @@ class ModelView(Column):
         to: str | Target | None = None,
         rules: Registry | None = None,
         inputs: Any = None,
+        colour: str | Mapping[str, Any] | None = None,
         tab: str | None = None,
         height: int = 560,
         before_work: Callable[["ModelView"], object] | None = None,
@@ -81,6 +82,8 @@ class ModelView(Column):
         if target:
             self.convert(target)
         session.tab = tab or ("Compare" if session.report else "Graph")
+        if colour is not None:
+            self.colour_by(colour)
 
     @property
     def graph(self) -> Graph:

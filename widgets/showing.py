@@ -35,7 +35,14 @@ def show(
     Graph, Steps or Compare. `picture=False` leaves out the image that a saved notebook shows without a kernel.
     `weights` and all further options go to `inspector.load`. A grid of the op lab, or its results, opens in the lab.
     """
-    options: dict[str, Any] = {"to": to, "rules": rules, "inputs": inputs, "tab": tab, "height": height}
+    options: dict[str, Any] = {
+        "to": to,
+        "rules": rules,
+        "inputs": inputs,
+        "colour": colour,
+        "tab": tab,
+        "height": height,
+    }
     if model is None:
         from widgets.picker import Picker
 
@@ -59,8 +66,6 @@ def show(
             picture_output = display({"text/plain": ""}, raw=True, display_id=True)  # before a rule can print
 
     view = ModelView(model, before_work=display_view, **options)
-    if colour is not None:
-        view.colour_by(colour)
     if picture_output:
         picture_output.update(_picture(view), raw=True)
     return view
