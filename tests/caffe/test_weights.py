@@ -51,6 +51,12 @@ def test_each_encoding_gives_the_values_and_survives_saving(encoding, tmp_path):
         assert (values.dtype, values.tolist()) == (np.float32, W.tolist())
 
 
+def test_weights_that_the_net_lacks_are_named_unless_another_phase_has_them(tmp_path):
+    stored = [stored_layer(name, "InnerProduct", W) for name in ("fc", "aux", "last")]
+    graph = opened(tmp_path, X + dense() + dense("aux", "include { phase: TRAIN }"), *stored)
+    assert "also has weights for 'last', which the net lacks" in graph.notes[-1]
+
+
 def test_opening_reads_no_weights_and_a_changed_file_is_noticed(tmp_path, monkeypatch):
     opens, real = [], OpenedFile.open
     monkeypatch.setattr(OpenedFile, "open", lambda self: opens.append(self) or real(self))

@@ -88,7 +88,9 @@ class _Assembly:
         taken = set(self.matched.values())
         spare = tuple(layer for layer in self.stored if layer.blobs and layer not in taken)
         source = self.model.file.path.name if self.model else None
-        binding = Binding(wiring.name_values(), source, [layer.name for layer in spare], self.request.seed)
+        named = {entry.name for entry in self.definition.entries}
+        strangers = [layer.name for layer in spare if layer.name not in named]
+        binding = Binding(wiring.name_values(), source, strangers, self.request.seed)
         weights = binding.bind(wiring.links, self.matched)
 
         # A data layer always has a label, which a net that is only run forward does not read.

@@ -60,7 +60,7 @@ class Binding:
     source: str | None
     """The name of the weights file, if there is one."""
     spare: Sequence[str]
-    """The names of the stored layers that no layer took."""
+    """The names of the layers that have stored weights, and are in no phase of the net."""
     seed: int | None
     tensors: dict[str, Tensor] = field(default_factory=dict)
     followed: list[str] = field(default_factory=list)
@@ -153,6 +153,9 @@ class Binding:
         notes = []
         if self.followed and self.source:
             notes.append(f"{self.source} has no weights for {_listed(self.followed)}. Their fillers' values are used.")
+        if self.spare:
+            unused = f"{self.source} also has weights for {_listed(self.spare, 5)}, which the net lacks."
+            notes.append(f"{unused} If that is a surprise, the prototxt is cut off, or is another net's.")
         if self.randomized:
             notes.append(f"The weights of {_listed(self.randomized)} are random, from seed {self.seed}.")
         return notes
