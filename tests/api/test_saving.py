@@ -124,7 +124,6 @@ STOP_AT_MOVE = """
 import os, sys
 from pathlib import Path
 from inspector.base.files import staged
-from tests.api.processes import disk_full_at
 
 moves, replace = [], Path.replace
 def stopping(*paths):

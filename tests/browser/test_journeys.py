@@ -1,6 +1,9 @@
 """The main job from end to end, as a user does it in JupyterLab."""
 
+import platform
+
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 import inspector
@@ -94,3 +97,14 @@ view = show(examples.blocked().cut(outputs=["heat"]), to="caffe")""")
     assert (
         notebook.value("__import__('inspector').Registry().find('onnx', 'com.microsoft', 'QuickGelu', 'caffe')") is None
     )
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 traps on this division")
+def test_the_kernel_outlives_a_runtime_that_aborts(notebook):
+    cell = notebook.run("""import inspector
+from tests.runtimes.test_isolation import DIVISION, LOWEST, parse
+from widgets import show
+graph = inspector.load(parse(DIVISION))
+view = show(inspector.compare(graph, graph, inputs=LOWEST))""")
+    expect(cell.locator(".gi-culprit")).to_contain_text("it aborted (Floating point exception)")
+    assert notebook.value("inspector.run(graph, {'x': [6, 7]})['y'].tolist()") == [6, -7]
