@@ -34,7 +34,8 @@ def remarks(report: Report) -> str:
 
 def provenance(report: Report) -> str:
     """Which side is which, what ran it, and on what."""
-    sides = zip("AB", report.titles, report.runtimes, strict=True)
+    titles = (report.a.title,) * 2 if report.a is report.b else report.titles  # Those would name the runtimes again.
+    sides = zip("AB", titles, report.runtimes, strict=True)
     parts = [f"<b>{side}</b> {escape(title)}, on {escape(runtime)}" for side, title, runtime in sides]
     parts.append(f"<b>Inputs</b> {escape(some(report.samples, '; '))}")
     return f'<div class="gi-provenance gi-muted">{"".join(f"<span>{part}</span>" for part in parts)}</div>'

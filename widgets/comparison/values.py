@@ -87,7 +87,7 @@ class LayerValues(Column):
             a, b = self._report.tensors(self._layer, isolated=self._shown_kind == "Isolated", sample=self._sample)
             self._draw(Pair(a, b, self._axis))
         except InspectorError as error:
-            reason = str(error)
+            reason = "" if str(error) in self._layer.note else str(error)  # The note stands just above.
         finally:
             if self._pair is None:
                 self.maps.html = markup.note(f"There are no values to show. {reason}")
