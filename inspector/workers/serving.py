@@ -13,24 +13,25 @@ import numpy as np
 
 def send(stream: Any, message: Any) -> None:
     """One line of JSON, and then the bytes of its arrays. Arrays may stand anywhere in lists and dicts."""
-    arrays = []
-
-    def pack(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {"items": [[key, pack(item)] for key, item in value.items()]}
-        if isinstance(value, (list, tuple)):
-            return [pack(item) for item in value]
-        if not isinstance(value, (np.ndarray, np.generic)):
-            return value
-        if value.dtype.kind in "OSU":
-            return {"strings": value.ravel().tolist(), "shape": value.shape}
-        arrays.append(value)
-        return {"dtype": value.dtype.str, "shape": value.shape}
-
-    stream.write(json.dumps(pack(message), default=os.fsdecode).encode() + b"\n")
+    arrays: Any = []
+    stream.write(json.dumps(_packed(message, arrays), default=os.fsdecode).encode() + b"\n")
     for array in arrays:
         stream.write(_memory(np.ascontiguousarray(array)))
     stream.flush()
+
+
+def _packed(value: Any, arrays: Any) -> Any:
+    """The value as JSON can hold it. Its arrays of numbers are described, and added to `arrays`."""
+    if isinstance(value, dict):
+        return {"items": [[key, _packed(item, arrays)] for key, item in value.items()]}
+    if isinstance(value, (list, tuple)):
+        return [_packed(item, arrays) for item in value]
+    if not isinstance(value, (np.ndarray, np.generic)):
+        return value
+    if value.dtype.kind in "OSU":
+        return {"strings": value.ravel().tolist(), "shape": value.shape}
+    arrays.append(value)
+    return {"dtype": value.dtype.str, "shape": value.shape}
 
 
 def receive(stream: Any) -> Any:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import pytest
 
 import inspector
 from inspector import runtimes
+from inspector.base.collector import collector_paused
 from inspector.base.errors import RunError
 from inspector.formats.onnx import read
 from inspector.formats.onnx.engines import ort
@@ -36,6 +38,10 @@ ENDLESS = """g (float[1] x, int64 turns) => (y) <bool go = {1}> {
 def child():
     ort.process().start()
     return ort.process()._child.process.pid
+
+
+def resident(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def wait_until(condition):
@@ -100,16 +106,26 @@ print(ort.process()._child.process.pid, flush=True)
 
 
 def test_dropping_a_session_frees_its_weights_at_once():
-    def resident():
-        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
     weights = {"w": np.ones((4096, 4096), np.float32)}
     graph = read(parse("g (float[1,4096] x) => (y) { y = MatMul(x, w) }", weights=weights))
     session, pid = runtimes.get("onnxruntime").open(graph), child()
     dict(session({"x": normal(1, 4096)}))
-    held = resident()
+    held = resident(pid)
     del session
-    wait_until(lambda: resident() < held - 0.9 * weights["w"].nbytes)
+    wait_until(lambda: resident(pid) < held - 0.9 * weights["w"].nbytes)
+
+
+def test_neither_side_keeps_the_tensors_of_a_run():
+    session, pid = runtimes.get("onnxruntime").open(read(parse("g (float[N] x) => (y) { y = Neg(x) }"))), child()
+    dict(session({"x": normal(1)}))
+    size, before = 1 << 26, resident(pid)
+    with collector_paused():  # Memory that waits for the collector piles up: it counts objects, and not bytes.
+        for _ in range(8):
+            x = np.ones(size // 4, np.float32)
+            given, got = weakref.ref(x), weakref.ref(dict(session({"x": x}))["y"])
+            del x
+            assert given() is None and got() is None
+            assert resident(pid) < before + 3 * size
 
 
 def test_telemetry_is_off(tmp_path):
