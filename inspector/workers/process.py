@@ -128,6 +128,8 @@ def _pipe() -> tuple[int, int]:
 def _environment(python: str) -> dict[str, str]:
     environment = {**os.environ, "GLOG_minloglevel": "2", "MPLBACKEND": "agg", "LC_ALL": "C.UTF-8"}
     environment["ORT_DISABLE_TELEMETRY"] = "1"  # Or it would report each model that it loads to its makers.
+    # Large pages: much of a cheap op's time otherwise goes to faulting in the memory for its result.
+    environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     if python == sys.executable:
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     return environment

@@ -79,6 +79,14 @@ def test_sessions_come_back_with_their_weights_after_a_kill():
         ort.process()._child.process.wait()
 
 
+def test_a_kill_during_a_run_is_an_error():
+    session = runtimes.get("onnxruntime").open(read(parse(ENDLESS)))
+    dict(session({"x": normal(1), "turns": 1}))
+    threading.Timer(0.5, os.kill, [child(), signal.SIGKILL]).start()
+    with pytest.raises(RunError, match=r"\(Loop\): it was killed"):
+        dict(session({"x": normal(1), "turns": 2**62}))
+
+
 def test_an_interrupt_stops_a_model_that_never_ends():
     session, x = runtimes.get("onnxruntime").open(read(parse(ENDLESS))), np.float32([2])
     dict(session({"x": x, "turns": 1}))
