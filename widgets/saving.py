@@ -1,12 +1,11 @@
 """Files that a view saves when it is asked to. Their names come from a model, so they are made harmless first."""
 
-import itertools
 import re
 from pathlib import Path
 
 import numpy as np
 
-from inspector.base.files import staged
+from inspector.base.files import numbered, staged
 from inspector.base.npz import savable
 from inspector.graph import Tensor
 
@@ -18,8 +17,7 @@ def plain_name(name: str) -> str:
 def save_weights(tensor: Tensor) -> Path:
     """Write a constant as .npy in the kernel's folder, never over another file."""
     stem, values = plain_name(tensor.file_name), savable(tensor.read())
-    names = itertools.chain([f"{stem}.npy"], (f"{stem}-{number}.npy" for number in itertools.count(2)))
-    path = next(Path(name) for name in names if not Path(name).exists())
+    path = next(path for path in numbered(Path(f"{stem}.npy")) if not path.exists())
     with staged(path) as stand_in:
         np.save(stand_in, values, allow_pickle=False)
     return path.absolute()

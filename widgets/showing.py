@@ -1,6 +1,5 @@
 """`show`: from whatever a user has to a view in the notebook."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ from IPython.display import display
 
 import inspector
 from inspector.base.errors import InputError
+from inspector.base.lazy import is_a
 from inspector.conversion import Conversion, Registry, Target
 from inspector.graph import Graph
 from widgets.model_view import ModelView
@@ -47,11 +47,11 @@ def show(
         from widgets.picker import Picker
 
         return _displayed(Picker(lambda *paths: inspector.load(*paths, **load_options), **options))
-    if _is_a(model, "inspector.oplab", "Grid", "Suite", "Results"):
+    if is_a(model, "inspector.oplab", "Grid", "Suite", "Results"):
         from widgets.oplab import OpLab
 
         return _displayed(OpLab(model, to=to, rules=rules))
-    if not (isinstance(model, Graph | Conversion) or _is_a(model, "inspector.comparison.report", "Report")):
+    if not (isinstance(model, Graph | Conversion) or is_a(model, "inspector.comparison.report", "Report")):
         model = inspector.load(model, weights, **load_options)
     elif weights is not None or load_options:
         given = next(iter(load_options), "weights")
@@ -69,11 +69,6 @@ def show(
     if picture_output:
         picture_output.update(_picture(view), raw=True)
     return view
-
-
-def _is_a(value: object, module: str, *classes: str) -> bool:
-    """Nobody holds an instance unless its module is imported, and importing that only to ask would be slow."""
-    return module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], name) for name in classes))
 
 
 def _displayed(widget: ipywidgets.Widget) -> ipywidgets.Widget:

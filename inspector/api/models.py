@@ -8,6 +8,7 @@ import numpy as np
 from inspector import formats
 from inspector.base.errors import InputError
 from inspector.base.files import PathLike, as_path, staged
+from inspector.base.lazy import is_a
 from inspector.graph import Graph
 from inspector.graph.graph import FORMAT_TITLES
 
@@ -86,12 +87,11 @@ def draw(subject: "Model | Conversion | Report", path: PathLike) -> None:
     """Draw a model, a conversion's statuses or a report's errors, as .svg, .png, .pdf or self-contained .html."""
     from inspector.drawing import save_drawing
 
-    # Told apart by their members, since importing their classes would slow the drawing of a plain model.
-    if hasattr(subject, "culprits"):
+    if is_a(subject, "inspector.comparison.report", "Report"):
         report = cast("Report", subject)
         save_drawing(report.a, path, report=report)
-    elif hasattr(subject, "blockers"):
+    elif is_a(subject, "inspector.conversion.conversion", "Conversion"):
         conversion = cast("Conversion", subject)
         save_drawing(conversion.source, path, conversion=conversion)
     else:
-        save_drawing(as_graph(subject), path)
+        save_drawing(as_graph(cast("Model", subject)), path)

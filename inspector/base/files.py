@@ -1,5 +1,6 @@
 """The file system, with errors that users can read. A failure while writing leaves the earlier files as they were."""
 
+import itertools
 import os
 import stat
 import tempfile
@@ -24,6 +25,12 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """Names to try in turn for a new file: `net.npy`, then `net-2.npy`, `net-3.npy`..."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
 
 
 def make_folder(path: Path) -> None:

@@ -1,6 +1,5 @@
 """Opening JupyterLab on the user's own copies of the notebooks."""
 
-import itertools
 import json
 import os
 import re
@@ -12,7 +11,7 @@ import nbformat
 
 import inspector
 from inspector.base.errors import InputError
-from inspector.base.files import as_path, staged
+from inspector.base.files import as_path, numbered, staged
 from inspector.cli import reading
 
 _PACKAGE = Path(inspector.__file__).parent
@@ -59,8 +58,7 @@ def _notebook_for_model(folder: Path, args: Namespace) -> Path:
     """The notebook that opens this model in this way: the one from last time, or a new one."""
     line = f"graph = {_loading_code(args)}\n"
     stem = re.sub(r"[^\w.-]", "_", Path(args.model).stem).lstrip(".") or "model"
-    for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
-        file = folder / f"{stem}{suffix}.ipynb"
+    for file in numbered(folder / f"{stem}.ipynb"):
         if not file.exists():
             break
         # A notebook holds each line of a cell as one JSON string.

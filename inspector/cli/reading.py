@@ -96,7 +96,7 @@ def inputs(args: Namespace, graph: Graph) -> list[Any] | None:
     if not args.inputs:
         return None
     images = inspector.ImageOptions(size=args.image_size, order=args.channel_order, mean=args.mean, scale=args.scale)
-    return inspector.read_inputs(graph, [as_path(path) for path in args.inputs], images)
+    return inspector.read_inputs(graph, args.inputs, images)
 
 
 def other_files(args: Namespace) -> list[Path]:

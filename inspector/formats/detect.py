@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from inspector.base.errors import InputError
+from inspector.base.files import reading
 
 Kind = Literal["onnx", "prototxt", "caffemodel"]
 
@@ -101,8 +102,11 @@ def _described(head: bytes, kinds: list[tuple[bytes, str, str]]) -> tuple[str, s
 
 
 def _head(path: Path) -> bytes:
-    try:
-        mode = path.stat().st_mode
+    with reading(path):
+        try:
+            mode = path.stat().st_mode
+        except FileNotFoundError:
+            raise InputError(f"{path}: there is no such file.") from None
         if stat.S_ISDIR(mode):
             saved_model = (path / "saved_model.pb").exists()
             advice = f"It holds a TensorFlow SavedModel. {_EXPORT_TF}" if saved_model else "Name the model file in it."
@@ -111,10 +115,6 @@ def _head(path: Path) -> bytes:
             raise InputError(f"{path}: is a pipe or a device. Save the model as a file first.")
         with path.open("rb") as stream:
             head = stream.read(_HEAD_BYTES)
-    except FileNotFoundError:
-        raise InputError(f"{path}: there is no such file.") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
     if not head:
         raise InputError(f"{path}: is empty. Download or export it again.")
     return head

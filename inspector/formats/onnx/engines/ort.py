@@ -87,7 +87,7 @@ def newest_opset() -> int:
 
 
 def _error_of(graph: Graph) -> str | None:
-    process().start()
+    process().start()  # If it cannot start, that is an error, and says nothing of the graph.
     try:
         RemoteNet(process(), partial(_load, graph=graph)).prepare()
     except RunError as error:
