@@ -1,13 +1,13 @@
 """Comparing models layer by layer, to name the op that went wrong and say why."""
 
 from inspector.comparison.conversions import compare_conversion
-from inspector.comparison.diffing import Change, Diff, diff
-from inspector.comparison.dump_files import write_dump
 from inspector.comparison.dumps import compare_dump
+from inspector.comparison.execute.dump_files import write_dump
 from inspector.comparison.exporting import export_culprit
 from inspector.comparison.findings import Clue, Culprit, Layer, Metrics, Verdict
+from inspector.comparison.graph_diff import Change, Diff, diff
 from inspector.comparison.graphs import compare_graphs
-from inspector.comparison.metrics import Check, check, measure, tolerance_of
+from inspector.comparison.numerics.metrics import Check, check, measure, tolerance_of
 from inspector.comparison.report import Report
 
 __all__ = [

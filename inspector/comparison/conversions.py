@@ -7,16 +7,16 @@ import numpy as np
 from inspector.base.errors import RunError
 from inspector.base.text import count, shape_text
 from inspector.comparison import ops
-from inspector.comparison.bench import Bench, Outputs
-from inspector.comparison.detections import are_rows, measure_rows
+from inspector.comparison.align.by_provenance import Plan
+from inspector.comparison.comparator import Comparator, Outputs
+from inspector.comparison.execute.activations import ActivationCache
+from inspector.comparison.execute.runner import Failure, Runner, computed
+from inspector.comparison.execute.samples import Sample, edge_samples, plain_samples, resized_samples
 from inspector.comparison.findings import Verdict
-from inspector.comparison.flow import Flow
-from inspector.comparison.metrics import measure
+from inspector.comparison.numerics.detections import are_rows, measure_rows
+from inspector.comparison.numerics.metrics import measure
 from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
-from inspector.comparison.plan import Plan
 from inspector.comparison.report import Report
-from inspector.comparison.running import Failure, Runner, computed
-from inspector.comparison.samples import Sample, edge_samples, plain_samples, resized_samples
 from inspector.comparison.segments import Link, Segment, Sides
 from inspector.conversion.conversion import Conversion
 from inspector.graph import Graph, Tensor
@@ -49,17 +49,17 @@ def compare_conversion(
     segments = Plan(conversion, unexpanded).segments()
 
     def start(sample: Sample) -> Sides:
-        reference = Flow(a, sample.arrays, looks_back=False)
+        reference = ActivationCache(a, sample.arrays, looks_back=False)
         given = {name: values for name, values in sample.arrays.items() if name in result.inputs}
         groups = (step.emitted for step in conversion.steps)
-        converted = Flow(b, given, groups, fill=reference.__getitem__, looks_back=False)
+        converted = ActivationCache(b, given, groups, fill=reference.__getitem__, looks_back=False)
         return Sides(reference, converted, tolerance)
 
     problems = list(_port_problems(conversion, segments))
     if any(name not in conversion.prepared.tensors for name in result.inputs):
         segments = []  # Nothing can feed it; the problems say so.
-    bench, outputs = Bench(a, b, segments, samples, start), Outputs()
-    layers, culprits = bench.run(outputs)
+    comparator, outputs = Comparator(a, b, segments, samples, start), Outputs()
+    layers, culprits = comparator.run(outputs)
     if not (problems or culprits or any(layer.verdict is Verdict.NOT_COMPARED for layer in layers)):
         problems += _whole_model_problems(b, samples, outputs)
     ran_a = " with ".join(dict.fromkeys(runner.runtime.describe() for runner in (a, unexpanded)))
@@ -73,7 +73,7 @@ def compare_conversion(
         tuple(sample.label for sample in samples),
         layers,
         culprits,
-        bench,
+        comparator,
         tuple(problems),
         (*notes, *drift_notes(source, layers)),
         conversion,

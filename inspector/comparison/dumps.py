@@ -16,18 +16,18 @@ from inspector.base.errors import InputError
 from inspector.base.files import PathLike
 from inspector.base.text import count
 from inspector.comparison import ops
-from inspector.comparison.bench import Bench
-from inspector.comparison.dump_files import Reader, dump_names, file_name, open_dump
-from inspector.comparison.flow import Flow
-from inspector.comparison.judging import Judge
-from inspector.comparison.layouts import SAME, Dims, Layout, channel_orders, layouts
-from inspector.comparison.matching import remoteness
+from inspector.comparison.align.fingerprints import relative_l2_error
+from inspector.comparison.align.layouts import SAME, Dims, Layout, channel_orders, layouts
+from inspector.comparison.align.topology import Topology
+from inspector.comparison.comparator import Comparator
+from inspector.comparison.execute.activations import ActivationCache
+from inspector.comparison.execute.dump_files import Reader, dump_names, file_name, open_dump
+from inspector.comparison.execute.runner import Group, Value
+from inspector.comparison.execute.samples import Sample, only_sample
+from inspector.comparison.numerics.tolerances import Judge
 from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
 from inspector.comparison.report import Report
-from inspector.comparison.running import Group, Value
-from inspector.comparison.samples import Sample, only_sample
 from inspector.comparison.segments import Link, Segment, Sides, Trial
-from inspector.comparison.topology import Topology
 from inspector.graph import Graph, Tensor
 from inspector.runtimes.inputs import Inputs
 
@@ -57,18 +57,18 @@ def compare_dump(
         raise InputError(f"{title}: nothing in it is named after a layer of {graph.title}, as {example}.npy would be.")
     store = _Store(graph, readers, keys)
     sample = only_sample(graph, store.inputs(title) if inputs is None else inputs)
-    store.find_layouts(Flow(runner, sample.arrays))
-    _settle_names(store, Flow(runner, sample.arrays))
+    store.find_layouts(ActivationCache(runner, sample.arrays))
+    _settle_names(store, ActivationCache(runner, sample.arrays))
 
     def start(sample: Sample) -> Sides:
-        flow = Flow(runner, sample.arrays)
-        return Sides(flow, flow, tolerance)
+        cache = ActivationCache(runner, sample.arrays)
+        return Sides(cache, cache, tolerance)
 
-    bench = Bench(runner, runner, list(_segments(store)), [sample], start)
-    layers, culprits = bench.run()
+    comparator = Comparator(runner, runner, list(_segments(store)), [sample], start)
+    layers, culprits = comparator.run()
     titles, runtimes = (graph.title, title), (runner.runtime.describe(), "the device")
     notes = (*drift_notes(graph, layers), *_notes(store))
-    return Report(graph, None, titles, runtimes, (sample.label,), layers, culprits, bench, notes=notes)
+    return Report(graph, None, titles, runtimes, (sample.label,), layers, culprits, comparator, notes=notes)
 
 
 def _keys(graph: Graph, readers: Mapping[str, Reader]) -> dict[str, str]:
@@ -104,14 +104,14 @@ class _Store:
         values = self.raw(name, shape)
         return values if shape is None else self.layouts.get(name, SAME).to_a(values, shape)
 
-    def feeds(self, flow: Flow, nodes: Group) -> dict[str, Value]:
+    def feeds(self, cache: ActivationCache, nodes: Group) -> dict[str, Value]:
         """The device's own values for these ops. One of the wrong shape is its layer's fault, and feeds nothing."""
-        feeds = flow.feeds(nodes)
+        feeds = cache.feeds(nodes)
         for name, own in feeds.items():
             if name in self.keys and name not in self.graph.inputs:
                 dumped = self.read(name, own)
                 if dumped.shape == getattr(own, "shape", dumped.shape):
-                    feeds[name] = flow.runner.typed(name, dumped)
+                    feeds[name] = cache.runner.typed(name, dumped)
         return feeds
 
     def behind(self, topology: Topology, name: str) -> Group:
@@ -134,16 +134,16 @@ class _Store:
             arrays[name] = layout.to_a(values, dims) if layout else values
         return arrays
 
-    def find_layouts(self, flow: Flow) -> None:
+    def find_layouts(self, cache: ActivationCache) -> None:
         """Each tensor takes the layout that is close to the model's values; after a fault, the commonest of those."""
         votes: Counter[tuple[int, Dims | None]] = Counter()
         doubtful = {}
         for name in (name for node in self.graph.nodes for name in node.writes if name in self.keys):
-            if not isinstance(want := flow[name], np.ndarray):
+            if not isinstance(want := cache[name], np.ndarray):
                 continue
             got = self.raw(name, want.shape)
             forms = _forms(want, got)
-            distances = [remoteness(want, got, form) for form in forms] if len(forms) > 1 else []
+            distances = [relative_l2_error(want, got, form) for form in forms] if len(forms) > 1 else []
             if distances and min(distances) < min(_CLOSE, max(distances) / 2):
                 self.layouts[name] = forms[int(np.argmin(distances))]
                 votes[want.ndim, self.layouts[name].axes] += 1
@@ -171,7 +171,7 @@ class _Fit(NamedTuple):
     layout: Layout
 
 
-def _settle_names(store: _Store, flow: Flow) -> None:
+def _settle_names(store: _Store, cache: ActivationCache) -> None:
     """A device's layer may be only part of the op that it is named after, or that op fused with the next.
 
     The op `bn` may end in the layer `bn/scale`, and the layer `conv` may hold the ReLU's result. A name moves only if
@@ -188,12 +188,12 @@ def _settle_names(store: _Store, flow: Flow) -> None:
             continue
         del keys[name]
         nodes = store.behind(topology, results[-1])
-        wanted = flow.runner.run(nodes, store.feeds(flow, nodes), results)
+        wanted = cache.runner.run(nodes, store.feeds(cache, nodes), results)
         fits = []
         for result, part in product(results, [key, *parts]):
             if isinstance(want := wanted[result], np.ndarray):
                 got = store.readers[part](Tensor(result, want.dtype, want.shape))
-                fits += [_Fit(remoteness(want, got, form), result, part, form) for form in _forms(want, got)]
+                fits += [_Fit(relative_l2_error(want, got, form), result, part, form) for form in _forms(want, got)]
         plain = min((fit.distance for fit in fits if (fit.name, fit.key) == (name, key)), default=math.inf)
         best = min(fits, key=lambda fit: fit.distance, default=None)
         if best and plain > _EQUAL and best.distance < plain / (2 if best.name == name else 10):
@@ -225,12 +225,12 @@ class _Dumped(Segment):
     store: _Store
 
     def trial(self, sides: Sides) -> Trial:
-        (link,), flow = self.results, sides.a
-        feeds = self.store.feeds(flow, self.a)
-        accumulated = flow[link.a]
-        want = flow.runner.run(self.a, feeds, [link.a])[link.a]
+        (link,), cache = self.results, sides.a
+        feeds = self.store.feeds(cache, self.a)
+        accumulated = cache[link.a]
+        want = cache.runner.run(self.a, feeds, [link.a])[link.a]
         got = self.store.read(link.a, want)
-        judge = Judge(flow.runner, self.a, feeds, tolerance=sides.tolerance)
+        judge = Judge(cache.runner, self.a, feeds, tolerance=sides.tolerance)
         return Trial(judge, {link: (want, got)}, {link: (accumulated, got)})
 
 

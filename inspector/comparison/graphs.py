@@ -5,18 +5,18 @@ from dataclasses import replace
 from functools import partial
 
 from inspector.base.errors import InputError
-from inspector.comparison.bench import Bench
-from inspector.comparison.flow import Flow
-from inspector.comparison.layouts import SAME
-from inspector.comparison.ledger import Ledger
-from inspector.comparison.lockstep import op_by_op
+from inspector.comparison.align.alignment import Alignment
+from inspector.comparison.align.by_structure import op_by_op
+from inspector.comparison.align.by_values import Pairing
+from inspector.comparison.align.layouts import SAME
+from inspector.comparison.align.ports import input_layout, input_names, pair_outputs, sized_like
+from inspector.comparison.comparator import Comparator
+from inspector.comparison.diagnose.constants import traced
+from inspector.comparison.execute.activations import ActivationCache
+from inspector.comparison.execute.samples import Sample, plain_samples
 from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
-from inspector.comparison.pairing import Pairing
-from inspector.comparison.ports import input_layout, input_names, pair_outputs, sized_like
 from inspector.comparison.report import Report
-from inspector.comparison.samples import Sample, plain_samples
 from inspector.comparison.segments import Link, Segment, Sides, laid_out
-from inspector.comparison.tracing import traced
 from inspector.graph import Graph
 from inspector.runtimes.inputs import Inputs, read_inputs
 
@@ -45,19 +45,19 @@ def compare_graphs(
 
     def start(sample: Sample, looks_back: bool = True) -> Sides:
         fed = {link.b: laid_out(link, sample.arrays[link.a]) for link in links}
-        flow_a = Flow(runner_a, sample.arrays, looks_back=looks_back)
-        return Sides(flow_a, Flow(runner_b, fed, looks_back=looks_back), tolerance)
+        cache_a = ActivationCache(runner_a, sample.arrays, looks_back=looks_back)
+        return Sides(cache_a, ActivationCache(runner_b, fed, looks_back=looks_back), tolerance)
 
     # Models with one wiring pair op by op, unrun. If that blames several ops, their values may tell a simpler story.
     twins, lacking = op_by_op(a, b, links), list[str]()
-    bench = Bench(runner_a, runner_b, twins or [], samples, partial(start, looks_back=False), a_may_stop=True)
-    layers, culprits = bench.run()
+    comparator = Comparator(runner_a, runner_b, twins or [], samples, partial(start, looks_back=False), a_may_stop=True)
+    layers, culprits = comparator.run()
     if twins is None or (len(culprits) > 1 and a is not b):
         segments, lacking = _paired(start(samples[0]), links)
-        bench = Bench(runner_a, runner_b, segments, samples, start, a_may_stop=True)
-        layers, culprits = bench.run()
+        comparator = Comparator(runner_a, runner_b, segments, samples, start, a_may_stop=True)
+        layers, culprits = comparator.run()
     culprits = tuple(traced(a, b, culprit) for culprit in culprits)
-    notes = [*_port_notes(a, b, links, bench.segments)]
+    notes = [*_port_notes(a, b, links, comparator.segments)]
     if inputs is None and any(clue.kind == "quantization" for culprit in culprits for clue in culprit.clues):
         notes.append("Seeded inputs may lie outside the range that the model was calibrated for. Give real ones.")
     return Report(
@@ -68,7 +68,7 @@ def compare_graphs(
         tuple(sample.label for sample in samples),
         layers,
         culprits,
-        bench,
+        comparator,
         tuple(f"B has no output for {name!r}." for name in lacking),
         (*notes, *drift_notes(a, layers)),
     )
@@ -93,14 +93,14 @@ def _samples(a: Graph, b: Graph, names: Mapping[str, str], inputs: Inputs | None
 
 def _paired(sides: Sides, inputs: list[Link]) -> tuple[list[Segment], list[str]]:
     """The segments in side a's running order, and the outputs that side b lacks."""
-    ledger = Ledger(sides, inputs)
-    Pairing(ledger).run()
-    lacking = list(pair_outputs(ledger))
+    alignment = Alignment(sides, inputs)
+    Pairing(alignment).run()
+    lacking = list(pair_outputs(alignment))
     merged: dict[object, Segment] = {}
-    for segment in ledger.segments:  # The results of one op were found one by one.
+    for segment in alignment.segments:  # The results of one op were found one by one.
         key = (segment.a, segment.b) if segment.a and segment.b else segment
         merged[key] = replace(segment, results=merged[key].results + segment.results) if key in merged else segment
-    return sorted(merged.values(), key=lambda segment: ledger.a.place(segment.results[0].a)), lacking
+    return sorted(merged.values(), key=lambda segment: alignment.a.place(segment.results[0].a)), lacking
 
 
 def _port_notes(a: Graph, b: Graph, inputs: list[Link], segments: Sequence[Segment]) -> Iterator[str]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from inspector import runtimes
 from inspector.base.errors import InputError
+from inspector.comparison.execute.runner import Runner
 from inspector.comparison.findings import Layer
-from inspector.comparison.running import Runner
 from inspector.graph import Graph
 from inspector.runtimes.runtime import Runtime
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from inspector.comparison.align.layouts import SAME, Layout
+from inspector.comparison.execute.activations import ActivationCache
+from inspector.comparison.execute.runner import Failure, Group, Value, reads_of
 from inspector.comparison.findings import Verdict
-from inspector.comparison.flow import Flow
-from inspector.comparison.judging import Judge, float_types
-from inspector.comparison.layouts import SAME, Layout
-from inspector.comparison.running import Failure, Group, Value, reads_of
+from inspector.comparison.numerics.tolerances import Judge, float_types
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +25,8 @@ class Link:
 class Sides:
     """Both models, running on one sample."""
 
-    a: Flow
-    b: Flow
+    a: ActivationCache
+    b: ActivationCache
     tolerance: float | None
     accumulates: bool = True
     """Whether side b also runs on its own tensors. A verdict needs only side a's."""

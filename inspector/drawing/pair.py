@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from inspector.base.errors import InputError
 from inspector.base.text import shape_text
-from inspector.comparison.metrics import STAND_IN
+from inspector.comparison.numerics.metrics import STAND_IN
 
 Index = tuple[int, ...]
 

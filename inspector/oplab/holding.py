@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from inspector.base.text import count
-from inspector.comparison.detections import check_rows
-from inspector.comparison.metrics import check as compare
-from inspector.comparison.metrics import distance, tolerance_of
+from inspector.comparison.numerics.detections import check_rows
+from inspector.comparison.numerics.metrics import check as compare
+from inspector.comparison.numerics.metrics import distance, tolerance_of
 from inspector.oplab.case import Case
 from inspector.oplab.results import Check, Verdict
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from inspector import runtimes
 from inspector.base.errors import RunError
-from inspector.comparison.metrics import tolerance_of
+from inspector.comparison.numerics.metrics import tolerance_of
 from inspector.formats import onnx
 from inspector.graph import Graph, Node, Tensor
 from inspector.oplab.building import Sample, with_results

@@ -8,7 +8,8 @@ import inspector
 from benchmarks import planting
 from inspector import examples
 from inspector.base.errors import InputError
-from inspector.comparison import Verdict, flow
+from inspector.comparison import Verdict
+from inspector.comparison.execute import activations
 from tests.comparison.models import WEIGHTS, blamed, kinds, model, node, normal, residual_net
 
 W2, B2 = WEIGHTS["w2"], WEIGHTS["b2"]
@@ -264,7 +265,7 @@ def test_a_file_that_has_changed_is_bad_input_and_no_culprit(tmp_path):
 
 
 def test_memory_follows_the_width_of_a_model_and_not_its_depth(monkeypatch):
-    held, record = [], flow.Flow._record
+    held, record = [], activations.ActivationCache._record
 
     def counting(self, *args):
         record(self, *args)
@@ -274,8 +275,8 @@ def test_memory_follows_the_width_of_a_model_and_not_its_depth(monkeypatch):
         nodes = [node("Add", f"t{n} {'two' if n == wrong else 'one'}", f"t{n + 1}") for n in range(80)]
         return model([*nodes, *extra], {"t0": (4096,)}, weights={"one": 1.0, "two": 2.5})
 
-    monkeypatch.setattr(flow, "KEPT_TENSORS", 0)
-    monkeypatch.setattr(flow.Flow, "_record", counting)
+    monkeypatch.setattr(activations, "KEPT_TENSORS", 0)
+    monkeypatch.setattr(activations.ActivationCache, "_record", counting)
     assert blamed(inspector.compare(chain(None), chain(40, node("Identity", "t80", "y")))) == [{"t41"}]
     assert max(held) < 12
     assert len(held) < 80 * 15

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from inspector.comparison import Verdict, check, measure, tolerance_of
-from inspector.comparison.detections import check_rows
-from inspector.comparison.patterns import pattern
+from inspector.comparison.diagnose.patterns import pattern
+from inspector.comparison.numerics.detections import check_rows
 from tests.comparison.models import normal
 
 FLT_MAX = np.finfo(np.float32).max

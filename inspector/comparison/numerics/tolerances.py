@@ -14,10 +14,10 @@ import numpy as np
 
 from inspector.base.text import count
 from inspector.comparison import ops
-from inspector.comparison.detections import are_rows, check_rows
+from inspector.comparison.execute.runner import Group, Runner, Value
 from inspector.comparison.findings import Verdict
-from inspector.comparison.metrics import Check, check, distance, measure, tolerance_of, verdict_on
-from inspector.comparison.running import Group, Runner, Value
+from inspector.comparison.numerics.detections import are_rows, check_rows
+from inspector.comparison.numerics.metrics import Check, check, distance, measure, tolerance_of, verdict_on
 from inspector.graph import Graph
 
 POINTWISE_SHARE = 0.3

@@ -8,24 +8,24 @@ from itertools import islice
 import numpy as np
 
 from inspector.comparison import ops
-from inspector.comparison.detections import are_rows, measure_rows
-from inspector.comparison.flow import Flow
-from inspector.comparison.layouts import SAME
-from inspector.comparison.matching import Fingerprint, Index, equal_layout, remoteness
-from inspector.comparison.running import Failure, Group, Value
+from inspector.comparison.align.fingerprints import Fingerprint, Index, equal_layout, relative_l2_error
+from inspector.comparison.align.layouts import SAME
+from inspector.comparison.align.topology import Topology
+from inspector.comparison.execute.activations import ActivationCache
+from inspector.comparison.execute.runner import Failure, Group, Value
+from inspector.comparison.numerics.detections import are_rows, measure_rows
 from inspector.comparison.segments import Link, Segment, Sides, laid_out
-from inspector.comparison.topology import Topology
 from inspector.graph import Node
 
 _TRIED = 8
 _NO_OPS = frozenset({"Identity", "Dropout"})
 
 
-class Ledger:
+class Alignment:
     """Once a tensor of side b has a partner, it takes the partner's values. So a fault spoils nothing after it."""
 
     def __init__(self, sides: Sides, inputs: Iterable[Link]) -> None:
-        self.flow_a, self.flow_b = sides.a, sides.b
+        self.cache_a, self.cache_b = sides.a, sides.b
         self.a, self.b = Topology(sides.a.graph), Topology(sides.b.graph)
         self.partners: dict[str, Link] = {link.b: link for link in inputs}
         self.paired_a = Counter(link.a for link in self.partners.values())
@@ -43,7 +43,7 @@ class Ledger:
         """The tensor of side a that holds these values of side b's tensor `name`."""
         node = self.b.graph.producers[name]
         for twin in self._twins(node, name):
-            theirs = self.flow_a[twin]
+            theirs = self.cache_a[twin]
             if isinstance(theirs, Failure) or node.op in ops.DETECTING or not isinstance(theirs, np.ndarray):
                 return Link(twin, name)
             if layout := equal_layout(theirs, value):
@@ -59,7 +59,7 @@ class Ledger:
         """The first, unless it is only nearly equal and a later one is much nearer, as after adding an epsilon."""
         best, least = None, math.inf
         for link in islice(links, 3):
-            if (distance := remoteness(self.flow_a[link.a], value, link.layout)) < least / 2:
+            if (distance := relative_l2_error(self.cache_a[link.a], value, link.layout)) < least / 2:
                 best, least = link, distance
             if least == 0:
                 break
@@ -79,7 +79,7 @@ class Ledger:
     def index(self) -> Index:
         """Side a runs to its end for this, once, when structure alone first fails to find a partner."""
         if self._index is None:
-            ahead = self.flow_a.fork()
+            ahead = self.cache_a.fork()
             names = (name for node in self.a.nodes if node not in self.covered_a for name in self.a.writes(node))
             self._index = Index((name, ahead[name]) for name in names)
         return self._index
@@ -92,7 +92,7 @@ class Ledger:
         for candidate in islice(sorted(near, key=self.a.place), _TRIED):
             if wanted.is_flat and not set(self.group_a(candidate)[1]) <= self.sources(name):
                 continue
-            if layout := equal_layout(self.flow_a[candidate], value, exactly=exactly):
+            if layout := equal_layout(self.cache_a[candidate], value, exactly=exactly):
                 yield Link(candidate, name, layout)
 
     def _passed_on(self, name: str, value: np.ndarray) -> Link | None:
@@ -100,7 +100,7 @@ class Ledger:
         node = self.b.graph.producers[name]
         for read in self.b.reads(node):
             link = self.partners.get(read)
-            if link and (layout := equal_layout(self.flow_a[link.a], value, exactly=True)):
+            if link and (layout := equal_layout(self.cache_a[link.a], value, exactly=True)):
                 return Link(link.a, name, layout)
         return None
 
@@ -108,7 +108,7 @@ class Ledger:
         if not self._detects or not (name in self.b.graph.outputs or self.b.graph.producers[name].op in ops.DETECTING):
             return None
         for output in self.a.graph.outputs:
-            theirs = None if output in self.paired_a else self.flow_a[output]
+            theirs = None if output in self.paired_a else self.cache_a[output]
             if isinstance(theirs, np.ndarray) and theirs.size and are_rows(theirs, value):
                 nodes = (*self.group_a(output)[0], *self.group_b(name)[0])
                 rows = theirs.size / theirs.shape[-1]
@@ -160,25 +160,25 @@ class Ledger:
     def _pin(self, link: Link) -> None:
         self._unpin(link.b)
         self.partners[link.b] = link
-        self.flow_a.pinned[link.a] = self.flow_a[link.a]
+        self.cache_a.pinned[link.a] = self.cache_a[link.a]
         self._pins[link.a] += 1
-        self.substitute(self.flow_b, link)
+        self.substitute(self.cache_b, link)
 
-    def substitute(self, flow: Flow, link: Link) -> None:
+    def substitute(self, cache: ActivationCache, link: Link) -> None:
         """Give side b's tensor its partner's values. Its shape is taken now, as nothing keeps the values for that."""
-        flow.forget([link.b])
-        flow.pinned[link.b] = laid_out(link, self.flow_a[link.a])
+        cache.forget([link.b])
+        cache.pinned[link.b] = laid_out(link, self.cache_a[link.a])
         for node in self.b.graph.readers[link.b]:
             if node.op in ops.SIZES:
-                flow.forget(node.writes)
-                flow[node.writes[0]]
+                cache.forget(node.writes)
+                cache[node.writes[0]]
 
     def _unpin(self, name: str) -> None:
-        if self.flow_b.pinned.pop(name, None) is not None:
+        if self.cache_b.pinned.pop(name, None) is not None:
             partner = self.partners[name].a
             _take(self._pins, [partner])
             if partner not in self._pins:
-                del self.flow_a.pinned[partner]
+                del self.cache_a.pinned[partner]
 
     def _names(self, a: Group, b: Group, link: Link) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The ops to blame. A side that has none names the op that gives the tensor, to show the place."""

@@ -7,13 +7,13 @@ import numpy as np
 
 from inspector.base.errors import InspectorError
 from inspector.comparison import ops
-from inspector.comparison.differences import attribute_clues, op_clue, weight_clues
+from inspector.comparison.diagnose.folded_weights import fused_weight_clues
+from inspector.comparison.diagnose.parameters import attribute_clues, op_clue, weight_clues
+from inspector.comparison.diagnose.patterns import pattern
+from inspector.comparison.execute.runner import Group, Value
 from inspector.comparison.findings import Clue, ClueKind, Layer, Verdict
-from inspector.comparison.fusing import fused_weight_clues
-from inspector.comparison.judging import float_types
-from inspector.comparison.metrics import tolerance_of
-from inspector.comparison.patterns import pattern
-from inspector.comparison.running import Group, Value
+from inspector.comparison.numerics.metrics import tolerance_of
+from inspector.comparison.numerics.tolerances import float_types
 from inspector.comparison.segments import Segment
 from inspector.graph import Graph, Node
 

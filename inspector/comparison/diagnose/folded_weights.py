@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from inspector.comparison import ops
-from inspector.comparison.differences import constants, weight_clue
+from inspector.comparison.diagnose.parameters import constants, weight_clue
 from inspector.comparison.findings import Clue
 from inspector.graph import Graph, Node
 

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable, Container, Iterable, Iterator
 
 from inspector.comparison import ops
-from inspector.comparison.running import Group
+from inspector.comparison.execute.runner import Group
 from inspector.graph import Graph, Node
 
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from inspector.base.errors import InputError, RunError
 from inspector.base.progress import track
-from inspector.comparison.detections import are_rows, measure_rows
-from inspector.comparison.explaining import explain
+from inspector.comparison.collector import ResultCollector, blank_layer
+from inspector.comparison.diagnose.clues import explain
+from inspector.comparison.execute.runner import Failure, Group, Runner, Value, computed, with_inputs
+from inspector.comparison.execute.samples import Sample
 from inspector.comparison.findings import Clue, Culprit, Layer, Metrics, Verdict
-from inspector.comparison.metrics import Check, measure
+from inspector.comparison.numerics.detections import are_rows, measure_rows
+from inspector.comparison.numerics.metrics import Check, measure
 from inspector.comparison.report import Case
-from inspector.comparison.running import Failure, Group, Runner, Value, computed, with_inputs
-from inspector.comparison.samples import Sample
 from inspector.comparison.segments import Link, Pair, Segment, Sides, Trial, laid_out
-from inspector.comparison.tally import Tally, blank_layer
 
 _AT_ONCE = 5
 """Samples that go through the models side by side, so that each op's weights are loaded once for all of them."""
@@ -27,7 +27,7 @@ Outputs = dict[int, dict[str, Pair]]
 
 
 @dataclass
-class Bench:
+class Comparator:
     """A comparison that is ready to run. It stays with the report, to compute a layer's tensors again on demand."""
 
     a: Runner
@@ -38,7 +38,7 @@ class Bench:
     start: Callable[[Sample], Sides]
     a_may_stop: bool = False
     """Whether it is a finding when side a cannot be run. Otherwise the layer is not compared."""
-    _tally: Tally = field(default_factory=Tally)
+    _results: ResultCollector = field(default_factory=ResultCollector)
 
     def run(self, outputs: Outputs | None = None) -> tuple[tuple[Layer, ...], tuple[Culprit, ...]]:
         """`outputs`, if given, is filled for the plain samples."""
@@ -58,7 +58,7 @@ class Bench:
                 self.a.release(segment.a)
                 self.b.release(segment.b)
         self._release()
-        return self._tally.gather(self.segments)
+        return self._results.gather(self.segments)
 
     def _sides(self, number: int, *, accumulates: bool) -> Sides:
         return replace(self.start(self.samples[number]), accumulates=accumulates)
@@ -69,8 +69,8 @@ class Bench:
 
     def _note(self, segment: Segment, verdict: Verdict, reason: str) -> None:
         for link in segment.results:
-            self._tally.add(segment, link, blank_layer(segment, link, verdict, reason))
-        self._tally.clues[segment] = (Clue("wiring", reason),)
+            self._results.add(segment, link, blank_layer(segment, link, verdict, reason))
+        self._results.clues[segment] = (Clue("wiring", reason),)
 
     def _observe(self, segment: Segment, trial: Trial, number: int, outputs: Outputs | None) -> None:
         sample, graph_b = self.samples[number], None if self.b is self.a else self.b.graph
@@ -78,9 +78,9 @@ class Bench:
             layer = self._layer(segment, link, trial, number)
             if layer.verdict.is_fault and _is_overdriven(trial, sample.limit):
                 continue
-            if layer.verdict.is_fault and segment not in self._tally.clues:
-                self._tally.clues[segment] = explain(trial.judge.runner.graph, graph_b, segment, layer, *pair)
-            self._tally.add(segment, link, layer, is_edge=sample.is_edge)
+            if layer.verdict.is_fault and segment not in self._results.clues:
+                self._results.clues[segment] = explain(trial.judge.runner.graph, graph_b, segment, layer, *pair)
+            self._results.add(segment, link, layer, is_edge=sample.is_edge)
             if outputs is not None and link in trial.accumulated and link.b in self.b.graph.outputs:
                 outputs.setdefault(number, {})[link.b] = trial.accumulated[link]
 
@@ -109,7 +109,7 @@ class Bench:
         )
 
     def _again(self, layer: Layer, sample: int, *, accumulates: bool) -> tuple[Segment, Link, Trial]:
-        segment, link = self._tally.places[layer.index]
+        segment, link = self._results.places[layer.index]
         if segment.known:
             raise RunError(f"{layer.name!r} was not run. {layer.note}")
         sides = self._sides(sample, accumulates=accumulates)

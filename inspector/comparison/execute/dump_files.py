@@ -15,10 +15,10 @@ from inspector.base.errors import InputError
 from inspector.base.files import PathLike, make_folder, reading, staged
 from inspector.base.npz import savable, write_npz
 from inspector.base.progress import track
-from inspector.comparison.flow import Flow
+from inspector.comparison.execute.activations import ActivationCache
+from inspector.comparison.execute.runner import computed
+from inspector.comparison.execute.samples import only_sample
 from inspector.comparison.options import Choice, runner_for
-from inspector.comparison.running import computed
-from inspector.comparison.samples import only_sample
 from inspector.graph import Graph, Node, Tensor
 from inspector.runtimes.array_files import reading_numpy
 from inspector.runtimes.inputs import Inputs
@@ -72,8 +72,8 @@ def write_dump(
         raise InputError(f"A dump's form is npy, raw or txt, not {form!r}.")
     graph.check_usable()
     sample, path = only_sample(graph, inputs), Path(path)
-    flow, names = Flow(runner_for(graph, runtime), sample.arrays), dump_names(graph)
-    values = ((names[name], computed(flow[name])) for name in track(names, "Dumping layers"))
+    cache, names = ActivationCache(runner_for(graph, runtime), sample.arrays), dump_names(graph)
+    values = ((names[name], computed(cache[name])) for name in track(names, "Dumping layers"))
     arrays = ((name, savable(array)) for name, array in values if isinstance(array, np.ndarray))
     if (first := next(arrays, None)) is None:
         raise InputError(f"{graph.title} has nothing to dump: no tensor of it depends on an input.")

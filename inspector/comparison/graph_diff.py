@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from inspector.base.text import count, html_summary, printable, shape_text
 from inspector.comparison import ops
-from inspector.comparison.differences import attribute_clues, op_clue, weight_clues
-from inspector.comparison.topology import Topology
+from inspector.comparison.align.topology import Topology
+from inspector.comparison.diagnose.parameters import attribute_clues, op_clue, weight_clues
 from inspector.graph import Graph, Node
 
 _REACH = 24

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from inspector.base.text import shape_text
+from inspector.comparison.diagnose.patterns import pattern
 from inspector.comparison.findings import Clue, ClueKind
-from inspector.comparison.patterns import pattern
 from inspector.graph import Graph, Missing, Node, Tensor
 
 _NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0, "stride": 1, "dilation": 1, "pad": 0}

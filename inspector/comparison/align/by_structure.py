@@ -3,9 +3,9 @@
 from collections import defaultdict, deque
 from collections.abc import Hashable, Mapping, Sequence
 
-from inspector.comparison.layouts import SAME
+from inspector.comparison.align.layouts import SAME
+from inspector.comparison.align.topology import Topology
 from inspector.comparison.segments import Link, Segment
-from inspector.comparison.topology import Topology
 from inspector.graph import Graph, Node
 
 

@@ -11,7 +11,7 @@ from inspector.comparison.segments import Link, Segment
 _NAMED_OPS = 4
 
 
-class Tally:
+class ResultCollector:
     def __init__(self) -> None:
         self.clues: dict[Segment, tuple[Clue, ...]] = {}
         """For each segment at fault, the evidence from the first sample that showed it."""

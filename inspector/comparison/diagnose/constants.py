@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from inspector.comparison.differences import are_equal, attribute_clues, op_clue
+from inspector.comparison.diagnose.parameters import are_equal, attribute_clues, op_clue
 from inspector.comparison.findings import Clue, Culprit
 from inspector.graph import Graph, Node
 

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 
-from inspector.comparison.running import Group, Runner, Value, reads_of
+from inspector.comparison.execute.runner import Group, Runner, Value, reads_of
 from inspector.graph import Node
 
 KEPT_TENSORS = 64 * 2**20
@@ -13,7 +13,7 @@ _SMALL = 4096
 _LEAP_OPS, _LEAP_BYTES = 500, 64 * 2**20
 
 
-class Flow:
+class ActivationCache:
     """Computes each tensor when it is first asked for.
 
     A tensor is held until all its readers have run, and for a while after. If it is asked for later, it is computed
@@ -81,9 +81,9 @@ class Flow:
             self._live.pop(name, None)
             self._spent_bytes -= _nbytes(self._spent.pop(name, None))
 
-    def fork(self) -> "Flow":
-        """A flow that starts with what this one holds, and can run ahead without costing it anything."""
-        twin = Flow(self.runner, self.inputs, fill=self._fill)
+    def fork(self) -> "ActivationCache":
+        """A cache that starts with what this one holds, and can run ahead without costing it anything."""
+        twin = ActivationCache(self.runner, self.inputs, fill=self._fill)
         twin.pinned, twin._groups = {**self._spent, **self._live, **self.pinned}, self._groups
         return twin
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from inspector.base.text import count
 from inspector.comparison.findings import Metrics, Verdict
-from inspector.comparison.metrics import Check, measure
+from inspector.comparison.numerics.metrics import Check, measure
 
 _SSD_COLUMNS, _SSD_LABEL, _SSD_SCORE = 7, 1, 2
 

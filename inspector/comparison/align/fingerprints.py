@@ -7,10 +7,10 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from inspector.comparison.judging import POINTWISE_SHARE
-from inspector.comparison.layouts import Layout, layouts
-from inspector.comparison.metrics import STAND_IN, measure, tolerance_of
-from inspector.comparison.running import Value
+from inspector.comparison.align.layouts import Layout, layouts
+from inspector.comparison.execute.runner import Value
+from inspector.comparison.numerics.metrics import STAND_IN, measure, tolerance_of
+from inspector.comparison.numerics.tolerances import POINTWISE_SHARE
 
 _SLACK = 5e-3
 _GLANCE = 256
@@ -80,7 +80,7 @@ def equal_layout(a: Value, b: Value, *, exactly: bool = False, any_order: bool =
     return None
 
 
-def remoteness(a: Value, b: Value, layout: Layout) -> float:
+def relative_l2_error(a: Value, b: Value, layout: Layout) -> float:
     """The error's energy as a share of the reference's: 0 for equal values, and about 1 for unrelated ones."""
     if not (_is_numeric(a) and _is_numeric(b)):
         return math.inf

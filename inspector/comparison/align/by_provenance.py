@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from inspector.comparison.execute.runner import Group, Runner, reads_of
 from inspector.comparison.findings import Verdict
-from inspector.comparison.judging import Judge
-from inspector.comparison.running import Group, Runner, reads_of
+from inspector.comparison.numerics.tolerances import Judge
 from inspector.comparison.segments import Link, Pair, Segment, Sides, Trial
 from inspector.conversion.conversion import Conversion
 from inspector.conversion.steps import Step

@@ -7,9 +7,9 @@ import numpy as np
 from inspector import formats
 from inspector.base.errors import InputError
 from inspector.base.text import count, shape_text
-from inspector.comparison.layouts import SAME, Dims, Layout, channel_orders, layouts
-from inspector.comparison.ledger import Ledger
-from inspector.comparison.matching import equal_layout, remoteness
+from inspector.comparison.align.alignment import Alignment
+from inspector.comparison.align.fingerprints import equal_layout, relative_l2_error
+from inspector.comparison.align.layouts import SAME, Dims, Layout, channel_orders, layouts
 from inspector.comparison.segments import Link
 from inspector.graph import Graph, Shape
 
@@ -73,18 +73,20 @@ def input_layout(b: Graph, name: str, shape: Dims) -> Layout:
     )
 
 
-def pair_outputs(ledger: Ledger) -> Iterator[str]:
+def pair_outputs(alignment: Alignment) -> Iterator[str]:
     """Make a segment end at each pair of outputs. Yields the outputs of side a that side b has nothing for."""
-    a, b = ledger.a.graph, ledger.b.graph
+    a, b = alignment.a.graph, alignment.b.graph
     ends = {name: name for name in a.outputs if name in b.outputs}
     spare = [name for name in b.outputs if name not in ends]
 
     def is_equal(ours: str, theirs: str) -> bool:
-        link = ledger.partners.get(theirs)
-        return link is not None and (link.a == ours or bool(equal_layout(ledger.flow_a[ours], ledger.flow_a[link.a])))
+        link = alignment.partners.get(theirs)
+        return link is not None and (
+            link.a == ours or bool(equal_layout(alignment.cache_a[ours], alignment.cache_a[link.a]))
+        )
 
     def is_same_size(ours: str, theirs: str) -> bool:
-        return getattr(ledger.flow_a[ours], "size", None) == getattr(ledger.flow_b[theirs], "size", None)
+        return getattr(alignment.cache_a[ours], "size", None) == getattr(alignment.cache_b[theirs], "size", None)
 
     for fits in (is_equal, is_same_size, lambda ours, theirs: True):
         for name in a.outputs:
@@ -93,19 +95,19 @@ def pair_outputs(ledger: Ledger) -> Iterator[str]:
                 spare.remove(other)
     for name in a.outputs:
         if name in ends:
-            _end(ledger, name, ends[name])
+            _end(alignment, name, ends[name])
         elif name not in a.inputs:
             yield name
 
 
-def _end(ledger: Ledger, ours: str, theirs: str) -> None:
+def _end(alignment: Alignment, ours: str, theirs: str) -> None:
     """An output may come channels last or reshaped. In any other arrangement it is wrong."""
-    want, got = ledger.flow_a[ours], ledger.flow_b[theirs]
-    known = ledger.partners.get(theirs)
+    want, got = alignment.cache_a[ours], alignment.cache_b[theirs]
+    known = alignment.partners.get(theirs)
     forms = list(layouts(want.shape, got.shape)) if isinstance(want, np.ndarray) and isinstance(got, np.ndarray) else []
-    link = Link(ours, theirs, min(forms or [SAME], key=lambda layout: remoteness(want, got, layout)))
+    link = Link(ours, theirs, min(forms or [SAME], key=lambda layout: relative_l2_error(want, got, layout)))
     if known == link:
         return
-    if known and known.a == ours and theirs in ledger.segment_of:
-        ledger.unpair(theirs)
-    ledger.pair(link)
+    if known and known.a == ours and theirs in alignment.segment_of:
+        alignment.unpair(theirs)
+    alignment.pair(link)
