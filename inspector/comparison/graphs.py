@@ -1,15 +1,13 @@
 """Comparing two models of any formats, or one model on two runtimes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from inspector.base.errors import InputError
-from inspector.comparison.align.alignment import Alignment
-from inspector.comparison.align.by_structure import op_by_op
-from inspector.comparison.align.by_values import Pairing
+from inspector.comparison.align.by_names import given_pairs
 from inspector.comparison.align.layouts import SAME
-from inspector.comparison.align.ports import input_layout, input_names, pair_outputs, sized_like
+from inspector.comparison.align.models import align_models
+from inspector.comparison.align.ports import input_layout, input_names, sized_like
 from inspector.comparison.comparator import Comparator
 from inspector.comparison.diagnose.constants import traced
 from inspector.comparison.execute.activations import ActivationCache
@@ -29,16 +27,19 @@ def compare_graphs(
     runtimes: tuple[Choice, Choice] = (None, None),
     tolerance: float | None = None,
     seed: int = 0,
+    pairs: Mapping[str, str] | None = None,
 ) -> Report:
     """Hold `b` to `a`, layer by layer. They may differ in format, names, fusing and the order of their axes.
 
     `inputs` are for either, and default to seeded ones. Give one graph twice, and two `runtimes`, to compare those.
+    `pairs` maps tensor or op names of `a` to those of `b`, and overrides the pairing by names and values.
     """
     check_tolerance(tolerance)
     a.check_usable()
     b.check_usable()
     runner_a, runner_b = runner_for(a, runtimes[0]), runner_for(b, runtimes[1])
-    names = input_names(a, b)
+    given = given_pairs(a, b, pairs)
+    names = input_names(a, b, given)
     samples = _samples(a, b, names, inputs, seed)
     first = samples[0].arrays
     links = [Link(ours, theirs, input_layout(b, theirs, first[ours].shape)) for theirs, ours in names.items()]
@@ -48,14 +49,10 @@ def compare_graphs(
         cache_a = ActivationCache(runner_a, sample.arrays, looks_back=looks_back)
         return Sides(cache_a, ActivationCache(runner_b, fed, looks_back=looks_back), tolerance)
 
-    # Models with one wiring pair op by op, unrun. If that blames several ops, their values may tell a simpler story.
-    twins, lacking = op_by_op(a, b, links), list[str]()
-    comparator = Comparator(runner_a, runner_b, twins or [], samples, partial(start, looks_back=False), a_may_stop=True)
+    segments, lacking, looks_back = align_models(start(samples[0]), links, given)
+    begin = partial(start, looks_back=looks_back)
+    comparator = Comparator(runner_a, runner_b, segments, samples, begin, a_may_stop=True)
     layers, culprits = comparator.run()
-    if twins is None or (len(culprits) > 1 and a is not b):
-        segments, lacking = _paired(start(samples[0]), links)
-        comparator = Comparator(runner_a, runner_b, segments, samples, start, a_may_stop=True)
-        layers, culprits = comparator.run()
     culprits = tuple(traced(a, b, culprit) for culprit in culprits)
     notes = [*_port_notes(a, b, links, comparator.segments)]
     if inputs is None and any(clue.kind == "quantization" for culprit in culprits for clue in culprit.clues):
@@ -89,18 +86,6 @@ def _samples(a: Graph, b: Graph, names: Mapping[str, str], inputs: Inputs | None
             return plain_samples(a, turned, seed)
         except InputError:
             raise error from None
-
-
-def _paired(sides: Sides, inputs: list[Link]) -> tuple[list[Segment], list[str]]:
-    """The segments in side a's running order, and the outputs that side b lacks."""
-    alignment = Alignment(sides, inputs)
-    Pairing(alignment).run()
-    lacking = list(pair_outputs(alignment))
-    merged: dict[object, Segment] = {}
-    for segment in alignment.segments:  # The results of one op were found one by one.
-        key = (segment.a, segment.b) if segment.a and segment.b else segment
-        merged[key] = replace(segment, results=merged[key].results + segment.results) if key in merged else segment
-    return sorted(merged.values(), key=lambda segment: alignment.a.place(segment.results[0].a)), lacking
 
 
 def _port_notes(a: Graph, b: Graph, inputs: list[Link], segments: Sequence[Segment]) -> Iterator[str]:

@@ -14,10 +14,11 @@ from inspector.comparison.segments import Link
 from inspector.graph import Graph, Shape
 
 
-def input_names(a: Graph, b: Graph) -> dict[str, str]:
-    """For each input of `b`, the one of `a`: of the same name, else the next of the same shape, else the next."""
-    names = {name: name for name in b.inputs if name in a.inputs}
-    spare = [name for name in a.inputs if name not in names]
+def input_names(a: Graph, b: Graph, given: Mapping[str, str]) -> dict[str, str]:
+    """For each input of `b`, the one of `a`: as given, else by name, else the next of that shape, else the next."""
+    names = {name: given[name] for name in b.inputs if name in given}
+    names = {name: name for name in b.inputs if name in a.inputs and name not in names.values()} | names
+    spare = [name for name in a.inputs if name not in names.values()]
     for is_strict in (True, False):
         for name in b.inputs:
             fitting = (n for n in spare if not is_strict or a.tensors[n].shape == b.tensors[name].shape)

@@ -1,0 +1,47 @@
+"""Cutting two models that were made apart into segments. This is the way in to the rest of the package."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from inspector.comparison.align.alignment import Alignment
+from inspector.comparison.align.by_structure import op_by_op
+from inspector.comparison.align.by_values import Pairing
+from inspector.comparison.align.ports import pair_outputs
+from inspector.comparison.diagnose.parameters import attribute_clues, weight_clues
+from inspector.comparison.segments import Link, Segment, Sides
+from inspector.graph import Graph
+
+
+class Aligned(NamedTuple):
+    segments: list[Segment]
+    """In side a's topological order."""
+    lacking: list[str]
+    """The outputs of side a that side b has nothing for."""
+    looks_back: bool
+    """Whether the segments may ask for a tensor again after its last reader has run."""
+
+
+def align_models(sides: Sides, inputs: Sequence[Link], given: Mapping[str, str]) -> Aligned:
+    """Pair the tensors of two models. `given` comes from `given_pairs`. `sides` is run only if that is needed."""
+    a, b = sides.a.graph, sides.b.graph
+    twins = op_by_op(a, b, inputs)
+    # Two ops that differ may make up for each other, as after weight equalization. Only their values can tell.
+    if twins is not None and (a is b or not _several_differ(a, b, twins)):
+        return Aligned(twins, [], looks_back=False)
+    alignment = Alignment(sides, inputs)
+    Pairing(alignment).run()
+    lacking = list(pair_outputs(alignment))
+    merged: dict[object, Segment] = {}
+    for segment in alignment.segments:  # The results of one op were found one by one.
+        key = (segment.a, segment.b) if segment.a and segment.b else segment
+        merged[key] = replace(segment, results=merged[key].results + segment.results) if key in merged else segment
+    segments = sorted(merged.values(), key=lambda segment: alignment.a.place(segment.results[0].a))
+    return Aligned(segments, lacking, looks_back=True)
+
+
+def _several_differ(a: Graph, b: Graph, twins: Sequence[Segment]) -> bool:
+    ops = ((a, segment.a[0], b, segment.b[0]) for segment in twins)
+    differing = (pair for pair in ops if any(attribute_clues(*pair)) or any(weight_clues(*pair)))
+    return len(list(islice(differing, 2))) > 1
