@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 # Importing is most of a short command's time, so each name is imported when it is first used.
 _HOMES = {
-    "api.comparing": ("Report", "compare", "diff", "dump"),
-    "api.converting": ("Conversion", "convert"),
+    "api.comparing": ("compare", "diff", "dump"),
+    "api.converting": ("convert",),
     "api.models": ("draw", "run", "save"),
     "base.errors": ("BlockedError", "InputError", "InspectorError", "RunError", "VerificationError"),
+    "comparison": ("Report",),
+    "conversion.conversion": ("Conversion",),
     "conversion": ("Refusal", "Registry", "Status", "Step", "Target", "add_target", "find_target", "targets"),
     "oplab.support": ("support",),
     "conversion.templates": ("rule_template",),
@@ -31,11 +33,13 @@ _PACKAGES = ("examples", "oplab", "runtimes", "schemas")
 
 if TYPE_CHECKING:
     from inspector import examples, oplab, runtimes, schemas
-    from inspector.api.comparing import Report, compare, diff, dump
-    from inspector.api.converting import Conversion, convert
+    from inspector.api.comparing import compare, diff, dump
+    from inspector.api.converting import convert
     from inspector.api.models import draw, run, save
     from inspector.base.errors import BlockedError, InputError, InspectorError, RunError, VerificationError
+    from inspector.comparison import Report
     from inspector.conversion import Refusal, Registry, Status, Step, Target, add_target, find_target, targets
+    from inspector.conversion.conversion import Conversion
     from inspector.conversion.templates import rule_template
     from inspector.conversion.to_caffe import CaffeTarget
     from inspector.conversion.to_onnx import OnnxTarget

@@ -2,45 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from inspector import comparison as room
 from inspector.api.models import as_graph
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, as_path, staged
+from inspector.base.files import PathLike, as_path
+from inspector.comparison import Report
 from inspector.conversion import Conversion
 
 if TYPE_CHECKING:
     from inspector.api.models import Model
     from inspector.runtimes.runtime import Runtime
-
-
-class Report(room.Report):
-    """A report that can be exported."""
-
-    def to_html(self) -> str:
-        from inspector.drawing.html_report import html_report
-
-        return html_report(self)
-
-    def save(self, path: PathLike, form: Literal["html", "json", "csv"] | None = None) -> None:
-        """Write it as one self-contained HTML file, as JSON or as CSV; by default, as the name's ending says."""
-        forms = {"html": self.to_html, "htm": self.to_html, "json": self.to_json, "csv": self.to_csv}
-        text = forms.get(form or Path(path).suffix.lower().lstrip("."))
-        if text is None:
-            raise InputError(f"{path}: a report is saved as .html, .json or .csv.")
-        with staged(path, keep=(*self.a.files, *(self.b.files if self.b else ()))) as scratch:
-            scratch.write_text(text(), encoding="utf-8", newline="")
-
-    def export_culprit(self, folder: PathLike, culprit: room.Culprit | int = 0) -> list[Path]:
-        """Write a culprit as a minimal model with its real inputs and expected outputs. Returns the files."""
-        if isinstance(culprit, int):
-            if not -len(self.culprits) <= culprit < len(self.culprits):
-                raise InputError(f"There is no culprit {culprit}: the report has {len(self.culprits)}.")
-            culprit = self.culprits[culprit]
-        return room.export_culprit(self, culprit, as_path(folder))
 
 
 def is_dump(other: object) -> bool:
@@ -79,7 +53,7 @@ def compare(
     else:
         graph = as_graph(a)
         report = room.compare_graphs(graph, graph if b is None else as_graph(b), inputs, **options)
-    return Report(**{field.name: getattr(report, field.name) for field in fields(report)})
+    return report
 
 
 def diff(a: "Model", b: "Model") -> "room.Diff":

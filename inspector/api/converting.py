@@ -1,6 +1,6 @@
 """Converting, and saving a conversion only once its files have been checked."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ from inspector import formats
 from inspector.api.models import as_graph, main_file
 from inspector.base.errors import InputError, RunError, VerificationError
 from inspector.base.files import PathLike, staged
+from inspector.conversion import Conversion
 
 if TYPE_CHECKING:
     from inspector.api.models import Model
@@ -17,38 +18,31 @@ if TYPE_CHECKING:
 _SKIP = "To write it unchecked, use --no-verify (verify=False in Python)."
 
 
-class Conversion(room.Conversion):
-    """A conversion that can be saved."""
+def save_conversion(conversion: Conversion, path: PathLike, verify: bool, inputs: Any) -> str:
+    path = main_file(path, conversion.result.format)
+    conversion.check_complete()
+    with staged(path, keep=conversion.source.files) as scratch:
+        formats.write(conversion.result, scratch)
+        return _verify(conversion, scratch, inputs).summary() if verify else "Not verified."
 
-    def save(self, path: PathLike, *, verify: bool = True, inputs: Any = None) -> str:
-        """Write the converted model, read it back, compare it layer by layer, and only then put it in place.
 
-        Returns what the comparison found. `inputs` gives it real data. Raises BlockedError or VerificationError, and
-        then leaves earlier files as they were.
-        """
-        path = main_file(path, self.result.format)
-        self.check_complete()
-        with staged(path, keep=self.source.files) as scratch:
-            formats.write(self.result, scratch)
-            return self._verify(scratch, inputs).summary() if verify else "Not verified."
+def _verify(conversion: Conversion, path: Path, inputs: Any) -> "Report":
+    from inspector.api.comparing import compare
 
-    def _verify(self, path: Path, inputs: Any) -> "Report":
-        from inspector.comparison import compare_conversion
-
-        try:
-            written = formats.load(path)
-            if written.format == "onnx":
-                _check_onnx(path)
-        except InputError as error:
-            raise VerificationError(f"Nothing was written: the converted model is not valid. {error}") from error
-        try:
-            report = compare_conversion(self.with_result(written), inputs)
-        except RunError as error:
-            raise VerificationError(f"Nothing was written: it could not be verified. {error} {_SKIP}") from error
-        if not report.ok:
-            advice = "" if report.culprits else f"\n{_SKIP}"
-            raise VerificationError(f"Nothing was written. {report.summary()}{advice}")
-        return report
+    try:
+        written = formats.load(path)
+        if written.format == "onnx":
+            _check_onnx(path)
+    except InputError as error:
+        raise VerificationError(f"Nothing was written: the converted model is not valid. {error}") from error
+    try:
+        report = compare(conversion.with_result(written), inputs=inputs)
+    except RunError as error:
+        raise VerificationError(f"Nothing was written: it could not be verified. {error} {_SKIP}") from error
+    if not report.ok:
+        advice = "" if report.culprits else f"\n{_SKIP}"
+        raise VerificationError(f"Nothing was written. {report.summary()}{advice}")
+    return report
 
 
 def _check_onnx(path: Path) -> None:
@@ -74,5 +68,4 @@ def convert(
         if target.format != "onnx":
             raise InputError(f"An opset is for the target 'onnx', not for {target.name!r}.")
         target = replace(target, opset=opset)  # type: ignore[call-arg]
-    done = room.convert(as_graph(model), target, rules)
-    return Conversion(**{field.name: getattr(done, field.name) for field in fields(done)})
+    return room.convert(as_graph(model), target, rules)

@@ -7,11 +7,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
 from inspector.base.errors import InputError
+from inspector.base.files import PathLike, as_path, staged
 from inspector.base.text import count, html_summary, printable, shape_text, suggestion
 from inspector.comparison.findings import Culprit, Layer, Metrics, Verdict
 from inspector.graph import Graph
@@ -208,6 +210,30 @@ class Report:
             numbers = [getattr(metrics, figure, None) for metrics in errors for figure in figures]
             writer.writerow([*(_cell(column, getattr(layer, column)) for column in columns), *numbers])
         return stream.getvalue()
+
+    def to_html(self) -> str:
+        from inspector.drawing.html_report import html_report
+
+        return html_report(self)
+
+    def save(self, path: PathLike, form: Literal["html", "json", "csv"] | None = None) -> None:
+        """Write it as one self-contained HTML file, as JSON or as CSV; by default, as the name's ending says."""
+        forms = {"html": self.to_html, "htm": self.to_html, "json": self.to_json, "csv": self.to_csv}
+        text = forms.get(form or Path(path).suffix.lower().lstrip("."))
+        if text is None:
+            raise InputError(f"{path}: a report is saved as .html, .json or .csv.")
+        with staged(path, keep=(*self.a.files, *(self.b.files if self.b else ()))) as scratch:
+            scratch.write_text(text(), encoding="utf-8", newline="")
+
+    def export_culprit(self, folder: PathLike, culprit: Culprit | int = 0) -> list[Path]:
+        """Write a culprit as a minimal model with its real inputs and expected outputs. Returns the files."""
+        from inspector.comparison.exporting import export_culprit
+
+        if isinstance(culprit, int):
+            if not -len(self.culprits) <= culprit < len(self.culprits):
+                raise InputError(f"There is no culprit {culprit}: the report has {len(self.culprits)}.")
+            culprit = self.culprits[culprit]
+        return export_culprit(self, culprit, as_path(folder))
 
     def __repr__(self) -> str:
         first = f"; first {self.culprits[0].title!r}" if self.culprits else ""

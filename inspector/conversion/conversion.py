@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from inspector.base.errors import BlockedError, VerificationError
+from inspector.base.files import PathLike
 from inspector.base.text import count, html_summary
 from inspector.conversion.registry import Registry
 from inspector.conversion.steps import Status, Step
@@ -72,6 +73,16 @@ class Conversion:
             blockers = count(len(self.blockers), "blocker")
             raise BlockedError(f"{self.source.title} cannot be converted to {self.target.name}; {blockers}:{lines}")
         self.source.check_usable()
+
+    def save(self, path: PathLike, *, verify: bool = True, inputs: Any = None) -> str:
+        """Write the converted model, read it back, compare it layer by layer, and only then put it in place.
+
+        Returns what the comparison found. `inputs` gives it real data. Raises BlockedError or VerificationError, and
+        then leaves earlier files as they were.
+        """
+        from inspector.api.converting import save_conversion
+
+        return save_conversion(self, path, verify, inputs)
 
     def with_result(self, written: Graph) -> Self:
         """This conversion, with the steps pointing at `written`: the result as it was read back from its files."""

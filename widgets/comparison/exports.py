@@ -5,11 +5,10 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from inspector.comparison import Culprit, Report, export_culprit
-from inspector.drawing.html_report import html_report
+from inspector.comparison import Culprit, Report
 from widgets.saving import plain_name
 
-FORMS = {"html": html_report, "json": Report.to_json, "csv": Report.to_csv}
+FORMS = {"html": Report.to_html, "json": Report.to_json, "csv": Report.to_csv}
 
 
 def report_file(report: Report, form: str) -> tuple[str, bytes]:
@@ -21,6 +20,6 @@ def culprit_file(report: Report, culprit: Culprit) -> tuple[str, bytes]:
     stream = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
         folder = Path(scratch, "culprit")
-        for path in export_culprit(report, culprit, folder):
+        for path in report.export_culprit(folder, culprit):
             archive.write(path, path.relative_to(folder))
     return f"culprit-{plain_name(culprit.layer.name.replace('.', '_'))}.zip", stream.getvalue()
