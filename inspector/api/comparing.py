@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from inspector import comparison as room
 from inspector.api.models import as_graph
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, as_path
+from inspector.base.files import PathLike, as_path, files_in
 from inspector.comparison import Report
 from inspector.conversion import Conversion
 
@@ -53,7 +54,8 @@ def compare(
     else:
         graph = as_graph(a)
         report = room.compare_graphs(graph, graph if b is None else as_graph(b), inputs, **options)
-    return report
+    files = (*report.a.files, *(report.b.files if report.b else ()), *files_in([inputs, b]))
+    return replace(report, settings={"inputs": inputs, **options}, files=files)
 
 
 def diff(a: "Model", b: "Model") -> "room.Diff":

@@ -18,15 +18,15 @@ if TYPE_CHECKING:
 _SKIP = "To write it unchecked, use --no-verify (verify=False in Python)."
 
 
-def save_conversion(conversion: Conversion, path: PathLike, verify: bool, inputs: Any) -> str:
+def save_conversion(conversion: Conversion, path: PathLike, verify: bool, force: bool, settings: dict[str, Any]) -> str:
     path = main_file(path, conversion.result.format)
     conversion.check_complete()
     with staged(path, keep=conversion.source.files) as scratch:
         formats.write(conversion.result, scratch)
-        return _verify(conversion, scratch, inputs).summary() if verify else "Not verified."
+        return _verify(conversion, scratch, settings).summary() if verify else "Not verified."
 
 
-def _verify(conversion: Conversion, path: Path, inputs: Any) -> "Report":
+def _verify(conversion: Conversion, path: Path, settings: dict[str, Any]) -> "Report":
     from inspector.api.comparing import compare
 
     try:
@@ -36,7 +36,7 @@ def _verify(conversion: Conversion, path: Path, inputs: Any) -> "Report":
     except InputError as error:
         raise VerificationError(f"Nothing was written: the converted model is not valid. {error}") from error
     try:
-        report = compare(conversion.with_result(written), inputs=inputs)
+        report = compare(conversion.with_result(written), **settings)
     except RunError as error:
         raise VerificationError(f"Nothing was written: it could not be verified. {error} {_SKIP}") from error
     if not report.ok:

@@ -27,6 +27,19 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
 
 
+def files_in(given: object) -> Iterator[Path]:
+    """The files that an argument such as `inputs` names: a file, a folder's contents, or lists and dicts of those."""
+    if isinstance(given, str | os.PathLike):
+        path = as_path(given).absolute()
+        found = (path, *(Path(folder, name) for folder, _, names in os.walk(path) for name in names))
+        yield from filter(os.path.isfile, found)
+    elif isinstance(given, dict):
+        yield from files_in([value for value in given.values() if isinstance(value, str | os.PathLike)])
+    elif isinstance(given, list | tuple):
+        for item in given:
+            yield from files_in(item)
+
+
 def numbered(path: Path) -> Iterator[Path]:
     """Names to try in turn for a new file: `net.npy`, then `net-2.npy`, `net-3.npy`..."""
     yield path

@@ -15,7 +15,7 @@ from inspector.graph import Graph
 _SUFFIXES = {"onnx": ".onnx", "caffe": ".prototxt"}
 
 
-def export_culprit(report: Report, culprit: Culprit, folder: PathLike) -> list[Path]:
+def export_culprit(report: Report, culprit: Culprit, folder: PathLike, *, force: bool = False) -> list[Path]:
     """Write each side's ops as a model, with the real inputs and the outputs expected of both. Returns the files.
 
     They are `a.onnx` or `a.prototxt`, `a_inputs.npz` and `a_expected.npz`; the same for b; and `README.txt`.
@@ -24,7 +24,7 @@ def export_culprit(report: Report, culprit: Culprit, folder: PathLike) -> list[P
     if not cases:
         raise InputError(f"{culprit.title} has no ops to export.")
     make_folder(folder)
-    with staged(folder / "README.txt", keep=(*report.a.files, *(report.b.files if report.b else ()))) as readme:
+    with staged(folder / "README.txt", keep=report.files) as readme:
         lines = [f"{report.titles[0]} against {report.titles[1]}", f"{culprit.title}: {culprit.finding}."]
         lines += [culprit.explanation, f"A ran on {report.runtimes[0]}, and B on {report.runtimes[1]}.", ""]
         for side, case in cases.items():

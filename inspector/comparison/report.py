@@ -5,7 +5,7 @@ import io
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -63,6 +63,10 @@ class Report:
     """What is wrong with the pair as a whole, such as a missing output."""
     notes: tuple[str, ...] = ()
     conversion: "Conversion | None" = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The inputs and options that it was run with. `compare(other, **report.settings)` repeats it."""
+    files: tuple[Path, ...] = ()
+    """Every file that it read: models, inputs and dumps. Exporting never replaces one."""
 
     @property
     def ok(self) -> bool:
@@ -222,18 +226,21 @@ class Report:
         text = forms.get(form or Path(path).suffix.lower().lstrip("."))
         if text is None:
             raise InputError(f"{path}: a report is saved as .html, .json or .csv.")
-        with staged(path, keep=(*self.a.files, *(self.b.files if self.b else ()))) as scratch:
+        with staged(path, keep=self.files) as scratch:
             scratch.write_text(text(), encoding="utf-8", newline="")
 
-    def export_culprit(self, folder: PathLike, culprit: Culprit | int = 0) -> list[Path]:
-        """Write a culprit as a minimal model with its real inputs and expected outputs. Returns the files."""
+    def export_culprit(self, folder: PathLike, culprit: Culprit | int = 0, *, force: bool = False) -> list[Path]:
+        """Write a culprit as a minimal model with its real inputs and expected outputs. Returns the files.
+
+        Files that are already in the folder are replaced only with `force`.
+        """
         from inspector.comparison.exporting import export_culprit
 
         if isinstance(culprit, int):
             if not -len(self.culprits) <= culprit < len(self.culprits):
                 raise InputError(f"There is no culprit {culprit}: the report has {len(self.culprits)}.")
             culprit = self.culprits[culprit]
-        return export_culprit(self, culprit, as_path(folder))
+        return export_culprit(self, culprit, as_path(folder), force=force)
 
     def __repr__(self) -> str:
         first = f"; first {self.culprits[0].title!r}" if self.culprits else ""

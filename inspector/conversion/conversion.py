@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -26,6 +26,8 @@ class Conversion:
     target: Target
     rules: Registry
     steps: tuple[Step, ...]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The defaults for `save`. A view puts the inputs and options of its own comparison here."""
 
     @cached_property
     def blockers(self) -> tuple[Step, ...]:
@@ -74,15 +76,16 @@ class Conversion:
             raise BlockedError(f"{self.source.title} cannot be converted to {self.target.name}; {blockers}:{lines}")
         self.source.check_usable()
 
-    def save(self, path: PathLike, *, verify: bool = True, inputs: Any = None) -> str:
+    def save(self, path: PathLike, *, verify: bool = True, force: bool = False, **settings: Any) -> str:
         """Write the converted model, read it back, compare it layer by layer, and only then put it in place.
 
-        Returns what the comparison found. `inputs` gives it real data. Raises BlockedError or VerificationError, and
+        Returns what the comparison found. It takes `inputs`, `tolerance`, `runtimes` and `seed`, as `compare` does.
+        `force` replaces a weights file that belongs to another model. Raises BlockedError or VerificationError, and
         then leaves earlier files as they were.
         """
         from inspector.api.converting import save_conversion
 
-        return save_conversion(self, path, verify, inputs)
+        return save_conversion(self, path, verify, force, {**self.settings, **settings})
 
     def with_result(self, written: Graph) -> Self:
         """This conversion, with the steps pointing at `written`: the result as it was read back from its files."""

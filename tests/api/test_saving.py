@@ -113,7 +113,7 @@ def test_an_interrupted_command(folder, earlier, command, tmp_path_factory, sent
     rules = tmp_path_factory.mktemp("rules") / "stop.py"
     rules.write_text(
         "import os, inspector.comparison\n"
-        f"inspector.comparison.compare_conversion = lambda *_: os.kill(os.getpid(), {int(sent)})"
+        f"inspector.comparison.compare_conversion = lambda *_, **__: os.kill(os.getpid(), {int(sent)})"
     )
     done = command(f"convert classifier.onnx --to caffe -o out.prototxt --rules {rules}")
     assert (done.returncode, done.stderr.splitlines()[-1]) == (130, "Interrupted.")
