@@ -1,42 +1,25 @@
 """Every example in the manual runs, and every link in it leads somewhere."""
 
 import doctest
+import importlib
+import inspect
 import re
-import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-import inspector
-import inspector.conversion.registry
+from tests.manual import PAGES, ROOT, commands, run_examples, script
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
-
-
-def commands(page):
-    lines = (line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines())
-    return [line for line in lines if line.startswith("graph-inspector ") and " lab" not in line]
+SOURCES = sorted(path for package in ("inspector", "widgets") for path in (ROOT / package).rglob("*.py"))
+WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for path in SOURCES
+    if re.search(r"^ *>>> ", path.read_text("utf-8"), re.MULTILINE)
+]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") or commands(p)], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if script(p) or commands(p)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
-    """A page's Python runs first, as one script in an empty folder; its commands may then use the files it wrote."""
-    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), "utf-8")
-    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    inspector.examples.write(tmp_path)
-    for line in commands(page):
-        command = [sys.executable, "-m", "inspector", *shlex.split(line, comments=True)[1:]]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == int("exits 1" in line), f"{line}\n{done.stdout}{done.stderr}"
-        assert "Traceback" not in done.stderr
+    run_examples(page, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -51,7 +34,11 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
-@pytest.mark.parametrize("module", [inspector, inspector.conversion.registry], ids=lambda module: module.__name__)
-def test_docstring_examples(module):
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_docstring_examples(name, tmp_path, monkeypatch):
+    """Each one runs: none is skipped, or sits where doctest does not look."""
+    monkeypatch.chdir(tmp_path)
+    module = importlib.import_module(name)
     failed, attempted = doctest.testmod(module)
-    assert attempted and not failed
+    assert not failed
+    assert attempted == len(re.findall(r"^ *>>> ", inspect.getsource(module), re.MULTILINE))

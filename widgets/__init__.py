@@ -1,7 +1,8 @@
-"""Views for Jupyter. They display what `inspector` works out.
+"""Views for Jupyter. They display what `inspector` computes.
 
+>>> from inspector import examples
 >>> from widgets import show
->>> view = show("model.onnx")  # doctest: +SKIP
+>>> view = show(examples.classifier())
 """
 
 from typing import TYPE_CHECKING, Any

@@ -1,6 +1,5 @@
 """The prototxt parser, and files as people save them."""
 
-import doctest
 import math
 
 import numpy as np
@@ -11,8 +10,6 @@ from hypothesis import strategies as st
 
 from inspector.base.errors import InputError
 from inspector.formats import caffe
-from inspector.formats.caffe import reading
-from inspector.formats.caffe.layers import custom
 from inspector.formats.caffe.schema import short_float
 from inspector.formats.caffe.text import Word, format_message, format_scalar, parse_message
 from tests.caffe.nets import inputs_text, layer
@@ -100,9 +97,3 @@ def test_utf_16_is_named(encoding, tmp_path):
     (tmp_path / "net.prototxt").write_text(NET, encoding)
     with pytest.raises(InputError, match=r"net\.prototxt: .*UTF-16"):
         caffe.read(tmp_path / "net.prototxt")
-
-
-@pytest.mark.parametrize("module", [reading, custom])
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
-    assert attempted and not failed
