@@ -24,6 +24,8 @@ _MEND_IT = "Change it in the file, or cut the model before it."
 def convert(graph: Graph, to: str | Target, rules: Registry | None = None) -> Conversion:
     """Convert as much of the graph as can be converted. What cannot is listed in the result's `blockers`."""
     target = find_target(to)
+    if not graph.outputs:
+        graph.check_usable()
     if graph.format == target.format == "onnx":
         raise InputError(f"{graph.title} is an ONNX model already. Choose a Caffe target, such as 'caffe'.")
     return _Driver(target.shaped(graph), target, Registry() if rules is None else rules).run()

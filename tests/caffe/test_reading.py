@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import inspector
 from inspector.base.errors import InputError, RunError
 from inspector.formats import caffe
 from inspector.runtimes.interpreter import Interpreter
@@ -38,6 +39,25 @@ def test_outputs_are_the_unread_tops_in_name_order():
     text = inputs_text(x=(1, 3), unused=(1,)) + layer("Slice", "x", "z b a") + layer("Silence", "b", "")
     graph = caffe.parse(text)
     assert (graph.inputs, graph.outputs) == (("x", "unused"), ("a", "z"))
+
+
+@pytest.mark.parametrize("sink", ["Silence", "HDF5Output"])
+def test_results_that_all_go_into_a_sink_are_the_outputs(sink, tmp_path):
+    graph = caffe.parse(X + layer("Exp", "x", "a") + layer("Log", "a", "b") + layer(sink, "x a b", ""))
+    assert graph.outputs == ("b",)
+    assert "They are its outputs: 'b'" in graph.notes[0]
+    inspector.convert(graph, to="onnx").save(tmp_path / "net.onnx")
+    assert inspector.load(tmp_path / "net.onnx").outputs == ("b",)
+    inspector.convert(graph, to="caffe").save(tmp_path / "net.prototxt")
+    assert inspector.load(tmp_path / "net.prototxt").outputs == ("b",)
+
+
+@pytest.mark.parametrize("layers", ["", layer("Silence", "x", "")])
+def test_a_net_that_computes_nothing_is_neither_run_nor_converted(layers):
+    graph = caffe.parse(X + layers)
+    for use in (inspector.run, lambda net: inspector.convert(net, "onnx"), lambda net: inspector.convert(net, "caffe")):
+        with pytest.raises(InputError, match="It has no outputs"):
+            use(graph)
 
 
 def test_repeated_and_empty_layer_names_become_unique():

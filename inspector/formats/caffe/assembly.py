@@ -15,7 +15,7 @@ from inspector.formats.caffe.inputs import Input, declared_inputs, fed_inputs, f
 from inspector.formats.caffe.layers import BUILTIN, LayerError
 from inspector.formats.caffe.layers.losses import Loss
 from inspector.formats.caffe.net import Net, Original, contents, outline
-from inspector.formats.caffe.problems import NO_WEIGHTS
+from inspector.formats.caffe.problems import NO_OUTPUTS, NO_WEIGHTS
 from inspector.formats.caffe.schema import any_schema
 from inspector.formats.caffe.shapes import check_size, settle
 from inspector.formats.caffe.weights import Binding, match_layers
@@ -85,6 +85,9 @@ class _Assembly:
     def graph(self) -> Graph:
         wiring = self._wire()
         outputs = wiring.outputs(self.request.outputs)
+        if not outputs and (outputs := wiring.silenced()):
+            names = ", ".join(repr(value.blob) for value in outputs)
+            self.notes.append(f"Its results go into layers with no top, like Silence. They are its outputs: {names}.")
         taken = set(self.matched.values())
         spare = tuple(layer for layer in self.stored if layer.blobs and layer not in taken)
         source = self.model.file.path.name if self.model else None
@@ -115,7 +118,7 @@ class _Assembly:
             outputs=tuple(value.name for value in outputs),
             metadata={"dialect": dialect} if self.evidence.dialect or self.evidence.possible else {},
             notes=(*self.notes, *binding.notes()),
-            problems=self._problems(binding),
+            problems=(NO_OUTPUTS,) * (not outputs) + self._problems(binding),
         )
         return replace(graph, native=self._net(graph, dialect, spare, binding))
 

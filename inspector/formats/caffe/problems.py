@@ -8,6 +8,11 @@ NO_WEIGHTS = Problem(
     "Python).",
 )
 
+NO_OUTPUTS = Problem(
+    "It has no outputs, as none of its layers computes a blob.",
+    "Check that the prototxt is whole, and that its layers belong to the chosen phase and stages.",
+)
+
 
 class ShapeProblem(Problem):
     """One that is looked for again whenever shapes are worked out."""

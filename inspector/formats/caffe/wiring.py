@@ -122,6 +122,12 @@ class Wiring:
         unread = sorted(blob for blob, value in self.blobs.items() if not value.reads and not value.name)
         return [self.current(blob) for blob in [blob for blob in dict.fromkeys(named) if blob in self.blobs] or unread]
 
+    def silenced(self) -> list[Value]:
+        """The computed values that only layers with no top read, such as Silence and HDF5Output, in name order."""
+        passed_on = {value for link in self.links if link.outputs for value in link.inputs}
+        read = dict.fromkeys(value for link in self.links for value in link.inputs)
+        return sorted((v for v in read if v not in passed_on and not v.name), key=lambda value: value.blob)
+
     def name_values(self) -> Names:
         """A blob's last value has its name, unless an input has it. Earlier ones are `<blob>@<layer>`."""
         names, inputs = names_beside(self.blobs), {value.name for value in self.inputs}
