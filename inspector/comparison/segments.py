@@ -9,6 +9,7 @@ from inspector.comparison.align.layouts import SAME, Layout
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.runner import Failure, Group, Value, reads_of
 from inspector.comparison.findings import Verdict
+from inspector.comparison.numerics.metrics import tolerance_of
 from inspector.comparison.numerics.tolerances import Judge, float_types
 
 
@@ -64,6 +65,8 @@ class Segment:
     """Whether it gets a row in the report only when something is wrong."""
     is_constant: bool = False
     """Whether it gives the same on every sample."""
+    expected_error: float = 0.0
+    """The relative error that a conversion's step brings by design."""
 
     def trial(self, sides: Sides) -> Trial:
         feeds_a = sides.a.feeds(self.a)
@@ -71,7 +74,10 @@ class Segment:
         feeds_b = own | {link.b: laid_out(link, sides.a[link.a], own.get(link.b)) for link in self.feeds}
         want = {link: sides.a[link.a] for link in self.results}
         types = frozenset(float_types(sides.b.graph, self.b))
-        judge = Judge(sides.a.runner, self.a, feeds_a, self.b, types, sides.tolerance)
+        tolerance = sides.tolerance
+        if tolerance is None and self.expected_error > tolerance_of(np.float32, *types):
+            tolerance = self.expected_error
+        judge = Judge(sides.a.runner, self.a, feeds_a, self.b, types, tolerance)
         accumulated = {}
         if sides.accumulates:
             accumulated = {link: _pair(link, want[link], sides.b[link.b]) for link in self.results}

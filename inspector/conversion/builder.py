@@ -31,6 +31,7 @@ class Draft:
     inputs: list[tuple[str, str]] = field(default_factory=list)
     why: list[str] = field(default_factory=list)
     emulations: list[str] = field(default_factory=list)
+    expected_errors: list[float] = field(default_factory=list)
     declined: list[Declined] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     made: dict[object, Any] = field(default_factory=dict)
@@ -63,7 +64,7 @@ class Builder(ABC):
     def __init__(self, source: Graph, rules: Registry, to: str) -> None:
         self.source, self.rules, self.to = source, rules, to
         self.values: dict[str, Tensor] = {}
-        """What stands for each source tensor that has been converted."""
+        """The converted counterpart of each source tensor so far."""
         self.outputs = frozenset(source.outputs)
         self.draft = Draft()
         self._inlining = False
@@ -72,7 +73,7 @@ class Builder(ABC):
     # For rules
 
     def value(self, name: str) -> Tensor:
-        """What stands for a source tensor in the converted model."""
+        """A source tensor's counterpart in the converted model."""
         tensor = self.source.tensors[name]
         if tensor.is_constant:
             return tensor
@@ -87,7 +88,7 @@ class Builder(ABC):
         return [self.value(name) if name else None for name in names]
 
     def weights(self, node: Node) -> list[Tensor]:
-        """A Caffe layer's blobs."""
+        """The constants that the op owns apart from its operands, such as a layer's blobs."""
         return [self.source.tensors[name] for name in node.weights]
 
     def output(self, node: Node, index: int = 0) -> Tensor:
@@ -120,6 +121,10 @@ class Builder(ABC):
         """Mark the step as emulated, saying what with: an index table, or an approximation and its error."""
         self.draft.emulations.append(sentence)
 
+    def expect_error(self, rtol: float) -> None:
+        """Say that the step's results may be off by this fraction of their largest magnitude."""
+        self.draft.expected_errors.append(rtol)
+
     def note(self, sentence: str) -> None:
         """Tell the user something about the converted model as a whole."""
         self.draft.notes.append(sentence)
@@ -136,7 +141,7 @@ class Builder(ABC):
         return forms[-1]()
 
     def inline(self, body: Graph, operands: Mapping[str, Tensor]) -> list[Tensor]:
-        """Convert a whole graph, of either format, within this step. `operands` stand for its inputs."""
+        """Convert a whole graph, of any format, within this step. `operands` are its inputs."""
         outer = self.source, self.values, self.outputs, self._inlining
         self.source, self.values, self.outputs, self._inlining = body, dict(operands), frozenset(body.outputs), True
         try:
@@ -166,7 +171,7 @@ class Builder(ABC):
         """Record an emitted node with the tensors that it brings: its results, and the constants that it uses.
 
         Their names are scratch names, except for a constant of the source that is used as it is. A new
-        constant's `label`, such as "weight", ends its lasting name. The `main` node, or else the last, takes the source
+        constant's `label`, such as "weight", ends its final name. The `main` node, or else the last, takes the source
         op's name.
         """
         self.draft.nodes.append(node)
@@ -195,7 +200,7 @@ class Builder(ABC):
 
     @abstractmethod
     def declare(self, tensor: Tensor) -> Tensor:
-        """The input of the converted model, of the same name, that stands for this source tensor."""
+        """The input of the converted model, of the same name, for this source tensor."""
 
     @abstractmethod
     def copy(self, value: Tensor) -> Tensor:

@@ -18,9 +18,9 @@ from inspector.graph import Graph
 @dataclass(frozen=True, eq=False, repr=False)
 class Conversion:
     source: Graph
-    """The model as it was given, with its input axes fixed or freed for the target."""
+    """The model as it was given, with its input axes made fixed or dynamic for the target."""
     prepared: Graph
-    """The source with its functions and fixed branches expanded. Names that both have mean the same thing."""
+    """The source after the target's passes, such as inlining. Names that both have mean the same thing."""
     result: Graph
     """The converted model. With blockers it is partial: they leave extra outputs before them, and inputs after."""
     target: Target

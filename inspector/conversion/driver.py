@@ -1,4 +1,4 @@
-"""The pass that runs each op's rule, keeps going after a refusal, and writes the record."""
+"""Runs a target's passes and then each op's rule, keeps going after a refusal, and records the steps."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from inspector.conversion.target import Target, find_target
 from inspector.graph import Graph, Node, Tensor
 
 _WRITE_A_RULE = "Write a rule for it, or cut the model before it."
-_MEND_IT = "Change it in the file, or cut the model before it."
+_FIX_THE_FILE = "Change it in the file, or cut the model before it."
 
 
 def convert(graph: Graph, to: str | Target, rules: Registry | None = None) -> Conversion:
@@ -33,18 +33,19 @@ def convert(graph: Graph, to: str | Target, rules: Registry | None = None) -> Co
 
 class _Driver:
     def __init__(self, source: Graph, target: Target, rules: Registry) -> None:
-        self.source, self.target, self.rules = source, target, rules
-        self.preparation = Preparation(source, rules, target.format)
-        self.graph, self.steps = self.preparation.graph, list(self.preparation.steps)
-        self.builder = target.builder(self.graph, rules)
+        self.source, self.given_rules, self.rules = source, rules, rules.over(target.rules)
+        self.preparation = work = Preparation(source, target, self.rules)
+        for run_pass in target.passes:
+            run_pass(work)
+        self.graph, self.steps, self.target = work.graph, work.steps, work.target
+        self.builder = self.target.builder(self.graph, self.rules)
         self.namer = Namer(source, self.graph)
         self.nodes: list[Node] = []
         self.tensors: dict[str, Tensor] = {}
         self.notes: list[str] = []
-        self.holes: list[str] = []
-        """The results of the ops that failed."""
+        self.failed_results: list[str] = []
         self.shapeless: dict[str, str] = {}
-        """Tensors whose shapes a blocker keeps unknown, and that blocker's name."""
+        """Tensors whose shapes are unknown because of a blocker, with that blocker's name."""
         self.unfolded: set[str] = set()
         """Those of them that would have been folded, had the shapes been known: the results of Shape chains."""
         self.has_fixed_inputs = all(self.graph.tensors[name].is_fixed for name in self.graph.inputs)
@@ -59,7 +60,7 @@ class _Driver:
                 self.steps.append(self._convert(node))
                 done.update(self.steps[-1].consumed)
         result = self._finish()
-        return Conversion(self.source, self.graph, result, self.target, self.rules, tuple(self.steps))
+        return Conversion(self.source, self.graph, result, self.target, self.given_rules, tuple(self.steps))
 
     def _convert(self, node: Node) -> Step:
         self.builder.draft = draft = Draft()
@@ -67,9 +68,9 @@ class _Driver:
         # A user's rule is trusted to deal with whatever the reader could not.
         if node.blocking and (rule is None or rule.builtin):
             reasons = " ".join(problem.reason for problem in node.blocking)
-            ways_out = " ".join(problem.way_out for problem in node.blocking).strip() or _MEND_IT
+            ways_out = " ".join(problem.way_out for problem in node.blocking).strip() or _FIX_THE_FILE
             return self._fail(node, rule, Status.UNSUPPORTED if rule else Status.NO_RULE, reasons, ways_out)
-        if (blocker := self._waits_for(node)) and (rule or self._would_fold(node)):
+        if (blocker := self._blocked_by(node)) and (rule or self._would_fold(node)):
             reason = f"Its input's shape depends on {blocker!r}, which could not be converted."
             return self._fail(node, rule, Status.BLOCKED, reason, f"Deal with {blocker!r} first.", blocker)
         if rule is None:
@@ -91,7 +92,7 @@ class _Driver:
         status = Status.EMULATED if draft.emulations else _status_by_count(len(draft.nodes))
         main = draft.main_node
         results, copies = self._results(values)
-        added = self._charge(consumed, draft)
+        added = self._count_added_bytes(consumed, draft)
         # If the rule emitted nothing, the copy of an output takes the op's name.
         emitted, tensors = self._emit(draft, node.name, results, main or draft.main_node)
         values = {name: tensors.get(value.name, value) for name, value in values.items()}
@@ -107,6 +108,7 @@ class _Driver:
             constants={name: value for name, value in values.items() if value.is_constant},
             why=why,
             added_bytes=added,
+            expected_error=max(draft.expected_errors, default=0.0),
         )
 
     def _results(self, values: dict[str, Tensor]) -> tuple[dict[str, str], dict[str, str]]:
@@ -121,7 +123,7 @@ class _Driver:
                 results[value.name] = name
         return results, copies
 
-    def _charge(self, consumed: tuple[Node, ...], draft: Draft) -> int:
+    def _count_added_bytes(self, consumed: tuple[Node, ...], draft: Draft) -> int:
         """The bytes of constants that the step adds. A small file must not grow into gigabytes."""
         read = (self.graph.tensors[name] for node in consumed for name in node.reads)
         added = sum(t.nbytes for t in draft.tensors if t.is_constant) - sum(t.nbytes for t in read if t.is_constant)
@@ -137,13 +139,13 @@ class _Driver:
     def _emit(
         self, draft: Draft, stem: str, results: dict[str, str], main: str | None
     ) -> tuple[tuple[Node, ...], dict[str, Tensor]]:
-        nodes, tensors = self.namer.settle(draft, stem, results, main)
+        nodes, tensors = self.namer.rename(draft, stem, results, main)
         self.nodes += nodes
         self.notes += draft.notes
         self.tensors.update({tensor.name: tensor for tensor in tensors.values()})
         return tuple(nodes), tensors
 
-    def _waits_for(self, node: Node) -> str | None:
+    def _blocked_by(self, node: Node) -> str | None:
         return next((self.shapeless[name] for name in node.reads if name in self.shapeless), None)
 
     def _would_fold(self, node: Node) -> bool:
@@ -153,13 +155,13 @@ class _Driver:
         return node.op in ("Shape", "Size") or all(n in self.unfolded or tensors[n].is_constant for n in node.reads)
 
     def _is_shapeless(self, tensor: Tensor) -> bool:
-        """Where the inputs have free axes, an unknown size is ordinary; only an unknown rank stops a rule."""
+        """Where the inputs have dynamic axes, an unknown size is ordinary; only an unknown rank stops a rule."""
         return tensor.shape is None or (self.has_fixed_inputs and not tensor.is_fixed)
 
     def _fail(
         self, node: Node, rule: Rule | None, status: Status, reason: str, way_out: str = "", blocker: str | None = None
     ) -> Step:
-        """The op's results become stand-in inputs, so that the ops after it are still tried."""
+        """The op's results become placeholder inputs, so that the ops after it are still tried."""
         if blocker and self._would_fold(node):
             self.unfolded.update(node.writes)
         for name in node.writes:
@@ -167,7 +169,7 @@ class _Driver:
             if name in self.unfolded or self._is_shapeless(tensor):
                 self.shapeless[name] = blocker or node.name
             self.builder.values[name] = self.tensors[name] = self.builder.declare(tensor)
-            self.holes.append(name)
+            self.failed_results.append(name)
         return self._step((node,), status, rule, reason=reason, way_out=way_out or _WRITE_A_RULE, blocked_by=blocker)
 
     def _step(self, consumed: tuple[Node, ...], status: Status, rule: Rule | None, **fields: Any) -> Step:
@@ -207,13 +209,13 @@ class _Driver:
 
     def _emitted_graph(self) -> Graph:
         """All that was emitted. What a failed op would have read is a further output, and what it writes an input."""
-        read, holes = {name for node in self.nodes for name in node.reads}, set(self.holes)
-        inputs = (*self.graph.inputs, *(name for name in self.holes if name in read))
+        read, failed_results = {name for node in self.nodes for name in node.reads}, set(self.failed_results)
+        inputs = (*self.graph.inputs, *(name for name in self.failed_results if name in read))
         failed = (node for step in self.steps if not step.status.converted for node in step.consumed)
         operands = (self.builder.values.get(name) for node in failed for name in node.reads)
-        loose = (value.name for value in operands if value and not value.is_constant and value.name not in read)
-        outputs = tuple(name for name in dict.fromkeys((*self.graph.outputs, *loose)) if name not in holes)
-        tensors = {name: tensor for name, tensor in self.tensors.items() if name not in holes or name in read}
+        dangling = (value.name for value in operands if value and not value.is_constant and value.name not in read)
+        outputs = tuple(name for name in dict.fromkeys((*self.graph.outputs, *dangling)) if name not in failed_results)
+        tensors = {name: tensor for name, tensor in self.tensors.items() if name not in failed_results or name in read}
         nodes = tuple(self.nodes)
         return Graph(self.target.format, self.source.name, nodes, tensors, inputs, outputs, self.graph.sizes)
 

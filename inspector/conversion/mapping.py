@@ -121,7 +121,7 @@ def _fields(graph: Graph, nodes: Sequence[Node]) -> Mapping[str, list[Field]]:
 
 
 def _is_setting(tensor: Tensor) -> bool:
-    """ONNX passes shapes, axes and bounds as operands, where Caffe has fields."""
+    """Some formats pass shapes, axes and bounds as operands, where others have attributes."""
     if not (tensor.is_constant and tensor.is_fixed and tensor.dtype is not None):
         return False
     return not tensor.shape or (len(tensor.shape) == 1 and tensor.size <= 10 and tensor.dtype.kind in "iu")
@@ -139,7 +139,7 @@ def weight_maps(conversion: Conversion, step: Step) -> list[WeightMap]:
                 unused.remove(source)
                 break
     maps = [found.get(target) or WeightMap(None, target, _origin(target.values)) for target in targets]
-    return maps + [WeightMap(source, None, "worked into the rest, or not needed") for source in unused]
+    return maps + [WeightMap(source, None, "folded into the rest, or not needed") for source in unused]
 
 
 def _weights(graph: Graph, nodes: Sequence[Node]) -> Iterator[Weight]:

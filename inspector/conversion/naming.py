@@ -1,4 +1,4 @@
-"""Giving what a step emitted its lasting names."""
+"""Giving what a step emitted its final names."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,18 +9,18 @@ from inspector.graph import Graph, Node, Tensor
 
 
 class Namer:
-    """A name of the source is only ever given to the node or the tensor that stands for it."""
+    """A name of the source is only ever given to the node or the tensor that replaces it."""
 
     def __init__(self, *sources: Graph) -> None:
         self._nodes = Names(node.name for graph in sources for node in graph.nodes)
         self._tensors = Names(name for graph in sources for name in graph.tensors)
 
-    def settle(
+    def rename(
         self, draft: Draft, stem: str, results: Mapping[str, str], main: str | None
     ) -> tuple[list[Node], dict[str, Tensor]]:
         """The draft's nodes renamed, and its tensors renamed, by their scratch names.
 
-        `results` maps scratch names to the source tensors that they stand for. The node `main` is named `stem`, the
+        `results` maps scratch names to the source tensors that they replace. The node `main` is named `stem`, the
         others after it and their type, and the remaining tensors after the node that writes or holds them.
         """
         drafted = {tensor.name: tensor for tensor in draft.tensors}

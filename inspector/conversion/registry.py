@@ -92,8 +92,11 @@ class Registry:
     False
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, builtin: bool = False) -> None:
+        """`builtin` marks the rules as ones that we ship, for a built-in target's own."""
+        self._builtin = builtin
         self._own: dict[Key, Rule] = {}
+        self._targets: dict[Key, Rule] = {}
         self._loaded: set[str] = set()
         self._watchers: list[weakref.WeakMethod[Callable[[], None]]] = []
 
@@ -107,7 +110,7 @@ class Registry:
         keys = _keys(ops, to, source, domain)
 
         def register(function: RuleFunction) -> RuleFunction:
-            self._own.update({key: Rule(key, function, builtin=False) for key in keys})
+            self._own.update({key: Rule(key, function, self._builtin) for key in keys})
             self._watchers = [watcher for watcher in self._watchers if watcher() is not None]
             for watcher in tuple(self._watchers):
                 if method := watcher():
@@ -119,7 +122,14 @@ class Registry:
     def find(self, source: str, domain: str, op: str, to: str) -> Rule | None:
         self._load(to)
         key, fallback = Key(source, domain, op, to), Key(source, "", ANY_OP, to)
-        return self._own.get(key) or _BUILTIN.get(key) or self._own.get(fallback) or _BUILTIN.get(fallback)
+        found = self._own.get(key) or self._targets.get(key) or self._targets.get(fallback) or _BUILTIN.get(key)
+        return found or self._own.get(fallback) or _BUILTIN.get(fallback)
+
+    def over(self, targets: "Registry | None") -> "Registry":
+        """These rules, with a target's own between them and the built-in ones."""
+        layered = self.copy()
+        layered._targets = targets._own if targets else {}
+        return layered
 
     def copy(self) -> "Registry":
         twin = Registry()

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal
 
 from inspector.base.text import bytes_text, count, html_summary
 from inspector.conversion.registry import Rule
@@ -50,8 +49,8 @@ class Declined:
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Step:
     index: int
-    kind: Literal["expand", "fold", "drop", "rule", "finish"]
-    """The first three are preparation: one op replaced by its body, constants worked out, unused ops left out."""
+    kind: str
+    """`rule`, `finish`, or a pass's own: `expand` (inlining), `fold` (constant folding), `drop` (dead code)."""
     title: str
     status: Status
     consumed: tuple[Node, ...] = ()
@@ -67,13 +66,15 @@ class Step:
     tensors: Mapping[str, str] = field(default_factory=dict)
     """For each source tensor that the step computes, the tensor of the same shape that it became."""
     constants: Mapping[str, Tensor] = field(default_factory=dict)
-    """The source tensors that the rule worked out itself, such as prior boxes, and their values."""
+    """The source tensors that the rule computed itself, such as prior boxes, and their values."""
     rule: Rule | None = None
     why: str = ""
     """Why it emits what it does, in a sentence or two."""
     declined: tuple[Declined, ...] = ()
     added_bytes: int = 0
     """The size of the constants that it writes, beyond those that it read."""
+    expected_error: float = 0.0
+    """The relative error that it brings by design, as a lower precision does. Verification allows that much."""
     reason: str = ""
     """Why it failed."""
     way_out: str = ""
@@ -103,6 +104,7 @@ class Step:
             ("Why", self.why),
             ("Emits", "\n".join(f"{node.op} {node.name}" for node in self.emitted[:12])),
             ("Cost", self.cost if self.status is Status.EMULATED else ""),
+            ("Expected error", f"{self.expected_error:.2g}" if self.expected_error else ""),
             *(("Turned down", f"{form.form}: {form.reason}") for form in self.declined),
             ("Reason", self.reason),
             ("Way out", self.way_out),

@@ -2,14 +2,16 @@
 
 import importlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from inspector.base.errors import InputError
 from inspector.base.text import suggestion
 from inspector.conversion.builder import Builder
-from inspector.conversion.registry import Registry
-from inspector.graph import Graph
+from inspector.conversion.preparation import Pass, drop_unused, expand, fold_constants, is_constant
+from inspector.conversion.registry import ANY_OP, Registry, Rule
+from inspector.graph import Graph, Node
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,10 +21,24 @@ class Target(ABC):
     format: ClassVar[str]
     name: str
     description: str = ""
+    passes: tuple[Pass, ...] = (expand, fold_constants, drop_unused)
+    """What is done to the model, in order, before the rules run."""
+    rules: Registry | None = None
+    """Its own rules, which come before the built-in ones and after a user's."""
 
-    @abstractmethod
     def shaped(self, graph: Graph) -> Graph:
-        """The graph with the input axes fixed or freed as this target wants, and a note for each that was."""
+        """The graph with its input axes made fixed or dynamic as this target needs, and a note for each change."""
+        return graph
+
+    def expands(self, graph: Graph, node: Node, rule: Rule | None) -> bool:
+        """Whether the op is to be replaced by its body, if it has one."""
+        from inspector.formats import onnx
+
+        return rule is None or rule.key.op == ANY_OP or onnx.is_expandable(graph, node)
+
+    def foldable(self, graph: Graph, nodes: Sequence[Node]) -> list[Node]:
+        """Those of the nodes that constant folding removes."""
+        return [node for node in nodes if is_constant(graph, node)]
 
     @abstractmethod
     def builder(self, source: Graph, rules: Registry) -> Builder: ...

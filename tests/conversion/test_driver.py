@@ -1,6 +1,7 @@
 """The record of a conversion, whatever the rules do."""
 
 import gc
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -115,3 +116,35 @@ def test_a_shape_chain_after_a_blocker_is_blocked_and_no_blocker():
     conversion = inspector.convert(graph, to="caffe")
     assert [step.origins for step in conversion.blockers] == [("find",)]
     assert [step.blocked_by for step in conversion.steps if step.status is Status.BLOCKED] == ["find"] * 3
+
+
+def test_a_targets_own_rules_come_between_a_users_and_the_built_in_ones():
+    graph = model("a = Relu (x)  b = Tanh (a)  y = Sigmoid (b)")
+    own = with_rule("Relu", lambda node, b: b.layer("AbsVal", b.inputs(node)))
+    own.rule("Tanh", to="caffe")(lambda node, b: b.layer("AbsVal", b.inputs(node)))
+    target = replace(inspector.find_target("caffe"), rules=own)
+    users = with_rule("Tanh", lambda node, b: b.layer("Exp", b.inputs(node)))
+    conversion = inspector.convert(graph, to=target, rules=users)
+    assert [node.op for node in conversion.result.nodes] == ["AbsVal", "Exp", "Sigmoid"]
+    assert conversion.rules is users
+
+
+def test_a_targets_passes_run_in_order():
+    def count_pending(work):
+        seen.append(len(work.pending))
+
+    seen, caffe = [], inspector.find_target("caffe")
+    target = replace(caffe, passes=(count_pending, *caffe.passes, count_pending))
+    assert inspector.convert(model("d = Exp (x)  y = Relu (x)"), to=target).ok
+    assert seen == [2, 1]
+
+
+@pytest.mark.parametrize(("expected", "is_ok"), [(0, False), (1e-3, False), (2e-2, True)])
+def test_verification_allows_the_error_that_a_step_expects(expected, is_ok):
+    def one_percent_off(node, b):
+        b.expect_error(expected)
+        return b.layer("Power", b.inputs(node), scale=-1.01)
+
+    conversion = inspector.convert(model("y = Neg (x)"), to="caffe", rules=with_rule("Neg", one_percent_off))
+    assert conversion.steps[0].expected_error == expected
+    assert inspector.compare(conversion).ok is is_ok

@@ -107,6 +107,7 @@ class Plan:
         needed = [*reads_of(self.result, step.emitted), *(link.b for link in results if link.b not in written)]
         feeds = tuple(Link(step.inputs[name], name) for name in dict.fromkeys(needed) if name in step.inputs)
         segment = Segment(step.consumed, step.emitted, feeds, results, *names, step.index)
+        segment = replace(segment, expected_error=step.expected_error)
         # A step alone is fed by the record. That proves something only if the model is wired as the record says.
         for name in needed:
             if name not in step.inputs or not self._stands_for(name, step.inputs[name]):
