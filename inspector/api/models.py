@@ -9,8 +9,7 @@ from inspector import formats
 from inspector.base.errors import InputError
 from inspector.base.files import PathLike, as_path, staged
 from inspector.base.lazy import is_a
-from inspector.graph import Graph
-from inspector.graph.graph import FORMAT_TITLES
+from inspector.graph import FORMATS, Graph
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -66,7 +65,7 @@ def main_file(path: PathLike, format: str) -> Path:
     suffix = path.suffix.lower()
     if suffix in ((".onnx",) if format == "caffe" else (".prototxt", ".caffemodel")):
         wanted = ".prototxt" if format == "caffe" else ".onnx"
-        raise InputError(f"{path}: the model is in {FORMAT_TITLES[format]} format. End the name with {wanted}.")
+        raise InputError(f"{path}: the model is in {FORMATS[format].title} format. End the name with {wanted}.")
     return path.with_suffix(".prototxt") if suffix == ".caffemodel" else path
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from inspector.base.text import count, shape_text
-from inspector.drawing.families import family_of
+from inspector.drawing.families import category_of
 from inspector.drawing.labels import LINE_LENGTH, NAME_LENGTH, Labeller, clipped, short_name
 from inspector.graph import Graph, Node
 from inspector.graph.blocks import Block, find_blocks
@@ -90,7 +90,7 @@ class Outline:
             tensors = self.graph.tensors
             constants = {name: tensors[name] for name in node.reads if name not in self._has_edge}
             lines = self._labeller.lines(node, constants)
-            title, family = clipped(node.op, LINE_LENGTH), family_of(node.op)
+            title, family = clipped(node.op, LINE_LENGTH), category_of(node)
             box = Box("op", node.name, title, short_name(node), lines, family, (node.name,), bool(node.problems))
             self._boxes[node.name] = box
         return self._boxes[node.name]

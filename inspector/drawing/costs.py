@@ -8,10 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from inspector.base.text import bytes_text, html_summary
-from inspector.drawing.families import family_of
 from inspector.graph import Graph, Node, Tensor
-
-Dims = Sequence[int]
 
 
 class Cost(NamedTuple):
@@ -35,47 +32,6 @@ def time_text(seconds: float) -> str:
     if seconds < 1e-3:
         return f"{seconds * 1e6:.0f} µs"
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
-
-
-def _einsum(node: Node, operands: Sequence[Dims], result: Dims) -> int:
-    sizes: dict[str | int, int] = {}
-    for term, dims in zip(node.attrs["equation"].replace(" ", "").split("->")[0].split(","), operands, strict=True):
-        before, _, after = term.partition("...")
-        axes = [*before, *range(len(before) + len(after) - len(dims), 0), *after]
-        sizes.update({axis: max(size, sizes.get(axis, 0)) for axis, size in zip(axes, dims, strict=True)})
-    return math.prod(sizes.values()) if len(operands) > 1 else 0
-
-
-def _recurrent(node: Node, operands: Sequence[Dims], result: Dims) -> int:
-    matrices = [dims for dims in operands[-len(node.weights) :] if len(dims) > 1] if node.weights else operands[1:3]
-    return math.prod(operands[0][:2]) * sum(map(math.prod, matrices))
-
-
-def _attention(node: Node, operands: Sequence[Dims], result: Dims) -> int:
-    return (math.prod(operands[0]) + math.prod(result)) * operands[1][-2]
-
-
-_Formula = Callable[[Node, Sequence[Dims], Dims], int]
-
-_MULTIPLY_ADDS: Mapping[str, _Formula] = {
-    op: formula
-    for ops, formula in {
-        "Conv ConvInteger DeformConv FusedConv": lambda n, x, y: math.prod(y) * math.prod(x[1][1:]),
-        "QLinearConv": lambda n, x, y: math.prod(y) * math.prod(x[3][1:]),
-        "Convolution ConvolutionDepthwise DepthwiseConvolution": (
-            lambda n, x, y: len(n.inputs) * math.prod(y) * math.prod(x[len(n.inputs)][1:])
-        ),
-        "ConvTranspose": lambda n, x, y: math.prod(x[0]) * math.prod(x[1][1:]),
-        "Deconvolution": lambda n, x, y: len(n.inputs) * math.prod(x[0]) * math.prod(x[len(n.inputs)][1:]),
-        "MatMul MatMulInteger QLinearMatMul": lambda n, x, y: math.prod(y) * x[0][-1],
-        "Gemm InnerProduct": lambda n, x, y: math.prod(x[0]) * y[-1],
-        "LSTM GRU RNN": _recurrent,
-        "Einsum": _einsum,
-        "Attention": _attention,
-    }.items()
-    for op in ops.split()
-}
-"""From an op, the shapes that it reads and that of its first result. Ops that multiply no matrices count as none."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,14 +105,14 @@ class Costs:
         return None if dims is None or tensor.dtype is None else math.prod(dims) * tensor.dtype.itemsize
 
     def _multiply_adds(self, node: Node) -> int | None:
-        if node.op not in _MULTIPLY_ADDS:
-            return None if family_of(node.op) == "control" or node.domain not in ("", "ai.onnx") else 0
+        if (formula := node.traits.multiply_adds) is None:
+            return None if node.traits.category == "control" or node.domain else 0
         shapes = [self._dims(self.graph.tensors[name]) for name in (*node.reads, *node.writes[:1])]
         known = [dims for dims in shapes if dims is not None]
-        if known != shapes or node.problems or (node.domain and node.op == "Attention"):
+        if known != shapes or node.problems:
             return None
         try:
-            return _MULTIPLY_ADDS[node.op](node, known[:-1], known[-1])
+            return formula(node, known[:-1], known[-1])
         except (LookupError, ValueError):  # a model whose operands do not fit the op is still looked at
             return None
 

@@ -13,8 +13,7 @@ from inspector.drawing.costs import Costs, time_text
 from inspector.drawing.labels import clipped, type_text, value_text
 from inspector.drawing.markup import action, badge, button, code, link, muted, note, section, table
 from inspector.drawing.weights import weights_html
-from inspector.graph import Graph, Missing, Node, Problem, Tensor
-from inspector.graph.graph import FORMAT_TITLES
+from inspector.graph import FORMATS, Graph, Missing, Node, Problem, Tensor
 
 if TYPE_CHECKING:
     from inspector.comparison import Report
@@ -50,7 +49,7 @@ class Details:
                 _heading(
                     "model",
                     f"<b>{escape(graph.title)}</b>",
-                    f"{FORMAT_TITLES[graph.format]}, {count(len(graph.nodes), 'op')}",
+                    f"{FORMATS[graph.format].title}, {count(len(graph.nodes), 'op')}",
                 ),
                 _problems(graph.problems),
                 *map(note, graph.notes),

@@ -9,7 +9,7 @@ import numpy as np
 from inspector import schemas
 from inspector.base.errors import InputError
 from inspector.base.text import count, printable, shape_text
-from inspector.drawing.families import family_of
+from inspector.drawing.families import category_of
 from inspector.graph import Graph, Node, Tensor
 
 LINE_LENGTH = 34
@@ -96,7 +96,7 @@ class Labeller:
             lines += _wrapped(_settings(node, has_weights=bool(constants)))
         if node.op == "Cast" and node.writes:
             lines = [f"to {self._graph.tensors[node.writes[0]].dtype}"]
-        if family_of(node.op) == "control":
+        if category_of(node) == "control":
             lines.insert(0, "↳ two branches inside" if node.op == "If" else "↳ a body inside")
         return tuple(lines[:MOST_LINES])
 

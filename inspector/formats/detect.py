@@ -3,12 +3,10 @@
 import re
 import stat
 from pathlib import Path
-from typing import Literal
 
 from inspector.base.errors import InputError
 from inspector.base.files import reading
-
-Kind = Literal["onnx", "prototxt", "caffemodel"]
+from inspector.graph import FORMATS
 
 _EXPORT_TORCH = "Export it with torch.onnx.export, and open the .onnx file."
 _EXPORT_TF = "Convert it with tf2onnx, and open the .onnx file."
@@ -65,12 +63,16 @@ _OTHER_SUFFIXES = {
     ".pdmodel": ("a Paddle model", _EXPORT_PADDLE),
     ".pdiparams": ("a file of Paddle weights", _EXPORT_PADDLE),
 }
-_BINARY_KINDS: dict[str, Kind] = {".onnx": "onnx", ".caffemodel": "caffemodel"}
+_BINARY_KINDS = {".onnx": "onnx", ".caffemodel": "caffemodel"}
 
 
-def kind_of(path: Path) -> Kind:
-    """Which of our three kinds the file is. Any other gets an error that says what it is."""
+def kind_of(path: Path) -> str:
+    """`onnx`, `prototxt`, `caffemodel` or the name of an added format. The error for any other file says what it is."""
     head, suffix = _head(path), path.suffix.lower()
+    if suffix not in (*_BINARY_KINDS, ".prototxt"):
+        for name in FORMATS:
+            if name not in ("onnx", "caffe") and suffix in FORMATS[name].suffixes:
+                return name
     if described := _described(head, _OTHER_FILES) or _OTHER_SUFFIXES.get(suffix):
         raise InputError(f"{path}: is {described[0]}, not an ONNX or Caffe model. {described[1]}")
     # An ONNX file opens with its IR version; a caffemodel with its name, or with a layer in the old or new form.

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, as_path
+from inspector.base.files import PathLike, as_path, reading
 from inspector.formats.detect import kind_of
-from inspector.graph import Graph
+from inspector.graph import FORMATS, Format, Graph
+from inspector.graph.format import InputShapes
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -30,7 +31,7 @@ def load(
     stages: Sequence[str] | str = (),
     level: int = 0,
 ) -> Graph:
-    """Open an ONNX file or ModelProto, or a Caffe prototxt, caffemodel or both, in either order.
+    """Open an ONNX file or ModelProto, or a Caffe prototxt, caffemodel or both, in either order, or an added format.
 
     `weights` defaults to the caffemodel beside the prototxt, and False opens the prototxt alone. `shapes` sets input
     shapes by name; a letter leaves that axis free. The rest is for Caffe: the fork that the file was written for, a
@@ -42,30 +43,48 @@ def load(
     if not isinstance(model, str | os.PathLike):
         if type(model).__name__ != "ModelProto":
             raise InputError(f"A model is the path of a file or an onnx.ModelProto, not {type(model).__name__}.")
-        from inspector.formats import onnx
-
-        return onnx.read(model, shapes=given)
+        return _load_onnx(model, given)
 
     paths = [as_path(model)]
     if weights and weights is not True:
         paths.append(as_path(weights))
     files = {kind_of(path): path for path in paths}
     if len(paths) == 2 and files.keys() != {"prototxt", "caffemodel"}:
-        kinds = " and ".join(f"{path} is {_TITLES[kind_of(path)]}" for path in paths)
+        kinds = " and ".join(f"{path} is {_title(kind_of(path))}" for path in paths)
         raise InputError(f"{kinds}. Only a prototxt and a caffemodel go together.")
-    if "onnx" in files:
-        from inspector.formats import onnx
-
+    kind, path = next(iter(files.items()))
+    if kind not in ("prototxt", "caffemodel"):
         if random_weights is not None:
-            raise InputError(
-                f"{paths[0]}: is an ONNX model, which has its own weights. Random ones are for a prototxt."
-            )
-        return onnx.read(files["onnx"], shapes=given)
+            raise InputError(f"{path}: is {_title(kind)}, which has its own weights. Random ones are for a prototxt.")
+        return _load_onnx(path, given) if kind == "onnx" else _load_added(FORMATS[kind], path, given)
 
     stages = [stages] if isinstance(stages, str) else stages
     options = {"shapes": given, "dialect": dialect, "random_weights": random_weights, "stages": stages, "level": level}
     find_weights = weights in (None, True) and random_weights is None
     return _load_caffe(files.get("prototxt"), files.get("caffemodel"), find_weights, options)
+
+
+def _title(kind: str) -> str:
+    return _TITLES.get(kind) or f"a model in {FORMATS[kind].title} format"
+
+
+def _load_onnx(model: "Path | ModelProto", shapes: InputShapes | None) -> Graph:
+    from inspector.formats import onnx
+
+    return onnx.read(model, shapes=shapes)
+
+
+def _load_added(format: Format, path: Path, shapes: InputShapes | None) -> Graph:
+    if path.suffix.lower() != format.suffixes[0]:
+        path = path.with_suffix(format.suffixes[0])
+    with reading(path):
+        graph = format.read(path)
+    graph = replace(graph, files=graph.files or (path, *filter(Path.exists, format.companions(path))))
+    if not shapes:
+        return graph
+    if unknown := shapes.keys() - set(graph.inputs):
+        raise InputError(f"{path}: has no input named {min(unknown)!r}. It has {', '.join(graph.inputs)}.")
+    return replace(format.with_given_shapes(graph, shapes), given=frozenset(shapes))
 
 
 def _load_caffe(prototxt: Path | None, caffemodel: Path | None, find_weights: bool, options: dict[str, Any]) -> Graph:
@@ -94,7 +113,7 @@ def _load_caffe(prototxt: Path | None, caffemodel: Path | None, find_weights: bo
 
 def _checked(path: Path, kind: str) -> Path:
     if (found := kind_of(path)) != kind:
-        raise InputError(f"{path}: is {_TITLES[found]}, in spite of its name.")
+        raise InputError(f"{path}: is {_title(found)}, in spite of its name.")
     return path
 
 

@@ -9,19 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from inspector.base.errors import InputError
 from inspector.base.text import bytes_text, count, html_summary, shape_text, suggestion
+from inspector.graph.format import FORMATS
 from inspector.graph.node import Node, Problem
 from inspector.graph.tensor import Tensor
 
 if TYPE_CHECKING:
     import networkx
 
-FORMAT_TITLES = {"onnx": "ONNX", "caffe": "Caffe"}
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     format: str
-    """`onnx` or `caffe`."""
+    """The name of a Format."""
     name: str
     nodes: tuple[Node, ...]
     """In an order in which they can run. Caffe's input and data layers are `inputs`, not nodes."""
@@ -42,6 +41,11 @@ class Graph:
     """What it was read from, the main file first."""
     native: Any = None
     """The format's own record of all that is not a node or a tensor: opsets and functions, or the dialect."""
+
+    def __post_init__(self) -> None:
+        if not all(node.format for node in self.nodes):
+            nodes = tuple(node if node.format else replace(node, format=self.format) for node in self.nodes)
+            object.__setattr__(self, "nodes", nodes)
 
     @cached_property
     def by_name(self) -> Mapping[str, Node]:
@@ -162,7 +166,7 @@ class Graph:
 
     def __repr__(self) -> str:
         ports = f"{self._ports(self.inputs)} → {self._ports(self.outputs)}"
-        return f"<{FORMAT_TITLES[self.format]} graph {self.title!r}: {count(len(self.nodes), 'op')}, {ports}>"
+        return f"<{FORMATS[self.format].title} graph {self.title!r}: {count(len(self.nodes), 'op')}, {ports}>"
 
     def _repr_html_(self) -> str:
         ops = Counter(node.op for node in self.nodes).most_common()
@@ -174,4 +178,4 @@ class Graph:
             *(("Note", note) for note in self.notes),
             *(("Problem", str(problem)) for problem in self.problems),
         ]
-        return html_summary(f"{self.title}: {FORMAT_TITLES[self.format]}, {count(len(self.nodes), 'op')}", rows)
+        return html_summary(f"{self.title}: {FORMATS[self.format].title}, {count(len(self.nodes), 'op')}", rows)

@@ -1,8 +1,11 @@
-"""One op: an ONNX node or a Caffe layer."""
+"""One op of a graph."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from inspector.graph.format import FORMATS
+from inspector.graph.traits import Traits
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,12 @@ class Node:
     problems: tuple[Problem, ...] = ()
     native: Any = None
     """The format's own record of the op. The names above win over any in it, so `dataclasses.replace` can rewire."""
+    format: str = ""
+    """That of its graph, which fills it in where it is left out."""
+
+    @property
+    def traits(self) -> Traits:
+        return FORMATS[self.format].traits[self.op]
 
     @property
     def file_name(self) -> str:

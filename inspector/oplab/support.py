@@ -12,7 +12,7 @@ from inspector.base.errors import InputError
 from inspector.base.progress import track
 from inspector.base.text import escape, suggestion
 from inspector.conversion import ANY_OP, Registry, Status, Target
-from inspector.graph.graph import FORMAT_TITLES
+from inspector.graph import FORMATS
 from inspector.oplab.case import Case
 from inspector.oplab.catalog import entries_of
 from inspector.oplab.catalog.entry import ALWAYS, IMAGE
@@ -74,7 +74,7 @@ class Support:
         for format, group in itertools.groupby(self.rows, lambda row: row.format):
             rows = list(group)
             lines = [[row.op, *row.cells.values(), ", ".join(row.refuses)] for row in rows]
-            yield f"From {FORMAT_TITLES[format]}", [["op", *rows[0].cells, "also refused"], *lines]
+            yield f"From {FORMATS[format].title}", [["op", *rows[0].cells, "also refused"], *lines]
 
     def to_markdown(self) -> str:
         parts = []

@@ -11,8 +11,7 @@ from inspector.conversion.templates import has_template
 from inspector.drawing import markup, report_markup
 from inspector.drawing.colouring import STATUS_MARKS
 from inspector.drawing.labels import clipped, value_text
-from inspector.graph import Graph, Node
-from inspector.graph.graph import FORMAT_TITLES
+from inspector.graph import FORMATS, Graph, Node
 
 MAX_TEXTS = 24
 """How many of a step's ops are written out, on each side."""
@@ -79,7 +78,7 @@ def _text(verb: str, graph: Graph, nodes: Sequence[Node]) -> str:
     )
     more = [f"… and {count(len(nodes) - MAX_TEXTS, 'more op')}"] * (len(nodes) > MAX_TEXTS)
     body = markup.code("\n\n".join([*texts, *more])) if nodes else markup.muted("Nothing")
-    return f'<h4>{verb}, in {FORMAT_TITLES[graph.format]}</h4><div class="gi-in-{graph.format}">{body}</div>'
+    return f'<h4>{verb}, in {FORMATS[graph.format].title}</h4><div class="gi-in-{graph.format}">{body}</div>'
 
 
 def _attributes(conversion: Conversion, step: Step) -> str:

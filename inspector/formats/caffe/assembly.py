@@ -172,6 +172,7 @@ class _Assembly:
             label=entry.name if entry and entry.name != link.name else None,
             problems=tuple(link.problems),
             native=link.layer,
+            format="caffe",
         )
 
     def _problems(self, binding: Binding) -> tuple[Problem, ...]:

@@ -32,7 +32,9 @@ def make_node(
     layer, attrs, problems = _decode(type, fields or {}, Counts(len(bottoms), len(tops), len(blobs) or None), dialect)
     shapes, _ = fit(layer, [bottom.shape for bottom in bottoms], blobs)
     inputs, weights = tuple(bottom.name for bottom in bottoms), tuple(blob.name for blob in blobs)
-    node = Node(name, type, inputs, tuple(tops), attrs, weights=weights, problems=problems, native=layer)
+    node = Node(
+        name, type, inputs, tuple(tops), attrs, weights=weights, problems=problems, native=layer, format="caffe"
+    )
     return node, [Tensor(top, FLOAT, shape) for top, shape in zip(tops, shapes, strict=True)]
 
 

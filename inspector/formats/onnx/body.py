@@ -140,6 +140,7 @@ def _read_node(proto: NodeProto, name: str, label: str, op: str, position: int, 
         label=None if label == name else label,
         scope=_scope(proto) if proto.metadata_props else (),
         native=proto,
+        format="onnx",
     )
 
 
@@ -236,6 +237,6 @@ def make_node(
     domain: str = "",
 ) -> Node:
     """A node from plain Python and NumPy values."""
-    node = Node(name, op, tuple(inputs), tuple(outputs), attrs or {}, standard(domain))
+    node = Node(name, op, tuple(inputs), tuple(outputs), attrs or {}, standard(domain), format="onnx")
     made = attributes_of(node, Storage())
     return replace(node, attrs=made, captures=captures_of(made))

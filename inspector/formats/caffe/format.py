@@ -1,0 +1,19 @@
+"""Caffe as a Format."""
+
+from inspector.formats import caffe
+from inspector.formats.caffe.traits import TRAITS
+from inspector.graph import Format
+
+
+class CaffeFormat(Format):
+    name, title, suffixes = "caffe", "Caffe", (".prototxt", ".caffemodel")
+    traits = TRAITS
+    reshapes_to_inputs = True
+    runtimes = ("numpy",)
+    strict_runtimes = ("caffe",)
+
+    read = staticmethod(caffe.read)
+    write = staticmethod(caffe.write)
+    with_shapes = staticmethod(caffe.with_shapes)
+    with_given_shapes = staticmethod(caffe.with_given_shapes)
+    node_text = staticmethod(caffe.node_text)

@@ -1,0 +1,71 @@
+"""The traits of Caffe's layers, those of forks included."""
+
+from collections.abc import Sequence
+from math import prod
+
+from inspector.graph import Node, TraitTable
+from inspector.graph.traits import Dims
+
+
+def _convolution(node: Node, operands: Sequence[Dims], result: Dims) -> int:
+    bottoms = len(node.inputs)
+    positions = operands[0] if node.op == "Deconvolution" else result
+    return bottoms * prod(positions) * prod(operands[bottoms][1:])
+
+
+def _recurrent(node: Node, operands: Sequence[Dims], result: Dims) -> int:
+    return prod(operands[0][:2]) * sum(prod(dims) for dims in operands[len(node.inputs) :] if len(dims) > 1)
+
+
+TRAITS = TraitTable()
+add = TRAITS.add
+
+add("Convolution ConvolutionDepthwise DepthwiseConvolution", family="Conv", heavy=True, multiply_adds=_convolution)
+add("Deconvolution", family="ConvTranspose", heavy=True, multiply_adds=_convolution)
+add("InnerProduct", family="Gemm", heavy=True, multiply_adds=lambda node, x, y: prod(x[0]) * y[-1])
+add("MatMul", family="Gemm", heavy=True, multiply_adds=lambda node, x, y: prod(y) * x[0][-1])
+add("LSTM RNN", category="recurrent", roles={1: "continuation"}, multiply_adds=_recurrent)
+add("BatchNorm BN", family="BatchNormalization")
+add("ReLU", family="Relu")
+add("PReLU", family="PRelu")
+add("ReLU6", family="Clip")
+add("TanH", family="Tanh")
+add("ELU", family="Elu")
+add("AbsVal", family="Abs")
+add("Add", family="Eltwise")
+add("Permute", family="Transpose")
+add("Flatten", family="Reshape")
+add("Upsample Interp NNUpsample", family="Resize")
+add("Split Alias", family="Identity")  # Split hands its whole bottom to every top. It is Slice that cuts one up.
+
+add("Alias Dropout Split", identity=True)
+add("Alias Dropout Split Flatten Permute Reshape Transpose", rearranges=True, pointwise=True, linear=True)
+add("Alias Concat Flatten Permute Reshape Slice Split Tile Transpose", copies=True)
+add("AbsVal Clip ELU PReLU ReLU ReLU6 Sigmoid Swish TanH", activation=True, pointwise=True)
+add("Add BNLL Bias Concat Crop Div Eltwise Exp Log Mish Mul Power Scale Slice Tile", pointwise=True)
+add("Add BatchNorm Bias Convolution InnerProduct MatMul Scale", linear=True)
+add("BNLL ELU LSTM Log Mish RNN Sigmoid SigmoidCrossEntropyLoss SoftmaxWithLoss Swish TanH", approximated=True)
+add("MVN", statistics=True)
+add("Accuracy ArgMax", ranking=True)
+add("DetectionOutput Proposal", detecting=True)
+
+add("BatchReindex", roles={1: "index"})
+add("Embed", roles={0: "token"})
+add("Accuracy HingeLoss InfogainLoss MultinomialLogisticLoss SoftmaxWithLoss", roles={1: "label"})
+add("SigmoidCrossEntropyLoss", roles={1: "binary"})
+add("ContrastiveLoss", roles={2: "binary"})
+add("Log", roles={0: "positive"})
+add("Div", roles={1: "positive"})
+add("Power", roles={0: "base"})
+add("ROIPooling PSROIPooling", roles={1: "regions"})
+add("Proposal", roles={2: "image_info"})
+
+add("InnerProduct Embed", category="matrix")
+add("ReLU ReLU6 PReLU ELU Sigmoid HSigmoid HSwish Swish Mish TanH Softmax BNLL Clip Threshold", category="activation")
+add("LRN MVN BN Scale Bias", category="normalisation")
+add("SPP Resize Upsample NNUpsample Interp Reduction ArgMax", category="pooling")
+add("Add Mul Div Power Exp Log AbsVal Eltwise Axpy", category="arithmetic")
+add("Reshape Flatten Transpose Permute Concat Split Slice Crop Tile BatchReindex Reorg", category="arrangement")
+add("ShuffleChannel ChannelShuffle Alias Dropout Silence", category="arrangement")
+add("PriorBox Proposal Region Accuracy", category="detection")
+add("Parameter DummyData", category="constant")

@@ -1,0 +1,28 @@
+"""ONNX as a Format."""
+
+from pathlib import Path
+
+from onnx import checker, shape_inference
+
+from inspector.base.errors import InputError
+from inspector.formats import onnx
+from inspector.formats.onnx.traits import TRAITS
+from inspector.graph import Format
+
+
+class OnnxFormat(Format):
+    name, title, suffixes = "onnx", "ONNX", (".onnx",)
+    traits = TRAITS
+    runtimes = ("onnxruntime", "reference")
+
+    read = staticmethod(onnx.read)
+    write = staticmethod(onnx.write)
+    with_shapes = staticmethod(onnx.with_shapes)
+    bodies = staticmethod(onnx.bodies)
+    node_text = staticmethod(onnx.node_text)
+
+    def validate(self, path: Path) -> None:
+        try:
+            checker.check_model(path, full_check=True)
+        except (checker.ValidationError, shape_inference.InferenceError) as error:
+            raise InputError(f"ONNX's checker says: {error}") from error

@@ -1,0 +1,92 @@
+"""The traits of ONNX's ops, and of those of onnxruntime's own that optimised models hold."""
+
+from collections.abc import Sequence
+from math import prod
+
+from inspector.graph import Node, TraitTable
+from inspector.graph.traits import Dims
+
+
+def _einsum(node: Node, operands: Sequence[Dims], result: Dims) -> int:
+    sizes: dict[str | int, int] = {}
+    for term, dims in zip(node.attrs["equation"].replace(" ", "").split("->")[0].split(","), operands, strict=True):
+        before, _, after = term.partition("...")
+        axes = [*before, *range(len(before) + len(after) - len(dims), 0), *after]
+        sizes.update({axis: max(size, sizes.get(axis, 0)) for axis, size in zip(axes, dims, strict=True)})
+    return prod(sizes.values()) if len(operands) > 1 else 0
+
+
+def _attention(node: Node, operands: Sequence[Dims], result: Dims) -> int:
+    if node.domain:
+        raise ValueError("onnxruntime's op of this name takes other operands")
+    return (prod(operands[0]) + prod(result)) * operands[1][-2]
+
+
+TRAITS = TraitTable()
+add = TRAITS.add
+
+add("Conv ConvInteger FusedConv QLinearConv", family="Conv", heavy=True)
+add("ConvTranspose", heavy=True)
+add("Gemm MatMul FusedGemm FusedMatMul QLinearMatMul MatMulInteger", family="Gemm", category="matrix", heavy=True)
+add("MaxPool AveragePool GlobalMaxPool GlobalAveragePool", family="Pooling")
+add("LeakyRelu", family="Relu")
+add("Add Sum", family="Eltwise")
+add("Flatten Squeeze Unsqueeze", family="Reshape")
+add("Upsample", family="Resize")
+add("Split", family="Slice")
+
+add("Dropout Identity", identity=True)
+add("Dropout Flatten Identity Reshape Squeeze Transpose Unsqueeze", rearranges=True, pointwise=True, linear=True)
+add("Cast Concat Expand Flatten Identity Reshape Slice Split Squeeze Tile Transpose Unsqueeze", copies=True)
+add("Abs Clip Elu Gelu HardSigmoid HardSwish LeakyRelu PRelu Relu Selu", activation=True, pointwise=True)
+add("Sigmoid Softplus Swish Tanh", activation=True, pointwise=True)
+add("Add Cast Celu Concat Constant DequantizeLinear Div Erf Exp Expand Gather Log Max MaxPool Min", pointwise=True)
+add("Mish Mul Neg Pad Reciprocal Slice Softsign Split Sqrt Sub Sum Tile Where", pointwise=True)
+add("Add BatchNormalization Conv Gemm MatMul", linear=True)
+add("Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf GRU Gelu HardSigmoid LSTM Log LogSoftmax", approximated=True)
+add("Mish RNN Selu Sigmoid Sin Sinh Softplus Swish Tanh", approximated=True)
+add("GroupNormalization InstanceNormalization MeanVarianceNormalization", statistics=True)
+add("CumSum", cumulative=True)
+add("ArgMax ArgMin Hardmax TopK", ranking=True)
+add("Cast DequantizeLinear DynamicQuantizeLinear QuantizeLinear", quantizing=True)
+add("Ceil DynamicQuantizeLinear Floor QuantizeLinear Round", rounding=True)
+add("DetectionOutput NonMaxSuppression Proposal", detecting=True)
+add("Shape Size", reads_shape=True)
+
+add("Gather GatherElements Scatter ScatterElements", roles={1: "index"})
+add("GatherND ScatterND", roles={1: "coordinates"})
+add("OneHot", roles={0: "one_hot_index"})
+add("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", roles={1: "label"})
+add("Log Sqrt Reciprocal", roles={0: "positive"})
+add("Div", roles={1: "positive"})
+add("BatchNormalization", roles={4: "positive"})
+add("Pow", roles={0: "base"})
+add("MaxRoiPool", roles={1: "regions"})
+add("RoiAlign", roles={1: "regions", 2: "index"})
+add("LSTM GRU RNN", roles={4: "sequence_lengths"}, category="recurrent")
+add("Loop", roles={0: "trip_count"})
+add("Equal", roles={0: "compared", 1: "compared"})
+
+add("Conv ConvInteger DeformConv FusedConv", multiply_adds=lambda node, x, y: prod(y) * prod(x[1][1:]))
+add("QLinearConv", multiply_adds=lambda node, x, y: prod(y) * prod(x[3][1:]))
+add("ConvTranspose", multiply_adds=lambda node, x, y: prod(x[0]) * prod(x[1][1:]))
+add("MatMul MatMulInteger QLinearMatMul", multiply_adds=lambda node, x, y: prod(y) * x[0][-1])
+add("Gemm", multiply_adds=lambda node, x, y: prod(x[0]) * y[-1])
+add("LSTM GRU RNN", multiply_adds=lambda node, x, y: prod(x[0][:2]) * sum(map(prod, x[1:3])))
+add("Einsum", multiply_adds=_einsum, category="matrix")
+add("Attention", multiply_adds=_attention)
+
+add("RotaryEmbedding", category="matrix")
+add("Relu LeakyRelu PRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish Swish Mish Tanh Clip", category="activation")
+add("Softmax LogSoftmax Hardmax Softplus Softsign ThresholdedRelu", category="activation")
+add("LRN", category="normalisation")
+add("Resize Upsample GridSample ArgMax ArgMin TopK CumSum", category="pooling")
+add("Add Sub Mul Div Pow Sqrt Exp Log Abs Neg Reciprocal Erf Sum Mean Min Max Mod", category="arithmetic")
+add("Floor Ceil Round Sign Sin Cos Tan Atan", category="arithmetic")
+add("Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not Where IsNaN IsInf NonZero", category="logic")
+add("Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Slice Pad Tile Expand Trilu", category="arrangement")
+add("Gather GatherElements GatherND ScatterND ScatterElements DepthToSpace SpaceToDepth", category="arrangement")
+add("Shape Size Cast CastLike Identity Dropout", category="arrangement")
+add("NonMaxSuppression RoiAlign", category="detection")
+add("If Loop Scan", category="control")
+add("Constant ConstantOfShape Range", category="constant")

@@ -1,0 +1,69 @@
+"""What a model format supplies, and the formats by name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from inspector.base.errors import InputError
+from inspector.base.plugins import Plugins
+from inspector.graph.traits import TraitTable
+
+if TYPE_CHECKING:
+    from inspector.graph.graph import Graph
+    from inspector.graph.node import Node
+
+InputShapes = Mapping[str, Sequence[int | str]]
+
+
+class Format(ABC):
+    """A subclass sets `name`, `title` and `suffixes`, and defines `read` and `with_shapes`. The rest is optional."""
+
+    name: str
+    """What `Graph.format` holds."""
+    title: str
+    """What messages call it."""
+    suffixes: tuple[str, ...]
+    """Those of its files, in lower case: the main file's, and then those of the companions that share its stem."""
+    traits = TraitTable()
+    reshapes_to_inputs = False
+    """Whether a model takes inputs of any shape, so that the shapes in its file are only defaults."""
+    runtimes: tuple[str, ...] = ()
+    """The default runtime is the first of these that supports a model. With none, any of the format's will do."""
+    strict_runtimes: tuple[str, ...] = ()
+    """Those that come before `runtimes` when a conversion is verified."""
+
+    @abstractmethod
+    def read(self, path: Path) -> "Graph":
+        """The model in a file, with the type and shape of every tensor. Raises InputError for a bad file."""
+
+    @abstractmethod
+    def with_shapes(self, graph: "Graph", shapes: InputShapes) -> "Graph":
+        """The same model, with every shape inferred again for these input shapes."""
+
+    def with_given_shapes(self, graph: "Graph", shapes: InputShapes) -> "Graph":
+        """As `with_shapes`, for shapes that the user asks for."""
+        return self.with_shapes(graph, shapes)
+
+    def write(self, graph: "Graph", path: Path) -> None:
+        """Write the main file to `path`, and any others beside it."""
+        raise InputError(f"{graph.title}: models in {self.title} format cannot be written.")
+
+    def validate(self, path: Path) -> None:  # noqa: B027
+        """Raise InputError if the format's own checker rejects a written model."""
+
+    def companions(self, path: Path) -> list[Path]:
+        """The files that would be read with this main file, whether or not they exist."""
+        return [path.with_suffix(suffix) for suffix in self.suffixes[1:]]
+
+    def bodies(self, graph: "Graph", node: "Node") -> Mapping[str, "Graph"]:
+        """The subgraphs of an op, by name."""
+        return {}
+
+    def node_text(self, graph: "Graph", node: "Node") -> str:
+        """The op as the format writes it, without bulk weights."""
+        settings = [f"{key}={value!r}" for key, value in node.attrs.items()]
+        return f"{', '.join(node.writes)} = {node.op}({', '.join([*node.reads, *settings])})"
+
+
+FORMATS: Plugins[Format] = Plugins("format", Format)

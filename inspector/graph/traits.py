@@ -1,0 +1,67 @@
+"""What the rest of the project needs to know about an op, so that it need not know the op's name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from inspector.graph.node import Node
+
+Dims = Sequence[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    family: str
+    """The same for ops that do the same job in any format, such as Conv, Gemm, Pooling, Relu, Eltwise or Reshape."""
+    category: str = ""
+    """What colours its box: a key of `inspector.drawing.families.FAMILY_COLOURS`. By default its name tells."""
+    identity: bool = False
+    """Its result is its operand."""
+    rearranges: bool = False
+    """Its result holds all the values of its operand, and no others."""
+    copies: bool = False
+    """Its results hold only values of its first operand (of any operand, in the family Concat)."""
+    pointwise: bool = False
+    """It sums no long rows, so it rounds very little."""
+    linear: bool = False
+    heavy: bool = False
+    """It mixes channels with weights. No tool fuses two such ops into one."""
+    activation: bool = False
+    approximated: bool = False
+    """Runtimes compute it to an absolute accuracy, however small the result."""
+    statistics: bool = False
+    """It sums over a whole feature map."""
+    cumulative: bool = False
+    """Its last element sums a whole axis."""
+    ranking: bool = False
+    """Its result depends on how ties are broken."""
+    quantizing: bool = False
+    """It changes the type in which values are held."""
+    rounding: bool = False
+    detecting: bool = False
+    """Its rows come in no particular order."""
+    reads_shape: bool = False
+    """It reads the shape of its operand and none of its values."""
+    roles: Mapping[int, str] = field(default_factory=dict)
+    """By position, the operands that cannot take just any values, and what they are: see `runtimes.seeding`."""
+    multiply_adds: "Callable[[Node, Sequence[Dims], Dims], int] | None" = None
+    """Counts them from the op, the shapes that it reads and that of its first result, if it multiplies matrices."""
+
+
+class TraitTable(dict[str, Traits]):
+    """A format's traits by op type. An op that is not listed has none, and is a family of its own.
+
+    >>> table = TraitTable()
+    >>> table.add("relu relu6", family="Relu", activation=True)
+    >>> table["relu6"].family, table["other"].activation
+    ('Relu', False)
+    """
+
+    def add(self, ops: str, **traits: Any) -> None:
+        """Give these traits to the ops, whose names are separated by spaces, beside those that they have."""
+        for op in ops.split():
+            self[op] = replace(self[op], **traits)
+
+    def __missing__(self, op: str) -> Traits:
+        return self.setdefault(op, Traits(op))
