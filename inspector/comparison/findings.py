@@ -1,8 +1,8 @@
 """The records that a comparison is made of. Side `a` is the reference, and side `b` is held to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 from inspector.base.text import html_summary
 
@@ -114,10 +114,19 @@ ClueKind = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Clue:
-    """One piece of evidence, as a sentence."""
+    """One piece of evidence: `text` says it to a reader, and the other fields to a program."""
 
     kind: ClueKind
     text: str
+    name: str = ""
+    """The attribute or the operand that it is about."""
+    a: Any = field(default=None, hash=False)
+    """What side a has there, as a number, a string or a list. Long lists and weights are left out."""
+    b: Any = field(default=None, hash=False)
+    node: str = ""
+    """For a difference inside a subgraph or a function, the path to the op, such as `loop/body/relu`."""
+    pattern: "Clue | None" = None
+    """For weights, the pattern of their error, with which `text` ends."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -18,7 +18,7 @@ from inspector.comparison.segments import Segment
 from inspector.graph import Graph, Node
 
 _KINDS: dict[Verdict, ClueKind] = {Verdict.SHAPE: "shape", Verdict.NAN: "NaN", Verdict.STOPPED: "stopped"}
-_PADDING = tuple(f"The attribute {name} " for name in ("pads", "auto_pad", "ceil_mode"))
+_PADDING = ("pads", "auto_pad", "ceil_mode")
 _MOST = 6
 _NOTHING_FITS = "No attribute or weight was found to differ, and the error follows no known pattern."
 
@@ -35,9 +35,9 @@ def explain(a: Graph, b: Graph | None, segment: Segment, layer: Layer, want: Val
     causes = list(_wiring(a, segment)) or list(_structure(a, segment.a, b, segment.b, segment.step is not None))
     # Tools say one padding in several ways, so a difference there counts only if nothing else explains the error.
     if any(clue.kind not in ("attribute", "shape", "border", "shift", "stopped") for clue in (*causes, *seen)):
-        causes = [clue for clue in causes if not clue.text.startswith(_PADDING)]
-    for clue in seen:  # Weights and results may be off in the same way, which is then said once.
-        causes = [replace(cause, text=cause.text.removesuffix(f" {clue.text}")) for cause in causes]
+        causes = [clue for clue in causes if clue.kind != "attribute" or clue.name not in _PADDING]
+    # Weights and results may be off in the same way, which is then said once.
+    causes = [replace(c, text=f"The weights {c.name} differ.") if c.pattern in seen else c for c in causes]
     return (*list(dict.fromkeys(causes))[:_MOST], *seen) or (Clue("unknown", _NOTHING_FITS),)
 
 
@@ -99,7 +99,7 @@ def _structure(a: Graph, nodes_a: Group, b: Graph, nodes_b: Group, is_conversion
     for node, twin in twins if len(twins) <= _MOST else ():
         if node.op == twin.op:
             clues = attribute_clues(a, node, b, twin)
-            yield from (clue for clue in clues if same_format or not clue.text.startswith("The attribute trans"))
+            yield from (clue for clue in clues if same_format or clue.name not in ("transA", "transB"))
         if ops.is_heavy(node) and (is_folded or node.op != twin.op or (node.op == "Gemm" and not same_format)):
             yield from fused_weight_clues(a, [node, *lost], b, [twin, *spare])
         elif node.op == twin.op and (not is_folded or same_format):

@@ -63,4 +63,5 @@ def _folded_norm(graph: Graph, norm: Node, plain: np.ndarray, folded: np.ndarray
         yield Clue("factor", f"B's weights W are A's times a constant factor of {ratio if in_a else 1 / ratio:.6g}.")
     elif np.median(np.abs(epsilons - epsilon)) < 0.05 * abs(epsilon - own) and abs(epsilon - own) > own / 2:
         first, second = (own, epsilon) if in_a else (epsilon, own)
-        yield Clue("attribute", f"The attribute epsilon is {first:.3g} in A and {second:.3g} in B, as folded.")
+        text = f"The attribute epsilon is {first:.3g} in A and {second:.3g} in B, as folded."
+        yield Clue("attribute", text, "epsilon", first, second)

@@ -19,7 +19,21 @@ _FEW = 8
 
 
 def op_clue(ours: Node, theirs: Node) -> Clue:
-    return Clue("op", f"The op is {ours.op} in A and {theirs.op} in B.")
+    return Clue("op", f"The op is {ours.op} in A and {theirs.op} in B.", a=ours.op, b=theirs.op)
+
+
+def value_clue(kind: ClueKind, noun: str, name: str, x: Any, y: Any) -> Clue:
+    return Clue(kind, f"The {noun} {name} is {_text(x)} in A and {_text(y)} in B.", name, _data(x), _data(y))
+
+
+def _data(value: Any) -> Any:
+    """The value in a form that JSON has."""
+    if isinstance(value, np.ndarray | np.generic):
+        return _data(value.squeeze().tolist()) if value.size <= _FEW else None
+    if isinstance(value, list | tuple):
+        return [_data(item) for item in value] if len(value) <= _FEW else None
+    is_plain = isinstance(value, int | str | None) or (isinstance(value, float) and np.isfinite(value))
+    return value if is_plain else _text(value)
 
 
 def attribute_clues(a: Graph, ours: Node, b: Graph, theirs: Node, *, everything: bool = False) -> Iterator[Clue]:
@@ -32,7 +46,7 @@ def attribute_clues(a: Graph, ours: Node, b: Graph, theirs: Node, *, everything:
         is_implied |= (name not in first or name not in second) and any(type(v) is int and v == 0 for v in (x, y))
         is_idle = not everything and (name in _TRAINING_ONLY or name.endswith("filler"))
         if not (is_implied or is_idle or _is_same(_plain(name, x), _plain(name, y))):
-            yield Clue("attribute", f"The attribute {name} is {_text(x)} in A and {_text(y)} in B.")
+            yield value_clue("attribute", "attribute", name, x, y)
 
 
 def _settings(graph: Graph, node: Node) -> dict[str, Any]:
@@ -87,7 +101,7 @@ def weight_clues(a: Graph, ours: Node, b: Graph, theirs: Node) -> Iterator[Clue]
     for slot in sorted(first.keys() | second.keys()):
         if slot not in first or slot not in second:
             side, (name, _) = ("A", first[slot]) if slot in first else ("B", second[slot])
-            yield Clue("weights", f"Only {side} has the weights {_called(name)}.")
+            yield Clue("weights", f"Only {side} has the weights {_called(name)}.", name)
             continue
         (name, x), (_, y) = first[slot], second[slot]
         if isinstance(x.data, Missing) or isinstance(y.data, Missing):
@@ -102,7 +116,7 @@ def _called(name: str) -> str:
 
 
 def _other_shape(name: str, x: Any, y: Any) -> Clue:
-    return Clue("weights", f"The weights {name} are {shape_text(x)} in A and {shape_text(y)} in B.")
+    return Clue("weights", f"The weights {name} are {shape_text(x)} in A and {shape_text(y)} in B.", name)
 
 
 def weight_clue(name: str, x: np.ndarray, y: np.ndarray, *, rescaled: bool = False) -> Clue | None:
@@ -114,20 +128,19 @@ def weight_clue(name: str, x: np.ndarray, y: np.ndarray, *, rescaled: bool = Fal
     if max(x.size, y.size) <= _FEW or x.dtype.kind in "OSU":
         is_setting = x.dtype.kind in "iuOSU" or x.size == 1
         if not is_setting and (clue := pattern(x, y, ())) and clue.kind in ("factor", "offset"):
-            return Clue("weights", f"The weights {name} differ. {clue.text}")
-        kind: ClueKind = "attribute" if is_setting else "weights"
-        return Clue(kind, f"The constant {name} is {_text(x)} in A and {_text(y)} in B.")
+            return Clue("weights", f"The weights {name} differ. {clue.text}", name, pattern=clue)
+        return value_clue("attribute" if is_setting else "weights", "constant", name, x, y)
     if x.size == y.size and (clue := _rearranged(name, x, y, rescaled)):
         return clue
     if x.shape != y.shape:
         return _other_shape(name, x.shape, y.shape)
     if rescaled:
-        return Clue("weights", f"The weights {name} differ, beyond what folding other ops into them explains.")
+        return Clue("weights", f"The weights {name} differ, beyond what folding other ops into them explains.", name)
     if (clue := pattern(x, y, channel_axes=(0, 1))) and clue.kind not in ("border", "shift"):
-        return Clue("weights", f"The weights {name} differ. {clue.text}")
+        return Clue("weights", f"The weights {name} differ. {clue.text}", name, pattern=clue)
     errors = np.abs(x.astype(np.float64) - y)
     where = f"{np.count_nonzero(errors):,} of {x.size:,} values, by up to {errors.max():.3g}"
-    return Clue("weights", f"The weights {name} differ in {where}.")
+    return Clue("weights", f"The weights {name} differ in {where}.", name)
 
 
 def _rearranged(name: str, x: np.ndarray, y: np.ndarray, rescaled: bool) -> Clue | None:
@@ -137,17 +150,18 @@ def _rearranged(name: str, x: np.ndarray, y: np.ndarray, rescaled: bool) -> Clue
             swapped = x.swapaxes(first, second)
             forms = [swapped, x.reshape(swapped.shape).swapaxes(first, second)]
             if any(_is_alike(form.reshape(y.shape), y, rescaled) for form in forms):
-                return Clue("transposed weights", f"The weights {name} are transposed: axes {first} and {second}.")
+                text = f"The weights {name} are transposed: axes {first} and {second}."
+                return Clue("transposed weights", text, name)
     if x.shape != y.shape:
         return None
     spatial = tuple(range(2, x.ndim))
     for axes in (spatial, *((axis,) for axis in spatial)) if spatial else ():
         if _is_alike(np.flip(x, axes), y, rescaled):
-            return Clue("flipped weights", f"The kernel in the weights {name} is flipped.")
+            return Clue("flipped weights", f"The kernel in the weights {name} is flipped.", name)
     for axis, which in ((0, "output"), (1, "input")) if x.ndim > 1 else ():
         ours, theirs = (_sorted_along(_directions(z) if rescaled else z, axis) for z in (x, y))
         if _is_alike(ours, theirs, rescaled=False):
-            return Clue("channels permuted", f"The {which} channels of the weights {name} are permuted.")
+            return Clue("channels permuted", f"The {which} channels of the weights {name} are permuted.", name)
     return None
 
 
