@@ -25,7 +25,7 @@ def status_html(conversion: Conversion | None, report: "Report | None") -> str:
     )
     verdict = _verdict(report) if report else link("Not compared yet", "compare") * conversion.ok
     problems = "".join(note(problem, is_error=True) for problem in conversion.source.blocking)
-    blockers = "".join(map(_blocker, conversion.blockers))
+    blockers = "".join(map(_blocker, conversion.blockers)) + (muted(conversion.cut) if conversion.cut else "")
     return (
         f'<div class="gi-status"><div class="gi-tally"><b>{headline} for {escape(conversion.target.name)}</b>'
         f"{counts}{verdict}{muted(' '.join(conversion.notes))}</div>{problems}"

@@ -44,6 +44,7 @@ def status(args: Namespace) -> Outcome:
         *(f"Note: {note}" for note in record["notes"]),
         f"{count(len(conversion.blockers), 'blocker')}:" if conversion.blockers else "No blockers.",
         *(f"  {step.title}: {step.reason}\n    {step.way_out}" for step in conversion.blockers),
+        *([str(conversion.cut)] if conversion.cut else []),
     ]
     return "\n".join(lines), conversion.ok
 

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 from inspector.base.errors import BlockedError, VerificationError
 from inspector.base.files import PathLike
 from inspector.base.text import count, html_summary
+from inspector.conversion.cuts import Cut, cut_without
 from inspector.conversion.registry import Registry
 from inspector.conversion.steps import Status, Step
 from inspector.conversion.target import Target
@@ -33,6 +34,11 @@ class Conversion:
     def blockers(self) -> tuple[Step, ...]:
         """The step of every op that could not be converted, each with its `reason` and `way_out`."""
         return tuple(step for step in self.steps if step.status.is_blocker)
+
+    @cached_property
+    def cut(self) -> Cut | None:
+        """Where to cut the source so that the blockers are left outside, if there are any and a part remains."""
+        return cut_without(self.source, {self.source.by_name[step.origins[0]] for step in self.blockers})
 
     @property
     def ok(self) -> bool:
@@ -72,6 +78,7 @@ class Conversion:
         """Raise unless the result is a whole model, with weights."""
         if self.blockers:
             lines = "".join(f"\n  {step.title}: {step.outcome}" for step in self.blockers)
+            lines += f"\n{self.cut}" if self.cut else ""
             blockers = count(len(self.blockers), "blocker")
             raise BlockedError(f"{self.source.title} cannot be converted to {self.target.name}; {blockers}:{lines}")
         self.source.check_usable()
@@ -128,7 +135,8 @@ class Conversion:
             for step in self.blockers
         ]
         notes = [*self.notes, *map(str, self.source.problems)]
-        return {"ok": self.ok, "target": self.target.name, "ops": ops, "blockers": blockers, "notes": notes}
+        cut = self.cut and asdict(self.cut)
+        return {"ok": self.ok, "target": self.target.name, "ops": ops, "blockers": blockers, "cut": cut, "notes": notes}
 
     def detail(self, name: str) -> str:
         """What came of a source op, in one line."""
@@ -146,6 +154,7 @@ class Conversion:
             ("Result", f"{count(len(self.result.nodes), 'op')} in {count(len(self.steps), 'step')}"),
             *(("Note", note) for note in self.notes),
             *(("Blocker", f"{step.title}: {step.outcome}") for step in self.blockers[:20]),
+            *([("Cut", self.cut)] if self.cut else []),
         ]
         verdict = count(len(self.blockers), "blocker") if self.blockers else "no blockers"
         return html_summary(f"{self.source.title} to {self.target.name}: {verdict}", rows)

@@ -148,3 +148,25 @@ def test_verification_allows_the_error_that_a_step_expects(expected, is_ok):
     conversion = inspector.convert(model("y = Neg (x)"), to="caffe", rules=with_rule("Neg", one_percent_off))
     assert conversion.steps[0].expected_error == expected
     assert inspector.compare(conversion).ok is is_ok
+
+
+@pytest.mark.parametrize(
+    ("ops", "inputs", "outputs"),
+    [
+        ("Relu Tanh Exp local.Odd Relu", (), ("c",)),
+        ("Relu local.Odd Tanh Exp Relu", ("b",), ()),
+        ("local.Odd Relu Tanh Exp local.Odd", ("a",), ("d",)),
+    ],
+)
+def test_the_suggested_cut_is_the_largest_part_without_blockers(ops, inputs, outputs):
+    body = "  ".join(f"{y} = {op} ({x})" for x, op, y in zip("xabcd", ops.split(), "abcdy", strict=True))
+    header = '<ir_version: 9, opset_import: ["" : 18, "local" : 1]>'
+    text = f"{header} g (float[1, 4] x) => (float[1, 4] y) <float[1, 4] a, float[1, 4] b, float[1, 4] d> {{ {body} }}"
+    graph = inspector.load(onnx.parser.parse_model(text))
+    cut = inspector.convert(graph, to="caffe").cut
+    assert (cut.inputs, cut.outputs, cut.kept) == (inputs, outputs, 3)
+    assert inspector.convert(graph.cut(cut.inputs, cut.outputs), to="caffe").ok
+
+
+def test_no_cut_is_suggested_where_nothing_would_be_left():
+    assert inspector.convert(model("y = local.Odd (x)"), to="caffe").cut is None

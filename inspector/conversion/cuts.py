@@ -1,0 +1,60 @@
+"""Where to cut a model so that some of its ops are left outside."""
+
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import pairwise
+
+from inspector.base.errors import InputError
+from inspector.base.text import count, printable
+from inspector.graph import Graph, Node
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """The arguments of `Graph.cut`. An empty side stands for the model's own inputs or outputs."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    kept: int
+    """How many ops the part has."""
+
+    def __str__(self) -> str:
+        sides = (("--start", self.inputs), ("--end", self.outputs))
+        flags = " ".join(f"{flag} {shlex.quote(name)}" for flag, names in sides for name in names)
+        return printable(f"To leave the blockers outside and keep {count(self.kept, 'op')}, cut the model: {flags}")
+
+
+def cut_without(graph: Graph, unwanted: Collection[Node]) -> Cut | None:
+    """The largest part that ends before these ops, starts after them, or lies in the widest gap between them."""
+    places = sorted(graph.order[node.name] for node in unwanted)
+    gaps = [(later - earlier, at + 1) for at, (earlier, later) in enumerate(pairwise(places))]
+    nodes = [graph.nodes[place] for place in places]
+    splits = dict.fromkeys((0, max(gaps, default=(0, 0))[1], len(nodes)) if nodes else ())
+    cuts = (_between(graph, set(nodes[:split]), set(nodes[split:])) for split in splits)
+    return max(filter(None, cuts), key=lambda cut: cut.kept, default=None)
+
+
+def _between(graph: Graph, before: set[Node], after: set[Node]) -> Cut | None:
+    """The part that follows the ops `before`, and leads up to the ops `after`."""
+    unwanted = before | after
+    for node in graph.nodes:
+        if any(graph.producers.get(name) in after for name in node.reads):
+            after.add(node)
+    computed = (name for node in graph.nodes if node not in after and node not in before for name in node.writes)
+    ends = [name for name in computed if name in graph.outputs or not after.isdisjoint(graph.readers[name])]
+    ends = [name for name in ends if not graph.tensors[name].is_constant]
+    if not ends:
+        return None
+    needed, starts = set(ends), []
+    for node in reversed(graph.nodes):
+        if node in before:
+            starts += [name for name in node.writes if name in needed]
+        elif not needed.isdisjoint(node.writes):
+            needed.update(node.reads)
+    cut = tuple(reversed(starts)), () if set(ends) == set(graph.outputs) else tuple(ends)
+    try:
+        part = graph.cut(*cut)
+    except InputError:
+        return None
+    return Cut(*cut, len(part.nodes)) if unwanted.isdisjoint(part.nodes) else None
