@@ -32,6 +32,8 @@ class Format(ABC):
     """The default runtime is the first of these that supports a model. With none, any of the format's will do."""
     strict_runtimes: tuple[str, ...] = ()
     """Those that come before `runtimes` when a conversion is verified."""
+    usual_source = ""
+    """The format that a rule to this one converts from, unless it says otherwise. By default, the first one known."""
 
     @abstractmethod
     def read(self, path: Path) -> "Graph":
@@ -59,6 +61,14 @@ class Format(ABC):
     def bodies(self, graph: "Graph", node: "Node") -> Mapping[str, "Graph"]:
         """The subgraphs of an op, by name."""
         return {}
+
+    def is_expandable(self, graph: "Graph", node: "Node") -> bool:
+        """Whether the op is a call, a fixed branch or a short loop, which a conversion may inline or unroll."""
+        return False
+
+    def expand(self, graph: "Graph", node: "Node") -> "Graph | None":
+        """The ops that stand for this one, reading and writing its tensors, if the format defines any."""
+        return None
 
     def node_text(self, graph: "Graph", node: "Node") -> str:
         """The op as the format writes it, without bulk weights."""

@@ -25,6 +25,7 @@ class Traits:
     pointwise: bool = False
     """It sums no long rows, so it rounds very little."""
     linear: bool = False
+    commutative: bool = False
     heavy: bool = False
     """It mixes channels with weights. No tool fuses two such ops into one."""
     activation: bool = False

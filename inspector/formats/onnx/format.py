@@ -14,11 +14,14 @@ class OnnxFormat(Format):
     name, title, suffixes = "onnx", "ONNX", (".onnx",)
     traits = TRAITS
     runtimes = ("onnxruntime", "reference")
+    usual_source = "caffe"
 
     read = staticmethod(onnx.read)
     write = staticmethod(onnx.write)
     with_shapes = staticmethod(onnx.with_shapes)
     bodies = staticmethod(onnx.bodies)
+    is_expandable = staticmethod(onnx.is_expandable)
+    expand = staticmethod(onnx.expand)
     node_text = staticmethod(onnx.node_text)
 
     def validate(self, path: Path) -> None:
