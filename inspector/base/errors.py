@@ -23,6 +23,10 @@ class RunError(InspectorError):
         self.node = node
 
 
+class VersionError(RunError):
+    """A file is of a later version than the runtime reads, which says nothing of its ops."""
+
+
 class BlockedError(InspectorError):
     """A conversion that has blockers was asked for its result."""
 

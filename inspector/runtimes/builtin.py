@@ -11,7 +11,7 @@ import onnx
 from inspector.base.errors import RunError
 from inspector.formats.onnx.engines import ort
 from inspector.graph import Graph
-from inspector.runtimes.runtime import Arrays
+from inspector.runtimes.runtime import Arrays, WholeModel
 from inspector.runtimes.staging import Loaded, StagedRuntime, fitted
 
 _REMOTE = {"AzureExecutionProvider"}
@@ -48,6 +48,11 @@ class OnnxRuntime(StagedRuntime):
     def load(self, graph: Graph) -> Loaded:
         return ort.Session(graph, self.provider, optimised=self.optimised)
 
+    def open_whole(self, graph: Graph) -> WholeModel:
+        self.check(graph)
+        session = ort.FileSession(graph, self.provider)
+        return lambda inputs: dict(zip(session.outputs, session(inputs), strict=True))
+
     def profile(self, graph: Graph, inputs: Arrays, repeat: int) -> list[tuple[str, float]]:
         """The seconds that each op took in each of `repeat` runs, by onnxruntime's own profiler."""
         self.check(graph)
@@ -72,6 +77,7 @@ class Reference(StagedRuntime):
     name = "reference"
     formats = ("onnx",)
     title = "the reference evaluator"
+    optimises = False
 
     def describe(self) -> str:
         return f"ONNX's reference evaluator {onnx.__version__}"

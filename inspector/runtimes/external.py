@@ -4,9 +4,9 @@ import importlib.util
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from inspector.base.errors import InputError, RunError
 from inspector.formats import with_shapes
 from inspector.graph import Graph, Tensor
-from inspector.runtimes.runtime import Arrays
+from inspector.runtimes.runtime import Arrays, WholeModel
 from inspector.runtimes.staging import Loaded, StagedRuntime, fitted
 from inspector.workers import Process, RemoteNet, process_for
 
@@ -39,32 +39,59 @@ class _External(StagedRuntime):
         return None if shutil.which(python) else f"{self.variable} is {python}, which is not a program."
 
 
-def _load_caffe(graph: Graph, net: RemoteNet, header: str = "") -> None:
+def _load_caffe(graph: Graph, net: RemoteNet, header: str = "", files: Sequence[Path] = (), **options: bool) -> None:
+    """From `files`, or else from a scratch copy."""
     from inspector.formats import caffe
 
     for node in graph.nodes:
         if node.blocking:  # Caffe would carry on with random weights, or with a field left out.
             raise RunError(str(node.blocking[0]), node.name)
     with tempfile.TemporaryDirectory(prefix="graph-inspector-") as folder:
-        path = Path(folder, "model.prototxt")
-        caffe.write(graph, path, bare=True)
+        model, weights = files or (Path(folder, "model.prototxt"), Path(folder, "model.caffemodel"))
+        if not files:
+            caffe.write(graph, model, bare=True)
         if header:
-            path.write_text(header + path.read_text("utf-8"), "utf-8")
-        net.call("load", model=str(path), weights=str(path.with_suffix(".caffemodel")))
+            model.write_text(header + model.read_text("utf-8"), "utf-8")
+        net.call("load", model=str(model.absolute()), weights=str(weights.absolute()), **options)
+
+
+def _whole_net(process: Process, graph: Graph) -> tuple[RemoteNet, dict[str, str]]:
+    """The net, and the blob that holds each of its computed outputs."""
+    from inspector.formats.caffe.naming import blob_names
+    from inspector.formats.caffe.writing import own_files
+
+    files, outputs = own_files(graph), [name for name in graph.outputs if name in graph.producers]
+    blobs = {name: graph.tensors[name].file_name for name in outputs} if files else blob_names(graph)
+    net = RemoteNet(process, partial(_load_caffe, graph, files=files))
+    net.prepare()
+    return net, {name: blobs[name] for name in outputs}
 
 
 def _load_onnx(graph: Graph, net: RemoteNet) -> None:
-    from inspector.formats import onnx
     from inspector.formats.onnx.model import standalone
+    from inspector.formats.onnx.writer import model_file
 
-    with tempfile.TemporaryDirectory(prefix="graph-inspector-") as folder:
-        path = Path(folder, "model.onnx")
-        onnx.write(standalone(graph), path)
+    with model_file(graph, lambda: standalone(graph)) as path:
         net.call("load", model=str(path))
 
 
 def _top(graph: Graph, name: str) -> tuple[str, int]:
     return graph.producers[name].name, graph.producers[name].outputs.index(name)
+
+
+def _at_any_size(graph: Graph, run: Callable[[Graph, Arrays], dict[str, np.ndarray]]) -> WholeModel:
+    """Hand `run` the net with the sizes of its inputs, as some layers take theirs once and for all."""
+
+    @lru_cache(1)
+    def sized(*shapes: tuple[int, ...]) -> Graph:
+        is_same = all(graph.tensors[name].shape == shape for name, shape in zip(graph.inputs, shapes, strict=True))
+        return graph if is_same else with_shapes(graph, dict(zip(graph.inputs, shapes, strict=True)))
+
+    return lambda inputs: run(sized(*(inputs[name].shape for name in graph.inputs)), inputs)
+
+
+def _has_state(graph: Graph) -> bool:
+    return any(node.op in ("LSTM", "RNN") for node in graph.nodes)
 
 
 class Caffe(_External):
@@ -77,16 +104,26 @@ class Caffe(_External):
         # Each top is fetched as soon as it is written, so layers may work in place as they do in the model's file.
         ends = tuple(name for name in graph.outputs if not graph.readers[name])
         net = RemoteNet(self.process, partial(_load_caffe, replace(graph, outputs=ends)))
-        has_state = any(node.op in ("LSTM", "RNN") for node in graph.nodes)
 
         def run(inputs: Arrays) -> Iterator[np.ndarray]:
-            net.prepare(afresh=has_state)
+            net.prepare(afresh=_has_state(graph))
             net.call("feed", inputs=inputs)
             for name in graph.outputs:
                 layer, top = _top(graph, name)
                 yield net.call("forward", layer=layer, top=top)
 
         return run
+
+    def open_whole(self, graph: Graph) -> WholeModel:
+        self.check(graph)
+
+        def run(sized: Graph, inputs: Arrays) -> dict[str, np.ndarray]:
+            net, blobs = _whole_net(self.process, sized) if _has_state(graph) else nets(sized)
+            net.prepare()
+            return dict(zip(blobs, net.call("outputs", inputs=inputs, wanted=[*blobs.values()]), strict=True))
+
+        nets = lru_cache(1)(partial(_whole_net, self.process))
+        return _at_any_size(graph, run)
 
     def backward(self, graph: Graph, inputs: Arrays, gradients: Arrays) -> dict[str, np.ndarray]:
         """From the gradients of the graph's outputs, Caffe's gradients of its inputs and weights, by name.
@@ -118,6 +155,7 @@ class OpenCV4(_External):
     title = "OpenCV 4"
     library = "cv2"
     variable = "OPENCV4_PYTHON"
+    needs_context = True
 
     def load(self, graph: Graph) -> Loaded:
         # OpenCV calls some layers after their tops, so both get the same new name. No layer then works in place.
@@ -125,8 +163,19 @@ class OpenCV4(_External):
         for index, node in enumerate(graph.nodes):
             names.update((name, f"layer@{index}" + f"@{top}" * bool(top)) for top, name in enumerate(node.outputs))
         apart = _renamed(graph, names)
-        net = RemoteNet(self.process, partial(_load_caffe, apart))
-        return partial(_run_opencv, net, graph, "tops", [_top(apart, name) for name in apart.outputs])
+        net = RemoteNet(self.process, partial(_load_caffe, apart, fuses=False))
+        return partial(_run_opencv, net, graph, "tops", {old: (*_top(apart, names[old]), "") for old in graph.outputs})
+
+    def open_whole(self, graph: Graph) -> WholeModel:
+        self.check(graph)
+
+        def run(sized: Graph, inputs: Arrays) -> dict[str, np.ndarray]:
+            net, blobs = nets(sized)
+            tops = {name: (*_top(sized, name), blob) for name, blob in blobs.items()}
+            return dict(zip(tops, _run_opencv(net, sized, "tops", tops, inputs), strict=True))
+
+        nets = lru_cache(1)(partial(_whole_net, self.process))
+        return _at_any_size(graph, run)
 
 
 def _renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
@@ -148,6 +197,7 @@ class OpenCV(_External):
     formats = ("onnx",)
     title = "OpenCV"
     library = "cv2"
+    needs_context = True
 
     @property
     def process(self) -> Process:
@@ -164,15 +214,22 @@ class OpenCV(_External):
             if dtype is None or dtype.kind not in "biuf" or is_foreign(dtype):
                 raise RunError(f"it cannot exchange {name!r}, whose type is {dtype or 'not a known tensor type'}")
         net = RemoteNet(self.process, partial(_load_onnx, graph))
-        return partial(_run_opencv, net, graph, "tensors", graph.outputs)
+        outputs = {name: name for name in graph.outputs if name in graph.producers}
+        return partial(_run_opencv, net, graph, "tensors", outputs)
+
+    def open_whole(self, graph: Graph) -> WholeModel:
+        self.check(graph)
+        loaded, outputs = self.load(graph), [name for name in graph.outputs if name in graph.producers]
+        return lambda inputs: dict(zip(outputs, loaded(inputs), strict=True))
 
 
 def _run_opencv(
-    net: RemoteNet, graph: Graph, method: str, wanted: Sequence[object], inputs: Arrays
+    net: RemoteNet, graph: Graph, method: str, wanted: Mapping[str, object], inputs: Arrays
 ) -> list[np.ndarray]:
+    """`wanted` says, for each tensor, how `method` is asked for it."""
     net.prepare()
-    results = net.call(method, inputs=inputs, wanted=wanted)
-    return [_restored(graph.tensors[name], values) for name, values in zip(graph.outputs, results, strict=True)]
+    results = net.call(method, inputs=inputs, wanted=[*wanted.values()])
+    return [_restored(graph.tensors[name], values) for name, values in zip(wanted, results, strict=True)]
 
 
 def _restored(tensor: Tensor, values: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ and BatchNorm at the default of 8192. The setting ends with the `errstate` block
 class Interpreter(Runtime):
     name = "numpy"
     formats = ("caffe",)
+    optimises = False
 
     def describe(self) -> str:
         return f"the built-in Caffe interpreter (NumPy {np.__version__})"

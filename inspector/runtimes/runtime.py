@@ -16,11 +16,18 @@ It can be called again, and never writes to its inputs. When it stops midway it 
 it has. What it holds is freed with it.
 """
 
+WholeModel = Callable[[Arrays], dict[str, np.ndarray]]
+"""Takes a model's inputs, and gives the outputs that its ops compute. Its RunErrors hold only what the runtime said."""
+
 
 class Runtime(ABC):
     name: str
     """What users call it: the argument of `runtimes.get` and `--runtime`."""
     formats: tuple[str, ...]
+    optimises = True
+    """Whether a whole model may run otherwise than its ops do one by one: fused, say, or in shared memory."""
+    needs_context = False
+    """Whether it may reject or miscompute a lone op that it gets right within a model."""
 
     @abstractmethod
     def describe(self) -> str:
@@ -33,6 +40,11 @@ class Runtime(ABC):
     @abstractmethod
     def open(self, graph: Graph, tensors: Sequence[str] | None = None) -> Session:
         """Prepare to compute `tensors`, by default the graph's outputs. Raises RunError if it rejects the graph."""
+
+    def open_whole(self, graph: Graph) -> WholeModel:
+        """Load the model as this runtime's users do: from its own file, with fusions on and no further outputs."""
+        session = self.open(graph, [name for name in graph.outputs if name in graph.producers])
+        return lambda inputs: dict(session(inputs))
 
     def run(self, graph: Graph, inputs: Arrays, tensors: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         return dict(self.open(graph, tensors)(inputs))

@@ -32,8 +32,13 @@ class Net:
         if last >= self.done:
             self.net._forward(self.done, last)
             self.done = last + 1
-        blob = self._top(layer, top)
-        return blob.data if blob.count else np.empty(tuple(blob.shape), np.float32)
+        return _values(self._top(layer, top))
+
+    def outputs(self, inputs: Any, wanted: Any) -> Any:
+        """Run the whole net, and return some blobs as they are at the end."""
+        self.feed(inputs)
+        self.net._forward(0, len(self.net.layers) - 1)
+        return [_values(self.net.blobs[name]) for name in wanted]
 
     def backward(self, tops: Any, blobs: Any) -> Any:
         """From the gradients of some tops, those of the inputs and of some layers' blobs, by name."""
@@ -48,3 +53,7 @@ class Net:
 
     def _top(self, layer: str, index: int) -> Any:
         return self.blobs[self.net._top_ids(self.layers[layer])[index]]
+
+
+def _values(blob: Any) -> np.ndarray:
+    return blob.data if blob.count else np.empty(tuple(blob.shape), np.float32)

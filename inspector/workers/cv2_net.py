@@ -11,10 +11,10 @@ def about() -> Any:
 
 
 class Net:
-    def __init__(self, model: str, weights: str = "") -> None:
+    def __init__(self, model: str, weights: str = "", fuses: bool = True) -> None:
         if weights:
             self.net = cv2.dnn.readNetFromCaffe(model, weights)  # type: ignore[attr-defined]
-            self.net.enableFusion(False)
+            self.net.enableFusion(fuses)
         else:
             self.net = cv2.dnn.readNetFromONNX(model)
 
@@ -23,8 +23,10 @@ class Net:
         return [_array(values) for values in self.net.forward(wanted)]
 
     def tops(self, inputs: Any, wanted: Any) -> Any:
-        """Each of `wanted` is a layer and the place of one of its tops."""
+        """Each of `wanted` is a layer, the place of one of its tops, and the blob that OpenCV may call it after."""
         self._feed(inputs)
+        known = set(self.net.getLayerNames())
+        wanted = [(layer if layer in known else blob, index) for layer, index, blob in wanted]
         layers = sorted({layer for layer, _ in wanted})
         results = self.net.forwardAndRetrieve(layers)
         tops = {layer: results[index] for index, layer in enumerate(layers)}

@@ -16,17 +16,29 @@ def about() -> dict[str, Any]:
 
 
 class Net:
-    def __init__(self, model: np.ndarray, provider: str, optimised: bool, threads: int, profile: str) -> None:
+    def __init__(
+        self,
+        model: np.ndarray | str,
+        provider: str,
+        optimised: bool = True,
+        threads: int = 0,
+        profile: str = "",
+        prepacks: bool = True,
+    ) -> None:
+        """`model` is serialised, or else is the path of a file, which runs with the default options."""
         options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
         options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimised else levels.ORT_DISABLE_ALL
         options.log_severity_level, options.intra_op_num_threads = 4, threads
         options.enable_profiling, options.profile_file_prefix = bool(profile), profile
-        # Each result is then freed on its own. Reuse also trusts ONNX's inferred shapes, which ceil_mode makes wrong.
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
+        if isinstance(model, np.ndarray):
+            # Each result is then freed on its own. Reuse also trusts inferred shapes, which ceil_mode makes wrong.
+            options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
+        options.add_session_config_entry("session.disable_prepacking", str(int(not prepacks)))
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if provider == "CUDAExecutionProvider":
             onnxruntime.preload_dlls()
-        self.session = onnxruntime.InferenceSession(model.tobytes(), options, providers=[provider], enable_fallback=0)
+        source = model if isinstance(model, str) else model.tobytes()
+        self.session = onnxruntime.InferenceSession(source, options, providers=[provider], enable_fallback=0)
         if provider not in self.session.get_providers():
             raise RuntimeError(f"{provider} did not start")
         self.held: dict[str, Any] = {}

@@ -128,3 +128,17 @@ def test_opencv_comes_back_after_it_is_killed():
         child = runtimes.get("opencv").process._child.process
         child.kill()
         child.wait()
+
+
+@pytest.mark.parametrize("name", BOTH)
+def test_a_whole_net_runs_from_its_own_files_or_a_resized_copy(name, tmp_path, monkeypatch):
+    caffe.write(net(NET.replace('top: "right"', 'top: "other"')), tmp_path / "net.prototxt")
+    graph = caffe.read(tmp_path / "net.prototxt", tmp_path / "net.caffemodel")
+    written, write = [], caffe.write
+    monkeypatch.setattr(caffe, "write", lambda graph, *args, **more: written.append(write(graph, *args, **more)))
+    whole = runtimes.get(name).open_whole(graph)
+    for copies, x in enumerate((X, normal(1, 6, 2, 5))):
+        got = whole({"data": x})
+        assert len(written) == copies
+        for key, want in zip(("left", "other"), np.split(np.tanh((2 * x + 1).clip(0)), [2], 1), strict=True):
+            np.testing.assert_allclose(got[key], want, atol=1e-6, strict=True)

@@ -55,6 +55,22 @@ def write(graph: Graph, path: Path, *, bare: bool = False) -> None:
             wire.write_parts(stream, _parts(definition, spare, schema_of(net.dialect), keep_doubles=bool(original)))
 
 
+def own_files(graph: Graph) -> tuple[Path, ...]:
+    """The prototxt and the caffemodel, if Caffe would make just this net of them, with inputs to feed it by."""
+    original: Original | None = graph.native.original
+    if not (original and original.weights_file and len(graph.files) == 2):
+        return ()
+    if original.outline != outline(graph) or original.contents != contents(graph):
+        return ()
+    layers, entries = {node.position for node in graph.nodes}, original.definition.entries
+    is_plain = all(e.written.keys().isdisjoint(RULES) and (e.position in layers or e.type == "Input") for e in entries)
+    is_sized = all(known.shape == graph.tensors[name].shape for name, known in original.inputs.items())
+    if not (is_plain and is_sized) or any(node.label is not None or node.position < 0 for node in graph.nodes):
+        return ()
+    with original.weights_file.open():  # It raises if the file has changed.
+        return graph.files
+
+
 def node_text(graph: Graph, node: Node) -> str:
     """The layer as a prototxt has it."""
     bottoms, tops = (tuple(graph.tensors[name].file_name for name in names) for names in (node.inputs, node.outputs))

@@ -1,6 +1,8 @@
 """Graph to ONNX. The file is a stream of small serialised messages and weights, one weight in memory at a time."""
 
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from io import BytesIO
 from pathlib import Path
@@ -40,6 +42,18 @@ def write(graph: Graph, path: Path) -> None:
         if content:
             with target.open("wb") as stream:
                 wire.write_parts(stream, track(content, f"Writing {target.name}"))
+
+
+@contextmanager
+def model_file(graph: Graph, rewritten: Callable[[], Graph]) -> Iterator[Path]:
+    """A file for a runtime to load: the graph's own while that still holds it, or else a scratch one of `rewritten`."""
+    if (own := graph.native.storage.file) and _is_in_file(graph):
+        with own.open():  # It raises if the file has changed.
+            yield own.path
+        return
+    with tempfile.TemporaryDirectory(prefix="graph-inspector-", ignore_cleanup_errors=True) as folder:
+        write(rewritten(), path := Path(folder, "model.onnx"))
+        yield path
 
 
 def to_bytes(graph: Graph) -> bytes:
@@ -178,15 +192,30 @@ class _Encoder:
 
 def _is_as_read(graph: Graph) -> bool:
     """Whether the file's own declarations of inputs, outputs and shapes still hold."""
+    if not _has_ops_as_read(graph):
+        return False
+    declared = (*graph.native.body.inputs, *graph.native.body.weights.values())
+    return all((now := graph.tensors[was.name]).dtype == was.dtype and now.shape == was.shape for was in declared)
+
+
+def _is_in_file(graph: Graph) -> bool:
+    """Whether the file has the graph's ops and weights, and takes inputs of the graph's shapes."""
+    if not _has_ops_as_read(graph):
+        return False
+    for was in graph.native.body.inputs:
+        shape = graph.tensors[was.name].shape or ()
+        sizes = zip(was.shape or (), shape, strict=False)
+        if was.shape is not None and (len(was.shape) != len(shape) or any(a != b for a, b in sizes if type(a) is int)):
+            return False
+    return all(graph.tensors[name].data is was.data for name, was in graph.native.body.weights.items())
+
+
+def _has_ops_as_read(graph: Graph) -> bool:
     body = graph.native.body
     if body is None or graph.outputs != body.outputs or len(graph.nodes) != len(body.nodes):
         return False
-    if graph.inputs != tuple(tensor.name for tensor in body.inputs):
+    if graph.inputs != tuple(tensor.name for tensor in body.inputs) or not graph.tensors.keys() >= body.weights.keys():
         return False
-    for was in (*body.inputs, *body.weights.values()):
-        now = graph.tensors.get(was.name)
-        if now is None or (now.dtype, now.shape) != (was.dtype, was.shape):
-            return False
     return all(
         (a.op, a.inputs, a.outputs) == (b.op, b.inputs, b.outputs) and a.attrs is b.attrs
         for a, b in zip(graph.nodes, body.nodes, strict=True)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, defs, numpy_helper
 
-from inspector.base.errors import RunError
+from inspector.base.errors import RunError, VersionError
 from inspector.formats.onnx.body import make_node
 from inspector.formats.onnx.engines.feeding import weights_as_inputs, with_untyped_results
 from inspector.formats.onnx.model import make_graph, ops_used, standalone
 from inspector.formats.onnx.values import code_of, is_foreign, variable
-from inspector.formats.onnx.writer import to_bytes
+from inspector.formats.onnx.writer import model_file, to_bytes
 from inspector.graph import Graph, Node, Tensor
 from inspector.workers import Process, RemoteNet, process_for
 
@@ -22,6 +22,9 @@ CPU = "CPUExecutionProvider"
 
 _ONE_THREAD_BYTES = 1 << 18
 """For less than this, starting threads takes longer than the work."""
+
+_PREPACKED_BYTES = 1 << 30
+"""Prepacking copies every weight. Without it, larger ones stay mapped from their file."""
 
 _KERNELS: dict[Hashable, bool] = {}
 
@@ -34,9 +37,7 @@ class Session:
     """Runs each op as it is written, unless it is `optimised`. `profile` starts the path of a file for timings."""
 
     def __init__(self, graph: Graph, provider: str = CPU, *, optimised: bool = False, profile: str = "") -> None:
-        opset = usable_opset(graph)
-        if opset is None:
-            raise RunError(f"it has ops of opset {graph.native.opsets['']}, and onnxruntime stops at {newest_opset()}")
+        opset = _opset_to_load(graph)
         self.outputs = graph.outputs
         self.raw = [name for name in graph.outputs if is_foreign(graph.tensors[name].dtype)]
         tensors = graph.tensors.values()
@@ -56,6 +57,33 @@ class Session:
         feeds = {name: _to_runtime(value) for name, value in inputs.items()}
         results = self.net.call("run", inputs=feeds, outputs=self.outputs, raw=self.raw)
         return [_from_raw(**v) if name in self.raw else v for name, v in zip(self.outputs, results, strict=True)]
+
+
+class FileSession(Session):
+    """The model with onnxruntime's default options, from its own file if it has one."""
+
+    def __init__(self, graph: Graph, provider: str = CPU) -> None:
+        self.outputs = tuple(name for name in graph.outputs if name in graph.producers)
+        self.raw = [name for name in self.outputs if is_foreign(graph.tensors[name].dtype)]
+        is_large = sum(tensor.nbytes for tensor in graph.weights) > _PREPACKED_BYTES
+
+        def load(net: RemoteNet) -> None:
+            with model_file(graph, lambda: with_untyped_results(standalone(graph, _opset_to_load(graph)))) as path:
+                net.call("load", model=str(path), provider=provider, prepacks=not is_large)
+
+        self.net = RemoteNet(process(), load)
+        try:
+            self.net.prepare()
+        except RunError as error:
+            if re.search("Unsupported model IR version|support for domain \\S+ is till opset", str(error)):
+                raise VersionError(str(error)) from error
+            raise
+
+
+def _opset_to_load(graph: Graph) -> int:
+    if (opset := usable_opset(graph)) is None:
+        raise RunError(f"it has ops of opset {graph.native.opsets['']}, and onnxruntime stops at {newest_opset()}")
+    return opset
 
 
 def _load(
