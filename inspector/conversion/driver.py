@@ -26,8 +26,6 @@ def convert(graph: Graph, to: str | Target, rules: Registry | None = None) -> Co
     target = find_target(to)
     if not graph.outputs:
         graph.check_usable()
-    if graph.format == target.format == "onnx":
-        raise InputError(f"{graph.title} is an ONNX model already. Choose a Caffe target, such as 'caffe'.")
     return _Driver(target.shaped(graph), target, Registry() if rules is None else rules).run()
 
 
@@ -149,10 +147,8 @@ class _Driver:
         return next((self.shapeless[name] for name in node.reads if name in self.shapeless), None)
 
     def _would_fold(self, node: Node) -> bool:
-        if self.graph.format != "onnx" or node.domain:
-            return False
-        tensors = self.graph.tensors
-        return node.op in ("Shape", "Size") or all(n in self.unfolded or tensors[n].is_constant for n in node.reads)
+        is_known = (name in self.unfolded or self.graph.tensors[name].is_constant for name in node.reads)
+        return not node.domain and (node.traits.reads_shape or all(is_known))
 
     def _is_shapeless(self, tensor: Tensor) -> bool:
         """Where the inputs have dynamic axes, an unknown size is ordinary; only an unknown rank stops a rule."""

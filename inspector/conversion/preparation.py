@@ -4,12 +4,13 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from inspector import formats
 from inspector.base import limits
 from inspector.base.errors import InputError
 from inspector.base.text import count
 from inspector.conversion.registry import Registry
 from inspector.conversion.steps import Status, Step
-from inspector.graph import Graph, Node, Tensor
+from inspector.graph import FORMATS, Graph, Node, Tensor
 
 if TYPE_CHECKING:
     from inspector.conversion.target import Target
@@ -76,20 +77,16 @@ def expand(work: Preparation) -> None:
         why = f"{reason}: {count(len(body.nodes), 'op')}."
         work.record("expand", f"Expand {node.name} ({node.op})", [node], why, expanded=body.nodes)
     if nodes != work.pending:
-        from inspector.formats import onnx
-
         expanded = replace(source, nodes=tuple(nodes), tensors=tensors)
-        work.graph = expanded if all(tensor.is_fixed for tensor in tensors.values()) else onnx.infer(expanded)
+        work.graph = expanded if all(t.is_fixed for t in tensors.values()) else formats.with_shapes(expanded, {})
         work.pending = list(work.graph.nodes)
 
 
 def _body(work: Preparation, graph: Graph, node: Node) -> Graph | None:
     rule = work.rules.find(graph.format, node.domain, node.op, work.target.format)
-    if is_constant(graph, node) or node.blocking or (rule and not rule.builtin) or graph.format != "onnx":
+    if is_constant(graph, node) or node.blocking or (rule and not rule.builtin):
         return None
-    from inspector.formats import onnx
-
-    return onnx.expand(graph, node) if work.target.expands(graph, node, rule) else None
+    return FORMATS[graph.format].expand(graph, node) if work.target.expands(graph, node, rule) else None
 
 
 def is_constant(graph: Graph, node: Node) -> bool:

@@ -1,15 +1,16 @@
 """The exporter registry: which rule turns which op into which format."""
 
-import importlib
+import importlib.util
 import inspect
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from inspector.base.errors import InputError, Objection
 from inspector.base.text import first_paragraph
-from inspector.graph import Node, Tensor
+from inspector.graph import FORMATS, Node, Tensor
 
 Results = Tensor | Sequence[Tensor | None]
 """What a rule returns: a tensor for each of the op's outputs, or None for one that nothing reads."""
@@ -18,8 +19,6 @@ RuleFunction = TypeVar("RuleFunction", bound=Callable[..., Any])
 
 ANY_OP = "*"
 """The op of a rule that takes whatever has no rule of its own."""
-
-_OTHER_FORMAT = {"onnx": "caffe", "caffe": "onnx"}
 
 
 class Refusal(Objection):
@@ -58,14 +57,23 @@ class Rule:
 
 def _keys(ops: Sequence[str], to: str, source: str | None, domain: str) -> list[Key]:
     for name in (to, source or to):
-        if name not in _OTHER_FORMAT:
-            raise InputError(f"A rule converts between the formats 'onnx' and 'caffe', not {name!r}.")
+        if name not in FORMATS:
+            raise InputError(f"A rule converts between the formats {' and '.join(map(repr, FORMATS))}, not {name!r}.")
     if not ops or not all(isinstance(op, str) for op in ops):
-        raise InputError('Name the op that the rule converts, as in @rules.rule("Relu", to="caffe").')
-    return [Key(source or _OTHER_FORMAT[to], domain, op, to) for op in ops]
+        raise InputError(f'Name the op that the rule converts, as in @rules.rule("Relu", to={to!r}).')
+    source = source or FORMATS[to].usual_source or next(iter(FORMATS))
+    return [Key(source, domain, op, to) for op in ops]
 
 
 _BUILTIN: dict[Key, Rule] = {}
+
+
+@cache
+def load_builtins(*names: str) -> None:
+    """Import the packages `to_<format>`, which declare the built-in rules and targets."""
+    for package in (f"{__package__}.to_{name}" for name in names if name.isidentifier()):
+        if importlib.util.find_spec(package):
+            importlib.import_module(package)
 
 
 def builtin(*ops: str, to: str, source: str | None = None, domain: str = "") -> Callable[[RuleFunction], RuleFunction]:
@@ -97,7 +105,6 @@ class Registry:
         self._builtin = builtin
         self._own: dict[Key, Rule] = {}
         self._targets: dict[Key, Rule] = {}
-        self._loaded: set[str] = set()
         self._watchers: list[weakref.WeakMethod[Callable[[], None]]] = []
 
     def rule(
@@ -105,7 +112,7 @@ class Registry:
     ) -> Callable[[RuleFunction], RuleFunction]:
         """Register the decorated function for these ops, in place of any earlier rule.
 
-        `to` and `source` are formats, not targets; `source` defaults to the other one.
+        `to` and `source` are formats, not targets; `source` defaults to the `usual_source` of `to`.
         """
         keys = _keys(ops, to, source, domain)
 
@@ -120,7 +127,7 @@ class Registry:
         return register
 
     def find(self, source: str, domain: str, op: str, to: str) -> Rule | None:
-        self._load(to)
+        load_builtins(to)
         key, fallback = Key(source, domain, op, to), Key(source, "", ANY_OP, to)
         found = self._own.get(key) or self._targets.get(key) or self._targets.get(fallback) or _BUILTIN.get(key)
         return found or self._own.get(fallback) or _BUILTIN.get(fallback)
@@ -142,14 +149,8 @@ class Registry:
             self._watchers.append(watcher)
 
     def __iter__(self) -> Iterator[Rule]:
-        for to in _OTHER_FORMAT:
-            self._load(to)
+        load_builtins(*FORMATS)
         return iter(sorted((_BUILTIN | self._own).values(), key=lambda rule: rule.key))
-
-    def _load(self, to: str) -> None:
-        if to not in self._loaded:
-            importlib.import_module(f"inspector.conversion.to_{to}")
-            self._loaded.add(to)
 
     def __repr__(self) -> str:
         own = ", ".join(f"{key.op} to {key.to}" for key in self._own)

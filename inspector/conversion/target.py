@@ -1,17 +1,15 @@
 """What a model is converted for."""
 
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from inspector.base.errors import InputError
-from inspector.base.text import suggestion
+from inspector.base.plugins import Plugins
 from inspector.conversion.builder import Builder
 from inspector.conversion.preparation import Pass, drop_unused, expand, fold_constants, is_constant
-from inspector.conversion.registry import ANY_OP, Registry, Rule
-from inspector.graph import Graph, Node
+from inspector.conversion.registry import ANY_OP, Registry, Rule, load_builtins
+from inspector.graph import FORMATS, Graph, Node
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +17,8 @@ class Target(ABC):
     """Each format's subclass adds, as data, what its targets have and lack."""
 
     format: ClassVar[str]
+    example: ClassVar[str] = "b.copy({operand})"
+    """A call that emits one of its ops, for the outline of a new rule."""
     name: str
     description: str = ""
     passes: tuple[Pass, ...] = (expand, fold_constants, drop_unused)
@@ -32,9 +32,7 @@ class Target(ABC):
 
     def expands(self, graph: Graph, node: Node, rule: Rule | None) -> bool:
         """Whether the op is to be replaced by its body, if it has one."""
-        from inspector.formats import onnx
-
-        return rule is None or rule.key.op == ANY_OP or onnx.is_expandable(graph, node)
+        return rule is None or rule.key.op == ANY_OP or FORMATS[graph.format].is_expandable(graph, node)
 
     def foldable(self, graph: Graph, nodes: Sequence[Node]) -> list[Node]:
         """Those of the nodes that constant folding removes."""
@@ -44,30 +42,29 @@ class Target(ABC):
     def builder(self, source: Graph, rules: Registry) -> Builder: ...
 
 
-_TARGETS: dict[str, Target] = {}
+TARGETS: Plugins[Target] = Plugins("target", Target)
 
 
 def add_target(target: Target) -> Target:
-    """Make a target known by its name, to `convert` and to the views."""
-    _TARGETS[target.name] = target
-    return target
+    """Make a target known by its name, to `convert`, the commands and the views."""
+    return TARGETS.add(target)
 
 
 def targets(*formats: str) -> list[Target]:
     """The known targets of these formats, or of all."""
-    formats = formats or ("onnx", "caffe")
-    for name in formats:
-        importlib.import_module(f"inspector.conversion.to_{name}")
-    return [target for name in formats for target in _TARGETS.values() if target.format == name]
+    load_builtins(*formats or FORMATS)
+    order = {name: place for place, name in enumerate(formats or FORMATS)}
+    known = (target for target in TARGETS.values() if target.format in order or not formats)
+    return sorted(known, key=lambda target: order.get(target.format, len(order)))
 
 
 def find_target(target: str | Target) -> Target:
+    """The target of this name."""
     if isinstance(target, Target):
         return target
-    # Importing a format's rules takes time, so the likelier one is searched first.
-    for format in ("onnx", "caffe") if target == "onnx" else ("caffe", "onnx"):
-        for known in targets(format):
-            if known.name == target:
-                return known
-    hint = suggestion(str(target), _TARGETS)
-    raise InputError(f"There is no target named {target!r}.{hint} The targets are {', '.join(_TARGETS)}.")
+    # Importing a format's rules takes time, and the built-in targets are named after their formats.
+    prefix = str(target).partition("-")[0]
+    load_builtins(prefix)
+    if all(known.name != target for known in TARGETS.loaded()):
+        load_builtins(*FORMATS)
+    return TARGETS[target]

@@ -9,14 +9,9 @@ from inspector.base.text import printable, shape_text
 from inspector.conversion.conversion import Conversion
 from inspector.conversion.copying import standalone_source
 from inspector.conversion.steps import Step
-from inspector.graph import Graph, Node, Tensor
+from inspector.graph import FORMATS, Graph, Node, Tensor
 
 WIDTH = 100
-
-_EXAMPLES = {
-    "caffe": 'return b.layer("Power", [{operand}], scale=2.0)',
-    "onnx": 'return b.op("Mul", [{operand}, 2.0])',
-}
 
 
 def rule_template(conversion: Conversion, op: Step | Node | str, *, binding: str = "rules = conversion.rules") -> str:
@@ -128,12 +123,12 @@ def _outline(conversion: Conversion, node: Node) -> str:
         lines.append(f"{'(x,)' if len(operands) == 1 else ', '.join(operands)} = b.inputs(node)  # {facts}")
     if node.weights:
         lines.append(f"weights = b.weights(node)  # {'; '.join(_facts(graph.tensors[n]) for n in node.weights)}")
-    if graph.format == "caffe" and node.problems:
-        lines.append("# To be compared, it also needs a forward pass: see inspector.formats.caffe.declare_layer.")
+    if node.problems and (advice := FORMATS[graph.format].unknown_op_advice):
+        lines.append(f"# {advice}")
     results = "its result" if len(node.outputs) == 1 else f"a list of its {len(node.outputs)} results"
     lines += [
         f"# In place of the last line, emit what computes the op and return {results}. For example:",
-        "#     " + _EXAMPLES[to].format(operand=operands[0] if operands else "x"),
+        "#     return " + conversion.target.example.format(operand=operands[0] if operands else "x"),
         f'raise Refusal({literal(f"The rule for {node.op} is not written yet.")}, "Finish it and run it again.")',
     ]
     return f"def {_function_name(node, to)}(node, b):\n" + textwrap.indent("\n".join(lines), "    ")

@@ -34,6 +34,8 @@ class Format(ABC):
     """Those that come before `runtimes` when a conversion is verified."""
     usual_source = ""
     """The format that a rule to this one converts from, unless it says otherwise. By default, the first one known."""
+    unknown_op_advice = ""
+    """A sentence on how to make an op that the reader does not know run, so that it can be compared."""
 
     @abstractmethod
     def read(self, path: Path) -> "Graph":

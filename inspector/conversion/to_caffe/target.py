@@ -48,6 +48,7 @@ class CaffeTarget(Target):
     """
 
     format: ClassVar[str] = "caffe"
+    example: ClassVar[str] = 'b.layer("Power", [{operand}], scale=2.0)'
     layers: frozenset[str]
     dialect: str = "bvlc"
     """Whose fields, field numbers and meanings the files have."""

@@ -20,6 +20,7 @@ class OnnxTarget(Target):
     """Standard ONNX operators at one opset, as in `inspector.convert(graph, to=OnnxTarget(opset=13))`."""
 
     format: ClassVar[str] = "onnx"
+    example: ClassVar[str] = 'b.op("Mul", [{operand}, 2.0])'
     name: str = "onnx"
     description: str = "Standard ONNX operators, for onnxruntime, OpenCV 5 and other runtimes."
     opset: int = 17
@@ -29,6 +30,8 @@ class OnnxTarget(Target):
             raise InputError(f"Opset {self.opset!r} cannot be written. Choose from {OLDEST_OPSET} to {NEWEST_OPSET}.")
 
     def shaped(self, graph: Graph) -> Graph:
+        if graph.format == "onnx":
+            raise InputError(f"{graph.title} is an ONNX model already. Choose a Caffe target, such as 'caffe'.")
         return with_free_batch(graph)
 
     def builder(self, source: Graph, rules: Registry) -> OnnxBuilder:

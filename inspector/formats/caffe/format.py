@@ -8,6 +8,7 @@ from inspector.graph import Format
 class CaffeFormat(Format):
     name, title, suffixes = "caffe", "Caffe", (".prototxt", ".caffemodel")
     traits = TRAITS
+    unknown_op_advice = "To be compared, it also needs a forward pass: see inspector.formats.caffe.declare_layer."
     reshapes_to_inputs = True
     runtimes = ("numpy",)
     strict_runtimes = ("caffe",)
