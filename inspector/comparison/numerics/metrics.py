@@ -1,7 +1,7 @@
-"""How far apart two tensors are, and how far rounding alone may put them."""
+"""Error metrics of two tensors, and the relative tolerance (rtol) of each type."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from inspector.base.text import count, shape_text
 from inspector.comparison.findings import Metrics, Verdict
+from inspector.comparison.numerics.scales import scale_by_group
 
 _TOLERANCES = {"float64": 1e-12, "complex128": 1e-12, "float32": 1e-5, "complex64": 1e-5}
 _TOLERANCES |= {"float16": 4e-3, "bfloat16": 3e-2}
@@ -20,11 +21,12 @@ _MASK = 1e4
 _BLOCK = 1 << 16
 """So many elements of both tensors, and their difference, fit in the processor's cache."""
 
-_OVERFLOWED = Metrics(math.inf, math.inf, 0.0, -math.inf, 1.0)
+_UNBOUNDED = Metrics(math.inf, math.inf, 0.0, -math.inf, 1.0)
+"""The figures of an error that has no finite size, such as NaN against a number."""
 
 
 def tolerance_of(*dtypes: DTypeLike) -> float:
-    """The error that rounding may cause in one op, as a share of the result's largest magnitude.
+    """The rtol of one op: the error that rounding may cause, relative to the result's scale.
 
     The coarsest of the types decides. Whole numbers, and floats of eight bits or fewer, must be exact.
     """
@@ -33,7 +35,7 @@ def tolerance_of(*dtypes: DTypeLike) -> float:
 
 @cache
 def _tolerance(dtype: np.dtype) -> float:
-    return _TOLERANCES.get(dtype.name, 0.0)  # NumPy is slow to work out the name.
+    return _TOLERANCES.get(dtype.name, 0.0)  # Cached, because `dtype.name` is slow.
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,10 @@ class Check:
     tolerance: float = 0.0
     note: str = ""
     weak: bool = False
+    flipped: int = 0
+    """Elements or detections that differ only because a tie or a rounding went the other way."""
+    undefined: int = 0
+    """Elements that differ and were left out, because the reference's own value means nothing there."""
 
     @property
     def ok(self) -> bool:
@@ -52,7 +58,9 @@ class Check:
 
 
 def check(want: ArrayLike, got: ArrayLike, tolerance: float | None = None) -> Check:
-    """Hold `got` to `want`, within a share of its largest magnitude. By default the types decide the share.
+    """Compare `got` with `want`, relative to its largest magnitude. By default the types decide the tolerance.
+
+    A caller that can rerun the reference, and so measure cancellation, should also hold each element to `local_scale`.
 
     >>> check([1.0, 100.0], [1.0, 100.1], 1e-4).verdict
     <Verdict.DIFFERS: 'differs'>
@@ -80,7 +88,8 @@ def verdict_on(metrics: Metrics, tolerance: float) -> Check:
 def measure(want: np.ndarray, got: np.ndarray) -> Metrics:
     """The errors of `got`, which has the shape of `want`."""
     if want.dtype.kind in "OSU" or got.dtype.kind in "OSU":
-        return Metrics(0.0, 0.0, 1.0, math.inf, 1.0, unmatched=int(np.count_nonzero(want != got)))
+        unequal = int(np.count_nonzero(want != got))
+        return replace(_UNBOUNDED, unmatched=unequal) if unequal else Metrics(0.0, 0.0, 1.0, math.inf, 1.0)
     a, b = (values.reshape(-1) for values in _as_floats(want, got))
     with np.errstate(all="ignore"):
         sums = _Sums.of(a, b)
@@ -88,10 +97,11 @@ def measure(want: np.ndarray, got: np.ndarray) -> Metrics:
             return metrics
         ordinary = _ordinary(a, b)
         unmatched = ~ordinary & ~_same_special(a, b)
-        kept_a, kept_b = a[ordinary].astype(np.float64), b[ordinary].astype(np.float64)
-        errors = _Sums.of(kept_a, kept_b).metrics(kept_a.dtype) or _OVERFLOWED
+        kept_a, kept_b = (values[ordinary | unmatched].astype(np.float64) for values in (a, b))
+        errors = _Sums.of(kept_a, kept_b).metrics(kept_a.dtype) or _UNBOUNDED
+    scale = float(np.abs(a).max(initial=0, where=_ordinary(a, a)))
     counts = (int(np.count_nonzero(x)) for x in (np.isnan(a), np.isnan(b), np.isinf(a), np.isinf(b), unmatched))
-    return Metrics(errors.max_abs, errors.max_rel, errors.cosine, errors.snr_db, errors.scale, *counts)
+    return Metrics(errors.max_abs, errors.max_abs / (scale or 1), errors.cosine, errors.snr_db, scale, *counts)
 
 
 def _as_floats(want: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -104,10 +114,44 @@ def _as_floats(want: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def distance(want: np.ndarray, got: np.ndarray) -> np.ndarray:
-    """Each element's error: 0 where both have the same NaN, infinity or stand-in, and infinite where only one has."""
+    """Each element's absolute error: 0 where both have the same NaN, infinity or stand-in for infinity.
+
+    It is infinite exactly where only one side has a NaN or an infinity.
+    """
+    if want.dtype.kind == "c" or got.dtype.kind == "c":
+        return np.maximum(distance(want.real, got.real), distance(want.imag, got.imag))
     a, b = _as_floats(want, got)
     with np.errstate(all="ignore"):
-        return np.where(_ordinary(a, b), np.abs(b - a), np.where(_same_special(a, b), 0, np.inf))
+        errors = np.asarray(np.abs(b - a))
+        if _ordinary_limit(a.min(initial=0), a.max(initial=0)) == math.inf and np.isfinite(errors.max(initial=0)):
+            return errors
+        errors = np.where(np.isfinite(a) & np.isfinite(b), np.minimum(errors, np.finfo(a.dtype).max), np.inf)
+        return np.where(~_ordinary(a, b) & _same_special(a, b), 0, errors)
+
+
+def movement(want: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """How far each element moved in another run of the reference. Turning into NaN or infinity counts as not at all."""
+    moved = distance(want, other)
+    return np.where(np.isfinite(moved), moved, 0)
+
+
+def local_scale(want: np.ndarray) -> np.ndarray:
+    """The magnitude that each element's error is relative to, as an array that broadcasts to `want`.
+
+    It is the tensor's largest magnitude, but less in a channel, row or range that is far smaller than that, and no
+    mask counts for any element but its own.
+
+    >>> local_scale(np.array([[640.0] * 16, [0.5] * 16]))[:, 0].tolist()
+    [640.0, 4.0]
+    """
+    if want.dtype.kind == "c":
+        want = np.abs(want)
+    values = _as_floats(want, want)[0]
+    magnitudes = np.asarray(np.abs(values))
+    if _ordinary_limit(values.min(initial=0), values.max(initial=0)) == math.inf:
+        return scale_by_group(magnitudes)
+    ordinary = _ordinary(values, values)
+    return np.where(ordinary | ~np.isfinite(values), scale_by_group(np.where(ordinary, magnitudes, 0)), magnitudes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +178,7 @@ class _Sums:
             rows.append((-want.min(), want.max(), -error.min(), error.max(), want @ want, want @ error, error @ error))
         table = np.array(rows, np.float64)
         below, high, *errors = np.abs(table[:, :4].max(axis=0)).tolist()
-        return cls(-below, high, max(errors), *table[:, 4:].sum(axis=0).tolist())
+        return cls(-below, high, float(np.max(errors)), *table[:, 4:].sum(axis=0).tolist())
 
     def metrics(self, dtype: np.dtype) -> Metrics | None:
         """None when something is not finite, or too large or small to square in this type."""
