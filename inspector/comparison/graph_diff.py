@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Any, Literal
 
 from inspector.base.text import count, html_summary, printable, shape_text
-from inspector.comparison import ops
 from inspector.comparison.align.topology import Topology
 from inspector.comparison.diagnose.parameters import attribute_clues, op_clue, weight_clues
 from inspector.graph import Graph, Node
@@ -90,7 +89,7 @@ def _port_changes(a: Graph, b: Graph) -> Iterator[Change]:
 
 def _details(a: Graph, ours: Node, b: Graph, theirs: Node) -> Iterator[str]:
     if a.format != b.format:
-        if ops.family(ours) != ops.family(theirs):
+        if ours.traits.family != theirs.traits.family:
             yield op_clue(ours, theirs).text
     elif (ours.domain, ours.op) != (theirs.domain, theirs.op):
         yield op_clue(ours, theirs).text
@@ -111,7 +110,7 @@ class _Matcher:
         """For each tensor of b, the tensor of a that it is, or that it last came from."""
         named = {node: twin for node in self.b.nodes if (twin := a.by_name.get(node.name)) and self.a.writes(twin)}
         # Generated names such as node_12 mean nothing once ops have been added or dropped.
-        if sum(ops.family(node) == ops.family(twin) for node, twin in named.items()) >= 0.9 * len(named):
+        if sum(node.traits.family == twin.traits.family for node, twin in named.items()) >= 0.9 * len(named):
             self.twins, self.taken = named, set(named.values())
         for node in self.b.nodes:
             self._follow(node, self.twins.get(node) or self._nearest(node))
@@ -131,8 +130,8 @@ class _Matcher:
 
     def _nearest(self, node: Node) -> Node | None:
         sources = self._sources(node)
-        ahead = islice(self.a.ahead(sources, lambda n: n not in self.taken, heavy=ops.is_heavy(node)), _REACH)
-        kin = [other for other in ahead if ops.family(other) == ops.family(node)]
+        ahead = islice(self.a.ahead(sources, lambda n: n not in self.taken, heavy=node.traits.heavy), _REACH)
+        kin = [other for other in ahead if other.traits.family == node.traits.family]
         if len(kin) < 2:
             return kin[0] if kin else None
 

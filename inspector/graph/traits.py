@@ -39,6 +39,8 @@ class Traits:
     """Its result depends on how ties are broken."""
     quantizing: bool = False
     """It changes the type in which values are held."""
+    quantized: bool = False
+    """It makes or reads quantized integers."""
     rounding: bool = False
     detecting: bool = False
     """Its rows come in no particular order."""
@@ -46,6 +48,8 @@ class Traits:
     """It reads the shape of its operand and none of its values."""
     roles: Mapping[int, str] = field(default_factory=dict)
     """By position, the operands that cannot take just any values, and what they are: see `runtimes.seeding`."""
+    filter_axis: "Callable[[Node], int]" = field(default=lambda node: 0)
+    """For a heavy op, the axis of its weights that runs over the output channels."""
     multiply_adds: "Callable[[Node, Sequence[Dims], Dims], int] | None" = None
     """Counts them from the op, the shapes that it reads and that of its first result, if it multiplies matrices."""
 

@@ -7,7 +7,6 @@ from itertools import islice
 
 import numpy as np
 
-from inspector.comparison import ops
 from inspector.comparison.align.fingerprints import Fingerprint, Index, equal_layout, relative_l2_error
 from inspector.comparison.align.layouts import SAME
 from inspector.comparison.align.topology import Topology
@@ -18,7 +17,6 @@ from inspector.comparison.segments import Link, Segment, Sides, laid_out
 from inspector.graph import Node
 
 _TRIED = 8
-_NO_OPS = frozenset({"Identity", "Dropout"})
 
 
 class Alignment:
@@ -35,7 +33,7 @@ class Alignment:
         self.covered_b: Counter[Node] = Counter()
         self._pins: Counter[str] = Counter()
         self._index: Index | None = None
-        self._detects = ops.any_of(ops.DETECTING, (*self.a.nodes, *self.b.nodes))
+        self._detects = any(node.traits.detecting for node in (*self.a.nodes, *self.b.nodes))
 
     # Finding a partner
 
@@ -44,7 +42,7 @@ class Alignment:
         node = self.b.graph.producers[name]
         for twin in self._twins(node, name):
             theirs = self.cache_a[twin]
-            if isinstance(theirs, Failure) or node.op in ops.DETECTING or not isinstance(theirs, np.ndarray):
+            if isinstance(theirs, Failure) or node.traits.detecting or not isinstance(theirs, np.ndarray):
                 return Link(twin, name)
             if layout := equal_layout(theirs, value):
                 return Link(twin, name, layout)
@@ -71,7 +69,7 @@ class Alignment:
             return []
         operands, slot = {self.partners[read].a for read in self.b.reads(node)}, node.outputs.index(name)
         readers = self.a.readers(max(operands, key=self.a.place))
-        twins = [n for n in readers if ops.family(n) == ops.family(node) and set(self.a.reads(n)) == operands]
+        twins = [n for n in readers if n.traits.family == node.traits.family and set(self.a.reads(n)) == operands]
         results = [result for twin in twins for result in twin.outputs[slot : slot + 1] if result in self.a.signals]
         return sorted(results, key=self.paired_a.__contains__)[:_TRIED]
 
@@ -105,14 +103,14 @@ class Alignment:
         return None
 
     def _detections(self, name: str, value: np.ndarray) -> Link | None:
-        if not self._detects or not (name in self.b.graph.outputs or self.b.graph.producers[name].op in ops.DETECTING):
+        if not self._detects or not (name in self.b.graph.outputs or self.b.graph.producers[name].traits.detecting):
             return None
         for output in self.a.graph.outputs:
             theirs = None if output in self.paired_a else self.cache_a[output]
             if isinstance(theirs, np.ndarray) and theirs.size and are_rows(theirs, value):
                 nodes = (*self.group_a(output)[0], *self.group_b(name)[0])
                 rows = theirs.size / theirs.shape[-1]
-                if ops.any_of(ops.DETECTING, nodes) and measure_rows(theirs, value, 1e-4).unmatched <= rows / 2:
+                if any(n.traits.detecting for n in nodes) and measure_rows(theirs, value, 1e-4).unmatched <= rows / 2:
                     return Link(output, name)
         return None
 
@@ -169,7 +167,7 @@ class Alignment:
         cache.forget([link.b])
         cache.pinned[link.b] = laid_out(link, self.cache_a[link.a])
         for node in self.b.graph.readers[link.b]:
-            if node.op in ops.SIZES:
+            if node.traits.reads_shape:
                 cache.forget(node.writes)
                 cache[node.writes[0]]
 
@@ -183,13 +181,14 @@ class Alignment:
     def _names(self, a: Group, b: Group, link: Link) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The ops to blame. A side that has none names the op that gives the tensor, to show the place."""
         names = []
-        joins = len(b) == 1 and any(map(ops.is_heavy, a)) and ops.family(a[-1]) == ops.family(b[0])
+        joins = len(b) == 1 and any(node.traits.heavy for node in a) and a[-1].traits.family == b[0].traits.family
         if joins and len(self.b.reads(b[0])) < len(self.a.reads(a[-1])):
             a = a[-1:]  # Side b's op leaves out an operand. The branch that leads to it is not at fault.
         for topology, ours, theirs, tensor in ((self.a, a, b, link.a), (self.b, b, a, link.b)):
-            idle = _NO_OPS if any(node.op in ops.MOVES - _NO_OPS for node in theirs) or not theirs else ops.MOVES
+            names_moves = not theirs or any(node.traits.rearranges and not node.traits.identity for node in theirs)
+            working = [node for node in ours if not (node.traits.identity if names_moves else node.traits.rearranges)]
             producer = topology.graph.producers.get(tensor)
-            nodes = [node for node in ours if node.op not in idle] or ours or ([producer] if producer else [])
+            nodes = working or ours or ([producer] if producer else [])
             names.append(tuple(node.name for node in nodes))
         return names[0], names[1]
 

@@ -15,7 +15,6 @@ from itertools import chain, islice
 import numpy as np
 
 from inspector.base.progress import track
-from inspector.comparison import ops
 from inspector.comparison.align.alignment import Alignment
 from inspector.comparison.align.fingerprints import Fingerprint, equal_layout, relative_l2_error
 from inspector.comparison.align.layouts import SAME, layouts
@@ -114,7 +113,7 @@ class Pairing:
             if name in alignment.partners:
                 alignment.unpair(name)
             self.open.pop(name, None)
-        if link.b in alignment.segment_of and self.b.graph.producers[link.b].op in ops.MOVES:
+        if link.b in alignment.segment_of and self.b.graph.producers[link.b].traits.rearranges:
             alignment.unpair(link.b)
         self._seen.difference_update(stale)
         alignment.cache_b.forget(stale)
@@ -127,7 +126,7 @@ class Pairing:
         if earlier is None or ours is None or earlier.a or len(earlier.b) != 1 or link.layout != SAME:
             return None
         (node,) = earlier.b
-        is_twin = ops.family(node) == ops.family(ours) and ops.family(node) in ops.ACTIVATIONS
+        is_twin = node.traits.family == ours.traits.family and node.traits.activation
         is_apart = self.b.readers(node.inputs[0]) == [node] and ours.inputs[0] not in self.alignment.paired_a
         return node if is_twin and is_apart else None
 
@@ -136,7 +135,7 @@ class Pairing:
 
         def passes(node: Node) -> bool:
             names = self.b.writes(node)
-            has_only_moved = node.op in ops.MOVES and self._seen.issuperset(names)
+            has_only_moved = node.traits.rearranges and self._seen.issuperset(names)
             return has_only_moved or node in also or any(name in self.open for name in names)
 
         return self.b.ahead([name], passes, heavy)
@@ -168,18 +167,18 @@ class Pairing:
         while earlier := next((feed for feed in self.alignment.segment_of[odd.b].feeds if feed.layout.is_odd), None):
             odd = earlier
         ours, theirs = self.a.graph.producers.get(odd.a), self.b.graph.producers[odd.b]
-        return Link(odd.a, odd.b) if ours and ops.family(ours) == ops.family(theirs) == "Transpose" else None
+        return Link(odd.a, odd.b) if ours and ours.traits.family == theirs.traits.family == "Transpose" else None
 
     def _around_gap(self, link: Link) -> Link:
         """No activation folds into a linear op or a pooling. Where side b lacks one, that is a fault of its own."""
         group_b, boundary = self.alignment.group_b(link.b)
         ours, theirs = _working(self.alignment.group_a(link.a)[0]), _working(group_b)
-        if len(ours) < 2 or not theirs or not all(n.op in ops.LINEAR or ops.family(n) == "Pooling" for n in theirs):
+        if len(ours) < 2 or not theirs or not all(n.traits.linear or n.traits.family == "Pooling" for n in theirs):
             return link
         first, last = ours[0], ours[-1]
-        if ops.family(last) in ops.ACTIVATIONS and link.a in last.outputs and _families(theirs)[0] in _families(ours):
+        if last.traits.activation and link.a in last.outputs and _families(theirs)[0] in _families(ours):
             return replace(link, a=last.inputs[0])
-        if ops.family(first) in ops.ACTIVATIONS and len(boundary) == 1 and _families(theirs)[-1] in _families(ours):
+        if first.traits.activation and len(boundary) == 1 and _families(theirs)[-1] in _families(ours):
             known = self.alignment.partners[boundary[0]]
             return replace(known, a=first.outputs[0]) if known.a == first.inputs[0] else link
         return link
@@ -207,7 +206,7 @@ class Pairing:
         """The op's operands that have partners, after the tensors that they are rearrangements of."""
         found = [n for n in self.b.reads(self.b.graph.producers[name]) if n in self.alignment.partners]
         for operand in found:
-            if (producer := self.b.graph.producers.get(operand)) and producer.op in ops.MOVES:
+            if (producer := self.b.graph.producers.get(operand)) and producer.traits.rearranges:
                 found += [n for n in self.b.reads(producer) if n in self.alignment.partners]
         return found[::-1]
 
@@ -215,7 +214,7 @@ class Pairing:
         """Where side b lacks an op, or rearranges wrongly, its tensor has a partner but stands for another."""
         link, value = self.alignment.partners[name], self.alignment.cache_b[name]
         producer = self.b.graph.producers.get(name)
-        moves = producer is not None and producer.op in ops.MOVES
+        moves = producer is not None and producer.traits.rearranges
         nodes = list(islice(self.a.ahead([link.a], self._is_free, heavy=1), _CANDIDATES // 2))
         others = [link.a] if moves or link.layout.is_odd else []
         others += [result for node in nodes for result in self.a.writes(node)]
@@ -223,7 +222,7 @@ class Pairing:
             theirs, twin = self.alignment.cache_a[other], self.a.graph.producers.get(other)
             if isinstance(theirs, np.ndarray) and isinstance(value, np.ndarray):
                 forms = list(layouts(theirs.shape, value.shape))
-                if moves and producer and twin and ops.family(twin) == ops.family(producer):
+                if moves and producer and twin and twin.traits.family == producer.traits.family:
                     forms = list(dict.fromkeys((SAME, *forms)))
                 yield from (new for form in forms if (new := Link(other, name, form)) != link)
 
@@ -234,7 +233,7 @@ class Pairing:
         """Side a's tensors, not far after this one's sources, that it could stand for. The sources come last."""
         alignment, value = self.alignment, self.alignment.cache_b[name]
         nodes_b, sources = alignment.group_b(name)[0], sorted(alignment.sources(name), key=self.a.place, reverse=True)
-        heavy = max(1, sum(map(ops.is_heavy, nodes_b)))
+        heavy = max(1, sum(node.traits.heavy for node in nodes_b))
         ahead = dict.fromkeys(islice(self.a.ahead(sources, self._is_free, heavy), _LOOKAHEAD))
         ahead |= dict.fromkeys(node for source in sources for node in self.a.readers(source)[:_CANDIDATES])
         links, misfits = [], []
@@ -277,9 +276,9 @@ class Pairing:
         cache, given = self._trial(link, nodes), Fingerprint.of(self.alignment.cache_a[link.a])
         weighed: set[str] = set()
         for node in nodes:
-            if ops.is_heavy(node) or not weighed.isdisjoint(node.reads):
+            if node.traits.heavy or not weighed.isdisjoint(node.reads):
                 weighed.update(node.writes)
-            for name in self.b.writes(node) if node.op not in ops.MOVES else ():
+            for name in self.b.writes(node) if not node.traits.rearranges else ():
                 found = Fingerprint.of(cache[name]) if name in self.open and name not in known else None
                 if found is None or found.is_flat:
                     continue
@@ -297,7 +296,7 @@ class Pairing:
 
     def _is_idle(self, name: str, cache: ActivationCache, link: Link) -> bool:
         """A LeakyRelu that is fed a Relu's result has nothing left to do. The guess has then skipped past its place."""
-        is_activation = ops.family(self.b.graph.producers[name]) in ops.ACTIVATIONS
+        is_activation = self.b.graph.producers[name].traits.activation
         return is_activation and equal_layout(self.alignment.cache_a[link.a], cache[name], any_order=False) is not None
 
     def _relative_l2_error(self, link: Link) -> float:
@@ -306,7 +305,7 @@ class Pairing:
     def _is_moved(self, link: Link) -> bool:
         """Whether side a's tensor is a rearrangement and side b's is not. Without proof, the one before it is safer."""
         ours, theirs = self.a.graph.producers.get(link.a), self.b.graph.producers[link.b]
-        return ours is not None and ours.op in ops.MOVES and theirs.op not in ops.MOVES
+        return ours is not None and ours.traits.rearranges and not theirs.traits.rearranges
 
     def _reads_alike(self, link: Link) -> bool:
         return self.a.next_families(link.a) == self.b.next_families(link.b)
@@ -320,10 +319,12 @@ class Pairing:
         return kinds_a[0] == kinds_b[0] or (len(kinds_a) == len(kinds_b) == 1 and self._reads_alike(link))
 
     def _likeliest(self, name: str, candidates: list[Link]) -> Link | None:
-        if self.b.graph.producers[name].op == "QuantizeLinear" or "DequantizeLinear" in self.b.next_families(name):
+        if self.b.graph.producers[name].traits.family == "QuantizeLinear" or "DequantizeLinear" in self.b.next_families(
+            name
+        ):
             # Its whole numbers wait for their scale.
             candidates = [link for link in candidates if self._is_alike(link) and self._reads_alike(link)]
-        rounds = all(node.op in ops.QUANTIZING for node in self.alignment.group_b(name)[0])
+        rounds = all(node.traits.quantizing for node in self.alignment.group_b(name)[0])
         scored = []
         for order, link in enumerate(candidates):
             if rounds or not (link.a in self.alignment.paired_a or self._is_moved(link)):
@@ -340,7 +341,7 @@ class Pairing:
             if any(read in self.open and read not in downstream for read in self.b.reads(node)):
                 continue
             downstream.update(node.writes)
-            for name in self.b.writes(node) if node.op not in ops.MOVES | ops.QUANTIZING else ():
+            for name in self.b.writes(node) if not (node.traits.rearranges or node.traits.quantizing) else ():
                 for rival in self._candidates(name) if name in self.open else ():
                     if rival.a == link.a and (self._relative_l2_error(rival) < distance / 2 or self._is_proved(rival)):
                         return True
@@ -348,8 +349,10 @@ class Pairing:
 
 
 def _working(nodes: Sequence[Node]) -> list[Node]:
-    return [node for node in nodes if node.op not in ops.MOVES]
+    return [node for node in nodes if not node.traits.rearranges]
 
 
 def _families(nodes: Sequence[Node]) -> list[str]:
-    return [ops.family(node) for node in _working(nodes) if node.op != "Pad"] or [ops.family(n) for n in nodes[-1:]]
+    return [node.traits.family for node in _working(nodes) if node.traits.family != "Pad"] or [
+        n.traits.family for n in nodes[-1:]
+    ]

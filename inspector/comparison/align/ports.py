@@ -11,7 +11,7 @@ from inspector.comparison.align.alignment import Alignment
 from inspector.comparison.align.fingerprints import equal_layout, relative_l2_error
 from inspector.comparison.align.layouts import SAME, Dims, Layout, channel_orders, layouts
 from inspector.comparison.segments import Link
-from inspector.graph import Graph, Shape
+from inspector.graph import FORMATS, Graph, Shape
 
 
 def input_names(a: Graph, b: Graph, given: Mapping[str, str]) -> dict[str, str]:
@@ -40,7 +40,7 @@ def sized_like(a: Graph, b: Graph, names: Mapping[str, str]) -> Graph:
         own, other = a.tensors[ours].shape, b.tensors[theirs].shape
         if own is None or other is None or len(own) != len(other):
             own = own if own is not None else other
-        elif a.format == "caffe" and ours not in a.given and b.format != "caffe" and own[1:2] == other[1:2]:
+        elif _reshapes(a) and ours not in a.given and not _reshapes(b) and own[1:2] == other[1:2]:
             own = tuple(y if isinstance(y, int) else x for x, y in zip(own, other, strict=True))
         else:
             orders = (tuple(other[axis] for axis in axes) for axes in channel_orders(len(other)))
@@ -49,6 +49,10 @@ def sized_like(a: Graph, b: Graph, names: Mapping[str, str]) -> Graph:
         if own is not None and own != a.tensors[ours].shape:
             shapes[ours] = [f"{ours}[{axis}]" if size is None else size for axis, size in enumerate(own)]
     return formats.with_shapes(a, shapes) if shapes else a
+
+
+def _reshapes(graph: Graph) -> bool:
+    return FORMATS[graph.format].reshapes_to_inputs
 
 
 def _fits(shape: Shape, declared: Shape) -> bool:
@@ -64,7 +68,7 @@ def input_layout(b: Graph, name: str, shape: Dims) -> Layout:
     for axes in channel_orders(len(shape)):
         if _fits(tuple(shape[axis] for axis in axes), tensor.shape):
             return Layout(axes)
-    if b.format == "caffe" and len(shape) == len(tensor.shape):
+    if _reshapes(b) and len(shape) == len(tensor.shape):
         return SAME
     if tensor.is_fixed and (layout := next(layouts(shape, tensor.dims), None)):
         return layout

@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Callable, Container, Iterable, Iterator
 
-from inspector.comparison import ops
 from inspector.comparison.execute.runner import Group
 from inspector.graph import Graph, Node
 
@@ -17,7 +16,7 @@ class Topology:
         self.signals = set(graph.inputs)
         """The tensors that depend on the values of the inputs."""
         for node in graph.nodes:
-            if node.op not in ops.SIZES and not self.signals.isdisjoint(node.reads):
+            if not node.traits.reads_shape and not self.signals.isdisjoint(node.reads):
                 self.signals.update(name for name in node.writes if not graph.tensors[name].is_constant)
         needed = set(graph.outputs)
         for node in reversed(graph.nodes):
@@ -65,7 +64,7 @@ class Topology:
             for reader in self.readers(name):
                 if reader not in depths:
                     heapq.heappush(heap, self.graph.order[reader.name])
-                depths[reader] = max(depths.get(reader, 0), depth + ops.is_heavy(reader))
+                depths[reader] = max(depths.get(reader, 0), depth + reader.traits.heavy)
 
         for name in names:
             reach(name, 0)
@@ -78,6 +77,6 @@ class Topology:
 
     def next_families(self, name: str) -> set[str]:
         """The kinds of op that work on a tensor next, looking past those that only rearrange it."""
-        moves = self.ahead([name], lambda node: node.op in ops.MOVES, heavy=0)
+        moves = self.ahead([name], lambda node: node.traits.rearranges, heavy=0)
         names = [name, *(written for node in moves for written in self.writes(node))]
-        return {ops.family(node) for n in names for node in self.readers(n) if node.op not in ops.MOVES}
+        return {node.traits.family for n in names for node in self.readers(n) if not node.traits.rearranges}

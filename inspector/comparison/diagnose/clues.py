@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from inspector.base.errors import InspectorError
-from inspector.comparison import ops
 from inspector.comparison.diagnose.folded_weights import fused_weight_clues
 from inspector.comparison.diagnose.parameters import attribute_clues, op_clue, weight_clues
 from inspector.comparison.diagnose.patterns import pattern
@@ -15,7 +14,7 @@ from inspector.comparison.findings import Clue, ClueKind, Layer, Verdict
 from inspector.comparison.numerics.metrics import tolerance_of
 from inspector.comparison.numerics.tolerances import float_types
 from inspector.comparison.segments import Segment
-from inspector.graph import Graph, Node
+from inspector.graph import FORMATS, Graph, Node
 
 _KINDS: dict[Verdict, ClueKind] = {Verdict.SHAPE: "shape", Verdict.NAN: "NaN", Verdict.STOPPED: "stopped"}
 _PADDING = ("pads", "auto_pad", "ceil_mode")
@@ -54,8 +53,7 @@ def _precision(a: Graph, b: Graph, segment: Segment) -> Clue | None:
 def _is_quantized(graph: Graph, nodes: Group, fed: set[str]) -> bool:
     """Whether the ops round, or those that give them their own operands, such as weights."""
     sources = (graph.producers.get(name) for node in nodes for name in node.reads if name not in fed)
-    kinds = [node.op for node in (*nodes, *filter(None, sources))]
-    return any("uantizeLinear" in op or op.startswith("QLinear") or op.endswith("Integer") for op in kinds)
+    return any(node.traits.quantized for node in (*nodes, *filter(None, sources)))
 
 
 def _wiring(a: Graph, segment: Segment) -> Iterator[Clue]:
@@ -66,7 +64,7 @@ def _wiring(a: Graph, segment: Segment) -> Iterator[Clue]:
     partners = {link.b: link.a for link in segment.feeds}
     ours = [name for name in node.inputs if name and not a.tensors[name].is_constant]
     theirs = [partners[name] for name in twin.inputs if name in partners]
-    is_merge = len(ours) > 1 and ops.family(node) == ops.family(twin)
+    is_merge = len(ours) > 1 and node.traits.family == twin.traits.family
     if ours == theirs or len(ours) != len(theirs) or not (is_merge or len(segment.a) == 1):
         return
     if sorted(ours) != sorted(theirs):
@@ -74,23 +72,24 @@ def _wiring(a: Graph, segment: Segment) -> Iterator[Clue]:
         producer = a.producers.get(mine)
         if producer not in segment.a or theirs.count(other) > 1:
             yield Clue("wiring", f"B is wired to another tensor: it reads {other!r} where A reads {mine!r}.")
-    elif ops.family(node) not in ("Eltwise", "Mul", "Max", "Min"):
+    elif not node.traits.commutative:
         yield Clue("wiring", "B reads the same operands in another order.")
 
 
 def _structure(a: Graph, nodes_a: Group, b: Graph, nodes_b: Group, is_conversion: bool) -> Iterator[Clue]:
     same_format = a.format == b.format
     if not same_format:
+        common = min(a.format, b.format, key=list(FORMATS).index)
         try:
-            (a, nodes_a), (b, nodes_b) = _in_onnx(a, nodes_a), _in_onnx(b, nodes_b)
+            (a, nodes_a), (b, nodes_b) = _converted(a, nodes_a, common), _converted(b, nodes_b, common)
         except InspectorError:
             return
     ours, theirs = _working(nodes_a, nodes_b), _working(nodes_b, nodes_a)
     twins, lost, spare = _twins(ours, theirs)
     # What one side lacks may be folded into an op that both have, or be said there with several ops.
     is_folded = bool(twins and (lost or spare))
-    is_whole_branch = not is_conversion and not (lost and spare) and any(map(ops.is_heavy, lost + spare))
-    if len(lost) == len(spare) == 1 and (same_format or not twins) and ops.family(lost[0]) != "Reshape":
+    is_whole_branch = not is_conversion and not (lost and spare) and any(node.traits.heavy for node in lost + spare)
+    if len(lost) == len(spare) == 1 and (same_format or not twins) and lost[0].traits.family != "Reshape":
         yield op_clue(lost[0], spare[0])
     elif lost and (not theirs or is_whole_branch) and (nodes_b or not is_conversion):
         yield Clue("missing op", f"B lacks the op {' + '.join(node.op for node in lost)}.")
@@ -100,7 +99,9 @@ def _structure(a: Graph, nodes_a: Group, b: Graph, nodes_b: Group, is_conversion
         if node.op == twin.op:
             clues = attribute_clues(a, node, b, twin)
             yield from (clue for clue in clues if same_format or clue.name not in ("transA", "transB"))
-        if ops.is_heavy(node) and (is_folded or node.op != twin.op or (node.op == "Gemm" and not same_format)):
+        if node.traits.heavy and (
+            is_folded or node.op != twin.op or (node.traits.family == "Gemm" and not same_format)
+        ):
             yield from fused_weight_clues(a, [node, *lost], b, [twin, *spare])
         elif node.op == twin.op and (not is_folded or same_format):
             yield from weight_clues(a, node, b, twin)
@@ -110,7 +111,7 @@ def _twins(ours: list[Node], theirs: list[Node]) -> tuple[list[tuple[Node, Node]
     """The ops that pair by kind, those that only side a has, and those that only side b has."""
     twins, lost, spare = [], [], list(theirs)
     for node in ours:
-        if twin := next((n for n in spare if n.op == node.op or (ops.is_heavy(n) and ops.is_heavy(node))), None):
+        if twin := next((n for n in spare if n.op == node.op or (n.traits.heavy and node.traits.heavy)), None):
             twins.append((node, twin))
             spare.remove(twin)
         else:
@@ -120,18 +121,18 @@ def _twins(ours: list[Node], theirs: list[Node]) -> tuple[list[tuple[Node, Node]
 
 def _working(nodes: Group, others: Group) -> list[Node]:
     """Ops that only rearrange are left out, unless they are all there is."""
-    if any(node.op not in ops.MOVES for node in (*nodes, *others)):
-        return [node for node in nodes if node.op not in ops.MOVES]
-    return [node for node in nodes if node.op not in ("Identity", "Dropout")]
+    if any(not node.traits.rearranges for node in (*nodes, *others)):
+        return [node for node in nodes if not node.traits.rearranges]
+    return [node for node in nodes if not node.traits.identity]
 
 
-def _in_onnx(graph: Graph, nodes: Group) -> tuple[Graph, Group]:
-    """Caffe layers as the ONNX ops that mean the same, so that their settings can be held to an ONNX model's."""
-    if graph.format == "onnx" or not nodes:
+def _converted(graph: Graph, nodes: Group, target: str) -> tuple[Graph, Group]:
+    """The ops in another format, so that their settings can be compared with those of a model in that format."""
+    if graph.format == target or not nodes:
         return graph, nodes
     from inspector.conversion import convert
 
     part = graph.part(nodes, nodes[-1].writes)
-    conversion = convert(replace(part, given=frozenset(part.inputs)), "onnx")
+    conversion = convert(replace(part, given=frozenset(part.inputs)), target)
     conversion.check_complete()
     return conversion.result, conversion.result.nodes

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from inspector.comparison import ops
 from inspector.comparison.diagnose.parameters import constants, weight_clue
 from inspector.comparison.findings import Clue
 from inspector.graph import Graph, Node
 
-_KEEP_WEIGHTS = frozenset({"Add", "Bias", "Pad", "Relu", "ReLU"})
+_KEEP_WEIGHTS = frozenset({"Eltwise", "Bias", "Pad", "Relu"})
+"""The families that leave a kernel as it is when they are fused with it."""
 
 
 def fused_weight_clues(a: Graph, ours: list[Node], b: Graph, theirs: list[Node]) -> Iterator[Clue]:
@@ -17,7 +17,7 @@ def fused_weight_clues(a: Graph, ours: list[Node], b: Graph, theirs: list[Node])
     x, y = _kernel(a, ours[0]), _kernel(b, theirs[0])
     if x is None or y is None:
         return
-    others = [node.op for node in (*ours[1:], *theirs[1:])]
+    others = [node.traits.family for node in (*ours[1:], *theirs[1:])]
     rescaled = not _KEEP_WEIGHTS.issuperset(others)
     if clue := weight_clue("W", x, y, rescaled=rescaled):
         yield clue
@@ -31,24 +31,20 @@ def fused_weight_clues(a: Graph, ours: list[Node], b: Graph, theirs: list[Node])
 
 
 def _bias(graph: Graph, nodes: list[Node], channels: int) -> np.ndarray:
-    found = [tensor for node in nodes if node.op != "Pad" for _, tensor in constants(graph, node).values()]
+    found = [tensor for node in nodes if node.traits.family != "Pad" for _, tensor in constants(graph, node).values()]
     return sum((t.read().reshape(-1) for t in found[1:] if t.size in (1, channels)), np.zeros(channels, np.float32))
 
 
 def _kernel(graph: Graph, node: Node) -> np.ndarray | None:
     """An op's main weights, with the output channels first."""
     found = [tensor for _, tensor in constants(graph, node).values() if len(tensor.shape or ()) > 1]
-    if not found:
-        return None
-    values = found[0].read()
-    is_inputs_first = node.op == "MatMul" or (node.op == "Gemm" and not node.attrs.get("transB"))
-    return values.swapaxes(0, 1) if is_inputs_first or ops.family(node) == "ConvTranspose" else values
+    return found[0].read().swapaxes(0, node.traits.filter_axis(node)) if found else None
 
 
 def _folded_norm(graph: Graph, norm: Node, plain: np.ndarray, folded: np.ndarray, *, in_a: bool) -> Iterator[Clue]:
     """Folding multiplies each filter by gain / sqrt(variance + epsilon), so what went into it can be read back."""
-    tensors = [graph.tensors[norm.inputs[slot]] for slot in (1, 4)]
-    if not all(tensor.is_constant and tensor.size == len(plain) for tensor in tensors):
+    tensors = [graph.tensors[name] for name in norm.inputs[1::3]]  # The gain and the variance, if they are operands.
+    if len(tensors) != 2 or not all(tensor.is_constant and tensor.size == len(plain) for tensor in tensors):
         return
     (gain, variance), own = (tensor.read() for tensor in tensors), norm.attrs.get("epsilon", 1e-5)
     x, y = (values.reshape(len(values), -1).astype(np.float64) for values in (plain, folded))

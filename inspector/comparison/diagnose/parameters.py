@@ -96,7 +96,7 @@ def constants(graph: Graph, node: Node) -> dict[int, tuple[str, Tensor]]:
 
 def weight_clues(a: Graph, ours: Node, b: Graph, theirs: Node) -> Iterator[Clue]:
     first, second = constants(a, ours), constants(b, theirs)
-    if ours.op in ("Add", "Mul") and len(first) == len(second) == 1:  # Either operand may be the constant.
+    if ours.traits.commutative and len(first) == len(second) == 1:  # Either operand may be the constant.
         second = dict(zip(first, second.values(), strict=True))
     for slot in sorted(first.keys() | second.keys()):
         if slot not in first or slot not in second:

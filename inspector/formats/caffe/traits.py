@@ -47,6 +47,7 @@ add("Add BNLL Bias Concat Crop Div Eltwise Exp Log Mish Mul Power Scale Slice Ti
 add("Add BatchNorm Bias Convolution InnerProduct MatMul Scale", linear=True)
 add("BNLL ELU LSTM Log Mish RNN Sigmoid SigmoidCrossEntropyLoss SoftmaxWithLoss Swish TanH", approximated=True)
 add("Add Eltwise Mul", commutative=True)
+add("Deconvolution MatMul", filter_axis=lambda node: 1)
 add("MVN", statistics=True)
 add("Accuracy ArgMax", ranking=True)
 add("DetectionOutput Proposal", detecting=True)
