@@ -64,6 +64,10 @@ class Format(ABC):
         """The subgraphs of an op, by name."""
         return {}
 
+    def meaning(self, graph: "Graph", node: "Node") -> str:
+        """What the op does, as a clause, where that depends on the model's version and not only on the op."""
+        return ""
+
     def is_expandable(self, graph: "Graph", node: "Node") -> bool:
         """Whether the op is a call, a fixed branch or a short loop, which a conversion may inline or unroll."""
         return False

@@ -9,7 +9,7 @@ from inspector.comparison.align.alignment import Alignment
 from inspector.comparison.align.by_structure import op_by_op
 from inspector.comparison.align.by_values import Pairing
 from inspector.comparison.align.ports import pair_outputs
-from inspector.comparison.diagnose.parameters import attribute_clues, weight_clues
+from inspector.comparison.diagnose.static import static_differences
 from inspector.comparison.segments import Link, Segment, Sides
 from inspector.graph import Graph
 
@@ -42,6 +42,5 @@ def align_models(sides: Sides, inputs: Sequence[Link], given: Mapping[str, str])
 
 
 def _several_differ(a: Graph, b: Graph, twins: Sequence[Segment]) -> bool:
-    ops = ((a, segment.a[0], b, segment.b[0]) for segment in twins)
-    differing = (pair for pair in ops if any(attribute_clues(*pair)) or any(weight_clues(*pair)))
+    differing = (segment for segment in twins if static_differences(a, b, segment, weights=True))
     return len(list(islice(differing, 2))) > 1

@@ -1,7 +1,9 @@
 """Walks over one model, as pairing it with another needs them."""
 
+import bisect
 import heapq
-from collections.abc import Callable, Container, Iterable, Iterator
+import sys
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from inspector.comparison.execute.runner import Group
 from inspector.graph import Graph, Node
@@ -26,6 +28,7 @@ class Topology:
         if everything:
             self.signals = {name for name, tensor in graph.tensors.items() if not tensor.is_constant}
         self.nodes = tuple(node for node in graph.nodes if self.writes(node))
+        self._readers: dict[str, list[Node]] = {}
 
     def reads(self, node: Node) -> list[str]:
         return [name for name in dict.fromkeys(node.reads) if name in self.signals]
@@ -34,7 +37,16 @@ class Topology:
         return [name for name in node.writes if name in self.signals]
 
     def readers(self, name: str) -> list[Node]:
-        return [node for node in self.graph.readers[name] if self.writes(node)]
+        if name not in self._readers:
+            self._readers[name] = [node for node in self.graph.readers[name] if self.writes(node)]
+        return self._readers[name]
+
+    def next_readers(self, name: str, place: int, most: int) -> list[Node]:
+        """The tensor's readers; where there are more than `most`, that many from `place` on."""
+        readers = self.readers(name)
+        first = bisect.bisect(readers, place, key=lambda node: self.graph.order[node.name])
+        first = max(0, min(first, len(readers) - most))
+        return readers[first : first + most]
 
     def place(self, name: str) -> int:
         producer = self.graph.producers.get(name)
@@ -55,13 +67,19 @@ class Topology:
                 waiting += reversed(self.reads(producer))
         return tuple(sorted(nodes, key=lambda node: self.graph.order[node.name])), list(boundary)
 
-    def ahead(self, names: Iterable[str], passes: Callable[[Node], bool], heavy: float) -> Iterator[Node]:
-        """The ops after these tensors, in running order, through those that `passes` and at most `heavy` heavy ops."""
+    def ahead(
+        self, names: Sequence[str], passes: Callable[[Node], bool], heavy: float, widest: int = sys.maxsize
+    ) -> Iterator[Node]:
+        """The ops after these tensors in topological order, through those that `passes` and at most `heavy` heavy ops.
+
+        Of a tensor with very many readers, `widest` are followed: those that come next after the latest of `names`.
+        """
+        latest = max(map(self.place, names), default=-1)
         depths: dict[Node, int] = {}
         heap: list[int] = []
 
         def reach(name: str, depth: int) -> None:
-            for reader in self.readers(name):
+            for reader in self.next_readers(name, latest, widest):
                 if reader not in depths:
                     heapq.heappush(heap, self.graph.order[reader.name])
                 depths[reader] = max(depths.get(reader, 0), depth + reader.traits.heavy)

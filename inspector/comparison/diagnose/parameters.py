@@ -1,9 +1,11 @@
 """How two ops differ in their attributes and in their weights."""
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Container, Iterator
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from inspector.base.text import shape_text
@@ -19,7 +21,9 @@ _FEW = 8
 
 
 def op_clue(ours: Node, theirs: Node) -> Clue:
-    return Clue("op", f"The op is {ours.op} in A and {theirs.op} in B.", a=ours.op, b=theirs.op)
+    has_one_name = ours.op == theirs.op
+    first, second = (f"{node.domain}.{node.op}" if has_one_name and node.domain else node.op for node in (ours, theirs))
+    return Clue("op", f"The op is {first} in A and {second} in B.", a=first, b=second)
 
 
 def value_clue(kind: ClueKind, noun: str, name: str, x: Any, y: Any) -> Clue:
@@ -36,10 +40,12 @@ def _data(value: Any) -> Any:
     return value if is_plain else _text(value)
 
 
-def attribute_clues(a: Graph, ours: Node, b: Graph, theirs: Node, *, everything: bool = False) -> Iterator[Clue]:
+def attribute_clues(
+    a: Graph, ours: Node, b: Graph, theirs: Node, *, everything: bool = False, skip: Container[str] = ()
+) -> Iterator[Clue]:
     """The settings that differ, with defaults filled in. Unless `everything`, only those that bear on inference."""
     first, second = _settings(a, ours), _settings(b, theirs)
-    for name in dict.fromkeys((*first, *second)):
+    for name in dict.fromkeys(name for name in (*first, *second) if name not in skip):
         x, y = first.get(name), second.get(name)
         is_implied = name == "kernel_shape" and (x is None or y is None)
         # A later opset adds a switch, such as ceil_mode, and with it off the op is what it was.
@@ -73,7 +79,8 @@ def _is_same(x: Any, y: Any) -> bool:
 
 
 def are_equal(x: np.ndarray, y: np.ndarray) -> bool:
-    return np.array_equal(x, y, equal_nan=x.dtype.kind == y.dtype.kind == "f")
+    # Looking for NaN takes several times as long as comparing, so it comes second.
+    return np.array_equal(x, y) or ({x.dtype.kind, y.dtype.kind} <= set("fcV") and np.array_equal(x, y, True))
 
 
 def _text(value: Any) -> str:
@@ -94,7 +101,10 @@ def constants(graph: Graph, node: Node) -> dict[int, tuple[str, Tensor]]:
     return {slot: (x.name, x.tensor) for slot, x in operands if x.tensor is not None and x.tensor.is_constant}
 
 
-def weight_clues(a: Graph, ours: Node, b: Graph, theirs: Node) -> Iterator[Clue]:
+def weight_clues(
+    a: Graph, ours: Node, b: Graph, theirs: Node, largest: float = math.inf, *, exactly: bool = False
+) -> Iterator[Clue]:
+    """Constants of more than `largest` bytes are not read. For `exactly`, see `weight_clue`."""
     first, second = constants(a, ours), constants(b, theirs)
     if ours.traits.commutative and len(first) == len(second) == 1:  # Either operand may be the constant.
         second = dict(zip(first, second.values(), strict=True))
@@ -104,10 +114,12 @@ def weight_clues(a: Graph, ours: Node, b: Graph, theirs: Node) -> Iterator[Clue]
             yield Clue("weights", f"Only {side} has the weights {_called(name)}.", name)
             continue
         (name, x), (_, y) = first[slot], second[slot]
-        if isinstance(x.data, Missing) or isinstance(y.data, Missing):
+        if max(x.nbytes, y.nbytes) > largest or Missing in (type(x.data), type(y.data)):
             if x.shape != y.shape:
                 yield _other_shape(name, x.shape, y.shape)
-        elif clue := weight_clue(name, x.read(), y.read()):
+            elif x.dtype != y.dtype:
+                yield _other_type(name, x.dtype, y.dtype)
+        elif clue := weight_clue(name, x.read(), y.read(), exactly=exactly):
             yield clue
 
 
@@ -116,21 +128,55 @@ def _called(name: str) -> str:
 
 
 def _other_shape(name: str, x: Any, y: Any) -> Clue:
-    return Clue("weights", f"The weights {name} are {shape_text(x)} in A and {shape_text(y)} in B.", name)
+    text = f"The weights {name} are {shape_text(x)} in A and {shape_text(y)} in B."
+    return Clue("weights", text, name, _data(x), _data(y))
 
 
-def weight_clue(name: str, x: np.ndarray, y: np.ndarray, *, rescaled: bool = False) -> Clue | None:
-    """How two constants differ. With `rescaled`, each output channel may have a factor of its own folded in."""
+def _other_type(name: str, x: Any, y: Any) -> Clue:
+    return Clue("weights", f"The weights {name} are {x} in A and {y} in B.", name, str(x), str(y))
+
+
+def _rounded(name: str, x: np.ndarray, y: np.ndarray) -> Clue | None:
+    """Whether one side has the other's weights in fewer digits, whatever type they are stored in."""
+    if x.shape != y.shape or x.dtype.kind not in "fV" or y.dtype.kind not in "fV":
+        return None
+    for dtype in map(np.dtype, (np.float32, np.float16, ml_dtypes.bfloat16)):
+        for side, other, fine, coarse in ("B", "A", x, y), ("A", "B", y, x):
+            with np.errstate(all="ignore"):
+                rounded, limits = fine.astype(dtype).astype(np.float32), ml_dtypes.finfo(dtype)
+            # Tools clamp what would overflow, and some keep clear of subnormal numbers.
+            normal = (np.abs(rounded) >= float(limits.tiny)) & np.isfinite(rounded)
+            small = np.abs(coarse[np.abs(rounded) < float(limits.tiny)]) <= float(limits.tiny)
+            is_same = np.array_equal(rounded[normal], coarse[normal]) and small.all()
+            if is_same and not np.array_equal(rounded[normal], fine[normal]):
+                return Clue("quantization", f"{side}'s weights {name} are {other}'s rounded to {dtype}.", name)
+    return None
+
+
+def weight_clue(
+    name: str, x: np.ndarray, y: np.ndarray, *, rescaled: bool = False, exactly: bool = False
+) -> Clue | None:
+    """How two constants differ. With `rescaled`, each output channel may have a factor of its own folded in.
+
+    With `exactly`, their types count too, and so do axes of size 1, which decide how a constant is broadcast.
+    """
     if x.size == y.size and np.squeeze(x).shape == np.squeeze(y).shape:
+        if exactly and x.shape != y.shape and are_equal(x, y.reshape(x.shape)):
+            return _other_shape(name, x.shape, y.shape)
         y = y.reshape(x.shape)
+    if exactly and x.dtype != y.dtype and are_equal(x, y):
+        return _other_type(name, x.dtype, y.dtype)
     if are_equal(x, y) or (x.shape == y.shape and rescaled and _is_alike(x, y, rescaled)):
         return None
+    if x.size > 1 and (clue := _rounded(name, x, y)):
+        return clue
     if max(x.size, y.size) <= _FEW or x.dtype.kind in "OSU":
         is_setting = x.dtype.kind in "iuOSU" or x.size == 1
         if not is_setting and (clue := pattern(x, y, ())) and clue.kind in ("factor", "offset"):
             return Clue("weights", f"The weights {name} differ. {clue.text}", name, pattern=clue)
         return value_clue("attribute" if is_setting else "weights", "constant", name, x, y)
-    if x.size == y.size and (clue := _rearranged(name, x, y, rescaled)):
+    is_close = x.shape == y.shape and _is_alike(x, y, rescaled=False)  # It would pass for the identity permutation.
+    if x.size == y.size and not is_close and (clue := _rearranged(name, x, y, rescaled)):
         return clue
     if x.shape != y.shape:
         return _other_shape(name, x.shape, y.shape)

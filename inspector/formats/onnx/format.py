@@ -6,6 +6,7 @@ from onnx import checker, shape_inference
 
 from inspector.base.errors import InputError
 from inspector.formats import onnx
+from inspector.formats.onnx.meanings import meaning
 from inspector.formats.onnx.traits import TRAITS
 from inspector.graph import Format
 
@@ -19,6 +20,7 @@ class OnnxFormat(Format):
     read = staticmethod(onnx.read)
     write = staticmethod(onnx.write)
     with_shapes = staticmethod(onnx.with_shapes)
+    meaning = staticmethod(meaning)
     bodies = staticmethod(onnx.bodies)
     is_expandable = staticmethod(onnx.is_expandable)
     expand = staticmethod(onnx.expand)
