@@ -24,9 +24,10 @@ _HOMES = {
     "conversion.templates": ("rule_template",),
     "conversion.to_caffe": ("CaffeTarget",),
     "conversion.to_onnx": ("OnnxTarget",),
-    "formats": ("load", "with_given_shapes"),
+    "formats": ("add_format", "load", "with_given_shapes"),
     "formats.caffe": ("declare_layer", "forget_layer"),
-    "graph": ("Graph", "Node", "Tensor"),
+    "graph": ("Format", "Graph", "Node", "Tensor", "TraitTable"),
+    "runtimes": ("Runtime", "StagedRuntime", "add_runtime"),
     "runtimes.inputs": ("ImageOptions", "read_inputs", "seeded_inputs"),
 }
 _PACKAGES = ("examples", "oplab", "runtimes", "schemas")
@@ -43,10 +44,11 @@ if TYPE_CHECKING:
     from inspector.conversion.templates import rule_template
     from inspector.conversion.to_caffe import CaffeTarget
     from inspector.conversion.to_onnx import OnnxTarget
-    from inspector.formats import load, with_given_shapes
+    from inspector.formats import add_format, load, with_given_shapes
     from inspector.formats.caffe import declare_layer, forget_layer
-    from inspector.graph import Graph, Node, Tensor
+    from inspector.graph import Format, Graph, Node, Tensor, TraitTable
     from inspector.oplab.support import support
+    from inspector.runtimes import Runtime, StagedRuntime, add_runtime
     from inspector.runtimes.inputs import ImageOptions, read_inputs, seeded_inputs
 else:
     __all__ = sorted(name for names in (*_HOMES.values(), _PACKAGES) for name in names)

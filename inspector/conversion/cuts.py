@@ -8,6 +8,7 @@ from itertools import pairwise
 from inspector.base.errors import InputError
 from inspector.base.text import count, printable
 from inspector.graph import Graph, Node
+from inspector.graph.traversal import ancestors
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,13 +47,9 @@ def _between(graph: Graph, before: set[Node], after: set[Node]) -> Cut | None:
     ends = [name for name in ends if not graph.tensors[name].is_constant]
     if not ends:
         return None
-    needed, starts = set(ends), []
-    for node in reversed(graph.nodes):
-        if node in before:
-            starts += [name for name in node.writes if name in needed]
-        elif not needed.isdisjoint(node.writes):
-            needed.update(node.reads)
-    cut = tuple(reversed(starts)), () if set(ends) == set(graph.outputs) else tuple(ends)
+    stops = dict.fromkeys(name for node in graph.nodes if node in before for name in node.writes)
+    needed = {name for node in ancestors(graph.nodes, ends, stops) for name in node.reads}
+    cut = tuple(name for name in stops if name in needed), () if set(ends) == set(graph.outputs) else tuple(ends)
     try:
         part = graph.cut(*cut)
     except InputError:

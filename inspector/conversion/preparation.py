@@ -11,6 +11,7 @@ from inspector.base.text import count
 from inspector.conversion.registry import Registry
 from inspector.conversion.steps import Status, Step
 from inspector.graph import FORMATS, Graph, Node, Tensor
+from inspector.graph.traversal import ancestors
 
 if TYPE_CHECKING:
     from inspector.conversion.target import Target
@@ -101,10 +102,6 @@ def fold_constants(work: Preparation) -> None:
 
 def drop_unused(work: Preparation) -> None:
     """Dead code elimination. A faulty op stays, since what it would do is not known."""
-    needed, dead = set(work.graph.outputs), []
-    for node in reversed(work.pending):
-        if node.blocking or not needed.isdisjoint(node.writes):
-            needed.update(node.reads)
-        else:
-            dead.append(node)
-    work.remove("drop", "Drop unused ops", dead[::-1], "do not lead to an output, and are left out.")
+    used = set(ancestors(work.pending, work.graph.outputs, keep=lambda node: node.blocking))
+    dead = [node for node in work.pending if node not in used]
+    work.remove("drop", "Drop unused ops", dead, "do not lead to an output, and are left out.")

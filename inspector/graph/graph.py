@@ -12,6 +12,7 @@ from inspector.base.text import bytes_text, count, html_summary, shape_text, sug
 from inspector.graph.format import FORMATS
 from inspector.graph.node import Node, Problem
 from inspector.graph.tensor import Tensor
+from inspector.graph.traversal import ancestors
 
 if TYPE_CHECKING:
     import networkx
@@ -135,11 +136,8 @@ class Graph:
         """The model from the tensors `inputs` to the tensors `outputs`. Either defaults to the model's own."""
         starts = dict.fromkeys(self._known(inputs))
         ends = self._known(outputs) or self.outputs
-        needed, kept = set(ends), []
-        for node in reversed(self.nodes):
-            if any(name in needed and name not in starts for name in node.writes):
-                kept.append(node)
-                needed.update(node.reads)
+        kept = ancestors(self.nodes, ends, stops=starts)
+        needed = {*ends, *(name for node in kept for name in node.reads)} if starts else ()
         for name in starts:
             if name not in needed:
                 raise InputError(f"{self.title}: {name!r} does not lead to {', '.join(map(repr, ends))}.")

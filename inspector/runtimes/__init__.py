@@ -1,76 +1,80 @@
 """Runtimes by name, and the one to use for a graph. Each loads its library only when it is asked for."""
 
-from functools import cache
+from collections.abc import Iterable
 
-from inspector.base.errors import InputError
-from inspector.base.text import suggestion
-from inspector.graph import Graph
+from inspector.base.errors import InputError, RunError
+from inspector.base.plugins import Plugins
+from inspector.graph import FORMATS, Graph
 from inspector.runtimes.runtime import Arrays, Runtime, Session
-from inspector.runtimes.timing import time_by_op
+from inspector.runtimes.staging import StagedRuntime
 
-__all__ = ["Arrays", "Runtime", "Session", "choose", "default", "every", "get", "judge", "time_by_op"]
+__all__ = [
+    "Arrays",
+    "Runtime",
+    "Session",
+    "StagedRuntime",
+    "add_runtime",
+    "choose",
+    "default",
+    "every",
+    "get",
+    "judge",
+    "time_by_op",
+]
 
-_NAMES = {"onnx": ("onnxruntime", "reference", "opencv"), "caffe": ("numpy", "caffe", "opencv4")}
+RUNTIMES: Plugins[Runtime] = Plugins("runtime", Runtime)
+RUNTIMES.add_lazily(
+    {
+        "onnxruntime": "inspector.runtimes.builtin:OnnxRuntime",
+        "onnxruntime-optimised": "inspector.runtimes.builtin:OPTIMISED",
+        "reference": "inspector.runtimes.builtin:Reference",
+        "opencv": "inspector.runtimes.external:OpenCV",
+        "numpy": "inspector.runtimes.interpreter:Interpreter",
+        "caffe": "inspector.runtimes.external:Caffe",
+        "opencv4": "inspector.runtimes.external:OpenCV4",
+    }
+)
 
 
-@cache
+def add_runtime(runtime: Runtime) -> Runtime:
+    """Make a runtime known by its name, wherever one can be chosen."""
+    return RUNTIMES.add(runtime)
+
+
 def get(name: str) -> Runtime:
     """The runtime of this name, whether or not it is present: see its `absence`."""
-    if name == "numpy":
-        from inspector.runtimes.interpreter import Interpreter
-
-        return Interpreter()
-    if name in ("caffe", "opencv", "opencv4"):
-        from inspector.runtimes.external import Caffe, OpenCV, OpenCV4
-
-        return {runtime.name: runtime for runtime in (Caffe(), OpenCV(), OpenCV4())}[name]
-    from inspector.runtimes.builtin import OnnxRuntime, Reference, other_providers
-
-    if name == "reference":
-        return Reference()
-    if name in ("onnxruntime", "onnxruntime-optimised"):
-        return OnnxRuntime(optimised=name != "onnxruntime")
-    if name in (providers := other_providers()):
-        return OnnxRuntime(providers[name])
-    known = (*_NAMES["onnx"], "onnxruntime-optimised", *providers, *_NAMES["caffe"])
-    raise InputError(f"There is no runtime named {name!r}.{suggestion(name, known)} There are {', '.join(known)}.")
+    variants = () if name in RUNTIMES else every()
+    return next((runtime for runtime in variants if runtime.name == name), None) or RUNTIMES[name]
 
 
 def every(format: str | None = None) -> list[Runtime]:
-    """All runtimes of a format, or of both, the absent ones too."""
-    names = [name for kind, own in _NAMES.items() if format in (None, kind) for name in own]
-    if format in (None, "onnx"):
-        from inspector.runtimes.builtin import other_providers
+    """All runtimes of a format, or of every format, the absent ones too."""
+    fitting = (runtime for runtime in RUNTIMES.values() if format is None or format in runtime.formats)
+    return [variant for runtime in fitting for variant in runtime.variants()]
 
-        names[1:1] = other_providers()
-    return [get(name) for name in names]
+
+def _first_fit(graph: Graph, runtimes: Iterable[Runtime]) -> Runtime | None:
+    return next((runtime for runtime in runtimes if not runtime.absence() and runtime.supports(graph)), None)
 
 
 def default(graph: Graph) -> Runtime:
-    """For Caffe, the interpreter. For ONNX, onnxruntime, or the reference evaluator where onnxruntime lacks an op."""
-    if graph.format == "caffe":
-        return get("numpy")
-    from inspector.formats.onnx.engines import ort
-    from inspector.schemas import reference_ops
-
-    return get("onnxruntime" if not reference_ops(graph) and ort.can_run(graph) else "reference")
+    """The first of its format's runtimes that is present and supports the graph."""
+    format = FORMATS[graph.format]
+    candidates = [get(name) for name in format.runtimes] or every(format.name)
+    if not candidates:
+        raise RunError(f"{graph.title}: no runtime runs {format.title} models. Add one with inspector.add_runtime.")
+    return _first_fit(graph, candidates) or candidates[0]
 
 
 def judge(graph: Graph) -> Runtime:
-    """As `default`, but real Caffe where it is present and its release 1.0 has all the graph's layers and fields."""
-    if graph.format == "caffe" and get("caffe").absence() is None:
-        from inspector.formats.caffe import dialect_named
-
-        release = dialect_named("bvlc-1.0")
-        if not any(node.op != "Alias" and release.lacks(node) for node in graph.nodes):
-            return get("caffe")
-    return default(graph)
+    """As `default`, but one of the format's strict runtimes where that can run it, such as real Caffe."""
+    return _first_fit(graph, map(get, FORMATS[graph.format].strict_runtimes)) or default(graph)
 
 
 def choose(graph: Graph, choice: str | Runtime | None, *, strict: bool = False) -> Runtime:
     """The user's choice, if it can run the graph here. With none, the default, or the judge when `strict`."""
     if choice is None:
-        return judge(graph) if strict else default(graph)
+        choice = judge(graph) if strict else default(graph)
     runtime = choice if isinstance(choice, Runtime) else get(choice)
     if graph.format not in runtime.formats:
         names = ", ".join(other.name for other in every(graph.format))
@@ -78,3 +82,14 @@ def choose(graph: Graph, choice: str | Runtime | None, *, strict: bool = False) 
     if absence := runtime.absence():
         raise InputError(f"The runtime {runtime.name} cannot be used. {absence}")
     return runtime
+
+
+def time_by_op(graph: Graph, inputs: Arrays, repeat: int = 3) -> dict[str, float]:
+    """The least seconds that each op took in `repeat` runs on the default runtime.
+
+    An op that the runtime does not run as such, a Constant or a call of a function, is left out.
+    """
+    least: dict[str, float] = {}
+    for name, seconds in default(graph).profile(graph, inputs, repeat):
+        least[name] = min(seconds, least.get(name, seconds))
+    return least

@@ -9,22 +9,14 @@ from pathlib import Path
 import onnx
 
 from inspector.base.errors import RunError
-from inspector.formats.onnx.engines import ort
 from inspector.graph import Graph
-from inspector.runtimes.runtime import Arrays, WholeModel
+from inspector.runtimes.engines import ort
+from inspector.runtimes.runtime import Arrays, Runtime, WholeModel
 from inspector.runtimes.staging import Loaded, StagedRuntime, fitted
+from inspector.schemas import reference_ops
 
 _REMOTE = {"AzureExecutionProvider"}
 """It sends tensors to a web service."""
-
-
-def _name(provider: str) -> str:
-    return f"onnxruntime-{provider.removesuffix('ExecutionProvider').lower()}"
-
-
-def other_providers() -> dict[str, str]:
-    """onnxruntime's providers on this machine apart from the CPU, by their names as runtimes."""
-    return {_name(p): p for p in ort.process().about()["providers"] if p not in (ort.CPU, *_REMOTE)}
 
 
 class OnnxRuntime(StagedRuntime):
@@ -37,13 +29,22 @@ class OnnxRuntime(StagedRuntime):
         if provider in _REMOTE:
             raise RunError(f"{provider} runs models on another machine, and is never used.")
         self.provider, self.optimised = provider, optimised
-        self.name = ("onnxruntime" if provider == ort.CPU else _name(provider)) + "-optimised" * optimised
+        self.device = provider.removesuffix("ExecutionProvider")
+        self.name = "onnxruntime" + f"-{self.device.lower()}" * (provider != ort.CPU) + "-optimised" * optimised
         if optimised:
             self.stage_bytes = sys.maxsize
 
     def describe(self) -> str:
-        device = self.provider.removesuffix("ExecutionProvider")
-        return f"onnxruntime {ort.process().about()['version']} ({device}{', optimised' * self.optimised})"
+        return f"onnxruntime {ort.process().about()['version']} ({self.device}{', optimised' * self.optimised})"
+
+    def supports(self, graph: Graph) -> bool:
+        return not reference_ops(graph) and ort.can_run(graph)
+
+    def variants(self) -> list[Runtime]:
+        if self.optimised or self.provider != ort.CPU:
+            return [] if self is OPTIMISED else [self]
+        others = (name for name in ort.process().about()["providers"] if name not in (ort.CPU, *_REMOTE))
+        return [self, *map(OnnxRuntime, others)]
 
     def load(self, graph: Graph) -> Loaded:
         return ort.Session(graph, self.provider, optimised=self.optimised)
@@ -54,7 +55,6 @@ class OnnxRuntime(StagedRuntime):
         return lambda inputs: dict(zip(session.outputs, session(inputs), strict=True))
 
     def profile(self, graph: Graph, inputs: Arrays, repeat: int) -> list[tuple[str, float]]:
-        """The seconds that each op took in each of `repeat` runs, by onnxruntime's own profiler."""
         self.check(graph)
         values = fitted(graph, inputs)
         # Some versions put the nodes' names into their JSON unescaped.
@@ -71,6 +71,9 @@ class OnnxRuntime(StagedRuntime):
         return [(names[event["name"]], event["dur"] / 1e6) for event in events if event["name"] in names]
 
 
+OPTIMISED = OnnxRuntime(optimised=True)
+
+
 class Reference(StagedRuntime):
     """Slow, but it has every op of the newest opset, and runs those that users declare."""
 
@@ -83,7 +86,6 @@ class Reference(StagedRuntime):
         return f"ONNX's reference evaluator {onnx.__version__}"
 
     def load(self, graph: Graph) -> Loaded:
-        from inspector.formats.onnx.engines import reference
-        from inspector.schemas import reference_ops
+        from inspector.runtimes.engines import reference
 
         return reference.load(graph, reference_ops(graph))

@@ -100,6 +100,13 @@ class Caffe(_External):
     title = "Caffe"
     variable = "CAFFE_PYTHON"
 
+    def supports(self, graph: Graph) -> bool:
+        """Whether BVLC's release 1.0 has all the graph's layers and fields."""
+        from inspector.formats.caffe import dialect_named
+
+        release = dialect_named("bvlc-1.0")
+        return not any(node.op != "Alias" and release.lacks(node) for node in graph.nodes)
+
     def load(self, graph: Graph) -> Loaded:
         # Each top is fetched as soon as it is written, so layers may work in place as they do in the model's file.
         ends = tuple(name for name in graph.outputs if not graph.readers[name])

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from inspector.base.errors import InputError
 from inspector.base.files import PathLike, as_path, reading
 from inspector.base.text import count, shape_text, suggestion
-from inspector.graph import Graph, Tensor
+from inspector.graph import FORMATS, Graph, Tensor
 from inspector.runtimes.array_files import ARRAY_SUFFIXES, read_arrays
 from inspector.runtimes.images import IMAGE_SUFFIXES, ImageOptions, read_image
 from inspector.runtimes.seeding import seeded_inputs
@@ -75,12 +75,16 @@ def _typed(tensor: Tensor, given: ArrayLike) -> np.ndarray:
     return cast
 
 
+def _is_binding(graph: Graph, tensor: Tensor) -> bool:
+    """Whether an input must have its declared sizes. In a net that reshapes, those of the file are only defaults."""
+    return tensor.name in graph.given or not FORMATS[graph.format].reshapes_to_inputs
+
+
 def _check_shape(graph: Graph, tensor: Tensor, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
-    """Caffe reshapes a net to its input, so there the file's sizes bind only where a layer cannot follow."""
     declared = tensor.shape
     if declared is None:
         return
-    binding = graph.format != "caffe" or tensor.name in graph.given
+    binding = _is_binding(graph, tensor)
     pairs = list(zip(declared, shape, strict=False))
     if len(declared) != len(shape) or (binding and any(isinstance(a, int) and a != b for a, b in pairs)):
         raise InputError(f"The input {tensor.name!r} takes the shape {shape_text(declared)}, not {shape_text(shape)}.")
@@ -105,7 +109,7 @@ def _stack(graph: Graph, tensor: Tensor, values: np.ndarray) -> np.ndarray:
     shape = tensor.shape
     if shape is not None and values.ndim == len(shape) + 1:
         return values
-    if shape and values.ndim == len(shape) and (graph.format != "caffe" or tensor.name in graph.given):
+    if shape and values.ndim == len(shape) and _is_binding(graph, tensor):
         batch = shape[0]
         if isinstance(batch, int) and len(values) > batch > 0 and len(values) % batch == 0:
             return values.reshape(-1, batch, *values.shape[1:])

@@ -1,6 +1,6 @@
 """The built-in Caffe runtime: each layer's own forward pass, in NumPy."""
 
-from collections import Counter
+import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,10 +9,12 @@ from inspector.base.errors import InputError, RunError
 from inspector.base.progress import track
 from inspector.base.text import shape_text
 from inspector.formats.caffe import LayerError, with_shapes
-from inspector.formats.caffe.layers.sizes import shapes_differ
 from inspector.formats.caffe.shapes import fit
 from inspector.graph import Graph, Held, Node, Shape, Tensor
+from inspector.graph.sizes import shapes_differ
+from inspector.graph.traversal import ReadsLeft
 from inspector.runtimes.runtime import Arrays, Runtime, Session
+from inspector.runtimes.staging import fitted
 
 _BUFFER = 1024
 """NumPy copies a broadcast operand into its buffer where planes are smaller than that, which doubles the time of Scale
@@ -33,6 +35,16 @@ class Interpreter(Runtime):
     def run(self, graph: Graph, inputs: Arrays, tensors: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         return dict(_Session(graph, tensors, keep_weights=False)(inputs))
 
+    def profile(self, graph: Graph, inputs: Arrays, repeat: int) -> list[tuple[str, float]]:
+        """Each layer runs when its first top is asked for, so the time between two yields is that layer's."""
+        session, samples = self.open(graph, [node.writes[0] for node in graph.nodes if node.writes]), []
+        for _ in range(repeat):
+            start = time.perf_counter()
+            for name, _values in session(inputs):
+                samples.append((graph.producers[name].name, time.perf_counter() - start))
+                start = time.perf_counter()
+        return samples
+
 
 class _Session:
     """Runs the layers that the wanted tensors need. As a Caffe net does, it reshapes to the arrays that it is given."""
@@ -47,9 +59,7 @@ class _Session:
         self.weights: dict[Tensor, np.ndarray] = {}
 
     def __call__(self, inputs: Arrays) -> Iterator[tuple[str, np.ndarray]]:
-        if absent := [name for name in self.graph.inputs if name not in inputs]:
-            raise InputError(f"{self.graph.title} needs values for its input {', '.join(map(repr, absent))}.")
-        live = {name: np.asarray(inputs[name], np.float32) for name in self.graph.inputs}
+        live = {name: np.asarray(values, np.float32) for name, values in fitted(self.graph, inputs).items()}
         if any(self.shaped.tensors[name].shape != values.shape for name, values in live.items()):
             self.shaped = with_shapes(self.graph, {name: values.shape for name, values in live.items()})
             kept = set(self.shaped.tensors.values())
@@ -57,14 +67,14 @@ class _Session:
         graph = self.shaped
         yield from ((name, self._value(graph, name, live)) for name in self.wanted if name not in graph.producers)
 
-        reads_left = Counter(name for node in graph.nodes for name in node.inputs)
+        reads_left = ReadsLeft(name for node in graph.nodes for name in node.inputs)
         for node in track(graph.nodes, "Running"):
-            live.update(zip(node.outputs, self._forward(graph, node, live), strict=True))
-            yield from ((name, live[name]) for name in node.outputs if name in self.wanted)
-            reads_left.subtract(node.inputs)
-            for name in (*node.inputs, *node.outputs):
-                if not reads_left[name]:
-                    live.pop(name, None)
+            for name, values in zip(node.outputs, self._forward(graph, node, live), strict=True):
+                if reads_left[name]:
+                    live[name] = values
+                if name in self.wanted:
+                    yield name, values
+            reads_left.release(node.inputs, live)
 
     def _value(self, graph: Graph, name: str, live: Arrays) -> np.ndarray:
         return live[name] if name in live else self._read(graph.tensors[name])

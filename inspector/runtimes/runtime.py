@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from inspector.base.errors import RunError
 from inspector.graph import Graph
 
 Arrays = Mapping[str, np.ndarray]
@@ -29,13 +30,21 @@ class Runtime(ABC):
     needs_context = False
     """Whether it may reject or miscompute a lone op that it gets right within a model."""
 
-    @abstractmethod
     def describe(self) -> str:
         """The name and version, as reports give them."""
+        return self.name
 
     def absence(self) -> str | None:
         """Why it cannot be used on this machine and how to get it, or None when it can."""
         return None
+
+    def supports(self, graph: Graph) -> bool:
+        """Whether it has all the graph's ops. Only then is it chosen by default."""
+        return True
+
+    def variants(self) -> list["Runtime"]:
+        """What `runtimes.every` lists for it: itself, and the same runtime on any other devices here."""
+        return [self]
 
     @abstractmethod
     def open(self, graph: Graph, tensors: Sequence[str] | None = None) -> Session:
@@ -48,3 +57,7 @@ class Runtime(ABC):
 
     def run(self, graph: Graph, inputs: Arrays, tensors: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         return dict(self.open(graph, tensors)(inputs))
+
+    def profile(self, graph: Graph, inputs: Arrays, repeat: int) -> list[tuple[str, float]]:
+        """The name of each op and the seconds that it took, for each of `repeat` runs."""
+        raise RunError(f"{graph.title}: it runs on {self.describe()}, which cannot time single ops.")

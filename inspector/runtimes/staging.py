@@ -16,18 +16,23 @@ from inspector.base.errors import InputError, RunError
 from inspector.base.progress import track
 from inspector.base.text import shape_text
 from inspector.formats import with_shapes
-from inspector.graph import Graph, Node, Tensor
+from inspector.graph import FORMATS, Graph, Node, Tensor
+from inspector.graph.sizes import shapes_differ
+from inspector.graph.traversal import ReadsLeft
 from inspector.runtimes.runtime import Arrays, Runtime, Session
 
 Loaded = Callable[[Arrays], Iterable[Any]]
 """Takes a graph's inputs, and gives its outputs in order. Its RunErrors hold only what the runtime said."""
 
 _FEW = 8
+"""For this many tensors, inferring their sizes to plan the stages would take longer than it saves."""
 
 
 class StagedRuntime(Runtime):
-    title: str
-    """What messages call it."""
+    """A runtime that only needs to `load` a model and give its outputs. Any tensor can then be asked of it."""
+
+    title = ""
+    """What messages call it, if not by its name."""
     stage_bytes = 1 << 26
     """How much of the tensors asked for one stage may compute."""
 
@@ -41,7 +46,7 @@ class StagedRuntime(Runtime):
 
     def check(self, graph: Graph) -> None:
         if graph.format not in self.formats:
-            raise RunError(f"{graph.title}: {self.title} does not run {graph.format} models.")
+            raise RunError(f"{graph.title}: {self.title or self.name} does not run {graph.format} models.")
         if absence := self.absence():
             raise RunError(absence)
         graph.check_usable()
@@ -51,21 +56,22 @@ class _Session:
     def __init__(self, runtime: StagedRuntime, graph: Graph, wanted: Sequence[str]) -> None:
         self.runtime, self.wanted = runtime, dict.fromkeys(graph.tensor(name).name for name in wanted)
         self.graph = graph.part(graph.cut(outputs=self.wanted).nodes if self.wanted else (), self.wanted)
-        self.shaped = self.graph
+        self.shaped, self.title = self.graph, runtime.title or runtime.name
+        self.reshapes = FORMATS[graph.format].reshapes_to_inputs
         self._kept: Loaded | None = None
         """The model stays loaded between calls if it is one stage."""
 
     def __call__(self, inputs: Arrays) -> Iterator[tuple[str, np.ndarray]]:
         live = fitted(self.graph, inputs)
         self._reshape(live)
-        # An ONNX model runs as it is written, free axes and all. Caffe's files need numbers.
-        graph = self.shaped if self.graph.format == "caffe" else self.graph
+        # A net that reshapes is loaded at its inputs' sizes. Any other runs as it is written, dynamic axes and all.
+        graph = self.shaped if self.reshapes else self.graph
         for name in self.wanted:
             if name not in graph.producers:
                 yield name, live[name] if name in live else graph.tensors[name].read()
         stages = self._stages(graph)
-        reads_left = Counter(name for node in graph.nodes for name in node.reads)
-        for nodes in track(stages, f"Running on {self.runtime.title}"):
+        reads_left = ReadsLeft(name for node in graph.nodes for name in node.reads)
+        for nodes in track(stages, f"Running on {self.title}"):
             todo = dict.fromkeys(name for node in nodes for name in node.writes if name in self.wanted)
             try:
                 for name, values in self._run(graph, nodes, live, reads_left, keep=len(stages) == 1):
@@ -75,14 +81,14 @@ class _Session:
             except RunError as error:
                 self._kept = None
                 yield from ((name, values) for name, values in self._blame(graph, nodes, live, error) if name in todo)
-            _release(nodes, live, reads_left)
+            reads_left.release((name for node in nodes for name in node.reads), live)
 
     def _reshape(self, live: Arrays) -> None:
         shapes = {name: values.shape for name, values in live.items() if isinstance(values, np.ndarray)}
-        is_needed = self.graph.format == "caffe" or len(self.wanted) > _FEW
+        is_needed = self.reshapes or len(self.wanted) > _FEW
         if is_needed and any(self.shaped.tensors[name].shape != shape for name, shape in shapes.items()):
             self.shaped = with_shapes(self.graph, shapes)
-            self._kept = None if self.graph.format == "caffe" else self._kept
+            self._kept = None if self.reshapes else self._kept
 
     def _stages(self, graph: Graph) -> list[list[Node]]:
         stages: list[list[Node]] = []
@@ -115,25 +121,18 @@ class _Session:
     def _blame(self, graph: Graph, nodes: Sequence[Node], live: Arrays, error: RunError) -> Iterator[tuple[str, Any]]:
         """Yield what the nodes give one at a time, and then raise for the one that fails, or else for them all."""
         live, culprit = dict(live), nodes[0] if len(nodes) == 1 else None
-        reads_left = Counter(name for node in graph.nodes[graph.order[nodes[0].name] :] for name in node.reads)
+        reads_left = ReadsLeft(name for node in graph.nodes[graph.order[nodes[0].name] :] for name in node.reads)
         for node in track(nodes if culprit is None else (), "Looking for the op that fails"):
             try:
                 yield from self._run(graph, [node], live, reads_left, keep=False)
             except RunError as own:
                 culprit, error = node, own
                 break
-            _release([node], live, reads_left)
+            reads_left.release(node.reads, live)
         culprit = culprit or graph.by_name.get(error.node or "")
         what = f"{culprit.name!r} ({culprit.op})" if culprit else "the model"
-        message = f"{graph.title}: {self.runtime.title} cannot run {what}: {str(error).rstrip('.')}."
+        message = f"{graph.title}: {self.title} cannot run {what}: {str(error).rstrip('.')}."
         raise RunError(message, culprit.name if culprit else None) from error
-
-
-def _release(nodes: Sequence[Node], live: dict[str, Any], reads_left: Counter[str]) -> None:
-    for name in (name for node in nodes for name in node.reads):
-        reads_left[name] -= 1
-        if not reads_left[name]:
-            live.pop(name, None)
 
 
 def _fed_from(part: Graph, live: Arrays) -> Graph:
@@ -143,7 +142,7 @@ def _fed_from(part: Graph, live: Arrays) -> Graph:
     for name in inputs:
         tensor, values = tensors[name], live[name]
         if isinstance(values, np.ndarray) and type(tensor) is Tensor:
-            is_open = tensor.shape is None or part.format == "caffe"
+            is_open = tensor.shape is None or FORMATS[part.format].reshapes_to_inputs
             tensors[name] = Tensor(name, values.dtype, values.shape if is_open else tensor.shape, label=tensor.label)
         elif tensor.is_constant:
             tensors[name] = replace(tensor, data=None)
@@ -151,21 +150,14 @@ def _fed_from(part: Graph, live: Arrays) -> Graph:
 
 
 def fitted(graph: Graph, inputs: Arrays) -> dict[str, Any]:
-    """The graph's inputs, in its own types. Caffe nets reshape to what they are given; ONNX models do not."""
+    """The graph's inputs, in its own types. Their shapes must fit, unless the format reshapes to its inputs."""
     if absent := [name for name in graph.inputs if name not in inputs]:
         raise InputError(f"{graph.title} needs values for its input {', '.join(map(repr, absent))}.")
-    values = {}
+    values, reshapes = {}, FORMATS[graph.format].reshapes_to_inputs
     for name in graph.inputs:
         tensor = graph.tensors[name]
         values[name] = value = inputs[name] if tensor.dtype is None else np.asarray(inputs[name], tensor.dtype)
-        if graph.format == "onnx" and tensor.shape is not None and not _fits(np.shape(value), tensor):
+        if not reshapes and tensor.shape is not None and shapes_differ(np.shape(value), tensor.shape):
             said = f"{name!r} has the shape {shape_text(np.shape(value))}, not {shape_text(tensor.shape)}"
             raise RunError(f"{graph.title}: the value given for {said}.")
     return values
-
-
-def _fits(shape: tuple[int, ...], tensor: Tensor) -> bool:
-    declared = tensor.shape or ()
-    return len(shape) == len(declared) and all(
-        a == b or not isinstance(b, int) for a, b in zip(shape, declared, strict=True)
-    )

@@ -19,7 +19,7 @@ from inspector import runtimes
 from inspector.base.collector import collector_paused
 from inspector.base.errors import RunError
 from inspector.formats.onnx import read
-from inspector.formats.onnx.engines import ort
+from inspector.runtimes.engines import ort
 from tests.onnx_format.models import normal, parse
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -103,7 +103,7 @@ def test_the_process_ends_with_ours(ending, tmp_path):
     onnx.save(parse(ENDLESS), tmp_path / "endless.onnx")
     script = f"""
 import os, signal, numpy, inspector
-from inspector.formats.onnx.engines import ort
+from inspector.runtimes.engines import ort
 graph, endless = inspector.load("endless.onnx"), dict(x=numpy.float32([1]), turns=numpy.array(2**62))
 inspector.run(graph, endless | dict(turns=numpy.array(1)))
 print(ort.process()._child.process.pid, flush=True)

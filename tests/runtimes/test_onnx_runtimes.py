@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from inspector import runtimes
 from inspector.base.errors import InputError, RunError
 from inspector.formats.onnx import read
-from inspector.formats.onnx.engines import ort
 from inspector.runtimes.builtin import OnnxRuntime
+from inspector.runtimes.engines import ort
 from tests.onnx_format.models import judged, normal, one_op, parse, saved
 
 NET = """g (float[N,3,8,8] x) => (y) {

@@ -15,9 +15,10 @@ from inspector.formats.caffe.blobs import FLOAT, Legacy, Permissive, in_shape
 from inspector.formats.caffe.decoding import check
 from inspector.formats.caffe.fillers import Pending
 from inspector.formats.caffe.layers import Layer, LayerError
-from inspector.formats.caffe.layers.sizes import fixed, product, shapes_differ
+from inspector.formats.caffe.layers.sizes import fixed, product
 from inspector.formats.caffe.problems import ShapeProblem
 from inspector.graph import Dim, Graph, Missing, Node, Shape, Tensor
+from inspector.graph.sizes import shapes_differ
 
 
 def check_size(shape: Sequence[Dim]) -> None:

@@ -1,7 +1,6 @@
 """Constant folding. A result is a recipe, and is worked out only when something reads it."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +11,7 @@ from inspector.base.errors import InputError, RunError
 from inspector.base.text import bytes_text
 from inspector.formats.onnx.kernels import RESHAPES, kernel_for
 from inspector.graph import Data, Held, Node, Problem, Stored, Tensor
+from inspector.graph.traversal import ReadsLeft
 
 SMALL = 4096
 """Elements of the largest constant that shapes may depend on."""
@@ -69,7 +69,7 @@ class Folded:
 
 def _work_out(goal: Recipe) -> list[np.ndarray]:
     """Each recipe runs once and without recursion: chains can be thousands long, and often fork and join."""
-    order, seen, uses = [], set(), Counter[Recipe]()
+    order, seen, uses = [], set(), ReadsLeft()
     waiting = [(goal, False)]
     while waiting:
         recipe, is_ready = waiting.pop()
@@ -90,10 +90,7 @@ def _work_out(goal: Recipe) -> list[np.ndarray]:
         live[recipe] = arrays = _apply(recipe, [value(tensor) for tensor in recipe.operands])
         if recipe.keeps:
             recipe.kept = [array.copy() for array in arrays]  # A view would keep a whole weight alive.
-        for source in recipe.sources():
-            uses[source] -= 1
-            if not uses[source]:
-                live.pop(source, None)
+        uses.release(recipe.sources(), live)
     return live[goal]
 
 
@@ -107,7 +104,7 @@ def _apply(recipe: Recipe, operands: list[np.ndarray | None]) -> list[np.ndarray
                 made = kernel(operands, node.attrs, results)
                 arrays = made if isinstance(made, list) else [made]
             else:
-                from inspector.formats.onnx.engines import evaluate
+                from inspector.runtimes.engines import evaluate
 
                 if node.op == "CastLike":
                     operands.append(np.zeros(0, results[0].dtype))

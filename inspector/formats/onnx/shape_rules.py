@@ -14,8 +14,9 @@ from inspector.base import limits
 from inspector.base.text import shape_text
 from inspector.formats.onnx.folding import small_value
 from inspector.formats.onnx.kernels import slice_of
-from inspector.formats.onnx.sizes import known_sizes, quotient
+from inspector.formats.onnx.sizes import known_sizes
 from inspector.graph import Dim, Node, Shape
+from inspector.graph.sizes import quotient
 
 _SLICE_OPERANDS = ("starts", "ends", "axes", "steps")
 

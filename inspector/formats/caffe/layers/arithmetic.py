@@ -24,17 +24,9 @@ from inspector.formats.caffe.layers.layer import (
     require,
     setting,
 )
-from inspector.formats.caffe.layers.sizes import (
-    axis_of,
-    broadcast,
-    common,
-    differ,
-    known_rank,
-    product,
-    replaced,
-    shapes_differ,
-)
+from inspector.formats.caffe.layers.sizes import axis_of, broadcast, common, known_rank, product, replaced
 from inspector.graph import Shape
+from inspector.graph.sizes import differ, shapes_differ
 
 
 @layer("Eltwise", block="eltwise_param")

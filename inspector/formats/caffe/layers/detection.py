@@ -7,8 +7,9 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from inspector.formats.caffe.layers.layer import Arrays, Layer, PartShapes, Planar, Shapes, layer, require, setting
-from inspector.formats.caffe.layers.sizes import common, differ, product, quotient, with_rank
+from inspector.formats.caffe.layers.sizes import common, product, quotient, with_rank
 from inspector.graph import Shape
+from inspector.graph.sizes import differ
 
 MAX_RATIOS = 256
 """The sizes and ratios of one PriorBox, whose boxes are their product. Real ones have under ten."""

@@ -19,8 +19,9 @@ from inspector.formats.caffe.layers.layer import (
     setting,
 )
 from inspector.formats.caffe.layers.normalization import softmax
-from inspector.formats.caffe.layers.sizes import as_4d, axis_of, common, differ, product
+from inspector.formats.caffe.layers.sizes import as_4d, axis_of, common, product
 from inspector.graph import Shape
+from inspector.graph.sizes import differ
 
 SMALLEST = float(np.finfo(np.float32).tiny)
 LOG_THRESHOLD = 1e-20

@@ -8,8 +8,9 @@ import numpy as np
 
 from inspector.formats.caffe.layers.convolution import Window
 from inspector.formats.caffe.layers.layer import Arrays, LayerError, Planar, Shapes, layer, require, setting
-from inspector.formats.caffe.layers.sizes import as_4d, differ, product, total, with_rank
+from inspector.formats.caffe.layers.sizes import as_4d, product, total, with_rank
 from inspector.graph import Dim, Shape
+from inspector.graph.sizes import differ
 
 LOWEST = float(np.finfo(np.float32).min)
 """What MAX starts from, and so what it gives for a window that lies wholly outside the bottom."""

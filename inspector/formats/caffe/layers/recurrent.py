@@ -8,8 +8,9 @@ import numpy as np
 
 from inspector.formats.caffe.layers.activations import sigmoid
 from inspector.formats.caffe.layers.layer import ZEROS, Arrays, Filler, Layer, Shapes, layer, require, setting
-from inspector.formats.caffe.layers.sizes import common, differ, product, with_rank
+from inspector.formats.caffe.layers.sizes import common, product, with_rank
 from inspector.graph import Shape
+from inspector.graph.sizes import differ
 
 
 @layer()

@@ -14,7 +14,6 @@ from inspector.formats.caffe.layers.layer import Arrays, Layer, PartShapes, Plan
 from inspector.formats.caffe.layers.sizes import (
     axis_of,
     common,
-    differ,
     known_rank,
     plus,
     product,
@@ -24,6 +23,7 @@ from inspector.formats.caffe.layers.sizes import (
     with_rank,
 )
 from inspector.graph import Dim, Shape
+from inspector.graph.sizes import differ
 
 
 class View(Layer):

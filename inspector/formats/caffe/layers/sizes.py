@@ -1,13 +1,14 @@
-"""Arithmetic on the sizes of axes, which may be numbers, the names of free axes, or unknown."""
+"""What layers share to infer and check shapes."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import cast
 
 from inspector.base.text import count, shape_text
 from inspector.formats.caffe.layers.layer import LayerError, require
 from inspector.graph import Dim, Shape
+from inspector.graph import sizes as symbolic
+from inspector.graph.sizes import shapes_differ
 
 
 def axis_of(axis: int, shape: Sequence[Dim]) -> int:
@@ -51,10 +52,9 @@ def replaced(shape: Shape, axis: int, size: Dim) -> Shape:
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
-    number, free = _factors(sizes)
-    if not free or number == 0:
-        return number
-    return free[0] if number == 1 and len(free) == 1 else None
+    sizes = list(sizes)
+    numbers = [size for size in sizes if isinstance(size, int)]
+    return math.prod(numbers) if numbers == sizes or 0 in numbers else _plain(symbolic.quotient(sizes))
 
 
 def total(sizes: Sequence[Dim]) -> Dim:
@@ -68,31 +68,18 @@ def plus(size: Dim, amount: int) -> Dim:
     return total([size, amount]) if amount else size
 
 
-def quotient(above: Iterable[Dim], below: Iterable[Dim], reason: str) -> Dim:
-    """One product over another, with free axes cancelled. Raises `reason` if it is known not to divide."""
-    (top, top_free), (bottom, bottom_free) = _factors(above), _factors(below)
-    if None in top_free or None in bottom_free or Counter(bottom_free) - Counter(top_free):
-        return None
-    left = list((Counter(top_free) - Counter(bottom_free)).elements())
-    if left:
-        return left[0] if len(left) == 1 and top == bottom else None
-    if bottom == 0 or top % bottom:
-        raise LayerError(reason)
-    return top // bottom
+def quotient(above: Sequence[Dim], below: Sequence[Dim], reason: str) -> Dim:
+    """One product over another, with dynamic axes cancelled. Raises `reason` if it is known not to divide."""
+    top, bottom = symbolic.factors(above), symbolic.factors(below)
+    if not top or not bottom or top[1] != bottom[1]:
+        return _plain(symbolic.quotient(above, below))
+    require(bottom[0] != 0 and top[0] % bottom[0] == 0, reason)
+    return top[0] // bottom[0]
 
 
-def _factors(sizes: Iterable[Dim]) -> tuple[int, list[Dim]]:
-    sizes = list(sizes)
-    return math.prod(s for s in sizes if isinstance(s, int)), [s for s in sizes if not isinstance(s, int)]
-
-
-def differ(a: Dim, b: Dim) -> bool:
-    """Whether two sizes are known to differ."""
-    return isinstance(a, int) and isinstance(b, int) and a != b
-
-
-def shapes_differ(a: Shape, b: Shape) -> bool:
-    return len(a) != len(b) or any(map(differ, a, b))
+def _plain(size: Dim) -> Dim:
+    """A size such as 2*N counts as unknown: the rules can only look up an axis that an input has."""
+    return None if isinstance(size, str) and "*" in size else size
 
 
 def best_known(a: Dim, b: Dim) -> Dim:

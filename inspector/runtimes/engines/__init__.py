@@ -1,4 +1,4 @@
-"""The two libraries that compute ONNX ops. Constant folding needs them, and `inspector.runtimes` builds on them."""
+"""The two libraries that compute ONNX ops, for the built-in runtimes and for constant folding."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ def evaluate(
     node: Node, opset: int, operands: Sequence[np.ndarray | None], results: Sequence[Tensor]
 ) -> list[np.ndarray]:
     """The values of an op's `results`, from onnxruntime, or from the reference evaluator where that lacks the op."""
-    from inspector.formats.onnx.engines import ort
+    from inspector.runtimes.engines import ort
 
     names = ["" if array is None else f"input_{at}" for at, array in enumerate(operands)]
     outputs = [name and f"output_{at}" for at, name in enumerate(node.outputs)]
@@ -25,6 +25,6 @@ def evaluate(
     graph = make_graph(node.op, [alone], tensors, list(values), alone.writes, opset)
     if ort.can_run(graph):
         return ort.Session(graph)(values)
-    from inspector.formats.onnx.engines import reference
+    from inspector.runtimes.engines import reference
 
-    return reference.load(graph)(values)
+    return list(reference.load(graph)(values))

@@ -12,7 +12,7 @@ from onnx import defs
 from onnx.reference.op_run import OpRun
 from onnx.reference.ops import load_op
 
-from inspector.formats.onnx.engines.pooling import AveragePool, LpPool, MaxPool
+from inspector.runtimes.engines.pooling import AveragePool, LpPool, MaxPool
 
 _ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
 

@@ -11,11 +11,11 @@ from onnx import TensorProto, defs, numpy_helper
 
 from inspector.base.errors import RunError, VersionError
 from inspector.formats.onnx.body import make_node
-from inspector.formats.onnx.engines.feeding import weights_as_inputs, with_untyped_results
 from inspector.formats.onnx.model import make_graph, ops_used, standalone
 from inspector.formats.onnx.values import code_of, is_foreign, variable
 from inspector.formats.onnx.writer import model_file, to_bytes
 from inspector.graph import Graph, Node, Tensor
+from inspector.runtimes.engines.feeding import weights_as_inputs, with_untyped_results
 from inspector.workers import Process, RemoteNet, process_for
 
 CPU = "CPUExecutionProvider"

@@ -11,12 +11,13 @@ from onnx.reference.op_run import OpRun
 
 from inspector.base.errors import InputError, RunError
 from inspector.base.text import shape_text
-from inspector.formats.onnx.engines.corrections import corrected_ops
-from inspector.formats.onnx.engines.feeding import Loaded, weights_as_inputs
 from inspector.formats.onnx.model import standalone
 from inspector.formats.onnx.values import type_proto
 from inspector.formats.onnx.writer import to_proto
 from inspector.graph import Graph, Tensor
+from inspector.runtimes.engines.corrections import corrected_ops
+from inspector.runtimes.engines.feeding import weights_as_inputs
+from inspector.runtimes.staging import Loaded
 
 
 def load(graph: Graph, new_ops: Sequence[type[OpRun]] = ()) -> Loaded:

@@ -1,15 +1,10 @@
 """Handing a library its weights as inputs. They are then never serialised or copied, and 2 GB is no limit."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 from inspector.formats.onnx.skeleton import BULK_BYTES
 from inspector.formats.onnx.values import is_packed, variable
 from inspector.graph import Graph, Tensor
-
-Loaded = Callable[[Mapping[str, Any]], list[Any]]
-"""Takes a graph's inputs by name, and returns its outputs in order. Raises RunError with the library's words."""
 
 
 def weights_as_inputs(graph: Graph) -> tuple[Graph, dict[str, Tensor]]:
