@@ -1,15 +1,27 @@
 """What a model is converted for."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
+from inspector.base.errors import InputError
 from inspector.base.plugins import Plugins
 from inspector.conversion.builder import Builder
 from inspector.conversion.preparation import Pass, drop_unused, expand, fold_constants, is_constant
 from inspector.conversion.registry import ANY_OP, Registry, Rule, load_builtins
 from inspector.graph import FORMATS, Graph, Node
+
+
+class Limit(NamedTuple):
+    """Something that one of a target's ops cannot do, or does differently."""
+
+    layer: str
+    """The op's type, or "*" for every op."""
+    reason: str
+    """It completes the sentence "The Pooling of this target ..."."""
+    allows: Callable[[Mapping[str, Any], Sequence[Any]], bool]
+    """Takes the op's attributes and the shapes of its operands."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +37,15 @@ class Target(ABC):
     """What is done to the model, in order, before the rules run."""
     rules: Registry | None = None
     """Its own rules, which come before the built-in ones and after a user's."""
+
+    def with_options(self, *, opset: int | None = None, ops: Any = None, simplify: bool = True) -> Self:
+        """This target as the options of `convert` change it. A subclass that has any of them overrides this."""
+        for option, is_given in (("An opset", opset is not None), ("An op list", ops is not None)):
+            if is_given:
+                raise InputError(f"{option} is not an option of the target {self.name!r}.")
+        if not simplify:
+            raise InputError(f"Simplification cannot be turned off for {self.name!r}.")
+        return self
 
     def shaped(self, graph: Graph) -> Graph:
         """The graph with its input axes made fixed or dynamic as this target needs, and a note for each change."""

@@ -6,26 +6,16 @@ from functools import cache
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from inspector.base.errors import InputError
-from inspector.conversion.registry import Registry
+from inspector.conversion.fixed_inputs import with_fixed_inputs
+from inspector.conversion.registry import ANY_OP, Registry
+from inspector.conversion.target import Limit as Limit
 from inspector.conversion.target import Target
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.inputs import with_fixed_inputs
 from inspector.formats.caffe import dialect_named
 from inspector.formats.caffe.schema import Field
 from inspector.graph import Graph
 
-EVERY_LAYER = "*"
-"""The layer of a Limit that holds for all."""
-
-
-class Limit(NamedTuple):
-    """Something that a target's layer cannot do, or does differently."""
-
-    layer: str
-    reason: str
-    """It completes the sentence "The Pooling layer of this target ..."."""
-    allows: Callable[[Mapping[str, Any], Sequence[tuple[int, ...]]], bool]
-    """Takes the fields that a rule sets, with `tops` if it gives their number, and the shapes of the bottoms."""
+EVERY_LAYER = ANY_OP
 
 
 class Fence(NamedTuple):
@@ -122,7 +112,7 @@ class CaffeTarget(Target):
         )
 
     def shaped(self, graph: Graph) -> Graph:
-        return with_fixed_inputs(graph)
+        return with_fixed_inputs(graph, "Caffe")
 
     def builder(self, source: Graph, rules: Registry) -> CaffeBuilder:
         return CaffeBuilder(source, rules, self)

@@ -1,4 +1,4 @@
-"""Giving every input the fixed shape that Caffe needs."""
+"""Giving every input a fixed shape, for a target that needs one."""
 
 import shlex
 from dataclasses import replace
@@ -9,8 +9,8 @@ from inspector.base.text import printable, shape_text
 from inspector.graph import Dim, Graph, Tensor
 
 
-def with_fixed_inputs(graph: Graph) -> Graph:
-    """The graph with each free batch axis set to 1, and a note that says so. Any other free axis is an error."""
+def with_fixed_inputs(graph: Graph, target: str) -> Graph:
+    """The graph with each dynamic batch axis set to 1, and a note that says so. Any other dynamic axis is an error."""
     inputs = [graph.tensors[name] for name in graph.inputs]
     free = [tensor for tensor in inputs if not tensor.is_fixed]
     if not free:
@@ -27,8 +27,8 @@ def with_fixed_inputs(graph: Graph) -> Graph:
         flags = " ".join(f"--shape {shlex.quote(_example(tensor))}" for tensor in unsettled)
         raise InputError(
             printable(
-                f"{graph.title}: Caffe needs a fixed size for every axis, and the input {found}. Give the sizes, as "
-                f"in {flags}, or with shapes= in Python."
+                f"{graph.title}: {target} needs a fixed size for every axis, and the input {found}. Give the sizes, "
+                f"as in {flags}, or with shapes= in Python."
             )
         )
     shaped = formats.with_shapes(graph, {tensor.name: tensor.dims for tensor in guesses})
