@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import traitlets
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike
+from inspector.base.files import PathLike, file_name
 from inspector.base.text import count, escape
 from inspector.drawing import export, markup
 from inspector.drawing.colouring import Colouring, by_mapping
@@ -23,7 +23,7 @@ from widgets.canvas import Nodes, node_names
 from widgets.colour_menu import Choices, ColourMenu
 from widgets.folding import FoldingCanvas
 from widgets.ops_table import op_columns
-from widgets.saving import plain_name, save_weights
+from widgets.saving import save_weights
 from widgets.sorted_table import SortedTable
 
 if TYPE_CHECKING:
@@ -306,4 +306,4 @@ class GraphView(FoldingCanvas):
         self._show_tools()
         if kind in export.KINDS:
             contents = export.render(self.scene, self.details, kind)
-            self.download(f"{plain_name(Path(self.graph.title).stem)}.{kind}", contents)
+            self.download(f"{file_name(Path(self.graph.title).stem, plain=True)}.{kind}", contents)

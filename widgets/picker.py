@@ -7,14 +7,13 @@ from typing import Any
 import inspector
 from inspector.base.errors import InputError
 from inspector.drawing.markup import action, button, muted
-from inspector.graph import Graph
+from inspector.graph import FORMATS, Graph
 from widgets.activity import Activity
 from widgets.lifetime import Column, Row
 from widgets.markup import Markup
 from widgets.model_view import ModelView
 from widgets.uploader import Uploader
 
-_MODEL_SUFFIXES = (".onnx", ".prototxt", ".caffemodel")
 _MOST_NEARBY = 12
 _PATH_HTML = (
     f'<input {action("file")} aria-label="Path" spellcheck="false" '
@@ -51,10 +50,11 @@ class Picker(Column):
             earlier.close()
 
     def _open_upload(self, paths: list[Path]) -> None:
-        models = [path for path in paths if path.suffix.lower() == ".onnx"]  # the rest are then its external data
-        if not models:
-            known = [path for path in paths if path.suffix.lower() in _MODEL_SUFFIXES]
-            models = known if len(paths) > 2 and known else paths
+        models = paths  # Two files may be a model and its weights under any names. Other extras are external data.
+        for format in FORMATS.values():
+            if own := [path for path in paths if path.suffix.lower() in format.suffixes]:
+                models = own if len(paths) > len(format.suffixes) else paths
+                break
         if len(models) > 2:
             raise InputError("Upload one model at a time: an ONNX file with its data, or a prototxt with its weights.")
         self._open(lambda: self._load(*models))
@@ -69,7 +69,8 @@ class Picker(Column):
 
 def _choices_html() -> str:
     examples = "".join(button(title, "example", title) for title in inspector.examples.MODELS)
-    nearby = sorted(path.name for path in Path().glob("*") if path.suffix.lower() in _MODEL_SUFFIXES[:2])
+    main = {format.suffixes[0] for format in FORMATS.values()}
+    nearby = sorted(path.name for path in Path().glob("*") if path.suffix.lower() in main)
     files = "".join(button(name, "file", name) for name in nearby[:_MOST_NEARBY])
     rows = [("Examples", examples), ("In this folder", files)]
     return "<b>Open a model</b>" + "".join(f'<div class="gi-buttons">{muted(t)}{b}</div>' for t, b in rows if b)

@@ -10,6 +10,7 @@ from inspector.api.models import as_graph, main_file
 from inspector.base.errors import InputError, RunError, VerificationError
 from inspector.base.files import PathLike, staged
 from inspector.conversion import Conversion
+from inspector.graph import FORMATS
 
 if TYPE_CHECKING:
     from inspector.api.models import Model
@@ -31,8 +32,7 @@ def _verify(conversion: Conversion, path: Path, settings: dict[str, Any]) -> "Re
 
     try:
         written = formats.load(path)
-        if written.format == "onnx":
-            _check_onnx(path)
+        FORMATS[written.format].validate(path)
     except InputError as error:
         raise VerificationError(f"Nothing was written: the converted model is not valid. {error}") from error
     try:
@@ -43,15 +43,6 @@ def _verify(conversion: Conversion, path: Path, settings: dict[str, Any]) -> "Re
         advice = "" if report.culprits else f"\n{_SKIP}"
         raise VerificationError(f"Nothing was written. {report.summary()}{advice}")
     return report
-
-
-def _check_onnx(path: Path) -> None:
-    from onnx import checker, shape_inference
-
-    try:
-        checker.check_model(path, full_check=True)
-    except (checker.ValidationError, shape_inference.InferenceError) as error:
-        raise InputError(f"ONNX's checker says: {error}") from error
 
 
 def convert(
@@ -65,7 +56,7 @@ def convert(
         raise InputError(f"rules= takes an inspector.Registry, not {type(rules).__name__}.")
     target = room.find_target(to)
     if opset is not None:
-        if target.format != "onnx":
-            raise InputError(f"An opset is for the target 'onnx', not for {target.name!r}.")
+        if not hasattr(target, "opset"):
+            raise InputError(f"The target {target.name!r} takes no opset.")
         target = replace(target, opset=opset)  # type: ignore[call-arg]
     return room.convert(as_graph(model), target, rules)

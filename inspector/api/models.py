@@ -60,13 +60,12 @@ def _layer_keys(graph: Graph) -> dict[str, str]:
 
 
 def main_file(path: PathLike, format: str) -> Path:
-    """The file that a model of this format is written to. Caffe's is the prototxt, whichever of its two is named."""
-    path = as_path(path)
+    """The main file of a model in this format, whichever of the model's files `path` names."""
+    path, own = as_path(path), FORMATS[format]
     suffix = path.suffix.lower()
-    if suffix in ((".onnx",) if format == "caffe" else (".prototxt", ".caffemodel")):
-        wanted = ".prototxt" if format == "caffe" else ".onnx"
-        raise InputError(f"{path}: the model is in {FORMATS[format].title} format. End the name with {wanted}.")
-    return path.with_suffix(".prototxt") if suffix == ".caffemodel" else path
+    if suffix not in own.suffixes and any(suffix in other.suffixes for other in FORMATS.values()):
+        raise InputError(f"{path}: the model is in {own.title} format. End the name with {own.suffixes[0]}.")
+    return path.with_suffix(own.suffixes[0]) if suffix in own.suffixes[1:] else path
 
 
 def save(graph: "Model", path: PathLike) -> None:
@@ -75,11 +74,9 @@ def save(graph: "Model", path: PathLike) -> None:
     path = main_file(path, graph.format)
     with staged(path, keep=graph.files) as scratch:
         formats.write(graph, scratch)
-        weights = path.with_suffix(".caffemodel")
-        if graph.format == "caffe" and weights.exists() and not scratch.with_name(weights.name).exists():
-            raise InputError(
-                f"{path}: the net has no weights, and {weights.name} would pass for them. Choose another name."
-            )
+        for old in FORMATS[graph.format].companions(path):
+            if old.exists() and not scratch.with_name(old.name).exists():
+                raise InputError(f"{path}: the net has no weights, and {old.name} would pass for them.")
 
 
 def draw(subject: "Model | Conversion | Report", path: PathLike) -> None:

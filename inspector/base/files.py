@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -38,6 +39,24 @@ def files_in(given: object) -> Iterator[Path]:
     elif isinstance(given, list | tuple):
         for item in given:
             yield from files_in(item)
+
+
+def portable_name(name: str) -> str:
+    """`/` becomes `_`, as does every other character that some file system forbids, and long names are cut short."""
+    safe = re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.', "_", name)
+    return safe.encode(errors="replace")[:200].decode(errors="ignore") or "_"
+
+
+def file_name(name: str, *, plain: bool = False) -> str:
+    """Text from a model as a file's stem on any system. A `plain` one needs no quotes in a shell either.
+
+    >>> file_name("conv 1/out"), file_name("$(conv 1)", plain=True), file_name("aux.1")
+    ('conv 1_out', 'conv_1', 'aux~.1')
+    """
+    if plain:
+        name = re.sub(r"[^\w.-]+", "_", name).strip("._-")[-100:] or "unnamed"
+    # Windows takes these for devices, whatever the ending.
+    return re.sub(r"(?i)^(aux|con|conin\$|conout\$|nul|prn|(com|lpt)[0-9¹²³])(?= *(\.|$))", r"\1~", portable_name(name))
 
 
 def numbered(path: Path) -> Iterator[Path]:

@@ -14,6 +14,7 @@ from inspector.base.files import as_path, check_replaceable, staged
 from inspector.base.npz import write_npz
 from inspector.base.text import count, printable, shape_text
 from inspector.cli import reading
+from inspector.graph import FORMATS
 
 Outcome = tuple[str, bool]
 
@@ -58,7 +59,7 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 def convert(args: Namespace) -> Outcome:
     conversion = reading.conversion(args, reading.model(args))
     path = main_file(args.output, conversion.result.format)
-    written = [path, path.with_suffix(".caffemodel")] if conversion.result.format == "caffe" else [path]
+    written = [path, *FORMATS[conversion.result.format].companions(path)]
     _check_outputs(args, *map(str, written))
     _notes(conversion.notes)
     conversion.check_complete()

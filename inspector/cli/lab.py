@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from argparse import Namespace
 from pathlib import Path
 from urllib.parse import quote
@@ -11,7 +10,7 @@ import nbformat
 
 import inspector
 from inspector.base.errors import InputError
-from inspector.base.files import as_path, numbered, staged
+from inspector.base.files import as_path, file_name, numbered, staged
 from inspector.cli import reading
 
 _PACKAGE = Path(inspector.__file__).parent
@@ -57,7 +56,7 @@ def _write(path: Path, content: bytes) -> None:
 def _notebook_for_model(folder: Path, args: Namespace) -> Path:
     """The notebook that opens this model in this way: the one from last time, or a new one."""
     line = f"graph = {_loading_code(args)}\n"
-    stem = re.sub(r"[^\w.-]", "_", Path(args.model).stem).lstrip(".") or "model"
+    stem = file_name(Path(args.model).stem, plain=True)
     for file in numbered(folder / f"{stem}.ipynb"):
         if not file.exists():
             break

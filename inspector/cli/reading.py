@@ -10,7 +10,7 @@ import inspector
 from inspector.base.errors import InputError, failing_line
 from inspector.base.files import as_path, reading
 from inspector.formats.detect import kind_of
-from inspector.graph import Graph
+from inspector.graph import FORMATS, Graph
 
 
 def model(args: Namespace) -> Graph:
@@ -27,7 +27,7 @@ def pair(args: Namespace) -> tuple[Graph, Graph]:
     weights, graphs = args.weights * 2, []
     for path, kind in zip(paths, kinds, strict=True):
         own_weights = [weights.pop(0)] if weights and kind == "prototxt" else []
-        options = {} if kind == "onnx" else _caffe_options(args, own_weights)
+        options = {} if kind in FORMATS else _caffe_options(args, own_weights)
         graphs.append(inspector.load(path, **options))
     a, b = graphs
     shapes = _input_shapes(args)

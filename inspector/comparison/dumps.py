@@ -13,15 +13,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike
+from inspector.base.files import PathLike, file_name, portable_name
 from inspector.base.text import count
-from inspector.comparison import ops
 from inspector.comparison.align.fingerprints import relative_l2_error
 from inspector.comparison.align.layouts import SAME, Dims, Layout, channel_orders, layouts
 from inspector.comparison.align.topology import Topology
 from inspector.comparison.comparator import Comparator
 from inspector.comparison.execute.activations import ActivationCache
-from inspector.comparison.execute.dump_files import Reader, dump_names, file_name, open_dump
+from inspector.comparison.execute.dump_files import Reader, dump_names, open_dump
 from inspector.comparison.execute.runner import Group, Value
 from inspector.comparison.execute.samples import Sample, only_sample
 from inspector.comparison.numerics.tolerances import Judge
@@ -43,7 +42,7 @@ def compare_dump(
     runtime: Choice = None,
     tolerance: float | None = None,
 ) -> Report:
-    """Hold dumped tensors to the model. `inputs` are those that the device had, unless the dump holds them too.
+    """Compare dumped tensors with the model's. `inputs` are those that the device had, unless the dump holds them too.
 
     For the isolated error, the ops between two dumped tensors are fed the device's own values.
     """
@@ -58,7 +57,7 @@ def compare_dump(
     store = _Store(graph, readers, keys)
     sample = only_sample(graph, store.inputs(title) if inputs is None else inputs)
     store.find_layouts(ActivationCache(runner, sample.arrays))
-    _settle_names(store, ActivationCache(runner, sample.arrays))
+    _resolve_fused_names(store, ActivationCache(runner, sample.arrays))
 
     def start(sample: Sample) -> Sides:
         cache = ActivationCache(runner, sample.arrays)
@@ -74,7 +73,7 @@ def compare_dump(
 def _keys(graph: Graph, readers: Mapping[str, Reader]) -> dict[str, str]:
     """For each tensor that was dumped, its name in the dump."""
     layers = {node.file_name: node.writes[0] for node in graph.nodes if len(node.writes) == 1}
-    layers |= {text: name for name, text in dump_names(graph).items()}
+    layers |= {text: name for clean in (file_name, portable_name) for name, text in dump_names(graph, clean).items()}
     layers |= {f"{n.position}:{graph.tensors[name].file_name}": name for n in graph.nodes for name in n.writes}
     # A blob that is changed in place holds only its last value.
     blobs = {graph.tensors[name].file_name: name for name in (*graph.inputs, *graph.producers)}
@@ -105,7 +104,7 @@ class _Store:
         return values if shape is None else self.layouts.get(name, SAME).to_a(values, shape)
 
     def feeds(self, cache: ActivationCache, nodes: Group) -> dict[str, Value]:
-        """The device's own values for these ops. One of the wrong shape is its layer's fault, and feeds nothing."""
+        """The inputs of these ops as the device had them. The model's own replaces one of the wrong shape."""
         feeds = cache.feeds(nodes)
         for name, own in feeds.items():
             if name in self.keys and name not in self.graph.inputs:
@@ -135,7 +134,7 @@ class _Store:
         return arrays
 
     def find_layouts(self, cache: ActivationCache) -> None:
-        """Each tensor takes the layout that is close to the model's values; after a fault, the commonest of those."""
+        """Give each tensor the layout (NCHW, NHWC...) that fits the model's values, or else the dump's commonest."""
         votes: Counter[tuple[int, Dims | None]] = Counter()
         doubtful = {}
         for name in (name for node in self.graph.nodes for name in node.writes if name in self.keys):
@@ -171,7 +170,7 @@ class _Fit(NamedTuple):
     layout: Layout
 
 
-def _settle_names(store: _Store, cache: ActivationCache) -> None:
+def _resolve_fused_names(store: _Store, cache: ActivationCache) -> None:
     """A device's layer may be only part of the op that it is named after, or that op fused with the next.
 
     The op `bn` may end in the layer `bn/scale`, and the layer `conv` may hold the ReLU's result. A name moves only if
@@ -206,7 +205,7 @@ def _followers(topology: Topology, name: str, dumped: Container[str]) -> Iterato
     """The results of the few light ops that alone follow a tensor, and were not dumped."""
     for _ in range(_FUSED):
         readers = topology.readers(name)
-        if len(readers) != 1 or ops.is_heavy(readers[0]) or topology.reads(readers[0]) != [name]:
+        if len(readers) != 1 or readers[0].traits.heavy or topology.reads(readers[0]) != [name]:
             return
         if (name := readers[0].writes[0]) in dumped:
             return

@@ -10,9 +10,7 @@ from inspector.base.npz import write_npz
 from inspector.base.text import printable
 from inspector.comparison.findings import Culprit
 from inspector.comparison.report import Case, Report
-from inspector.graph import Graph
-
-_SUFFIXES = {"onnx": ".onnx", "caffe": ".prototxt"}
+from inspector.graph import FORMATS, Graph
 
 
 def export_culprit(report: Report, culprit: Culprit, folder: PathLike, *, force: bool = False) -> list[Path]:
@@ -28,7 +26,7 @@ def export_culprit(report: Report, culprit: Culprit, folder: PathLike, *, force:
         lines = [f"{report.titles[0]} against {report.titles[1]}", f"{culprit.title}: {culprit.finding}."]
         lines += [culprit.explanation, f"A ran on {report.runtimes[0]}, and B on {report.runtimes[1]}.", ""]
         for side, case in cases.items():
-            model = readme.with_name(side + _SUFFIXES[case.graph.format])
+            model = readme.with_name(side + FORMATS[case.graph.format].suffixes[0])
             formats.write(_standalone(case), model)
             write_npz(readme.with_name(f"{side}_inputs.npz"), case.inputs.items())
             write_npz(readme.with_name(f"{side}_expected.npz"), case.expected.items())

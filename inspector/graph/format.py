@@ -60,6 +60,10 @@ class Format(ABC):
         """The files that would be read with this main file, whether or not they exist."""
         return [path.with_suffix(suffix) for suffix in self.suffixes[1:]]
 
+    def dump_name(self, graph: "Graph", node: "Node", tensor: str) -> str:
+        """What vendors' tools call this output of the op when they dump it."""
+        return tensor
+
     def bodies(self, graph: "Graph", node: "Node") -> Mapping[str, "Graph"]:
         """The subgraphs of an op, by name."""
         return {}

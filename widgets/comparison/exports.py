@@ -5,14 +5,14 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from inspector.base.files import file_name
 from inspector.comparison import Culprit, Report
-from widgets.saving import plain_name
 
 FORMS = {"html": Report.to_html, "json": Report.to_json, "csv": Report.to_csv}
 
 
 def report_file(report: Report, form: str) -> tuple[str, bytes]:
-    return f"{plain_name(Path(report.a.title).stem)}-report.{form}", FORMS[form](report).encode()
+    return f"{file_name(Path(report.a.title).stem, plain=True)}-report.{form}", FORMS[form](report).encode()
 
 
 def culprit_file(report: Report, culprit: Culprit) -> tuple[str, bytes]:
@@ -22,4 +22,4 @@ def culprit_file(report: Report, culprit: Culprit) -> tuple[str, bytes]:
         folder = Path(scratch, "culprit")
         for path in report.export_culprit(folder, culprit):
             archive.write(path, path.relative_to(folder))
-    return f"culprit-{plain_name(culprit.layer.name.replace('.', '_'))}.zip", stream.getvalue()
+    return f"culprit-{file_name(culprit.layer.name.replace('.', '_'), plain=True)}.zip", stream.getvalue()

@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, make_folder, reading, staged
+from inspector.base.files import PathLike, file_name, make_folder, portable_name, reading, staged
 from inspector.base.npz import savable, write_npz
 from inspector.base.progress import track
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.runner import computed
 from inspector.comparison.execute.samples import only_sample
 from inspector.comparison.options import Choice, runner_for
-from inspector.graph import Graph, Node, Tensor
+from inspector.graph import FORMATS, Graph, Tensor
 from inspector.runtimes.array_files import reading_numpy
 from inspector.runtimes.inputs import Inputs
 
@@ -27,36 +27,22 @@ Reader = Callable[[Tensor], np.ndarray]
 """Reads one dumped tensor. The model's own tensor says what to expect of a file that holds no type."""
 
 _RAW, _TEXT = (".raw", ".bin", ".dat"), (".txt", ".tensor", ".csv")
-_LONGEST_NAME = 200
 
 
-def file_name(name: str) -> str:
-    """A layer's name as a file's: `/` becomes `_`, and so does all else that some system forbids."""
-    safe = re.sub(r'[\x00-\x1f<>:"/\\|?*]|^\.', "_", name)
-    return safe.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore") or "_"
-
-
-def dump_names(graph: Graph) -> dict[str, str]:
-    """The name under which each tensor is dumped: its layer's in Caffe, where blobs are reused, and its own in ONNX."""
+def dump_names(graph: Graph, clean: Callable[[str], str] = portable_name) -> dict[str, str]:
+    """The name under which each tensor is dumped."""
     wanted = {name: name for name in graph.inputs}
-    for node in graph.nodes:
-        for name in node.writes:
-            if not graph.tensors[name].is_constant:
-                wanted[name] = name if graph.format == "onnx" else _caffe_name(graph, node, name)
+    for name, node in graph.producers.items():
+        if not graph.tensors[name].is_constant:
+            wanted[name] = FORMATS[graph.format].dump_name(graph, node, name)
     names, taken = {}, dict[str, int]()
     for name, text in wanted.items():
-        stem = names[name] = file_name(text)
+        stem = names[name] = clean(text)
         while names[name].lower() in taken:  # Some file systems ignore case.
             taken[stem.lower()] += 1
             names[name] = f"{stem}~{taken[stem.lower()]}"
         taken[names[name].lower()] = 1
     return names
-
-
-def _caffe_name(graph: Graph, node: Node, top: str) -> str:
-    if len(node.writes) == 1:
-        return node.name
-    return f"{node.name}/{top}" if top in graph.by_name else top
 
 
 def write_dump(
@@ -72,12 +58,14 @@ def write_dump(
         raise InputError(f"A dump's form is npy, raw or txt, not {form!r}.")
     graph.check_usable()
     sample, path = only_sample(graph, inputs), Path(path)
-    cache, names = ActivationCache(runner_for(graph, runtime), sample.arrays), dump_names(graph)
+    is_npz = path.suffix.lower() == ".npz"
+    cache = ActivationCache(runner_for(graph, runtime), sample.arrays)
+    names = dump_names(graph, portable_name if is_npz else file_name)
     values = ((names[name], computed(cache[name])) for name in track(names, "Dumping layers"))
     arrays = ((name, savable(array)) for name, array in values if isinstance(array, np.ndarray))
     if (first := next(arrays, None)) is None:
         raise InputError(f"{graph.title} has nothing to dump: no tensor of it depends on an input.")
-    if path.suffix.lower() == ".npz":
+    if is_npz:
         with staged(path, keep=graph.files) as scratch:
             write_npz(scratch, chain([first], arrays))
         return

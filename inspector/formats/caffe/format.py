@@ -2,7 +2,7 @@
 
 from inspector.formats import caffe
 from inspector.formats.caffe.traits import TRAITS
-from inspector.graph import Format
+from inspector.graph import Format, Graph, Node
 
 
 class CaffeFormat(Format):
@@ -18,3 +18,9 @@ class CaffeFormat(Format):
     with_shapes = staticmethod(caffe.with_shapes)
     with_given_shapes = staticmethod(caffe.with_given_shapes)
     node_text = staticmethod(caffe.node_text)
+
+    def dump_name(self, graph: Graph, node: Node, tensor: str) -> str:
+        """The layer's name, since layers reuse blobs."""
+        if len(node.writes) == 1:
+            return node.name
+        return f"{node.name}/{tensor}" if tensor in graph.by_name else tensor
