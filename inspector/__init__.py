@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 _HOMES = {
     "api.comparing": ("compare", "diff", "dump"),
     "api.converting": ("convert",),
-    "api.models": ("draw", "run", "save"),
+    "api.models": ("draw", "run"),
+    "api.saving": ("save",),
     "base.errors": ("BlockedError", "InputError", "InspectorError", "RunError", "VerificationError"),
     "comparison": ("Report",),
     "conversion.conversion": ("Conversion",),
@@ -36,7 +37,8 @@ if TYPE_CHECKING:
     from inspector import examples, oplab, runtimes, schemas
     from inspector.api.comparing import compare, diff, dump
     from inspector.api.converting import convert
-    from inspector.api.models import draw, run, save
+    from inspector.api.models import draw, run
+    from inspector.api.saving import save
     from inspector.base.errors import BlockedError, InputError, InspectorError, RunError, VerificationError
     from inspector.comparison import Report
     from inspector.conversion import Refusal, Registry, Status, Step, Target, add_target, find_target, targets

@@ -70,6 +70,10 @@ def dump(
     *,
     form: Literal["npy", "raw", "txt"] = "npy",
     runtime: "str | Runtime | None" = None,
+    force: bool = False,
 ) -> None:
-    """Write every layer's output as vendors' tools do: to an .npz, or to a folder of files named after the layers."""
-    room.write_dump(as_graph(model), as_path(path), inputs, form=form, runtime=runtime)
+    """Write every layer's output as vendors' tools do: to an .npz, or to a folder of files named after the layers.
+
+    In a folder, files are replaced only if they are an earlier dump of the same layers, or with `force`.
+    """
+    room.write_dump(as_graph(model), as_path(path), inputs, form=form, runtime=runtime, force=force)

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from inspector import conversion as room
 from inspector import formats
-from inspector.api.models import as_graph, main_file
+from inspector.api.models import as_graph
+from inspector.api.saving import staged_model
 from inspector.base.errors import InputError, RunError, VerificationError
-from inspector.base.files import PathLike, staged
+from inspector.base.files import PathLike, files_in
 from inspector.conversion import Conversion
 from inspector.graph import FORMATS
 
@@ -20,10 +21,9 @@ _SKIP = "To write it unchecked, use --no-verify (verify=False in Python)."
 
 
 def save_conversion(conversion: Conversion, path: PathLike, verify: bool, force: bool, settings: dict[str, Any]) -> str:
-    path = main_file(path, conversion.result.format)
     conversion.check_complete()
-    with staged(path, keep=conversion.source.files) as scratch:
-        formats.write(conversion.result, scratch)
+    keep = (*conversion.source.files, *files_in(settings.get("inputs")))
+    with staged_model(conversion.result, path, keep=keep, force=force) as scratch:
         return _verify(conversion, scratch, settings).summary() if verify else "Not verified."
 
 

@@ -1,15 +1,14 @@
-"""Running, saving and drawing one model."""
+"""Running and drawing one model."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from inspector import formats
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, as_path, staged
+from inspector.base.files import PathLike, as_path, check_replaceable
 from inspector.base.lazy import is_a
-from inspector.graph import FORMATS, Graph
+from inspector.graph import Graph
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -59,32 +58,13 @@ def _layer_keys(graph: Graph) -> dict[str, str]:
     return {name: f"{place}:{graph.tensors[name].file_name}" for place, node in placed for name in node.writes}
 
 
-def main_file(path: PathLike, format: str) -> Path:
-    """The main file of a model in this format, whichever of the model's files `path` names."""
-    path, own = as_path(path), FORMATS[format]
-    suffix = path.suffix.lower()
-    if suffix not in own.suffixes and any(suffix in other.suffixes for other in FORMATS.values()):
-        raise InputError(f"{path}: the model is in {own.title} format. End the name with {own.suffixes[0]}.")
-    return path.with_suffix(own.suffixes[0]) if suffix in own.suffixes[1:] else path
-
-
-def save(graph: "Model", path: PathLike) -> None:
-    """Write a model in its own format. If that fails, earlier files stay as they were."""
-    graph = as_graph(graph)
-    path = main_file(path, graph.format)
-    with staged(path, keep=graph.files) as scratch:
-        formats.write(graph, scratch)
-        for old in FORMATS[graph.format].companions(path):
-            if old.exists() and not scratch.with_name(old.name).exists():
-                raise InputError(f"{path}: the net has no weights, and {old.name} would pass for them.")
-
-
 def draw(subject: "Model | Conversion | Report", path: PathLike) -> None:
     """Draw a model, a conversion's statuses or a report's errors, as .svg, .png, .pdf or self-contained .html."""
     from inspector.drawing import save_drawing
 
     if is_a(subject, "inspector.comparison.report", "Report"):
         report = cast("Report", subject)
+        check_replaceable(as_path(path), report.files)
         save_drawing(report.a, path, report=report)
     elif is_a(subject, "inspector.conversion.conversion", "Conversion"):
         conversion = cast("Conversion", subject)

@@ -5,11 +5,12 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from inspector.base.errors import InputError
+from inspector.base.text import count
 
 PathLike = str | os.PathLike[str]
 
@@ -73,10 +74,13 @@ def make_folder(path: Path) -> None:
 
 
 @contextmanager
-def staged(path: PathLike, *, keep: Iterable[Path] = ()) -> Iterator[Path]:
+def staged(
+    path: PathLike, *, keep: Iterable[Path] = (), check: Callable[[list[Path]], None] | None = None
+) -> Iterator[Path]:
     """Yield a stand-in for `path` in a scratch folder. If the block succeeds, all that it wrote there moves into place.
 
-    Files written beside the stand-in, such as weights, land beside `path`. None may replace a file in `keep`.
+    Files written beside the stand-in, such as weights, land beside `path`. None may replace a file in `keep`. `check`
+    gets all the destinations just before the move, and raises to stop it. Without one, only `path` may be replaced.
     """
     path, keep = as_path(path), tuple(keep)
     check_replaceable(path, keep)
@@ -87,14 +91,44 @@ def staged(path: PathLike, *, keep: Iterable[Path] = ()) -> Iterator[Path]:
             old.mkdir()
             yield new / path.name
             companions = sorted(path.with_name(file.name) for file in new.iterdir() if file.name != path.name)
-            for companion in companions:
-                check_replaceable(companion, keep)
-            if companions:
-                _swap([*companions, path], new, old)
-            else:
-                (new / path.name).replace(path)
+            with locked(path.parent):
+                for companion in companions:
+                    check_replaceable(companion, keep)
+                if check:
+                    check([*companions, path])
+                else:
+                    check_absent(companions)
+                if companions:
+                    _swap([*companions, path], new, old)
+                else:
+                    (new / path.name).replace(path)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}.") from error
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Inside this block, no other thread or process moves its staged files into the folder."""
+    from filelock import FileLock
+
+    file = folder / ".writing.lock"
+    with FileLock(file).acquire(poll_interval=0.002):
+        try:
+            yield
+        finally:
+            # filelock removes it only on Windows. A process that waits for it sees it go, and makes another.
+            if os.name == "posix":
+                file.unlink(missing_ok=True)
+
+
+def check_absent(paths: Iterable[Path]) -> None:
+    """Raise if any of these files, which the user did not name, exists."""
+    if present := [path for path in paths if path.exists()]:
+        others = f", as would {count(len(present) - 1, 'other file')}" * (len(present) > 1)
+        raise InputError(
+            f"{present[0]}: is already there and would be replaced{others}. Nothing was written. Choose another name, "
+            "or allow it with --force (force=True in Python)."
+        )
 
 
 def check_replaceable(path: Path, keep: Iterable[Path]) -> None:
@@ -108,8 +142,13 @@ def check_replaceable(path: Path, keep: Iterable[Path]) -> None:
     if not stat.S_ISREG(mode):
         what = "a folder" if stat.S_ISDIR(mode) else "a pipe or a device"
         raise InputError(f"{path}: is {what}. Give the name of a file.")
-    if any(source.exists() and path.samefile(source) for source in keep):
+    if is_among(path, keep):
         raise InputError(f"{path}: is one of the files being read, and would be overwritten. Choose another name.")
+
+
+def is_among(path: Path, files: Iterable[Path]) -> bool:
+    """Whether an existing file is one of these, under any name."""
+    return any(file.exists() and path.samefile(file) for file in files)
 
 
 def _swap(paths: list[Path], new: Path, old: Path) -> None:

@@ -4,11 +4,12 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 import inspector
-from inspector.api.models import main_file
+from inspector.api.saving import model_files
 from inspector.base.errors import InputError
 from inspector.base.files import as_path, check_replaceable, staged
 from inspector.base.npz import write_npz
@@ -58,12 +59,12 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 
 def convert(args: Namespace) -> Outcome:
     conversion = reading.conversion(args, reading.model(args))
-    path = main_file(args.output, conversion.result.format)
-    written = [path, *FORMATS[conversion.result.format].companions(path)]
+    written = model_files(args.output, FORMATS[conversion.result.format])
     _check_outputs(args, *map(str, written))
     _notes(conversion.notes)
     conversion.check_complete()
-    finding = conversion.save(path, verify=not args.no_verify, inputs=reading.inputs(args, conversion.source))
+    settings = {"inputs": reading.inputs(args, conversion.source), **reading.settings(args)}
+    finding = conversion.save(args.output, verify=not args.no_verify, force=args.force, **settings)
     return f"{finding}\nWrote {' and '.join(map(str, written))}: {conversion.summary}.", True
 
 
@@ -82,7 +83,10 @@ def run(args: Namespace) -> Outcome:
     if inputs is None:
         _notes(["No --inputs were given, so seeded ones are used."])
     if args.dump:
-        inspector.dump(graph, args.output, inputs, form=args.dump, runtime=args.runtime)
+        from inspector.comparison import write_dump
+
+        read = reading.other_files(args)
+        write_dump(graph, args.output, inputs, form=args.dump, runtime=args.runtime, keep=read, force=args.force)
         return f"Wrote {args.output}: every layer's output.", True
     with staged(args.output, keep=graph.files) as scratch:
         outputs = inspector.run(graph, inputs, all_layers=args.all_layers, runtime=args.runtime)
@@ -106,14 +110,14 @@ def compare(args: Namespace) -> Outcome:
     _notes(graph.notes)
     if isinstance(other, inspector.Graph):
         _notes(other.notes)
-    runtimes = args.runtimes or (None, None)
-    report = inspector.compare(subject, other, reading.inputs(args, graph), runtimes=runtimes, tolerance=args.tolerance)
+    report = inspector.compare(subject, other, reading.inputs(args, graph), **reading.settings(args))
+    report = replace(report, files=(*report.files, *reading.other_files(args)))
     if args.html:
         report.save(args.html, "html")
     if args.csv:
         report.save(args.csv, "csv")
     if args.export_culprit and report.culprits:
-        report.export_culprit(args.export_culprit)
+        report.export_culprit(args.export_culprit, force=args.force)
     return report.to_json() if args.json else report.summary(), report.ok
 
 

@@ -62,7 +62,9 @@ def _convert(parser: ArgumentParser) -> None:
     _target(parser, required=True)
     parser.add_argument("-o", "--output", required=True, metavar="OUT", help="an .onnx or .prototxt file")
     parser.add_argument("--no-verify", action="store_true", help="write it without comparing it to the source")
+    _force(parser, "a weights file that belongs to another model")
     _inputs(parser)
+    _settings(parser)
 
 
 def _run(parser: ArgumentParser) -> None:
@@ -75,6 +77,7 @@ def _run(parser: ArgumentParser) -> None:
         "--dump", choices=["npy", "raw", "txt"], help="every layer's output, as vendors' tools write it"
     )
     parser.add_argument("--runtime", metavar="NAME", help=_RUNTIME)
+    _force(parser, "files in the folder of a --dump")
     _rules(parser)
 
 
@@ -86,12 +89,12 @@ def _compare(parser: ArgumentParser) -> None:
     _reading(parser)
     _target(parser, required=False)
     _inputs(parser)
-    parser.add_argument("--runtimes", nargs=2, metavar=("FOR_A", "FOR_B"), help=_RUNTIME)
-    parser.add_argument("--tolerance", type=float, help="the largest error that passes, relative to a tensor's scale")
+    _settings(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--html", metavar="FILE", help="also write a self-contained report")
     parser.add_argument("--csv", metavar="FILE", help="also write a row for each layer")
     parser.add_argument("--export-culprit", metavar="FOLDER", help="also write the first culprit as a minimal model")
+    _force(parser, "files in the folder of --export-culprit")
 
 
 def _diff(parser: ArgumentParser) -> None:
@@ -145,6 +148,16 @@ def _target(parser: ArgumentParser, *, required: bool) -> None:
     _rules(parser)
 
 
+def _force(parser: ArgumentParser, what: str) -> None:
+    parser.add_argument("--force", action="store_true", help=f"replace {what}")
+
+
+def _settings(parser: ArgumentParser) -> None:
+    parser.add_argument("--runtimes", nargs=2, metavar=("FOR_A", "FOR_B"), help=_RUNTIME)
+    parser.add_argument("--tolerance", type=float, help="the largest error that passes, relative to a tensor's scale")
+    parser.add_argument("--seed", type=_seed, default=0, help="of the seeded inputs (default: 0)")
+
+
 def _inputs(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("input data").add_argument
     add("--inputs", action="append", metavar="PATH", help=".npz, .npy, ONNX test data or images (default: seeded)")
@@ -159,6 +172,12 @@ def _named_shape(text: str) -> tuple[str, str]:
     if not name:
         raise ArgumentTypeError(f"name the input too, as in data=1,3,224,224, not {text!r}")
     return name, shape
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"give an integer of 0 or more, not {text!r}")
+    return int(text)
 
 
 def _image_size(text: str) -> tuple[int, int]:

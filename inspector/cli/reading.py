@@ -1,6 +1,5 @@
 """From the command's arguments to models, rules and input data."""
 
-import os
 import runpy
 from argparse import Namespace
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import inspector
 from inspector.base.errors import InputError, failing_line
-from inspector.base.files import as_path, reading
+from inspector.base.files import as_path, files_in, reading
 from inspector.formats.detect import kind_of
 from inspector.graph import FORMATS, Graph
 
@@ -101,6 +100,9 @@ def inputs(args: Namespace, graph: Graph) -> list[Any] | None:
 
 def other_files(args: Namespace) -> list[Path]:
     """What the command reads beside a model's own files: rules, input data and dumps."""
-    named = [as_path(path) for path in (*args.rules, *args.inputs, args.b) if path]
-    inside = [Path(folder, name) for path in named for folder, _, names in os.walk(path) for name in names]
-    return [path for path in (*named, *inside) if os.access(path, os.R_OK)]
+    return list(files_in([*args.rules, *args.inputs, args.b]))
+
+
+def settings(args: Namespace) -> dict[str, Any]:
+    """The options of a comparison."""
+    return {"runtimes": args.runtimes or (None, None), "tolerance": args.tolerance, "seed": args.seed}

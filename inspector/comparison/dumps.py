@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, file_name, portable_name
+from inspector.base.files import PathLike, file_name
 from inspector.base.text import count
+from inspector.comparison.align.by_dump_names import name_entries
 from inspector.comparison.align.fingerprints import relative_l2_error
 from inspector.comparison.align.layouts import SAME, Dims, Layout, channel_orders, layouts
 from inspector.comparison.align.topology import Topology
@@ -25,7 +26,7 @@ from inspector.comparison.execute.runner import Group, Value
 from inspector.comparison.execute.samples import Sample, only_sample
 from inspector.comparison.numerics.tolerances import Judge
 from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
-from inspector.comparison.report import Report
+from inspector.comparison.report import Report, some
 from inspector.comparison.segments import Link, Segment, Sides, Trial
 from inspector.graph import Graph, Tensor
 from inspector.runtimes.inputs import Inputs
@@ -49,8 +50,8 @@ def compare_dump(
     check_tolerance(tolerance)
     graph.check_usable()
     title = "the dump" if isinstance(dump, Mapping) else Path(dump).name
-    runner, readers = runner_for(graph, runtime), open_dump(dump)
-    keys = _keys(graph, readers)
+    runner = runner_for(graph, runtime)
+    readers, keys, unread = name_entries(graph, open_dump(dump), title)
     if not set(keys) - set(graph.inputs):
         example = next((name for tensor, name in dump_names(graph).items() if tensor not in graph.inputs), "conv1")
         raise InputError(f"{title}: nothing in it is named after a layer of {graph.title}, as {example}.npy would be.")
@@ -66,26 +67,8 @@ def compare_dump(
     comparator = Comparator(runner, runner, list(_segments(store)), [sample], start)
     layers, culprits = comparator.run()
     titles, runtimes = (graph.title, title), (runner.runtime.describe(), "the device")
-    notes = (*drift_notes(graph, layers), *_notes(store))
+    notes = (*drift_notes(graph, layers), *unread, *_notes(store))
     return Report(graph, None, titles, runtimes, (sample.label,), layers, culprits, comparator, notes=notes)
-
-
-def _keys(graph: Graph, readers: Mapping[str, Reader]) -> dict[str, str]:
-    """For each tensor that was dumped, its name in the dump."""
-    layers = {node.file_name: node.writes[0] for node in graph.nodes if len(node.writes) == 1}
-    layers |= {text: name for clean in (file_name, portable_name) for name, text in dump_names(graph, clean).items()}
-    layers |= {f"{n.position}:{graph.tensors[name].file_name}": name for n in graph.nodes for name in n.writes}
-    # A blob that is changed in place holds only its last value.
-    blobs = {graph.tensors[name].file_name: name for name in (*graph.inputs, *graph.producers)}
-    layers, blobs = ({file_name(text): name for text, name in names.items()} | names for names in (layers, blobs))
-
-    def matched(known: Mapping[str, str]) -> dict[str, str]:
-        found = ((known.get(key) or known.get(file_name(key)), key) for key in readers)
-        return {name: key for name, key in found if name and not graph.tensors[name].is_constant}
-
-    # `conv1` is the layer's own result if the dump goes by layers, and the ReLU's after it if it goes by blobs.
-    by_blob, by_layer = matched(blobs), matched(layers)
-    return matched(layers | blobs) if len(by_blob) >= len(by_layer) else matched(blobs | layers)
 
 
 class _Store:
@@ -94,6 +77,8 @@ class _Store:
     def __init__(self, graph: Graph, readers: Mapping[str, Reader], keys: dict[str, str]) -> None:
         self.graph, self.readers, self.keys = graph, readers, keys
         self.layouts: dict[str, Layout] = {}
+        self.passed_over: dict[str, str] = {}
+        """Entries that are named after a tensor, and the entry that was compared in place of each."""
 
     def raw(self, name: str, shape: Dims | None) -> np.ndarray:
         return self.readers[self.keys[name]](Tensor(name, self.graph.tensors[name].dtype, shape))
@@ -153,8 +138,10 @@ class _Store:
 
 
 def _notes(store: _Store) -> Iterator[str]:
-    if unused := sorted(store.readers.keys() - store.keys.values()):
-        yield f"{count(len(unused), 'dumped tensor')} matched no layer, such as {unused[0]!r}."
+    for key, other in store.passed_over.items():
+        yield f"{other!r} was compared in place of {key!r}, which seems to hold only a part of that op's work."
+    if unused := sorted(store.readers.keys() - store.keys.values() - store.passed_over.keys()):
+        yield f"{count(len(unused), 'dumped tensor')} matched no layer: {some(list(map(repr, unused)))}."
     if absent := [name for name in store.graph.outputs if name not in store.keys]:
         yield f"The dump lacks the output {absent[0]!r}: the ops after its last tensors were not compared."
     if any(layout.axes for layout in store.layouts.values()):
@@ -196,6 +183,8 @@ def _resolve_fused_names(store: _Store, cache: ActivationCache) -> None:
         plain = min((fit.distance for fit in fits if (fit.name, fit.key) == (name, key)), default=math.inf)
         best = min(fits, key=lambda fit: fit.distance, default=None)
         if best and plain > _EQUAL and best.distance < plain / (2 if best.name == name else 10):
+            if best.key != key:
+                store.passed_over[key] = best.key
             name, key = best.name, best.key
             store.layouts[name] = best.layout
         keys[name] = key

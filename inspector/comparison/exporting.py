@@ -1,38 +1,122 @@
 """A culprit as the smallest model that shows the fault, ready for a bug report."""
 
+import hashlib
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from inspector import formats
-from inspector.base.errors import InputError
-from inspector.base.files import PathLike, make_folder, staged
+from inspector import formats, runtimes
+from inspector.base.errors import InputError, RunError
+from inspector.base.files import check_absent, is_among, make_folder, staged
 from inspector.base.npz import write_npz
 from inspector.base.text import printable
+from inspector.comparison.dumps import compare_dump
 from inspector.comparison.findings import Culprit
+from inspector.comparison.graphs import compare_graphs
 from inspector.comparison.report import Case, Report
 from inspector.graph import FORMATS, Graph
 
+_README = "README.txt"
 
-def export_culprit(report: Report, culprit: Culprit, folder: PathLike, *, force: bool = False) -> list[Path]:
+
+def export_culprit(report: Report, culprit: Culprit, folder: Path, *, force: bool = False) -> list[Path]:
     """Write each side's ops as a model, with the real inputs and the outputs expected of both. Returns the files.
 
-    They are `a.onnx` or `a.prototxt`, `a_inputs.npz` and `a_expected.npz`; the same for b; and `README.txt`.
+    They are the model `a`, `a_inputs.npz` and `a_expected.npz`; the same for b; and `README.txt`. Where side b has no
+    ops, as in a dump, `b_actual.npz` holds its tensor.
     """
-    cases, folder = report.probe.cases(culprit.layer), Path(folder)
+    cases = report.probe.cases(culprit.layer)
     if not cases:
         raise InputError(f"{culprit.title} has no ops to export.")
+    earlier: list[Path] = []
+
+    def check(files: list[Path]) -> None:
+        earlier.extend(_earlier_export(folder))
+        if not force:
+            check_absent(file for file in files if file not in earlier)
+
     make_folder(folder)
-    with staged(folder / "README.txt", keep=report.files) as readme:
+    with staged(folder / _README, keep=report.files, check=check) as readme:
+        models = {side: _write_case(case, readme.with_name(side)) for side, case in cases.items()}
+        if "b" not in cases:
+            actual = report.tensors(culprit, isolated=True)[1]
+            write_npz(readme.with_name("b_actual.npz"), [(culprit.layer.tensor_a, actual)])
+        files = sorted(readme.parent.iterdir())
         lines = [f"{report.titles[0]} against {report.titles[1]}", f"{culprit.title}: {culprit.finding}."]
-        lines += [culprit.explanation, f"A ran on {report.runtimes[0]}, and B on {report.runtimes[1]}.", ""]
-        for side, case in cases.items():
-            model = readme.with_name(side + FORMATS[case.graph.format].suffixes[0])
-            formats.write(_standalone(case), model)
-            write_npz(readme.with_name(f"{side}_inputs.npz"), case.inputs.items())
-            write_npz(readme.with_name(f"{side}_expected.npz"), case.expected.items())
-            lines.append(f"graph-inspector compare {model.name} {side}_expected.npz --inputs {side}_inputs.npz")
-        readme.write_text(printable("\n".join(lines)) + "\n", encoding="utf-8")
-        return sorted(folder / file.name for file in readme.parent.iterdir())
+        lines += [culprit.explanation, f"A ran on {report.runtimes[0]}, and B on {report.runtimes[1]}."]
+        # A name from the model must not start a line of its own, where it could pass for a command.
+        lines = [" ".join(printable(line).splitlines()) for line in lines]
+        lines += ["", *_instructions(report, models), "", f"Files: {' '.join(file.name for file in files)}"]
+        text = "\n".join([*lines, "Checksum: "]).encode()
+        readme.write_bytes(text + _checksum(text, files) + b"\n")
+    written = sorted(folder / file.name for file in (readme, *files))
+    for stale in earlier:
+        if stale not in written and not is_among(stale, report.files):
+            stale.unlink(missing_ok=True)
+    return written
+
+
+def _write_case(case: Case, stem: Path) -> Path:
+    model = stem.with_suffix(FORMATS[case.graph.format].suffixes[0])
+    formats.write(_standalone(case), model)
+    write_npz(stem.with_name(f"{stem.name}_inputs.npz"), case.inputs.items())
+    write_npz(stem.with_name(f"{stem.name}_expected.npz"), case.expected.items())
+    return model
+
+
+def _instructions(report: Report, models: Mapping[str, Path]) -> list[str]:
+    """The first command that, tried on the written files, shows the difference."""
+    tolerance = report.settings.get("tolerance")
+    chosen = dict(zip("ab", report.settings.get("runtimes", (None, None)), strict=True))
+    for side, other in _attempts(models):
+        model, inputs = models[side], models[side].with_name(f"{side}_inputs.npz")
+        is_pair = other in models.values()
+        try:
+            graphs = {key: formats.load(models[key]) for key in ("ab" if is_pair else side)}
+            used = [runtimes.choose(g, chosen[key], strict=report.conversion is not None) for key, g in graphs.items()]
+            is_default = [r.name for r in used] == [runtimes.choose(g, None).name for g in graphs.values()]
+            if is_pair:
+                a, b = graphs.values()
+                again = compare_graphs(a, b, inputs, runtimes=(used[0], used[1]), tolerance=tolerance)
+            else:
+                again = compare_dump(graphs[side], other, inputs, runtime=used[0], tolerance=tolerance)
+        except (InputError, RunError):
+            continue
+        if again.culprits or again.problems:
+            words = ["graph-inspector", "compare", model.name, other.name, "--inputs", inputs.name]
+            words += [] if is_default else ["--runtimes", used[0].name, used[-1].name]
+            words += [] if tolerance is None else ["--tolerance", str(tolerance)]
+            return ["Run in this folder, this command shows the difference:", shlex.join(words)]
+    return ["No command shows the difference on these files alone. Compare the arrays, or the whole models."]
+
+
+def _attempts(models: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
+    """A side's model, and the file to compare it with."""
+    if "b" in models:
+        yield "b", models["b"].with_name("b_expected.npz")
+    if "a" in models:
+        yield "a", models.get("b", models["a"].with_name("b_actual.npz"))
+
+
+def _earlier_export(folder: Path) -> list[Path]:
+    """The files of an earlier export to this folder, provided that none of them has been edited since."""
+    readme = folder / _README
+    content = readme.read_bytes() if readme.is_file() else b""
+    if not (found := re.search(rb"\nFiles: ([\w. ]+)\nChecksum: (\w+)\n\Z", content)):
+        return []
+    files = [folder / name for name in found[1].decode().split()]
+    is_untouched = all(map(Path.is_file, files)) and _checksum(content[: found.start(2)], files) == found[2]
+    return [readme, *files] if is_untouched else []
+
+
+def _checksum(text: bytes, files: Iterable[Path]) -> bytes:
+    digest = hashlib.sha256(text)
+    for file in files:
+        with file.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()[:32].encode()
 
 
 def _standalone(case: Case) -> Graph:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from inspector.api.models import save
+from inspector.api.saving import save
 from inspector.base.errors import InputError
 from inspector.base.files import PathLike, as_path, make_folder, staged
 from inspector.conversion import Registry

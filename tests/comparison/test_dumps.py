@@ -6,6 +6,7 @@ import pytest
 import inspector
 from inspector import examples, runtimes
 from inspector.base.errors import InputError
+from inspector.base.npz import write_npz
 from inspector.comparison import Verdict
 from tests.comparison.models import WEIGHTS, blamed, kinds, model, node, normal, residual_net
 
@@ -111,3 +112,56 @@ def test_bad_dumps_get_one_clear_error(tmp_path):
         inspector.compare(residual_net(), tmp_path)
     with pytest.raises(InputError, match=r"conv1\.txt: holds something other than numbers"):
         inspector.compare(residual_net(), tmp_path, X)
+
+
+def named_relu():
+    relu = node("Relu", "x", "a/b")
+    relu.name = "act"
+    return model([relu], {"x": X.shape})
+
+
+@pytest.mark.parametrize("other", ["a_b.bin", "a_b.txt", "a/b.npy", "act.npy", "0:a_b.npy"])
+def test_two_files_for_one_tensor_must_agree(other, tmp_path):
+    (tmp_path / "a").mkdir()
+    np.save(tmp_path / "a_b.npy", right := np.maximum(X, 0))
+    write = WRITERS[other[-3:].replace("bin", "raw")]
+    write(tmp_path / other, right)
+    assert (report := inspector.compare(named_relu(), tmp_path, X)).ok and not report.notes
+    write(tmp_path / other, X)
+    with pytest.raises(InputError, match="both hold the tensor 'a/b'") as caught:
+        inspector.compare(named_relu(), tmp_path, X)
+    assert repr(other) in str(caught.value) and "'a_b.npy'" in str(caught.value)
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize("other", ["act", "a/b"])
+def test_two_keys_for_one_tensor_must_agree(other, tmp_path):
+    arrays = [(other, X), ("a/b", np.maximum(X, 0))]
+    write_npz(tmp_path / "dump.npz", arrays)
+    for dump in [tmp_path / "dump.npz"] + [dict(arrays)] * (other == "act"):
+        with pytest.raises(InputError, match="both hold the tensor"):
+            inspector.compare(named_relu(), dump, X)
+
+
+@pytest.mark.parametrize("other", ["a_b.hex", "act"])
+def test_a_file_of_an_unknown_kind_that_names_a_tensor_is_reported(other, tmp_path):
+    inspector.dump(named_relu(), tmp_path, X)
+    (tmp_path / other).write_text("00ff")
+    (tmp_path / "notes.md").write_text("from the board")
+    (note,) = inspector.compare(named_relu(), tmp_path).notes
+    assert repr(other) in note and "notes.md" not in note
+
+
+def test_an_entry_that_stands_in_for_another_is_reported():
+    (note,) = inspector.compare(named_relu(), {"act": X, "act_old": np.maximum(X, 0)}, X).notes
+    assert note.startswith("'act_old' was compared in place of 'act'")
+
+
+def test_names_that_windows_reserves(tmp_path):
+    graph = model([node("Relu", "x", "aux"), node("Neg", "aux", "Aux"), node("Exp", "Aux", "aux_")], {"x": X.shape})
+    inspector.dump(graph, tmp_path / "dump", X)
+    assert {file.stem for file in (tmp_path / "dump").iterdir()} == {"x", "aux~", "Aux~~2", "aux_"}
+    inspector.dump(graph, tmp_path / "dump.npz", X)
+    assert set(np.load(tmp_path / "dump.npz")) == {"x", "aux", "Aux~2", "aux_"}
+    for dump in ("dump", "dump.npz"):
+        assert (report := inspector.compare(graph, tmp_path / dump)).ok and len(report.layers) == 3

@@ -1,18 +1,30 @@
 """Layer outputs in the forms that vendors' tools use: an .npz, or a folder of .npy, raw or text files."""
 
+import filecmp
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, file_name, make_folder, portable_name, reading, staged
+from inspector.base.files import (
+    PathLike,
+    as_path,
+    check_absent,
+    file_name,
+    files_in,
+    make_folder,
+    portable_name,
+    reading,
+    staged,
+)
 from inspector.base.npz import savable, write_npz
 from inspector.base.progress import track
 from inspector.comparison.execute.activations import ActivationCache
@@ -25,6 +37,15 @@ from inspector.runtimes.inputs import Inputs
 
 Reader = Callable[[Tensor], np.ndarray]
 """Reads one dumped tensor. The model's own tensor says what to expect of a file that holds no type."""
+
+
+class DumpEntry(NamedTuple):
+    name: str
+    source: str
+    """What messages call it: the file's name with its ending, or the key."""
+    read: Reader | None
+    """None for a file of an unknown kind."""
+
 
 _RAW, _TEXT = (".raw", ".bin", ".dat"), (".txt", ".tensor", ".csv")
 
@@ -52,12 +73,15 @@ def write_dump(
     *,
     form: Literal["npy", "raw", "txt"] = "npy",
     runtime: Choice = None,
+    keep: Iterable[Path] = (),
+    force: bool = False,
 ) -> None:
     """Write the inputs and every layer's output on one sample, to an .npz or to a folder of files of this form."""
     if form not in ("npy", "raw", "txt"):
         raise InputError(f"A dump's form is npy, raw or txt, not {form!r}.")
     graph.check_usable()
-    sample, path = only_sample(graph, inputs), Path(path)
+    sample, path = only_sample(graph, inputs), as_path(path)
+    keep = (*keep, *graph.files, *files_in(inputs))
     is_npz = path.suffix.lower() == ".npz"
     cache = ActivationCache(runner_for(graph, runtime), sample.arrays)
     names = dump_names(graph, portable_name if is_npz else file_name)
@@ -66,11 +90,17 @@ def write_dump(
     if (first := next(arrays, None)) is None:
         raise InputError(f"{graph.title} has nothing to dump: no tensor of it depends on an input.")
     if is_npz:
-        with staged(path, keep=graph.files) as scratch:
+        with staged(path, keep=keep) as scratch:
             write_npz(scratch, chain([first], arrays))
         return
+
+    def check(files: list[Path]) -> None:
+        is_earlier_dump = {file for file in path.iterdir() if not file.name.startswith(".")} == set(files)
+        if not (force or is_earlier_dump):
+            check_absent(f for f in files if f.exists() and not filecmp.cmp(f, scratch.with_name(f.name), False))
+
     make_folder(path)
-    with staged(path / f"{first[0]}.{form}", keep=graph.files) as scratch:
+    with staged(path / f"{first[0]}.{form}", keep=keep, check=check) as scratch:
         for name, array in chain([first], arrays):
             _write(scratch.with_name(f"{name}.{form}"), array)
 
@@ -85,40 +115,42 @@ def _write(file: Path, array: np.ndarray) -> None:
         np.savetxt(file, array.reshape(-1), formats.get(array.dtype.kind, "%d"), encoding="utf-8")
 
 
-def open_dump(dump: PathLike | Mapping[str, ArrayLike]) -> dict[str, Reader]:
-    """A reader for each dumped tensor, by the name that it has there. No values are read yet."""
+def open_dump(dump: PathLike | Mapping[str, ArrayLike]) -> list[DumpEntry]:
+    """Everything in a dump. Several entries may have one name. No values are read yet."""
     if isinstance(dump, Mapping):
-        return {name: partial(_given, values) for name, values in dump.items()}
+        return [DumpEntry(name, name, partial(_given, values)) for name, values in dump.items()]
     path = Path(dump)
     if path.is_dir():
-        return dict(_in_folder(path))
+        return list(_in_folder(path))
     with reading_numpy(path), path.open("rb") as stream:
-        names = getattr(np.load(stream, allow_pickle=False), "files", None)
-    if names is None:
-        raise InputError(f"{path}: holds one array. A dump is an .npz, or a folder of files named after layers.")
-    return {name: partial(_read_numpy, path, name) for name in names}
+        if not hasattr(np.load(stream, allow_pickle=False), "files"):
+            raise InputError(f"{path}: holds one array. A dump is an .npz, or a folder of files named after layers.")
+        members = zipfile.ZipFile(stream).infolist()  # NumPy would show only the last of two with one name.
+    return [DumpEntry(m.filename.removesuffix(".npy"), m.filename, partial(_read_member, path, m)) for m in members]
 
 
-def _in_folder(folder: Path) -> Iterator[tuple[str, Reader]]:
+def _in_folder(folder: Path) -> Iterator[DumpEntry]:
     """Some tools keep the `/` of a name, and so make folders."""
     with reading(folder):
         next(folder.iterdir(), None)  # rglob passes over a folder that it may not read.
-    for file in sorted(folder.rglob("*")):
-        name, suffix = file.relative_to(folder).with_suffix("").as_posix(), file.suffix.lower()
-        if file.is_file() and suffix == ".npy":
-            yield name, partial(_read_numpy, file, None)
-        elif file.is_file() and suffix in (*_RAW, *_TEXT):
-            yield name, partial(_read_raw if suffix in _RAW else _read_text, file)
+    readers = {".npy": _read_numpy} | dict.fromkeys(_RAW, _read_raw) | dict.fromkeys(_TEXT, _read_text)
+    for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+        inner, read = file.relative_to(folder), readers.get(file.suffix.lower())
+        yield DumpEntry(inner.with_suffix("").as_posix(), inner.as_posix(), partial(read, file) if read else None)
 
 
 def _given(values: ArrayLike, _: Tensor) -> np.ndarray:
     return np.asarray(values)
 
 
-def _read_numpy(path: Path, member: str | None, _: Tensor) -> np.ndarray:
+def _read_numpy(path: Path, _: Tensor) -> np.ndarray:
     with reading_numpy(path), path.open("rb") as stream:
-        loaded = np.load(stream, allow_pickle=False)
-        return np.asarray(loaded if member is None else loaded[member])
+        return np.lib.format.read_array(stream, allow_pickle=False)
+
+
+def _read_member(path: Path, member: zipfile.ZipInfo, _: Tensor) -> np.ndarray:
+    with reading_numpy(path), zipfile.ZipFile(path) as archive, archive.open(member) as stream:
+        return np.lib.format.read_array(stream, allow_pickle=False)
 
 
 def _read_raw(path: Path, tensor: Tensor) -> np.ndarray:
