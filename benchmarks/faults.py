@@ -30,12 +30,15 @@ FORMS = {
 
 
 class Subject:
-    """One corpus model, and the trials on it."""
+    """One corpus model or the built-in classifier, and the trials on it."""
 
     def __init__(self, kind, name, folder, seed):
-        path = harness.corpus_model(kind, name)
+        if name == "classifier":
+            path, self.inputs = inspector.examples.classifier(kind).files[0], inspector.examples.classifier_inputs(1)
+        else:
+            path = harness.corpus_model(kind, name)
+            self.inputs = dict(np.load(path.with_name("inputs.npz")))
         self.name, self.folder, self.random = f"{kind}/{name}", folder, random.Random(f"{seed} {kind} {name}")
-        self.inputs = dict(np.load(path.with_name("inputs.npz")))
         self.graph = inspector.load(path, shapes={name: values.shape for name, values in self.inputs.items()})
         self.outputs = inspector.run(self.graph, self.inputs)
 
@@ -130,6 +133,17 @@ def score(subject, planted, form, tally):
             print(f"{miss}: {fault.__name__} at {site} in {subject.name} ({form}, {len(planted)}). Found {found}\n")
 
 
+def run(models, seed, rounds):
+    """For each row of the table, how many faults were planted, named and explained."""
+    tally, queue = defaultdict(Counter), Counter()
+    with tempfile.TemporaryDirectory() as folder:
+        for kind, name in models:
+            subject = Subject(kind, name, Path(folder), seed)
+            for form, planted in trials(subject, kind, rounds, queue):
+                score(subject, planted, form, tally)
+    return tally
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="*", help="such as onnx/resnet50")
@@ -137,12 +151,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=8, help="faulty copies of each model")
     args = parser.parse_args()
     models = [m.split("/") for m in args.models] or [(k, n) for k, names in MODELS.items() for n in names.split()]
-    tally, queue = defaultdict(Counter), Counter()
-    with tempfile.TemporaryDirectory() as folder:
-        for kind, name in models:
-            subject = Subject(kind, name, Path(folder), args.seed)
-            for form, planted in trials(subject, kind, args.rounds, queue):
-                score(subject, planted, form, tally)
+    tally = run(models, args.seed, args.rounds)
     clean = tally.pop("clean copies")
     rows = [
         (row, n["planted"], *(f"{n[key]} ({n[key] / n['planted']:.1%})" for key in ("named", "explained")))

@@ -1,5 +1,6 @@
 """What the benchmarks share: the models, the peers' environments, timing a whole process, and printing a table."""
 
+import fcntl
 import os
 import shutil
 import statistics
@@ -23,11 +24,14 @@ def corpus_model(kind, name):
     """The path of a corpus model (`kind` is onnx or caffe), rebuilt once with its weights and inputs.npz beside it."""
     source, folder = CORPUS / kind / name, CACHE / "corpus" / kind / name
     model = folder / ("model.onnx" if kind == "onnx" else "model.prototxt")
-    if not (folder / "ready").exists():
-        subprocess.run([sys.executable, "-B", source.parent / "seeded.py", source, folder], check=True)
-        if kind == "caffe":
-            shutil.copyfile(source / "model.prototxt", model)
-        (folder / "ready").touch()
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Tests that run side by side may ask for the same model.
+        if not (folder / "ready").exists():
+            subprocess.run([sys.executable, "-B", source.parent / "seeded.py", source, folder], check=True)
+            if kind == "caffe":
+                shutil.copyfile(source / "model.prototxt", model)
+            (folder / "ready").touch()
     return model
 
 

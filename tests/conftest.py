@@ -1,8 +1,13 @@
-"""Markers for tests that need something from outside: skipped with the reason when it is absent, failed in CI."""
+"""Markers for tests that need something from outside: skipped with the reason when it is absent, failed in CI.
+
+A variable that is set must name a program that works. The public corpus is optional, in CI too.
+"""
 
 import os
 import shutil
 import signal
+import subprocess
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -11,13 +16,12 @@ from hypothesis import HealthCheck, settings
 SHARED = Path(__file__).parent.parent.parent / "shared"
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 
-NEEDS = {
-    "caffe": (os.environ.get("CAFFE_PYTHON"), "real Caffe is absent: set CAFFE_PYTHON to a Python that has it"),
-    "opencv4": (os.environ.get("OPENCV4_PYTHON"), "OpenCV 4 is absent: set OPENCV4_PYTHON to a Python that has it"),
-    "ppq": (os.environ.get("PPQ_PYTHON"), "PPQ is absent: set PPQ_PYTHON to a Python that has it"),
-    "browser": (CHROMIUM, "Chromium is absent: put it on PATH, or set CHROMIUM"),
-    "corpus": ((SHARED / "corpus").is_dir(), "the public models are absent: they belong in ../shared/corpus"),
+JUDGES = {
+    "caffe": ("real Caffe", "CAFFE_PYTHON", "caffe"),
+    "opencv4": ("OpenCV 4", "OPENCV4_PYTHON", "cv2"),
+    "ppq": ("PPQ", "PPQ_PYTHON", "ppq"),
 }
+"""For each marker: the program, the variable that names its Python, and the module that this Python must have."""
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -30,9 +34,22 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Tests also call onnxruntime themsel
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@cache
+def has_module(python, module):
+    script = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({module!r}))"
+    return bool(shutil.which(python)) and subprocess.run([python, "-c", script]).returncode == 0
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    for marker in item.iter_markers():
-        present, reason = NEEDS.get(marker.name, (True, ""))
-        if not present:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    absent = pytest.fail if os.environ.get("CI") else pytest.skip
+    markers = {marker.name for marker in item.iter_markers()}
+    if "corpus" in markers and not (SHARED / "corpus").is_dir():
+        pytest.skip("the public models are absent: they belong in ../shared/corpus")
+    if "browser" in markers and not CHROMIUM:
+        absent("Chromium is absent: put it on PATH, or set CHROMIUM")
+    for title, variable, module in (JUDGES[name] for name in sorted(markers & JUDGES.keys())):
+        if not (python := os.environ.get(variable)):
+            absent(f"{title} is absent: set {variable} to a Python that has it")
+        if not has_module(python, module):
+            pytest.fail(f"{variable} is {python}, which is not a Python that has {title}", pytrace=False)

@@ -215,7 +215,7 @@ class Trial:
 
 def _lacks(runtime: Runtime, graph: Graph) -> str | None:
     """Why a Caffe net is not for this runtime: it has a layer or a field that only another fork has."""
-    if graph.format != "caffe" or runtime.name not in _CAFFE_DIALECTS:
+    if runtime.name not in _CAFFE_DIALECTS or graph.native.dialect == _CAFFE_DIALECTS[runtime.name]:
         return None
     from inspector.formats.caffe import dialect_named
 

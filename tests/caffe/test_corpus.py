@@ -1,8 +1,9 @@
-"""Public models: they open, and saving them loses nothing."""
+"""Public models and the small cases: they open, and saving them loses nothing."""
 
 import numpy as np
 import pytest
 
+from benchmarks.score.cases import CASES
 from inspector.formats import caffe
 from inspector.formats.caffe.blobs import unwrapped
 from inspector.formats.caffe.caffemodel import scan
@@ -12,10 +13,8 @@ from inspector.runtimes.interpreter import Interpreter
 from tests.caffe.nets import problems, rewritten
 from tests.conftest import SHARED
 
-pytestmark = pytest.mark.corpus
-
 MODELS = SHARED / "corpus" / "caffe"
-FOLDERS = [*MODELS.glob("*/model.prototxt"), *(SHARED / "corpus" / "cases" / "caffe").glob("*/model.prototxt")]
+FOLDERS = [*MODELS.glob("*/model.prototxt"), *(CASES / "caffe").glob("*/model.prototxt")]
 
 
 def opened(prototxt):
@@ -47,6 +46,7 @@ def test_saving_keeps_every_field_and_weight(prototxt, tmp_path):
     assert bool(problems(again)) == bool(problems(graph))
 
 
+@pytest.mark.corpus
 @pytest.mark.parametrize(
     ("name", "shapes"),
     [
@@ -60,6 +60,7 @@ def test_models_that_no_judge_runs_have_their_published_shapes(name, shapes):
     assert [graph.tensors[output].shape for output in graph.outputs] == shapes
 
 
+@pytest.mark.corpus
 @pytest.mark.parametrize("name", ["retinaface_mnet25", "wechat_qr_sr", "wechat_qr_detect", "ultraface_rfb320"])
 def test_a_caffemodel_alone_computes_what_it_does_with_its_prototxt(name):
     whole, alone = opened(MODELS / name / "model.prototxt"), caffe.read(None, MODELS / name / "model.caffemodel")

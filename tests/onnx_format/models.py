@@ -1,8 +1,5 @@
 """Small ONNX models for the tests, and onnxruntime as their judge, used directly."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -76,9 +73,3 @@ def assert_agrees(graph, values):
             assert (tensor.shape, tensor.dtype) == (want.shape, want.dtype), name
             if tensor.is_constant:
                 np.testing.assert_allclose(tensor.read(), want, rtol=1e-6, atol=1e-7, err_msg=name)
-
-
-def rebuilt(name, folder):
-    """A corpus model with its weights, and its inputs."""
-    subprocess.run([sys.executable, "-B", _CORPUS / "seeded.py", _CORPUS / name, folder], check=True)
-    return folder / "model.onnx", dict(np.load(folder / "inputs.npz"))

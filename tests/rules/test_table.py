@@ -1,6 +1,6 @@
 """Every built-in rule, over the grids of inspector.oplab.catalog.
 
-ONNX ops are held to NumPy or onnxruntime, and Caffe layers to real Caffe where it has them, or else the interpreter.
+ONNX ops are compared with NumPy or onnxruntime, and Caffe layers with real Caffe or else the interpreter.
 The default target must convert every case of a row, or refuse every one. Other targets may refuse, and never be wrong.
 """
 
@@ -63,36 +63,45 @@ def test_max_unpool_which_converts_only_after_its_pooling():
     ]
 
 
+def assert_every_conversion_passes(results):
+    """A skipped check is no pass. Only a target's refusal, or a case with no output, excuses a route."""
+    assert_none(results.failures, "failed")
+    converted = [c for c in results if c.route.target and c.verdict != "invalid" and c.case.graph.outputs]
+    assert_none([check for check in converted if check.verdict not in ("pass", "refuse")], "did not pass")
+    assert_none([c for c in converted if c.verdict == "refuse" and c.conversion and c.conversion.ok], "did not run")
+
+
 @pytest.mark.parametrize("entry", list(rows("onnx", "caffe")))
 def test_on_the_built_in_runtimes(entry):
     results = entry.grid.run("all", ["onnxruntime", "numpy"])
-    assert_none(results.failures, "failed")
+    assert_every_conversion_passes(results)
     assert len(results.invalid) <= len(entry.grid) // 2, "Most of this grid tests nothing."
     assert all(check.reason for check in results.having("refuse"))
     main = [c for c in results if c.route.target == DEFAULT[entry.format] and c.verdict != "invalid"]
+    assert main
     if entry.refusal:
         assert_none([check for check in main if check.verdict != "refuse"], "were not refused")
     else:
-        assert_none([c for c in main if c.verdict != "pass" and c.case.graph.outputs], "did not pass")
+        assert_none([check for check in main if check.verdict == "refuse"], "were refused")
 
 
 @pytest.mark.caffe
 @pytest.mark.parametrize("entry", list(rows("onnx", "caffe")))
 def test_on_real_caffe(entry):
     runtimes = ["caffe"] if entry.format == "onnx" else ["caffe", "numpy", "onnxruntime"]
-    results = entry.grid.run(["caffe", "onnx"], runtimes)
-    assert_none(results.failures, "failed")
-    rejected = [check for check in results.having("refuse") if not check.route.target]
+    results = entry.grid.run(sorted({"caffe", DEFAULT[entry.format]}), runtimes)
+    assert_every_conversion_passes(results)
+    sources = [c for c in results if c.route.kind == "source" and c.route.runtime == "caffe" and c.verdict != "invalid"]
+    stock = [check for check in sources if "does not have this" not in check.reason]
     # Release 1.0 aborts on SoftmaxWithLoss's second top, so there the interpreter is the baseline.
-    assert_none(
-        [check for check in rejected if "probabilities" not in check.case.graph.outputs], "were rejected by Caffe"
-    )
+    runnable = [check for check in stock if "probabilities" not in check.case.graph.outputs]
+    assert_none([check for check in runnable if check.verdict not in ("baseline", "pass")], "did not run in Caffe")
 
 
 @pytest.mark.opencv4
 @pytest.mark.parametrize("entry", list(rows("onnx")))
 def test_on_opencv_4(entry):
-    assert_none(entry.grid.run("caffe-opencv", "opencv4").failures, "failed")
+    assert_every_conversion_passes(entry.grid.run("caffe-opencv", "opencv4"))
 
 
 def test_the_support_page_is_current():

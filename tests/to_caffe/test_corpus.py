@@ -1,6 +1,6 @@
 """Public models, converted for each target and run in that target's own program where there is one.
 
-`score.py onnx-to-caffe` does the same for the target `caffe`, through the command line.
+`python -m benchmarks.score onnx-to-caffe` does the same for the target `caffe`, through the command line.
 """
 
 import json

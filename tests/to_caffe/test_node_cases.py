@@ -43,4 +43,4 @@ def test_each_node_test_passes_or_is_refused_with_a_reason():
             faults[name] = result
     print(f"With float data and results: {dict(floats)}")
     assert not faults
-    assert floats["passed"] >= 500
+    assert floats["passed"] >= 795

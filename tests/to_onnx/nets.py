@@ -1,9 +1,9 @@
 """Writing small Caffe nets, and running what they convert to."""
 
+import cv2
 import numpy as np
 import onnx
 import onnxruntime
-import pytest
 
 from inspector.conversion import convert
 from inspector.conversion.to_onnx import OnnxTarget
@@ -48,7 +48,6 @@ def session(model, optimized=False):
 
 def opencv_session(model):
     """Likewise in OpenCV 5."""
-    cv2 = pytest.importorskip("cv2")
     is_proto = isinstance(model, onnx.ModelProto)
     opened = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8) if is_proto else str(model))
 

@@ -54,7 +54,6 @@ TABLE = [
     function("Expm1", "input", np.expm1, (-2, 2), SMALL, WIDE),
     function("Log", "input", np.log, (0.1, 9), (1e-30, 1e-20), (1e9, 1e20), NOT_FINITE),
     function("Log1p", "input", np.log1p, (-0.9, 9), SMALL, (1e9, 1e20)),
-    # Not -inf, whose root Caffe's Power takes to be inf: one of the limits in docs/to-caffe.md.
     function("Sqrt", "X", np.sqrt, (0, 9), (1e-30, 1e-20), (-2, 2), [math.nan, math.inf, 0.0, -1.5]),
     function("Reciprocal", "X", np.reciprocal, (0.5, 9), (-9, -0.5), NOT_FINITE),
     function("Erf", "input", np.vectorize(math.erf, [float]), (-3, 3), SMALL, WIDE, FAR, NOT_FINITE),
@@ -112,7 +111,6 @@ TABLE = [
         "Add Sub Mul Div",
         {"A, B": BROADCASTS, "constant": [None, "A", "B"], "range": (0.5, 2)},
         {"A": (8, 8), "B": (8, 8), "range": [NOT_FINITE]},
-        # No factor is 0 here. Caffe's Scale then gives 0 for NaN too: one of the limits in docs/to-caffe.md.
         {"A": (8, 8), "B": tensor((8,), range=[math.nan, -1.5, 2.0]), "range": [NOT_FINITE], "constant": [None, "B"]},
         {"A": (2, 3), "B": [0, 1, -1, math.inf], "range": [NOT_FINITE]},
         {"A": (2, 3), "B": (3,), "dtype": "float16", "range": (0.5, 2)},
