@@ -172,3 +172,12 @@ def test_a_conversion_that_needs_no_weights_replaces_the_old_ones(folder, earlie
     inspector.convert(inspector.load("classifier.onnx").cut(["add"], ["relu3"]), to="caffe").save("out.prototxt")
     assert Path("out.caffemodel").read_bytes() != b"earlier weights"
     assert [node.op for node in inspector.load("out.prototxt").nodes] == ["ReLU"]
+
+
+def test_a_save_is_verified_with_the_given_settings(folder, command):
+    conversion = inspector.convert("classifier.onnx", to="caffe", rules=inspector.examples.wrong_rules())
+    with pytest.raises(inspector.VerificationError) as caught:
+        conversion.save("out.prototxt", runtimes=("reference", "numpy"), seed=5)
+    assert inspector.compare(conversion, runtimes=("reference", "numpy"), seed=5).summary() in str(caught.value)
+    done = command("convert classifier.onnx --to caffe -o out.prototxt --tolerance 0 --runtimes reference numpy")
+    assert (done.returncode, "reference" in done.stderr, Path("out.prototxt").exists()) == (1, True, False)

@@ -106,3 +106,12 @@ def test_diff_sees_new_wiring_and_ignores_new_names():
         assert inspector.diff(graph, planting.renamed(graph)).ok
     (change,) = inspector.diff(residual_net(), residual_net(sum=[node("Add", "conv3 conv2", "sum")])).changes
     assert change.a == "sum" and "'conv2'" in change.details[0]
+
+
+def test_a_report_can_be_repeated_from_its_settings():
+    settings = {"runtimes": ("reference", None), "tolerance": 1e-3, "seed": 3, "pairs": {"conv2": "conv2"}}
+    report = inspector.compare(residual_net(), residual_net({"b2": WEIGHTS["b2"] + 1}), **settings)
+    assert report.settings == {"inputs": None, **settings}
+    assert inspector.compare(report.a, report.b, **report.settings).to_dict() == report.to_dict()
+    with pytest.raises(InputError, match="are for two models"):
+        inspector.compare(inspector.convert(report.a, "caffe"), **report.settings)
