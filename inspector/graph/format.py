@@ -26,6 +26,8 @@ class Format(ABC):
     suffixes: tuple[str, ...]
     """Those of its files, in lower case: the main file's, and then those of the companions that share its stem."""
     traits = TraitTable()
+    only_float32 = False
+    """Whether every tensor is float32, whatever it holds."""
     reshapes_to_inputs = False
     """Whether a model takes inputs of any shape, so that the shapes in its file are only defaults."""
     runtimes: tuple[str, ...] = ()

@@ -18,35 +18,33 @@ from typing import Any
 
 import numpy as np
 
-from inspector import formats
+from inspector import formats, runtimes
 from inspector.base import limits
-from inspector.base.errors import InputError
-from inspector.base.files import PathLike, reading, staged
+from inspector.base.errors import InputError, VerificationError
+from inspector.base.files import reading, staged
 from inspector.base.progress import track
 from inspector.base.text import bytes_text, count
 from inspector.conversion import Target
-from inspector.graph import Graph
-from inspector.oplab.building import Sample
-from inspector.oplab.case import Case, Terms, checked_tolerance
-from inspector.oplab.checking import Bench, Stop, Trial
-from inspector.oplab.grid import Suite
+from inspector.graph import FORMATS, Graph
+from inspector.oplab.case import Case, CheckOptions, checked_tolerance
+from inspector.oplab.checking import CaseRun, GridRunner, NoOutputs
+from inspector.oplab.data import CaseData
 from inspector.oplab.known import Known
 from inspector.oplab.operands import Invalid
-from inspector.oplab.results import Verdict
+from inspector.oplab.results import CaseVerdict, Route
 from inspector.runtimes.array_files import read_arrays
 from inspector.runtimes.runtime import Arrays
 
-_MODELS = {"onnx": "model.onnx", "caffe": "model.prototxt"}
 _DATA = "test_data_set_0"
 
 
-def export(cases: Sequence[Case], path: Path, bench: Bench) -> Path:
+def export(cases: Sequence[Case], path: Path, runner: GridRunner) -> Path:
     """Invalid cases are left out. A case that the target refuses has the reason in place of the converted model."""
     with staged(path) as stand_in, zipfile.ZipFile(stand_in, "w") as archive:
         for number, case in enumerate(track(cases, f"Writing {path.name}")):
             name = f"test_{number:04}_{re.sub(r'[^A-Za-z0-9]+', '_', case.id).strip('_').lower()[:80]}"
             with tempfile.TemporaryDirectory() as scratch:
-                _write_case(case, Path(scratch), bench)
+                _write_case(case, Path(scratch), runner)
                 for file in sorted(file for file in Path(scratch).rglob("*") if file.is_file()):
                     # A ZipInfo has no date of its own, so the same grid gives the same bytes.
                     member = zipfile.ZipInfo(f"{name}/{file.relative_to(scratch).as_posix()}")
@@ -57,32 +55,49 @@ def export(cases: Sequence[Case], path: Path, bench: Bench) -> Path:
     return path
 
 
-def _write_case(case: Case, folder: Path, bench: Bench) -> None:
-    target, trial = _one_target(case, bench), Trial(bench, case)
+def _write_case(case: Case, folder: Path, runner: GridRunner) -> None:
+    target, run = _one_target(case, runner), CaseRun(runner, case)
     try:
-        expected = trial.reference()[1]
-    except Stop as stop:
-        if stop.verdict is Verdict.INVALID:
+        expected = run.reference()[1]
+    except NoOutputs as stop:
+        if stop.verdict is CaseVerdict.INVALID:
             return
         raise InputError(f"{case.id}: has no expected outputs to write. {stop}") from stop
     known = [
-        {"reason": k.reason, "runtime": k.runtime, "target": k.target} for k in case.terms.known if k.covers_case(case)
+        {"reason": k.reason, "runtime": k.runtime, "target": k.target}
+        for k in case.options.known
+        if k.covers_case(case.choices)
     ]
     about: dict[str, Any] = {"op": case.op, "choices": case.labels, "source": case.format, "target": target.name}
-    about |= {"ignore": sorted(case.ignored), "tolerance": case.terms.tolerance, "known": known}
-    formats.write(case.graph, folder / _MODELS[case.format])
+    about |= {"ignore": sorted(case.ignored), "tolerance": case.options.tolerance, "known": known}
+    formats.write(case.graph, folder / _model_file(case.format))
     try:
-        formats.write(trial.converted(target), folder / _MODELS[target.format])
-    except Stop as stop:
+        formats.write(_verified(run, target), folder / _model_file(target.format))
+    except NoOutputs as stop:
         about["refused"] = str(stop)
     _write_tensors(folder / _DATA, "input", case.graph.inputs, case.inputs)
     _write_tensors(folder / _DATA, "output", case.graph.outputs, expected)
-    _write_tensors(folder / _DATA, "slack", case.graph.outputs, case.sample.slack)
+    _write_tensors(folder / _DATA, "slack", case.graph.outputs, case.data.tie_steps)
     (folder / "data.json").write_text(json.dumps(about, indent=2) + "\n", "utf-8")
 
 
-def _one_target(case: Case, bench: Bench) -> Target:
-    chosen = bench.targets_for(case.format)
+def _model_file(format: str) -> str:
+    return f"model{FORMATS[format].suffixes[0]}"
+
+
+def _verified(run: CaseRun, target: Target) -> Graph:
+    """The converted model, if it gives the expected outputs or is a known failure."""
+    runtime = runtimes.judge(graph := run.converted(target))
+    check = run.check(Route("converted", runtime.name, target.name), runtime, target)
+    if check.verdict not in (CaseVerdict.PASS, CaseVerdict.FAIL):
+        raise NoOutputs(check.verdict, f"The conversion could not be checked. {check.reason}")
+    if check.verdict.is_fault and not any(known.covers_case(run.case.choices) for known in run.case.options.known):
+        raise VerificationError(f"Nothing was written. Mend the rule, or declare the failure with `known`: {check}")
+    return graph
+
+
+def _one_target(case: Case, runner: GridRunner) -> Target:
+    chosen = runner.targets_for(case.format)
     if len(chosen) != 1 or chosen[0].format == case.format:
         raise InputError(f"A zip holds {case.op} in its own format and for one target of the other format.")
     return chosen[0]
@@ -117,16 +132,12 @@ class _Unpacked:
         return f"{self.path}: {PurePosixPath(file.relative_to(self.folder))}"
 
 
-def load(path: PathLike) -> Suite:
-    """The cases of a zip from `Grid.export`, or of any zip of ONNX backend tests.
-
-    They are held to the outputs in the zip. Running them converts each case anew, and runs its saved files too.
-    """
-    unpacked = _Unpacked(Path(path))
+def read_cases(path: Path) -> list[Case]:
+    unpacked = _Unpacked(path)
     cases = [_read_case(unpacked, data) for data in sorted(unpacked.folder.rglob("test_data_set_*")) if data.is_dir()]
     if not cases:
         raise InputError(f"{path}: holds no case. Each is a folder with model.onnx and {_DATA}.")
-    return Suite(Path(path).name, cases)
+    return cases
 
 
 def _read_case(unpacked: _Unpacked, data: Path) -> Case:
@@ -134,26 +145,26 @@ def _read_case(unpacked: _Unpacked, data: Path) -> Case:
     try:
         about = json.loads(file.read_bytes()) if file.is_file() else {}
         source, tolerance = about.get("source", "onnx"), checked_tolerance(about.get("tolerance"))
-        model = data.with_name(_MODELS[source])
+        model = data.with_name(_model_file(source))
         known = [Known(str(k["reason"]), runtime=k["runtime"], target=k["target"]) for k in about.get("known", ())]
-        terms = Terms(None, [*map(str, about.get("ignore", ()))], tolerance, known)
+        options = CheckOptions(None, [*map(str, about.get("ignore", ()))], tolerance, known)
         labels = {str(name): str(text) for name, text in about.get("choices", {}).items()}
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise InputError(f"{unpacked.place(file)} does not describe a case: {error!r}.") from error
     labels |= {} if data.name == _DATA else {"data": data.name.removeprefix("test_data_set_")}
-    make = partial(_read_sample, unpacked, model, data)
-    return Case(str(about.get("op", data.parent.name)), source, labels, make, terms)
+    make = partial(_read_data, unpacked, model, data)
+    return Case(str(about.get("op", data.parent.name)), source, labels, make, options)
 
 
-def _read_sample(unpacked: _Unpacked, model: Path, data: Path) -> Sample:
+def _read_data(unpacked: _Unpacked, model: Path, data: Path) -> CaseData:
     from inspector.formats.onnx.values import Container
 
-    others = [file for name in _MODELS.values() if (file := model.with_name(name)) != model and file.is_file()]
+    others = [file for name in FORMATS if (file := model.with_name(_model_file(name))) != model and file.is_file()]
     try:
         graph, *saved = map(formats.load, (model, *others))
         if any(isinstance(graph.tensors[name], Container) for name in (*graph.inputs, *graph.outputs)):
             raise Invalid("It takes or gives a sequence, a map or an optional, and the lab has only tensors.")
-        inputs, expected, slack = (_read_tensors(data, role, graph) for role in ("input", "output", "slack"))
+        inputs, expected, tie_steps = (_read_tensors(data, role, graph) for role in ("input", "output", "slack"))
     except Invalid:
         raise
     except InputError as error:
@@ -161,11 +172,11 @@ def _read_sample(unpacked: _Unpacked, model: Path, data: Path) -> Sample:
     for name in graph.inputs:
         if name not in inputs:
             raise InputError(f"{unpacked.place(data)} has no values for the input {name!r}.")
-    return Sample(graph, inputs, expected, slack, next(iter(saved), None))
+    return CaseData(graph, inputs, expected, tie_steps, next(iter(saved), None))
 
 
 def _read_tensors(data: Path, role: str, graph: Graph) -> dict[str, np.ndarray]:
-    """A tensor goes by its own name if the model has it, and else by its file's number."""
+    """A tensor is matched by its own name if the model has that, and else by its file's number."""
     arrays: dict[str, np.ndarray] = {}
     names = graph.inputs if role == "input" else graph.outputs
     for index, name in enumerate(names):

@@ -1,7 +1,7 @@
 """From keywords to a node, or to a one-op graph with values for its inputs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,22 +10,12 @@ import numpy as np
 from inspector.base.errors import InputError
 from inspector.graph import Graph, Node, Tensor
 from inspector.oplab.call import Call
+from inspector.oplab.data import CaseData, with_results
 from inspector.oplab.operands import Invalid, is_float
+from inspector.oplab.quantizing import quantized
 from inspector.oplab.resolving import FLOAT, described, operands_of
 from inspector.runtimes.runtime import Arrays
 from inspector.schemas import Schema
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    graph: Graph
-    inputs: Arrays
-    expected: Arrays | None = None
-    """None where the op itself is the reference."""
-    slack: Arrays = field(default_factory=dict)
-    """For a quantized output, how far each element may be off: one step where it rounds a tie, and else nothing."""
-    saved: Graph | None = None
-    """The converted model that a zip holds beside the source."""
 
 
 class FunctionError(Exception):
@@ -43,7 +33,7 @@ def build(op: str | Schema, /, **keywords: Any) -> Graph:
     """
     call = Call.parse(op, keywords)
     try:
-        return make_sample(call).graph
+        return make_data(call).graph
     except Invalid as error:
         raise InputError(f"{call.schema.op}: {error}") from error
 
@@ -55,10 +45,10 @@ def node(op: str | Schema, name: str = "", /, **keywords: Any) -> Node:
     ('x', '', 'six')
     """
     call = Call.parse(op, keywords)
-    for keyword, value in (*((slot.name, slot.value) for slot in call.inputs), *call.weights.items()):
+    for keyword, value in (*((arg.name, arg.value) for arg in call.inputs), *call.weights.items()):
         if not isinstance(value, str | None):
             raise InputError(f"{call.schema.op}: {keyword!r} takes the name of a tensor here, not {value!r:.60}.")
-    inputs, name = [slot.value or "" for slot in call.inputs], name or call.schema.op.lower()
+    inputs, name = [arg.value or "" for arg in call.inputs], name or call.schema.op.lower()
     if call.schema.format == "onnx":
         from inspector.formats import onnx
 
@@ -69,9 +59,9 @@ def node(op: str | Schema, name: str = "", /, **keywords: Any) -> Node:
     return caffe.make_node(name, call.schema.op, bottoms, call.outputs, blobs, call.attrs, call.options["dialect"])[0]
 
 
-def make_sample(call: Call, seed: int = 0, expect: Callable[..., Any] | None = None) -> Sample:
+def make_data(call: Call, seed: int = 0, expect: Callable[..., Any] | None = None) -> CaseData:
     """Raises Invalid if the choices do not make a valid op."""
-    operands = {slot.name: each for slot, each in zip(call.inputs, operands_of(call), strict=True) if each}
+    operands = {arg.name: each for arg, each in zip(call.inputs, operands_of(call), strict=True) if each}
     names = [*operands, *filter(None, call.outputs)]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{call.schema.op}: two of its tensors are named {repeated[0]!r}.")
@@ -88,18 +78,16 @@ def make_sample(call: Call, seed: int = 0, expect: Callable[..., Any] | None = N
         raise Invalid(problems[0].reason)
     evaluate = partial(expected_of, call, graph, expect) if expect else None
     if call.options.get("quantized"):
-        from inspector.oplab.quantizing import quantized
-
         return quantized(graph, arrays, evaluate)
     expected = evaluate(arrays) if evaluate else None
-    return Sample(with_results(graph, expected or {}), {name: arrays[name] for name in graph.inputs}, expected)
+    return CaseData(with_results(graph, expected or {}), {name: arrays[name] for name in graph.inputs}, expected)
 
 
 def _onnx_graph(call: Call, tensors: Mapping[str, Tensor]) -> Graph:
     from inspector.formats import onnx
 
     schema = call.schema
-    operands = [slot.name if slot.name in tensors else "" for slot in call.inputs]
+    operands = [arg.name if arg.name in tensors else "" for arg in call.inputs]
     made = onnx.make_node(schema.op.lower(), schema.op, operands, call.outputs, call.attrs, schema.domain)
     inputs = [name for name, tensor in tensors.items() if not tensor.is_constant]
     return onnx.infer(onnx.make_graph(schema.op, [made], tensors, inputs, made.writes, call.options["opset"]))
@@ -153,14 +141,14 @@ def _blobs(call: Call, bottoms: Sequence[Tensor], seed: int) -> list[Tensor]:
 def expected_of(call: Call, graph: Graph, expect: Callable[..., Any], arrays: Arrays) -> dict[str, np.ndarray]:
     """The outputs by the user's function. It gets 16-bit floats as float32, and its results are rounded back."""
     given = [
-        *(arrays.get(slot.name) for slot in call.inputs),
+        *(arrays.get(arg.name) for arg in call.inputs),
         *(graph.tensors[n].read() for n in graph.nodes[-1].weights),
     ]
     try:
         results = call.schema.apply(expect, [None if x is None else _widened(x) for x in given], call.attrs)
     except Exception as error:
         sentence = f"The expected function raised {type(error).__name__}: {str(error).rstrip('.')}."
-        # Nothing but this function says which choices suit an op that ONNX cannot check.
+        # ONNX cannot validate a custom op, so there a ValueError from the function means that the case is invalid.
         is_unchecked = any(graph.tensors[name].shape is None for name in graph.outputs)
         raise (Invalid if is_unchecked and isinstance(error, ValueError) else FunctionError)(sentence) from error
     expected = {name: result for name, result in zip(call.outputs, results, strict=False) if name}
@@ -178,11 +166,3 @@ def expected_of(call: Call, graph: Graph, expect: Callable[..., Any], arrays: Ar
 def _widened(x: np.ndarray) -> np.ndarray:
     """Always a copy, since the user's function may write to it."""
     return x.astype(FLOAT if is_float(x.dtype) and x.itemsize < 4 else x.dtype)
-
-
-def with_results(graph: Graph, expected: Arrays) -> Graph:
-    """The graph with the shapes that only the expected values tell: those of an op that has no `forward`."""
-    if not graph.nodes[-1].domain:
-        return graph
-    found = {n: Tensor(n, x.dtype, x.shape) for n, x in expected.items() if graph.tensors[n].shape is None}
-    return replace(graph, tensors={**graph.tensors, **found})

@@ -48,7 +48,7 @@ def usual_opset(schema: Schema) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class Argument:
     """One operand: a port, or one item of a repeatable port."""
 
     name: str
@@ -60,7 +60,7 @@ class Slot:
 @dataclass(frozen=True, eq=False)
 class Call:
     schema: Schema
-    inputs: tuple[Slot, ...]
+    inputs: tuple[Argument, ...]
     """In operand order, up to the last that is given."""
     weights: Mapping[str, Any]
     outputs: tuple[str, ...]
@@ -110,19 +110,19 @@ def _check_names(schema: Schema, names: Iterable[str]) -> None:
             raise InputError(f"{schema.op} has nothing named {name!r}.{hint or f' It is {schema.signature}.'}")
 
 
-def _inputs(schema: Schema, left: dict[str, Any]) -> tuple[Slot, ...]:
-    slots = []
+def _inputs(schema: Schema, left: dict[str, Any]) -> tuple[Argument, ...]:
+    args = []
     for port in schema.inputs:
         value = left.pop(port.name, None)
         if not port.optional and (value is None or (port.repeatable and isinstance(value, list) and not value)):
             raise InputError(f"{schema.op} needs the input {port.name!r}. It is {schema.signature}.")
         if port.repeatable and isinstance(value, list):
-            slots += [Slot(f"{port.name}_{index}", port, item) for index, item in enumerate(value)]
+            args += [Argument(f"{port.name}_{index}", port, item) for index, item in enumerate(value)]
         else:
-            slots.append(Slot(port.name, port, value))
-    while slots and slots[-1].value is None:
-        slots.pop()
-    return tuple(slots)
+            args.append(Argument(port.name, port, value))
+    while args and args[-1].value is None:
+        args.pop()
+    return tuple(args)
 
 
 def _attributes(schema: Schema, left: dict[str, Any]) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from inspector.base.errors import InputError
 from inspector.base.text import suggestion
 from inspector.conversion import Conversion, Registry, Target, convert
 from inspector.graph import Graph
-from inspector.oplab.building import Sample, make_sample
+from inspector.oplab.building import make_data
 from inspector.oplab.call import Call
+from inspector.oplab.data import CaseData
 from inspector.oplab.known import Known
 from inspector.oplab.labels import code, label
 from inspector.oplab.operands import Invalid, dtype_of
@@ -23,8 +24,8 @@ from inspector.schemas import Schema
 
 
 @dataclass(frozen=True)
-class Terms:
-    """What the cases of a grid are held to."""
+class CheckOptions:
+    """How the cases of a grid are checked."""
 
     expect: Callable[..., Any] | None = None
     ignore: Sequence[str] = ()
@@ -42,11 +43,11 @@ class Terms:
 def checked_tolerance(given: Any) -> float | dict[str, float] | None:
     """One plain number, or one for each element type under the type's name."""
     if isinstance(given, Mapping):
-        return {dtype_of(kind).name: _share(number) for kind, number in given.items()}
-    return None if given is None else _share(given)
+        return {dtype_of(kind).name: _rtol(number) for kind, number in given.items()}
+    return None if given is None else _rtol(given)
 
 
-def _share(number: Any) -> float:
+def _rtol(number: Any) -> float:
     if not isinstance(number, Real) or not float(number) >= 0:
         raise InputError(f"A tolerance is a number from 0 up, or a dictionary of them by type, not {number!r:.60}.")
     return float(number)
@@ -58,35 +59,37 @@ class Case:
     format: str
     labels: Mapping[str, str]
     """Each choice as short text."""
-    make: Callable[[], Sample]
-    terms: Terms = field(default_factory=Terms)
+    make: Callable[[], CaseData]
+    options: CheckOptions = field(default_factory=CheckOptions)
     choices: Mapping[str, Any] = field(default_factory=dict)
     call: Call | None = None
     """None for a case that was read from a zip, which has files in place of choices."""
 
     @classmethod
-    def of(cls, op: str | Schema, choices: Mapping[str, Any], terms: Terms | None = None) -> "Case":
+    def of(cls, op: str | Schema, choices: Mapping[str, Any], options: CheckOptions | None = None) -> "Case":
         """Raises InputError for an unknown name, a wrong type or a missing input."""
-        terms = terms or Terms()
+        options = options or CheckOptions()
         call = Call.parse(op, choices)
-        with suppress(Invalid):  # A mistake in an operand is raised now. An invalid combination waits to be counted.
+        with suppress(
+            Invalid
+        ):  # A malformed operand raises here. An invalid combination only gets the verdict `invalid`.
             operands_of(call)
         outputs = [*(port.name for port in call.schema.outputs), *call.outputs]
-        for name in terms.ignore:
+        for name in options.ignore:
             if name not in outputs:
                 raise InputError(f"{call.schema.op} has no output {name!r} to ignore.{suggestion(str(name), outputs)}")
         given = {name: value for name, value in choices.items() if value is not None}
-        shaped = {slot.port.name for slot in call.inputs}
+        shaped = {arg.port.name for arg in call.inputs}
         labels = {name: label(value, is_shape=name in shaped) for name, value in given.items()}
-        make = partial(make_sample, call, terms.seed, terms.expect)
-        return cls(call.schema.op, call.schema.format, labels, make, terms, given, call)
+        make = partial(make_data, call, options.seed, options.expect)
+        return cls(call.schema.op, call.schema.format, labels, make, options, given, call)
 
     @cached_property
     def id(self) -> str:
         return "-".join([self.op, *(f"{name}={text}" for name, text in self.labels.items())])
 
     @cached_property
-    def _made(self) -> Sample | Invalid:
+    def _made(self) -> CaseData | Invalid:
         try:
             return self.make()
         except Invalid as error:
@@ -98,26 +101,26 @@ class Case:
         return str(self._made) if isinstance(self._made, Invalid) else ""
 
     @property
-    def sample(self) -> Sample:
+    def data(self) -> CaseData:
         if isinstance(self._made, Invalid):
             raise Invalid(f"{self.id}: {self._made}")
         return self._made
 
     @property
     def graph(self) -> Graph:
-        return self.sample.graph
+        return self.data.graph
 
     @property
     def inputs(self) -> Arrays:
-        return self.sample.inputs
+        return self.data.inputs
 
     @property
     def ignored(self) -> set[str]:
         """The names of the outputs that are left out of the check."""
         ports = self.call.schema.outputs if self.call else ()
         tensors = self.call.outputs if self.call else ()
-        by_port = {name for i, name in enumerate(tensors) if ports[min(i, len(ports) - 1)].name in self.terms.ignore}
-        return {*self.terms.ignore, *by_port}
+        by_port = {name for i, name in enumerate(tensors) if ports[min(i, len(ports) - 1)].name in self.options.ignore}
+        return {*self.options.ignore, *by_port}
 
     def convert(self, to: str | Target, rules: Registry | None = None) -> Conversion:
         """The case's conversion, ready for `show`."""

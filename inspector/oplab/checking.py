@@ -3,27 +3,25 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 from inspector import runtimes as runtime_room
 from inspector.base.errors import InputError, RunError
 from inspector.base.progress import track
 from inspector.conversion import Conversion, Registry, Status, Target, find_target, targets
-from inspector.graph import Graph
+from inspector.graph import FORMATS, Graph
 from inspector.oplab.building import FunctionError
 from inspector.oplab.case import Case
-from inspector.oplab.holding import hold
+from inspector.oplab.gradients import check_gradient
 from inspector.oplab.known import Known
-from inspector.oplab.results import Check, Results, Route, Verdict
+from inspector.oplab.outputs import check_outputs
+from inspector.oplab.results import CaseCheck, CaseVerdict, Results, Route
 from inspector.runtimes.inputs import fit_inputs
 from inspector.runtimes.runtime import Arrays, Runtime
 
 Targets = str | Target | Sequence[str | Target] | None
 Runtimes = str | Runtime | Sequence[str | Runtime] | None
-
-_REFERENCES = {"onnx": ("onnxruntime", "reference"), "caffe": ("caffe", "numpy")}
-"""The runtimes that say what an op means, the most trusted first."""
 
 _MUST_RUN = ("onnxruntime", "caffe", "numpy", "opencv4")
 """The runtimes that targets are made for. A converted model that one of them rejects is a failure."""
@@ -37,7 +35,7 @@ _LACKING = re.compile(
 
 
 @dataclass(frozen=True, eq=False)
-class Bench:
+class GridRunner:
     """The runtimes, targets and rules that cases are tried with."""
 
     targets: tuple[Target, ...] | None
@@ -46,7 +44,7 @@ class Bench:
     gradients: bool = False
 
     @classmethod
-    def of(cls, to: Targets, on: Runtimes, rules: Registry | None = None, gradients: bool = False) -> "Bench":
+    def of(cls, to: Targets, on: Runtimes, rules: Registry | None = None, gradients: bool = False) -> "GridRunner":
         chosen = None if to is None else tuple(targets() if to == "all" else map(find_target, _listed(to)))
         named = runtime_room.every() if on is None else _listed(on)
         found = tuple(each if isinstance(each, Runtime) else runtime_room.get(str(each)) for each in named)
@@ -58,7 +56,7 @@ class Bench:
 
     def targets_for(self, format: str) -> list[Target]:
         if self.targets is None:
-            return [find_target("caffe" if format == "onnx" else "onnx")]
+            return [find_target(other_format(format))]
         return [target for target in self.targets if not format == target.format == "onnx"]
 
     def routes(self, case: Case) -> Iterator[tuple[Route, Runtime, Target | None]]:
@@ -71,8 +69,8 @@ class Bench:
                     yield Route("converted", runtime.name, _title(target)), runtime, target
             if self.gradients and target.format == "caffe":
                 yield Route("gradient", "caffe", _title(target)), runtime_room.get("caffe"), target
-        if case.call is None and not case.invalid and case.sample.saved:
-            for runtime in self._reading(case.sample.saved.format):
+        if case.call is None and not case.invalid and case.data.saved:
+            for runtime in self._reading(case.data.saved.format):
                 if runtime.name != "opencv4":
                     yield Route("saved", runtime.name), runtime, None
 
@@ -81,12 +79,20 @@ class Bench:
 
     def run(self, title: str, cases: Sequence[Case]) -> Results:
         checks = (check for case in track(cases, f"Running {title}") for check in self.check(case))
-        return Results(title, tuple(checks), self)
+        return Results(title, tuple(checks), self.rules, lambda rules: replace(self, rules=rules).run(title, cases))
 
-    def check(self, case: Case, only: Route | None = None) -> list[Check]:
-        trial = Trial(self, case)
+    def check_route(self, route: Route, case: Case) -> CaseCheck:
+        return self.check(case, only=route)[0]
+
+    def check(self, case: Case, only: Route | None = None) -> list[CaseCheck]:
+        run = CaseRun(self, case)
         routes = (each for each in self.routes(case) if only in (None, each[0]))
-        return reduce(_as_declared, case.terms.known, [trial.check(*each) for each in routes])
+        return reduce(_with_known, case.options.known, [run.check(*each) for each in routes])
+
+
+def other_format(format: str) -> str:
+    """The format that an op is converted to by default."""
+    return next(other for other in FORMATS if other != format)
 
 
 def _listed(given: Any) -> list[Any]:
@@ -94,123 +100,126 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _title(target: Target) -> str:
-    """Its name, with what tells it from the known target of that name."""
+    """Its name, followed by its opset if that is not the default one."""
     opset = getattr(target, "opset", None)
     return f"onnx {opset}" if target.name == "onnx" and target != find_target("onnx") else target.name
 
 
-def _as_declared(checks: list[Check], known: Known) -> list[Check]:
-    """One case's checks, with those that a known failure covers marked: as known, or as passing against it."""
-    covered = [check for check in checks if known.covers(check.case, check.route)]
-    fails = any(check.verdict in (Verdict.FAIL, Verdict.KNOWN) for check in covered)
+def _with_known(checks: list[CaseCheck], known: Known) -> list[CaseCheck]:
+    """One case's checks, with those that `known` covers marked as a known failure or as an unexpected pass."""
+    covered = [check for check in checks if known.covers(check.case.choices, check.route.runtime, check.route.target)]
+    fails = any(check.verdict in (CaseVerdict.FAIL, CaseVerdict.KNOWN) for check in covered)
 
-    def marked(check: Check) -> Check:
-        if check.verdict is Verdict.FAIL:
-            return replace(check, verdict=Verdict.KNOWN, reason=f"{known.reason.rstrip('.')}. {check.reason}")
-        if check.verdict is Verdict.PASS and not fails:
-            return replace(check, verdict=Verdict.FIXED, reason=f"It is declared as a known failure: {known.reason}")
+    def marked(check: CaseCheck) -> CaseCheck:
+        if check.verdict is CaseVerdict.FAIL:
+            return replace(check, verdict=CaseVerdict.KNOWN, reason=f"{known.reason.rstrip('.')}. {check.reason}")
+        if check.verdict is CaseVerdict.PASS and not fails:
+            return replace(
+                check, verdict=CaseVerdict.FIXED, reason=f"It is declared as a known failure: {known.reason}"
+            )
         return check
 
     return [marked(check) if check in covered else check for check in checks]
 
 
-class Stop(Exception):
+class NoOutputs(Exception):
     """A route ends before there are outputs to compare."""
 
-    def __init__(self, verdict: Verdict, reason: str) -> None:
+    def __init__(self, verdict: CaseVerdict, reason: str) -> None:
         super().__init__(reason)
         self.verdict = verdict
 
 
-class Trial:
-    """One case on one bench. Each run and each conversion is done once, however many routes need it."""
+class CaseRun:
+    """One case on all its routes. Each run and each conversion is done once, however many routes need it."""
 
-    def __init__(self, bench: Bench, case: Case) -> None:
-        self.bench, self.case = bench, case
-        self._runs: dict[tuple[Graph, Runtime], Arrays | Stop] = {}
+    def __init__(self, runner: GridRunner, case: Case) -> None:
+        self.runner, self.case = runner, case
+        self._runs: dict[tuple[Graph, Runtime], Arrays | NoOutputs] = {}
         self._conversions: dict[int, Conversion] = {}
 
-    def check(self, route: Route, runtime: Runtime, target: Target | None) -> Check:
-        check = Check(self.case, route, self.bench, Verdict.SKIP)
+    def check(self, route: Route, runtime: Runtime, target: Target | None) -> CaseCheck:
+        check = CaseCheck(self.case, route, partial(self.runner.check_route, route), CaseVerdict.SKIP)
         try:
             reference, expected = self.reference()
             check = replace(check, expected=expected)
-            graph = self.case.sample.saved if route.kind == "saved" else self.case.graph
+            graph = self.case.data.saved if route.kind == "saved" else self.case.graph
             if target:
                 check = replace(check, conversion=self._conversion(target))
                 graph = self.converted(target)
             assert graph
             if route.kind == "gradient":
-                from inspector.oplab.gradients import check_gradient
-
                 self._run(graph, runtime)
                 return check_gradient(check, runtime, reference)
             outputs = self._run(graph, runtime)
-        except Stop as stop:
+        except NoOutputs as stop:
             return replace(check, verdict=stop.verdict, reason=str(stop))
         if route.kind == "source" and runtime is reference:
-            return replace(check, verdict=Verdict.BASELINE, outputs=outputs)
-        return hold(replace(check, outputs=outputs), typed=graph.format == "onnx")
+            return replace(check, verdict=CaseVerdict.BASELINE, outputs=outputs)
+        return check_outputs(replace(check, outputs=outputs), graph)
 
     def reference(self) -> tuple[Runtime | None, Arrays]:
         """The expected values, and the runtime that gave them if the case has none of its own."""
         try:
             invalid = self.case.invalid
         except FunctionError as error:
-            raise Stop(Verdict.FAIL, str(error)) from error
+            raise NoOutputs(CaseVerdict.FAIL, str(error)) from error
         if invalid:
-            raise Stop(Verdict.INVALID, invalid)
-        if self.case.sample.expected is not None:
-            return None, self.case.sample.expected
+            raise NoOutputs(CaseVerdict.INVALID, invalid)
+        if self.case.data.expected is not None:
+            return None, self.case.data.expected
         stops = []
-        chosen = {runtime.name: runtime for runtime in self.bench.runtimes}
-        for name in _REFERENCES[self.case.format]:
-            if name in chosen or name != "caffe":  # Real Caffe is slow to start, and is used only when it is chosen.
-                runtime = chosen.get(name) or runtime_room.get(name)
-                try:
-                    return runtime, self._run(self.case.graph, runtime)
-                except Stop as stop:
-                    stops.append(stop)
-        if rejection := next((stop for stop in stops if stop.verdict is Verdict.REFUSE), None):
-            raise Stop(Verdict.INVALID, str(rejection))
-        raise Stop(Verdict.SKIP, f"Nothing can run the op itself; give the grid a function to `expect`. {stops[0]}")
+        chosen = {runtime.name: runtime for runtime in self.runner.runtimes}
+        format = FORMATS[self.case.format]
+        # A strict runtime, such as real Caffe, is slow to start, so it is the reference only if it was chosen.
+        for name in (*(name for name in format.strict_runtimes if name in chosen), *format.runtimes):
+            runtime = chosen.get(name) or runtime_room.get(name)
+            try:
+                return runtime, self._run(self.case.graph, runtime)
+            except NoOutputs as stop:
+                stops.append(stop)
+        if rejection := next((stop for stop in stops if stop.verdict is CaseVerdict.REFUSE), None):
+            raise NoOutputs(CaseVerdict.INVALID, str(rejection))
+        raise NoOutputs(
+            CaseVerdict.SKIP, f"Nothing can run the op itself; give the grid a function to `expect`. {stops[0]}"
+        )
 
     def converted(self, target: Target) -> Graph:
         conversion = self._conversion(target)
         if not conversion.blockers:
             return conversion.result
         crash = next((step for step in conversion.blockers if step.status is Status.CRASHED), None)
-        raise Stop(Verdict.FAIL if crash else Verdict.REFUSE, (crash or conversion.blockers[0]).outcome)
+        raise NoOutputs(CaseVerdict.FAIL if crash else CaseVerdict.REFUSE, (crash or conversion.blockers[0]).outcome)
 
     def _conversion(self, target: Target) -> Conversion:
         if id(target) not in self._conversions:
             try:
-                self._conversions[id(target)] = self.case.convert(target, self.bench.rules)
+                self._conversions[id(target)] = self.case.convert(target, self.runner.rules)
             except InputError as error:
-                raise Stop(Verdict.REFUSE, str(error)) from error
+                raise NoOutputs(CaseVerdict.REFUSE, str(error)) from error
         return self._conversions[id(target)]
 
     def _run(self, graph: Graph, runtime: Runtime) -> Arrays:
         if (graph, runtime) not in self._runs:
             self._runs[graph, runtime] = self._attempt(graph, runtime)
-        if isinstance(outcome := self._runs[graph, runtime], Stop):
+        if isinstance(outcome := self._runs[graph, runtime], NoOutputs):
             raise outcome.with_traceback(None)
         return outcome
 
-    def _attempt(self, graph: Graph, runtime: Runtime) -> Arrays | Stop:
-        absences = self.bench.absences
+    def _attempt(self, graph: Graph, runtime: Runtime) -> Arrays | NoOutputs:
+        absences = self.runner.absences
         if reason := (absences[runtime] if runtime in absences else runtime.absence()) or _lacks(runtime, graph):
-            return Stop(Verdict.SKIP, reason)
+            return NoOutputs(CaseVerdict.SKIP, reason)
         try:
             inputs = self.case.inputs if graph is self.case.graph else fit_inputs(graph, self.case.inputs)
         except InputError as error:
-            return Stop(Verdict.REFUSE, str(error))
+            return NoOutputs(CaseVerdict.REFUSE, str(error))
         try:
             return runtime.run(graph, inputs)
         except (RunError, InputError) as error:
             if graph is not self.case.graph and runtime.name in _MUST_RUN:
-                return Stop(Verdict.FAIL, f"The converted model does not run. {error}")
-            return Stop(Verdict.SKIP if _LACKING.search(str(error)) else Verdict.REFUSE, str(error))
+                return NoOutputs(CaseVerdict.FAIL, f"The converted model does not run. {error}")
+            return NoOutputs(CaseVerdict.SKIP if _LACKING.search(str(error)) else CaseVerdict.REFUSE, str(error))
 
 
 def _lacks(runtime: Runtime, graph: Graph) -> str | None:

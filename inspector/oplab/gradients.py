@@ -1,4 +1,4 @@
-"""Whether a converted net can be fine-tuned: real Caffe's backward pass, held to finite differences of the source op.
+"""Whether a converted net can be fine-tuned: real Caffe's backward pass against the source op's finite differences.
 
 The loss is the sum of the outputs, each element with a seeded factor.
 """
@@ -14,25 +14,25 @@ from inspector.base.errors import InputError, RunError
 from inspector.conversion import convert
 from inspector.graph import Graph, Tensor
 from inspector.oplab.building import FunctionError, expected_of
-from inspector.oplab.results import Check, Verdict
+from inspector.oplab.results import CaseCheck, CaseVerdict
 from inspector.runtimes import Arrays, Runtime
 from inspector.runtimes.external import Caffe
 
 TOLERANCE = 5e-3
-"""Of the operand's largest gradient."""
+"""Relative to the operand's largest gradient."""
 
 STEP = 4e-3
-"""Of the operand's largest magnitude."""
+"""Relative to the operand's largest magnitude."""
 
 MOST_ELEMENTS = 64
-"""Of each input. A larger one is checked at this many seeded places."""
+"""A larger input is checked at only this many seeded elements."""
 
 _FORWARD_ONLY = ("Accuracy", "ArgMax", "Threshold")
 
 
 @dataclass(frozen=True)
-class _Slope:
-    """The loss's slope along one direction, by both methods."""
+class _Derivative:
+    """The loss's derivative along one direction, by the backward pass and by finite differences."""
 
     place: str
     backward: float
@@ -43,11 +43,11 @@ class _Slope:
     """How much the slope changes within the step. At a kink or a jump, the differences say nothing."""
 
 
-def check_gradient(check: Check, caffe: Runtime, reference: Runtime | None) -> Check:
+def check_gradient(check: CaseCheck, caffe: Runtime, reference: Runtime | None) -> CaseCheck:
     """`reference` runs the source op. Without one, the case's NumPy function does."""
     assert isinstance(caffe, Caffe)
     case = check.case
-    if case.sample.slack or any(case.graph.tensors[name].dtype != np.float32 for name in _floats(check.expected)):
+    if case.data.tie_steps or any(case.graph.tensors[name].dtype != np.float32 for name in _floats(check.expected)):
         return replace(check, reason="Gradients are checked in float32 only.")
     loss = _Loss(check, reference)
     if not loss.factors:
@@ -57,7 +57,7 @@ def check_gradient(check: Check, caffe: Runtime, reference: Runtime | None) -> C
     except (RunError, InputError) as error:
         forward_only = dict.fromkeys(node.op for node in loss.converted.nodes if node.op in _FORWARD_ONLY)
         cause = f"Caffe has no backward pass for {' or '.join(forward_only)}. " * bool(forward_only)
-        return replace(check, verdict=Verdict.FAIL, reason=f"It cannot be fine-tuned. {cause}{error}")
+        return replace(check, verdict=CaseVerdict.FAIL, reason=f"It cannot be fine-tuned. {cause}{error}")
     try:
         groups = [list(loss.input_slopes(name, gradients)) for name in _floats(case.inputs)]
         groups += [list(loss.weight_slopes(tensor, gradients)) for tensor in case.graph.weights]
@@ -70,18 +70,18 @@ def check_gradient(check: Check, caffe: Runtime, reference: Runtime | None) -> C
         return replace(check, reason="The op is not smooth at any of these values, so differences say nothing.")
     largest, worst = max(errors, key=lambda pair: pair[0])
     if largest <= TOLERANCE:
-        return replace(check, verdict=Verdict.PASS, error=largest)
+        return replace(check, verdict=CaseVerdict.PASS, error=largest)
     reason = (
         f"Caffe's gradient {worst.place} is {worst.backward:.4g}, and finite differences give {worst.differences:.4g}."
     )
-    return replace(check, verdict=Verdict.FAIL, reason=reason, error=largest if np.isfinite(largest) else None)
+    return replace(check, verdict=CaseVerdict.FAIL, reason=reason, error=largest if np.isfinite(largest) else None)
 
 
 def _floats(arrays: Arrays) -> list[str]:
     return [name for name, values in arrays.items() if values.dtype.kind == "f" and values.size]
 
 
-def _errors(slopes: list[_Slope]) -> Iterator[tuple[float, _Slope]]:
+def _errors(slopes: list[_Derivative]) -> Iterator[tuple[float, _Derivative]]:
     """The error of each slope that can be judged, relative to the operand's largest."""
     finite = [slope for slope in slopes if np.isfinite([slope.differences, slope.unevenness, slope.noise]).all()]
     smooth = [s for s in finite if s.unevenness <= TOLERANCE * abs(s.differences) + 8 * s.noise]
@@ -92,10 +92,10 @@ def _errors(slopes: list[_Slope]) -> Iterator[tuple[float, _Slope]]:
 
 
 class _Loss:
-    def __init__(self, check: Check, reference: Runtime | None) -> None:
+    def __init__(self, check: CaseCheck, reference: Runtime | None) -> None:
         assert check.conversion
         self.case, self.conversion, self.converted = check.case, check.conversion, check.conversion.result
-        self.random = np.random.default_rng(self.case.terms.seed)
+        self.random = np.random.default_rng(self.case.options.seed)
         outputs = [name for name in _floats(check.expected) if name not in self.case.ignored]
         self.factors = {name: self._signs(check.expected[name].shape) for name in outputs}
         self.reference = reference
@@ -107,14 +107,14 @@ class _Loss:
         return np.asarray(self.random.choice([-1, 1], shape) * self.random.uniform(0.5, 1, shape), np.float32)
 
     def _runner(self, graph: Graph) -> Callable[[Arrays], Arrays]:
-        call, expect = self.case.call, self.case.terms.expect
+        call, expect = self.case.call, self.case.options.expect
         if call and expect:
             constants = {tensor.name.removesuffix(".value"): tensor.read() for tensor in graph.weights}
             return lambda inputs: expected_of(call, graph, expect, {**constants, **inputs})
         session = (self.reference or runtimes.default(graph)).open(graph)
         return lambda inputs: dict(session(inputs))
 
-    def _slope(self, place: str, backward: float, outputs_at: Callable[[float], Arrays], step: float) -> _Slope:
+    def _slope(self, place: str, backward: float, outputs_at: Callable[[float], Arrays], step: float) -> _Derivative:
         changes, size = [], 0.0
         with np.errstate(all="ignore"):
             for distance in (-step, -step / 2, step / 2, step):
@@ -122,20 +122,20 @@ class _Loss:
                 for name, factors in self.factors.items():
                     centre = self.centre[name].astype(float)
                     if outputs[name].shape != centre.shape:
-                        return _Slope(place, backward, np.nan, np.nan, np.nan)
+                        return _Derivative(place, backward, np.nan, np.nan, np.nan)
                     moved = (outputs[name] != centre) & np.isfinite(centre)
                     change += float(((outputs[name] - centre) * factors)[moved].sum())
                     size = max(size, float(np.linalg.norm(centre[moved])))
                 changes.append(change)
         far_left, left, right, far_right = changes
         wide, narrow = (far_right - far_left) / (2 * step), (right - left) / step
-        # A smooth loss bends four times as much over the whole step as over half of it. A kink does not.
+        # If the loss is smooth, its second difference over the whole step is four times that over half of it.
         bend = abs(far_right + far_left - 4 * (right + left)) / step
         noise = 4 * float(np.finfo(np.float32).eps) * size / step
-        # This mix of the two cancels the error that the loss's curvature gives each.
-        return _Slope(place, backward, (4 * narrow - wide) / 3, noise, max(abs(wide - narrow), bend))
+        # Richardson extrapolation: this mix of the two estimates cancels their leading error.
+        return _Derivative(place, backward, (4 * narrow - wide) / 3, noise, max(abs(wide - narrow), bend))
 
-    def input_slopes(self, name: str, gradients: Arrays) -> Iterator[_Slope]:
+    def input_slopes(self, name: str, gradients: Arrays) -> Iterator[_Derivative]:
         values = self.case.inputs[name]
 
         def outputs_at(place: tuple[int, ...], distance: float) -> Arrays:
@@ -148,7 +148,7 @@ class _Loss:
             where = f"of {name} at {list(place)}" if place else f"of {name}"
             yield self._slope(where, float(gradients[name][place]), partial(outputs_at, place), _step(values))
 
-    def weight_slopes(self, tensor: Tensor, gradients: Arrays) -> Iterator[_Slope]:
+    def weight_slopes(self, tensor: Tensor, gradients: Arrays) -> Iterator[_Derivative]:
         """A rule may reorder or rescale a weight, so converting the moved weight shows how Caffe's blobs move."""
         if tensor.dtype != np.float32 or not tensor.size or not np.isfinite(tensor.read()).all():
             return
@@ -160,11 +160,11 @@ class _Loss:
 
         low, high = (convert(graph_at(d), self.conversion.target, self.conversion.rules).result for d in (-step, step))
         if not _layers(low) == _layers(high) == _layers(self.converted):
-            return  # It became a setting, or decides the form, and Caffe trains only blobs.
+            return  # The weight became a field, or decides which layers are emitted. Caffe trains only blobs.
         moves = {blob.name: high.tensors[blob.name].read().astype(float) - blob.read() for blob in low.weights}
         statistics = [name for node in low.nodes if node.op == "BatchNorm" for name in node.weights]
         if any(moves[name].any() for name in statistics):
-            return  # Training measures these, and takes no gradient of them.
+            return  # Running statistics have no gradient.
         if any(move.any() for move in moves.values()):
             backward = sum(float((gradients[n] * move)[move != 0].sum()) for n, move in moves.items()) / (2 * step)
             where = f"along a direction of the weight {tensor.name}"

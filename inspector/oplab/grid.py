@@ -10,8 +10,9 @@ from inspector.base.errors import InputError
 from inspector.base.files import PathLike
 from inspector.base.text import count
 from inspector.conversion import Registry
-from inspector.oplab.case import Case, Terms, checked_tolerance
-from inspector.oplab.checking import Bench, Runtimes, Targets
+from inspector.oplab.archive import export, read_cases
+from inspector.oplab.case import Case, CheckOptions, checked_tolerance
+from inspector.oplab.checking import GridRunner, Runtimes, Targets
 from inspector.oplab.known import Known
 from inspector.oplab.results import Results
 from inspector.schemas import Schema
@@ -40,7 +41,7 @@ class Suite:
         `targets` defaults to the other format's (`caffe` or `onnx`), and may be "all". `runtimes` defaults to every
         one. `gradients` also checks the backward pass of each conversion to Caffe.
         """
-        return Bench.of(targets, runtimes, rules, gradients).run(self.title, self.cases)
+        return GridRunner.of(targets, runtimes, rules, gradients).run(self.title, self.cases)
 
     def as_tests(
         self,
@@ -53,13 +54,11 @@ class Suite:
         """A pytest function with a test for each case: write `test_pooling = grid.as_tests()`."""
         from inspector.oplab.testing import as_tests
 
-        return as_tests(self.cases, Bench.of(targets, runtimes, rules, gradients))
+        return as_tests(self.cases, GridRunner.of(targets, runtimes, rules, gradients))
 
     def export(self, path: PathLike, target: Targets = None, *, rules: Registry | None = None) -> Path:
         """Write a zip in the layout of ONNX's backend tests, with each case's Caffe files. `oplab.load` reads it."""
-        from inspector.oplab.archive import export
-
-        return export(self.cases, Path(path), Bench.of(target, None, rules))
+        return export(self.cases, Path(path), GridRunner.of(target, None, rules))
 
     def __iter__(self) -> Iterator[Case]:
         return iter(self.cases)
@@ -74,6 +73,14 @@ class Suite:
         return f"<{type(self).__name__} of {self.title}: {count(len(self), 'case')}>"
 
 
+def load(path: PathLike) -> Suite:
+    """The cases of a zip from `Grid.export`, or of any zip of ONNX backend tests.
+
+    Running them converts each case anew and runs its saved files too. All are compared with the outputs in the zip.
+    """
+    return Suite(Path(path).name, read_cases(Path(path)))
+
+
 class Grid(Suite):
     """One op in every combination of some choices.
 
@@ -81,8 +88,9 @@ class Grid(Suite):
     None leaves the keyword out. Under a key such as "X, perm", each choice is a tuple that sets those together.
     Further keywords are choices for every dictionary.
 
-    Outputs are held to `expect`, a NumPy function of the inputs in order and the attributes by name, or else to the
-    op itself. `ignore` names outputs to leave out. `tolerance` is relative to an output's largest magnitude: one
+    Outputs are compared with `expect`, a NumPy function of the inputs in order and the attributes by name, or else
+    with the op run on a reference runtime.
+    `ignore` names outputs to leave out. `tolerance` is relative to an output's largest magnitude: one
     number, or one for each element type.
 
     >>> Grid("Softmax", {"input": [(2, 3), (2, 3, 4)], "axis": [0, -1]}, opset=[11, 13])
@@ -101,15 +109,17 @@ class Grid(Suite):
         seed: int = 0,
         **shared: Any,
     ) -> None:
-        terms = Terms(expect, _several(ignore, str), checked_tolerance(tolerance), _several(known, Known), seed)
+        options = CheckOptions(
+            expect, _several(ignore, str), checked_tolerance(tolerance), _several(known, Known), seed
+        )
         dictionaries = [table for given in tables for table in _several(given, Mapping)] or [{}]
         if not all(isinstance(table, Mapping) for table in dictionaries):
             raise InputError("A grid takes dictionaries of choices, as in Grid('Relu', {'X': [(2,), (2, 3)]}).")
         combinations = [choices for table in dictionaries for choices in expand(table, shared)]
-        cases = {case.code: case for case in (Case.of(op, choices, terms) for choices in combinations)}
+        cases = {case.code: case for case in (Case.of(op, choices, options) for choices in combinations)}
         super().__init__(next(iter(cases.values())).op, cases.values())
-        for failure in terms.known:
-            if not any(map(failure.covers_case, self.cases)):
+        for failure in options.known:
+            if not any(failure.covers_case(case.choices) for case in self.cases):
                 raise InputError(f"{self.title}: the known failure {failure.reason!r} covers no case of this grid.")
 
 

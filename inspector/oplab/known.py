@@ -1,20 +1,16 @@
 """Failures that are expected."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from inspector.oplab.labels import label
-from inspector.oplab.results import Route
-
-if TYPE_CHECKING:
-    from inspector.oplab.case import Case
 
 
 class Known:
     """A failure that is expected. A case that it covers and that passes is reported, so that a fix gets noticed.
 
-    It covers the checks on `runtime` and through `target`, of the cases that have the given `choices` and for whose
-    choices `when` is true. What is not given narrows nothing.
+    It covers the checks on `runtime` and through `target`, for the cases that have the given `choices` and that
+    `when(choices)` accepts. An argument that is left out matches everything.
 
     >>> Known("OpenCV drops the last window", runtime="opencv", ceil_mode=1)
     <Known: OpenCV drops the last window>
@@ -31,12 +27,12 @@ class Known:
     ) -> None:
         self.reason, self.runtime, self.target, self.when, self.choices = reason, runtime, target, when, choices
 
-    def covers_case(self, case: "Case") -> bool:
-        same = all(label(case.choices.get(name)) == label(value) for name, value in self.choices.items())
-        return same and (self.when is None or bool(self.when(case.choices)))
+    def covers_case(self, choices: Mapping[str, Any]) -> bool:
+        same = all(label(choices.get(name)) == label(value) for name, value in self.choices.items())
+        return same and (self.when is None or bool(self.when(choices)))
 
-    def covers(self, case: "Case", route: Route) -> bool:
-        return self.runtime in (None, route.runtime) and self.target in (None, route.target) and self.covers_case(case)
+    def covers(self, choices: Mapping[str, Any], runtime: str, target: str) -> bool:
+        return self.runtime in (None, runtime) and self.target in (None, target) and self.covers_case(choices)
 
     def __repr__(self) -> str:
         return f"<Known: {self.reason}>"

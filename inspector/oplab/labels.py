@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from inspector.oplab.operands import Operand
+from inspector.oplab.operands import OperandSpec
 
 _LONGEST = 40
 
 
 def label(value: Any, *, is_shape: bool = False) -> str:
-    """One choice in a few characters. A long one is cut, and ends in a checksum that tells it from its like."""
+    """One choice in a few characters. A long one is truncated, and ends in a checksum that keeps it unique."""
     text = _text(value, is_shape)
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 9]}..#{zlib.crc32(text.encode()) % 16**6:06x}"
 
 
 def _text(value: Any, is_shape: bool) -> str:
-    if isinstance(value, Operand):
+    if isinstance(value, OperandSpec):
         parts = [
             _text(value.shape if value.values is None else value.values.tolist(), True) * (value.shape is not None),
             "" if value.dtype is None else value.dtype.name,
@@ -46,7 +46,7 @@ def _text(value: Any, is_shape: bool) -> str:
 
 def code(value: Any) -> str:
     """A Python expression for one choice, given `import numpy as np` and `from inspector import oplab`."""
-    if isinstance(value, Operand):
+    if isinstance(value, OperandSpec):
         arguments = [code(value.shape if value.values is None else value.values.tolist())]
         arguments += [repr(value.dtype.name)] if value.dtype is not None else []
         settings = {"range": value.range, "constant": value.constant}

@@ -18,12 +18,12 @@ Range = tuple[float, float] | Sequence[float]
 """A tuple is an interval, with both ends included for integers. A list holds the values to draw from."""
 
 MAX_ELEMENTS = 2**27
-"""Of one seeded operand. It keeps a slip of the finger in a shape from using up the memory."""
+"""The limit for one seeded operand, so that a mistyped shape cannot use up the memory."""
 
 
 @dataclass(frozen=True, eq=False)
-class Operand:
-    """What `tensor` returns. A field that is None is left to the case."""
+class OperandSpec:
+    """What `tensor` returns. A field that is None takes its value from the case's options."""
 
     shape: tuple[int, ...] | None = None
     values: Any = None
@@ -34,7 +34,7 @@ class Operand:
     def __post_init__(self) -> None:
         check_range(self.range)
 
-    def filled(self, **defaults: Any) -> "Operand":
+    def filled(self, **defaults: Any) -> "OperandSpec":
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
 
     def array(self, name: str, seed: int) -> np.ndarray:
@@ -70,21 +70,21 @@ def tensor(
     *,
     range: Range | None = None,
     constant: bool | None = None,
-) -> Operand:
-    """An input with a type, a range or a constancy of its own. A tuple is a shape; anything else is the values.
+) -> OperandSpec:
+    """An input with its own type, range or `constant` flag. A tuple is a shape; anything else is the values.
 
     >>> tensor((2, 3), "int32", range=(0, 9), constant=True).shape
     (2, 3)
     """
     kind = None if dtype is None else dtype_of(dtype)
     if shape_or_values is None:
-        return Operand(None, None, kind, range, constant)
+        return OperandSpec(None, None, kind, range, constant)
     if isinstance(shape_or_values, tuple):
         if not all(isinstance(size, Integral) and int(size) >= 0 for size in shape_or_values):
             raise InputError(f"a tuple is a shape, of whole numbers from 0 up, and {shape_or_values!r} is not one")
         if len(shape_or_values) > MAX_RANK:
             raise InputError(f"a shape has at most {MAX_RANK} axes, not {len(shape_or_values)}")
-        return Operand(tuple(map(int, shape_or_values)), None, kind, range, constant)
+        return OperandSpec(tuple(map(int, shape_or_values)), None, kind, range, constant)
     try:
         values = np.asarray(shape_or_values)
     except ValueError as error:
@@ -93,7 +93,7 @@ def tensor(
         raise InputError(f"give a shape as a tuple, or numbers, not {shape_or_values!r:.60}")
     if kind is None and isinstance(shape_or_values, np.ndarray | np.generic):
         kind = values.dtype
-    return Operand(values.shape, values, kind, range, constant)
+    return OperandSpec(values.shape, values, kind, range, constant)
 
 
 def dtype_of(name: DTypeLike) -> np.dtype:

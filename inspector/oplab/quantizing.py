@@ -10,18 +10,18 @@ from inspector.base.errors import RunError
 from inspector.comparison.numerics.metrics import tolerance_of
 from inspector.formats import onnx
 from inspector.graph import Graph, Node, Tensor
-from inspector.oplab.building import Sample, with_results
+from inspector.oplab.data import CaseData, with_results
 from inspector.oplab.operands import Invalid
 from inspector.runtimes.runtime import Arrays
 
 _LEAST, _MOST = -128, 127
 
 _SETTINGS = ("scales", "roi", "ratio", "min", "max", "constant_value")
-"""Float operands that say what to do and are not data. Quantizers leave them alone."""
+"""Float operands that are parameters and not data. Quantizers leave them in float32."""
 
 
-class _Levels:
-    """The 256 levels that span some values and zero."""
+class _Int8Range:
+    """The scale and zero point whose 256 levels cover some values and zero."""
 
     def __init__(self, values: np.ndarray) -> None:
         if not np.isfinite(values).all():
@@ -36,18 +36,18 @@ class _Levels:
     def rounded(self, values: np.ndarray) -> np.ndarray:
         return np.asarray((self.quantize(values).astype(np.float32) - self.zero) * self.scale, np.float32)
 
-    def slack(self, values: np.ndarray) -> np.ndarray:
+    def tie_steps(self, values: np.ndarray) -> np.ndarray:
         """One step for the values that float rounding could send to either of two levels."""
         from_tie = np.abs(np.abs(values / self.scale) % 1 - 0.5) * self.scale
         return np.where(from_tie <= tolerance_of(np.float32) * np.abs(values).max(initial=0), self.scale, 0)
 
 
-class _Wrapping:
+class _QdqBuilder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.tensors: list[Tensor] = []
 
-    def add(self, name: str, levels: _Levels, values: str | np.ndarray, result: str) -> None:
+    def add(self, name: str, levels: _Int8Range, values: str | np.ndarray, result: str) -> None:
         """Make `result` from a tensor or from a constant's values, by way of int8."""
         stored, settings = f"{name}_int8", [f"{name}_scale", f"{name}_zero"]
         self.tensors += [Tensor.of(levels.scale, name=settings[0]), Tensor.of(levels.zero, name=settings[1])]
@@ -58,34 +58,34 @@ class _Wrapping:
         self.nodes.append(onnx.make_node(f"dequantize_{name}", "DequantizeLinear", [stored, *settings], [result], {}))
 
 
-def quantized(graph: Graph, arrays: Arrays, evaluate: Callable[[Arrays], Arrays] | None) -> Sample:
+def quantized(graph: Graph, arrays: Arrays, evaluate: Callable[[Arrays], Arrays] | None) -> CaseData:
     """The one-op graph with its float32 operands and results in int8. Its inputs and outputs stay float32."""
     if onnx.opset(graph) < 10:
         raise Invalid("Quantization needs opset 10 or later.")
     floats = [name for name, array in arrays.items() if array.dtype == np.float32 and name not in _SETTINGS]
     if not floats:
         raise Invalid("Only float32 operands are quantized, and it has none.")
-    wrapping, rounded = _Wrapping(), dict(arrays)
+    qdq, rounded = _QdqBuilder(), dict(arrays)
     for name in floats:
-        levels = _Levels(arrays[name])
+        levels = _Int8Range(arrays[name])
         rounded[name] = levels.rounded(arrays[name])
-        wrapping.add(name, levels, name if name in graph.inputs else arrays[name], f"{name}_float")
+        qdq.add(name, levels, name if name in graph.inputs else arrays[name], f"{name}_float")
     results = dict(evaluate(rounded) if evaluate else _run(graph, rounded))
     graph, [node] = with_results(graph, results), graph.nodes
-    outputs = {name: _Levels(values) for name, values in results.items() if values.dtype == np.float32}
+    outputs = {name: _Int8Range(values) for name, values in results.items() if values.dtype == np.float32}
     inner = {name: f"{name}_float" for name in (*floats, *outputs)}
     operands, tops = (tuple(inner.get(name, name) for name in names) for names in (node.inputs, node.outputs))
-    wrapping.nodes.append(replace(node, inputs=operands, outputs=tops))
+    qdq.nodes.append(replace(node, inputs=operands, outputs=tops))
     for name, levels in outputs.items():
-        wrapping.add(name, levels, inner[name], name)
-        wrapping.tensors.append(Tensor(inner[name], results[name].dtype, results[name].shape))
-    wrapping.tensors += [graph.tensors[name] for name in arrays if name in graph.inputs or name not in floats]
-    made = onnx.make_graph(graph.name, wrapping.nodes, wrapping.tensors, graph.inputs, graph.outputs, onnx.opset(graph))
-    return Sample(
+        qdq.add(name, levels, inner[name], name)
+        qdq.tensors.append(Tensor(inner[name], results[name].dtype, results[name].shape))
+    qdq.tensors += [graph.tensors[name] for name in arrays if name in graph.inputs or name not in floats]
+    made = onnx.make_graph(graph.name, qdq.nodes, qdq.tensors, graph.inputs, graph.outputs, onnx.opset(graph))
+    return CaseData(
         onnx.infer(made),
         {name: arrays[name] for name in graph.inputs},
         results | {name: levels.rounded(results[name]) for name, levels in outputs.items()} if evaluate else None,
-        {name: levels.slack(results[name]) for name, levels in outputs.items()},
+        {name: levels.tie_steps(results[name]) for name, levels in outputs.items()},
     )
 
 

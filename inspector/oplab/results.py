@@ -1,23 +1,22 @@
-"""What came of running cases: one Check for each case on each route."""
+"""The results of running cases: one CaseCheck for each case on each route."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from inspector.base.errors import InputError
 from inspector.base.text import count, escape
 from inspector.conversion import Conversion, Registry
-
-if TYPE_CHECKING:
-    from inspector.oplab.case import Case
-    from inspector.oplab.checking import Bench
+from inspector.oplab.case import Case
+from inspector.oplab.shrinking import shrink
 
 
-class Verdict(StrEnum):
+class CaseVerdict(StrEnum):
     PASS = "pass"
     FAIL = "fail"
     REFUSE = "refuse"
@@ -30,11 +29,11 @@ class Verdict(StrEnum):
     FIXED = "unexpected pass"
     """It passes, and is declared as a known failure."""
     BASELINE = "baseline"
-    """This runtime gave the values that the others are held to."""
+    """This runtime gave the values that the others are compared with."""
 
     @property
     def is_fault(self) -> bool:
-        return self in (Verdict.FAIL, Verdict.FIXED)
+        return self in (CaseVerdict.FAIL, CaseVerdict.FIXED)
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,12 @@ class Route:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Check:
-    case: "Case"
+class CaseCheck:
+    case: Case
     route: Route
-    bench: "Bench"
-    verdict: Verdict
+    retry: Callable[[Case], "CaseCheck"]
+    """Checks another case on the same route."""
+    verdict: CaseVerdict
     reason: str = ""
     error: float | None = None
     """The largest difference from the expected values, relative to their largest magnitude."""
@@ -69,11 +69,17 @@ class Check:
     """For each output that failed, which of its elements are wrong."""
     conversion: Conversion | None = None
 
-    def shrink(self) -> "Check":
+    def shrink(self) -> "CaseCheck":
         """The same failure on the smallest case that still shows it."""
-        from inspector.oplab.shrinking import shrink
+        if self.verdict not in (CaseVerdict.FAIL, CaseVerdict.KNOWN):
+            raise InputError(f"Only a failure can be shrunk, and this is none: {self}")
 
-        return shrink(self)
+        def fails_alike(case: Case) -> bool:
+            # A wrong value must not turn into a crash on some degenerate case, which would be another fault.
+            check = self.retry(case)
+            return check.verdict is CaseVerdict.FAIL and bool(check.outputs) == bool(self.outputs)
+
+        return self.retry(shrink(self.case, fails_alike))
 
     def __str__(self) -> str:
         return f"{self.case.id}, {self.route}: {self.verdict}. {self.reason}".strip()
@@ -85,20 +91,21 @@ class Check:
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
     title: str
-    checks: tuple[Check, ...]
-    bench: "Bench"
+    checks: tuple[CaseCheck, ...]
+    rules: Registry | None
+    _rerun: Callable[[Registry | None], "Results"]
 
     def again(self, rules: Registry | None = None) -> "Results":
         """The same cases on the same routes, with the rules as they are now, or with other rules."""
-        return replace(self.bench, rules=rules or self.bench.rules).run(self.title, list(self.by_case))
+        return self._rerun(rules or self.rules)
 
-    def __iter__(self) -> Iterator[Check]:
+    def __iter__(self) -> Iterator[CaseCheck]:
         return iter(self.checks)
 
     @cached_property
-    def by_case(self) -> Mapping["Case", Mapping[Route, Check]]:
+    def by_case(self) -> Mapping[Case, Mapping[Route, CaseCheck]]:
         """The rows of the matrix."""
-        rows: dict[Case, dict[Route, Check]] = {}
+        rows: dict[Case, dict[Route, CaseCheck]] = {}
         for check in self.checks:
             rows.setdefault(check.case, {})[check.route] = check
         return rows
@@ -108,26 +115,26 @@ class Results:
         return tuple(dict.fromkeys(check.route for check in self.checks))
 
     @property
-    def failures(self) -> list[Check]:
+    def failures(self) -> list[CaseCheck]:
         """The checks that failed, and those that passed though they are declared as known failures."""
         return [check for check in self.checks if check.verdict.is_fault]
 
     @property
-    def invalid(self) -> list["Case"]:
-        return list(dict.fromkeys(check.case for check in self.having(Verdict.INVALID)))
+    def invalid(self) -> list[Case]:
+        return list(dict.fromkeys(check.case for check in self.having(CaseVerdict.INVALID)))
 
-    def having(self, verdict: str) -> list[Check]:
-        return [check for check in self.checks if check.verdict is Verdict(verdict)]
+    def having(self, verdict: str) -> list[CaseCheck]:
+        return [check for check in self.checks if check.verdict is CaseVerdict(verdict)]
 
     @property
     def ok(self) -> bool:
         """Whether nothing failed, and something passed."""
-        return not self.failures and any(check.verdict is Verdict.PASS for check in self.checks)
+        return not self.failures and any(check.verdict is CaseVerdict.PASS for check in self.checks)
 
     @property
     def summary(self) -> str:
         tally = Counter(check.verdict for check in self.checks)
-        counted = (v for v in Verdict if tally[v] and v not in (Verdict.INVALID, Verdict.BASELINE))
+        counted = (v for v in CaseVerdict if tally[v] and v not in (CaseVerdict.INVALID, CaseVerdict.BASELINE))
         checks = ", ".join(f"{tally[verdict]:,} {verdict}" for verdict in counted) or "none"
         invalid = f", {len(self.invalid):,} of them invalid" if self.invalid else ""
         return f"{count(len(self.by_case), 'case')}{invalid}. Checks: {checks}."
@@ -153,7 +160,7 @@ class Results:
     def _repr_html_(self) -> str:
         """The count of each verdict on each route, and the first failures. `widgets.OpLab` shows every case."""
         tally = Counter((check.route, check.verdict) for check in self.checks)
-        verdicts = [verdict for verdict in Verdict if any(tally[route, verdict] for route in self.routes)]
+        verdicts = [verdict for verdict in CaseVerdict if any(tally[route, verdict] for route in self.routes)]
         rows: list[list[object]] = [["", *verdicts]]
         rows += [[route, *(tally[route, verdict] or "" for verdict in verdicts)] for route in self.routes]
         body = "".join(f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row)}</tr>" for row in rows)

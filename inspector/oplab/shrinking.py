@@ -1,10 +1,11 @@
 """Making a failing case smaller for as long as it fails in the same way.
 
-The operands are frozen to their values and cut down, not drawn again, so a failure that needs one value keeps it.
+The operands keep their values and are sliced. Seeding them again could lose the one value that causes the failure.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,57 +14,49 @@ import numpy as np
 from inspector.base.errors import InputError
 from inspector.oplab.call import Call
 from inspector.oplab.case import Case
-from inspector.oplab.operands import Operand, is_float, tensor
+from inspector.oplab.operands import OperandSpec, is_float, tensor
 from inspector.oplab.resolving import operands_of, values_are_constant
-from inspector.oplab.results import Check, Verdict
 
 Choices = dict[str, Any]
 Arrays = dict[tuple[str, int], np.ndarray]
 """Operands by keyword and by place within it."""
 
-MAX_TRIALS = 3000
+MAX_ATTEMPTS = 3000
 _MOST_ELEMENTS_TO_TIDY = 32
 
 
-def shrink(check: Check) -> Check:
-    if check.verdict not in (Verdict.FAIL, Verdict.KNOWN):
-        raise InputError(f"Only a failure shrinks, and this is none: {check}")
-    if check.case.call is None:
-        raise InputError(f"{check.case.id} was read from files. Shrink it in the grid that it came from.")
-    schema, terms = check.case.call.schema, replace(check.case.terms, known=())
-    choices, tried = _frozen(check.case, check.case.call), set[str]()
+def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
+    if case.call is None:
+        raise InputError(f"{case.id} was read from files. Shrink it in the grid that it came from.")
+    schema, options = case.call.schema, replace(case.options, known=())
+    choices, tried = _with_explicit_values(case, case.call), set[str]()
     candidates: Iterator[Choices] = itertools.chain([choices], _smaller(choices))
-    while len(tried) < MAX_TRIALS and (candidate := next(candidates, None)) is not None:
-        try:
-            case = Case.of(schema, candidate, terms)
-            if case.id in tried:
-                continue
-            tried.add(case.id)
-            [outcome] = check.bench.check(case, only=check.route)
-        except InputError:
-            continue
-        # A wrong value must not turn into a crash on some degenerate case, which would be another fault.
-        if outcome.verdict is Verdict.FAIL and bool(outcome.outputs) == bool(check.outputs):
-            check, candidates = outcome, _smaller(candidate)
-    return check
+    while len(tried) < MAX_ATTEMPTS and (candidate := next(candidates, None)) is not None:
+        with suppress(InputError):
+            smaller = Case.of(schema, candidate, options)
+            if smaller.id not in tried:
+                tried.add(smaller.id)
+                if fails(smaller):
+                    case, candidates = smaller, _smaller(candidate)
+    return case
 
 
-def _frozen(case: Case, call: Call) -> Choices:
+def _with_explicit_values(case: Case, call: Call) -> Choices:
     """The case's choices, with each input's values, type and constancy spelled out."""
     choices = {name: value for name, value in case.choices.items() if name not in call.options}
-    ports: dict[str, list[Operand | None]] = {}
-    for index, (slot, operand) in enumerate(zip(call.inputs, operands_of(call), strict=True)):
+    ports: dict[str, list[OperandSpec | None]] = {}
+    for index, (arg, operand) in enumerate(zip(call.inputs, operands_of(call), strict=True)):
         if operand:
             usual = operand.constant == values_are_constant(call.schema, index)
-            operand = tensor(operand.array(slot.name, case.terms.seed), constant=None if usual else operand.constant)
-        ports.setdefault(slot.port.name, []).append(operand)
+            operand = tensor(operand.array(arg.name, case.options.seed), constant=None if usual else operand.constant)
+        ports.setdefault(arg.port.name, []).append(operand)
     choices |= {name: items if len(items) > 1 else items[0] for name, items in ports.items() if any(items)}
     kept = {"opset", "dialect", "quantized"} & call.options.keys() & case.choices.keys()
     return choices | {name: call.options[name] for name in sorted(kept)}
 
 
 def _smaller(choices: Choices) -> Iterator[Choices]:
-    """Neighbours of a case, those that change only its size first."""
+    """Slightly simpler cases, starting with those that only have smaller operands."""
     arrays = _arrays(choices)
     for cut in _cuts(arrays):
         yield _with(choices, cut)
@@ -80,7 +73,7 @@ def _smaller(choices: Choices) -> Iterator[Choices]:
 
 def _is_input(value: Any) -> bool:
     items = value if isinstance(value, list) else [value]
-    return bool(items) and all(isinstance(item, Operand) and item.values is not None for item in items)
+    return bool(items) and all(isinstance(item, OperandSpec) and item.values is not None for item in items)
 
 
 def _arrays(choices: Choices) -> Arrays:
@@ -99,7 +92,7 @@ def _with(choices: Choices, arrays: Arrays) -> Choices:
 
 
 def _cuts(arrays: Arrays) -> Iterator[Arrays]:
-    """Cut axes of one size together, since many must stay equal: all of them, then pairs, then each alone."""
+    """Axes of equal size must often stay equal, so slice all of them together, then pairs, then each alone."""
     by_size: dict[int, list[tuple[tuple[str, int], int]]] = {}
     for key, array in arrays.items():
         for axis, size in enumerate(array.shape):

@@ -1,4 +1,4 @@
-"""The registry as an op-by-target table. Each cell comes from converting sample cases, not from a rule's being there.
+"""The registry as an op-by-target table. Each cell comes from really converting sample cases.
 
 `python -m inspector.oplab.support > docs/support.md` writes the page of the manual.
 """
@@ -16,7 +16,7 @@ from inspector.graph import FORMATS
 from inspector.oplab.case import Case
 from inspector.oplab.catalog import entries_of
 from inspector.oplab.catalog.entry import ALWAYS, IMAGE
-from inspector.oplab.checking import Bench, Targets
+from inspector.oplab.checking import GridRunner, Targets, other_format
 
 SAMPLES = 4
 """Cases converted for each op and target."""
@@ -50,7 +50,7 @@ listed ops. A Caffe layer with several meanings is tried in more than one dialec
 
 
 @dataclass(frozen=True)
-class Row:
+class SupportRow:
     op: str
     format: str
     cells: Mapping[str, str]
@@ -61,7 +61,7 @@ class Row:
 
 @dataclass(frozen=True, repr=False)
 class Support:
-    rows: tuple[Row, ...]
+    rows: tuple[SupportRow, ...]
 
     def __getitem__(self, op: str) -> Mapping[str, str]:
         """An op's cells. A name that both formats have is ONNX's, unless it is written as "caffe.Concat"."""
@@ -108,7 +108,7 @@ def support(rules: Registry | None = None, targets: Targets = None, *, ops: Sequ
     'direct'
     """
     rules = rules or Registry()
-    bench = Bench.of(targets or "all", [], rules)
+    runner = GridRunner.of(targets or "all", [], rules)
     keys = {(rule.key.source, rule.key.domain, rule.key.op) for rule in rules if rule.key.op != ANY_OP}
     keys -= {("caffe", "", "Alias")}  # No file has this layer.
     if ops is not None:
@@ -117,22 +117,24 @@ def support(rules: Registry | None = None, targets: Targets = None, *, ops: Sequ
             raise InputError(f"There is no rule for {unknown[0]!r}.{suggestion(unknown[0], known)}")
         keys = {key for key in keys if key[2] in wanted}
     ordered = sorted(keys, key=lambda key: (key[0] != "onnx", key[1], key[2].lower()))
-    rows = (_row(*key, bench, rules) for key in track(ordered, "Converting sample cases") if bench.targets_for(key[0]))
+    rows = (
+        _row(*key, runner, rules) for key in track(ordered, "Converting sample cases") if runner.targets_for(key[0])
+    )
     return Support(tuple(rows))
 
 
-def _row(format: str, domain: str, op: str, bench: Bench, rules: Registry) -> Row:
+def _row(format: str, domain: str, op: str, runner: GridRunner, rules: Registry) -> SupportRow:
     entries = [] if domain else entries_of(op, format)
     usual = [case for entry in entries if entry.refusal in ("", ALWAYS) for case in entry.grid]
-    cases = _spread(usual) if usual else _plain_case(format, domain, op)
-    cells = {target.name: _cell(cases, target, bench) for target in bench.targets_for(format)}
-    rule = rules.find(format, domain, op, "caffe" if format == "onnx" else "onnx")
+    cases = _evenly_spaced(usual) if usual else _plain_case(format, domain, op)
+    cells = {target.name: _cell(cases, target, runner) for target in runner.targets_for(format)}
+    rule = rules.find(format, domain, op, other_format(format))
     refuses = [entry.refusal for entry in entries if entry.refusal not in ("", ALWAYS) and rule and rule.builtin]
-    return Row(f"{domain}.{op}" if domain else op, format, cells, tuple(dict.fromkeys(refuses)))
+    return SupportRow(f"{domain}.{op}" if domain else op, format, cells, tuple(dict.fromkeys(refuses)))
 
 
-def _spread(cases: list[Case]) -> list[Case]:
-    """The everyday case, which is the first, and valid ones at even steps after it."""
+def _evenly_spaced(cases: list[Case]) -> list[Case]:
+    """The first case, which is the typical one, and valid ones at even steps after it."""
     starts = dict.fromkeys(len(cases) * part // SAMPLES for part in range(SAMPLES))
     found = (next((case for case in cases[start:] if not case.invalid), None) for start in starts)
     return [case for case in dict.fromkeys(found) if case]
@@ -149,8 +151,8 @@ def _plain_case(format: str, domain: str, op: str) -> list[Case]:
     return [case] if is_shaped else []
 
 
-def _cell(cases: list[Case], target: Target, bench: Bench) -> str:
-    statuses = {_status(case, target, bench) for case in cases}
+def _cell(cases: list[Case], target: Target, runner: GridRunner) -> str:
+    statuses = {_status(case, target, runner) for case in cases}
     converted = sorted((status for status in statuses if status.converted), key=lambda status: status.severity)
     if Status.CRASHED in statuses:
         return "crashed"
@@ -160,10 +162,10 @@ def _cell(cases: list[Case], target: Target, bench: Bench) -> str:
     return span if len(converted) == len(statuses) else f"{span}, some refused"
 
 
-def _status(case: Case, target: Target, bench: Bench) -> Status:
+def _status(case: Case, target: Target, runner: GridRunner) -> Status:
     """That of the op, or of the worst of the ops that it was expanded into."""
     try:
-        steps = case.convert(target, bench.rules).steps
+        steps = case.convert(target, runner.rules).steps
     except InputError:
         return Status.UNSUPPORTED
     own = {node.name for node in case.graph.nodes if node.op == case.op}

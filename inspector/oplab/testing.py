@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import pytest
 
 from inspector.oplab.case import Case
-from inspector.oplab.checking import Bench
-from inspector.oplab.results import Results, Verdict
+from inspector.oplab.checking import GridRunner
+from inspector.oplab.results import CaseVerdict, Results
 
 
-def as_tests(cases: Sequence[Case], bench: Bench) -> Callable[..., None]:
+def as_tests(cases: Sequence[Case], runner: GridRunner) -> Callable[..., None]:
     @pytest.mark.parametrize("case", cases, ids=lambda case: case.id)
     def test(case: Case) -> None:
-        report(bench.run(case.id, [case]))
+        report(runner.run(case.id, [case]))
 
     return test
 
@@ -21,9 +21,9 @@ def report(results: Results) -> None:
     """End a test. It passes only if something was checked and no target turned the case down."""
     if results.failures:
         pytest.fail("\n".join(map(str, results.failures)), pytrace=False)
-    if known := results.having(Verdict.KNOWN):
+    if known := results.having(CaseVerdict.KNOWN):
         pytest.xfail(known[0].reason)
-    unchecked = [check for check in results.having(Verdict.REFUSE) if check.route.target]
+    unchecked = [check for check in results.having(CaseVerdict.REFUSE) if check.route.target]
     if not results.ok:
         unchecked = unchecked or [check for check in results if check.reason] or list(results)
     if unchecked:

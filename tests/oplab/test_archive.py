@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from inspector import InputError, oplab, schemas
+from inspector import InputError, VerificationError, oplab, schemas
 from inspector.oplab import Grid, Known
 from tests.oplab.star import BUILT_IN, declared, star_rules, verdicts
 from tests.to_onnx.nets import session
@@ -112,3 +112,10 @@ def test_a_case_with_a_sequence_is_counted_and_does_not_stop_the_others(tmp_path
         archive.writestr("test_length/test_data_set_0/input_0.pb", b"")
     results = oplab.load(tmp_path / "it.zip").run(runtimes=BUILT_IN)
     assert results.ok and [case.id for case in results.invalid] == ["test_length"]
+
+
+def test_a_wrong_conversion_is_not_exported(tmp_path):
+    grid = Grid(declared(), {"x": (9,), "scale": [1.0, 0.5]})
+    with pytest.raises(VerificationError, match=r"scale=0\.5, to caffe on \w+: fail"):
+        grid.export(tmp_path / "it.zip", rules=star_rules(right=False))
+    assert not (tmp_path / "it.zip").exists()

@@ -41,5 +41,5 @@ def test_a_permutation_shrinks_with_its_tensor():
 
 
 def test_a_pass_does_not_shrink():
-    with pytest.raises(InputError, match="Only a failure shrinks"):
+    with pytest.raises(InputError, match="Only a failure can be shrunk"):
         Grid("Relu", {"X": (2,)}).run(runtimes="numpy").checks[0].shrink()

@@ -7,7 +7,7 @@ from typing import Any
 
 from inspector.base.errors import InputError
 from inspector.base.text import shape_text
-from inspector.oplab.operands import Operand, tensor
+from inspector.oplab.operands import OperandSpec, tensor
 from inspector.schemas import Attribute, Port
 
 _SHAPE = re.compile(r"\d+(\s*[x×]\s*\d+)*")
@@ -15,14 +15,14 @@ _NOT_FINITE = {"inf": "1e999", "nan": "'nan'"}
 
 
 def choices_in(text: str) -> list[str]:
-    """Several choices stand apart by `|`. An empty one leaves the keyword out."""
+    """Choices are separated by `|`. An empty one leaves the keyword out."""
     return [choice.strip() for choice in text.split("|")]
 
 
 def operand_text(value: Any, port: Port) -> str:
     if port.repeatable and isinstance(value, list):
         return "; ".join(operand_text(item, replace(port, repeatable=False)) for item in value)
-    operand = value if isinstance(value, Operand) else tensor(value)
+    operand = value if isinstance(value, OperandSpec) else tensor(value)
     if operand.values is None:
         return shape_text(operand.shape).replace("×", "x") * (operand.shape is not None)
     # A bare whole number would read back as the shape of a vector.
@@ -37,7 +37,7 @@ def operand_of(name: str, text: str, port: Port, like: Any = None) -> Any:
         value: Any = tuple(int(size) for size in re.findall(r"\d+", text))
     else:
         value = _literal(name, text.removeprefix("="), "a shape such as 1x3x8x8, or values such as [1, 2] or = 6")
-    if like is None or (model := like if isinstance(like, Operand) else tensor(like)).dtype is model.range is None:
+    if like is None or (model := like if isinstance(like, OperandSpec) else tensor(like)).dtype is model.range is None:
         return value
     return tensor(value, model.dtype, range=model.range)
 

@@ -10,7 +10,7 @@ from inspector.base.text import escape, first_paragraph
 from inspector.drawing.markup import action, muted, options_html, section
 from inspector.oplab import Case
 from inspector.oplab.call import usual_opset, weight_keys
-from inspector.oplab.operands import Operand, tensor
+from inspector.oplab.operands import OperandSpec, tensor
 from inspector.oplab.resolving import constants_of, main_type_variable
 from inspector.schemas import Attribute, Port, Schema
 from widgets.oplab.fields import choices_in, operand_of, operand_text, setting_of, setting_text
@@ -22,7 +22,7 @@ _FIRST_SHAPE = (1, 3, 4, 4)
 
 
 @dataclass
-class Field:
+class FormField:
     name: str
     parse: Callable[[str], Any]
     hint: str = ""
@@ -30,7 +30,7 @@ class Field:
     menu: Sequence[str] = ()
     text: str = ""
     first: tuple[str, Any] | None = None
-    """The text that it was filled in with, and the value that this stands for: text cannot say all of one."""
+    """Its initial text and value. The value is used while the text is unchanged, as the text may omit its type."""
     constant: bool | None = None
     """For an input, whether it is a constant."""
 
@@ -63,7 +63,7 @@ class Form:
         self.schema = schema
         given = dict(example.choices) if example else {p.name: _FIRST_SHAPE for p in schema.inputs if not p.optional}
         constants = constants_of(example.call) if example and example.call else set()
-        if schema.format == "onnx":  # What is optional is nearly always a bias or a setting.
+        if schema.format == "onnx":  # An optional input is nearly always a bias or a parameter.
             constants |= {port.name for port in schema.inputs if port.optional and port.name not in given}
         inputs = [_operand(port.name, port, given, port.name in constants) for port in schema.inputs]
         blobs = [_operand(key, port, given, None) for key, port in weight_keys(schema).items()]
@@ -104,28 +104,28 @@ def _marked(value: Any, port: Port, constant: bool) -> Any:
         return None
     if port.repeatable and isinstance(value, list):
         return [_marked(item, replace(port, repeatable=False), constant) for item in value]
-    operand = value if isinstance(value, Operand) else tensor(value)
+    operand = value if isinstance(value, OperandSpec) else tensor(value)
     return replace(operand, constant=constant if constant or operand.values is not None else None)
 
 
-def _operand(name: str, port: Port, given: Mapping[str, Any], constant: bool | None) -> Field:
+def _operand(name: str, port: Port, given: Mapping[str, Any], constant: bool | None) -> FormField:
     like = None if port.repeatable else given.get(name)
     hint = "shapes, with ; between" if port.repeatable else "optional" if port.optional else "a shape or [values]"
-    field = Field(name, partial(operand_of, name, port=port, like=like), hint, port.doc, constant=constant)
+    field = FormField(name, partial(operand_of, name, port=port, like=like), hint, port.doc, constant=constant)
     return _filled(field, given, partial(operand_text, port=port))
 
 
-def _setting(attribute: Attribute, given: Mapping[str, Any]) -> Field:
+def _setting(attribute: Attribute, given: Mapping[str, Any]) -> FormField:
     menu = ("True", "False") if attribute.kind == "bool" else () if attribute.is_list else attribute.choices
     if attribute.default is not None:
         hint = f"{setting_text(attribute.default)} (default)"
     else:
         hint = "" if menu else attribute.type + ", required" * attribute.required
-    field = Field(attribute.name, partial(setting_of, attribute=attribute), hint, attribute.doc, menu)
+    field = FormField(attribute.name, partial(setting_of, attribute=attribute), hint, attribute.doc, menu)
     return _filled(field, given, setting_text)
 
 
-def _filled(field: Field, given: Mapping[str, Any], to_text: Callable[[Any], str]) -> Field:
+def _filled(field: FormField, given: Mapping[str, Any], to_text: Callable[[Any], str]) -> FormField:
     if field.name in given:
         field.text = to_text(given[field.name])
         field.first = field.text, given[field.name]

@@ -8,26 +8,26 @@ from itertools import groupby
 from inspector.base.text import count, escape
 from inspector.drawing.colouring import AMBER, BLUE, GREEN, MAGENTA, RED, SLATE, Mark
 from inspector.drawing.markup import action, badge_button, link, muted, states
-from inspector.oplab import Case, Check, Results, Route, Verdict
+from inspector.oplab import Case, CaseCheck, CaseVerdict, Results, Route
 
 PAGE = 200
 
 MARKS = {
     verdict: Mark(colour, verdict.value, glyph)
     for verdict, colour, glyph in (
-        (Verdict.PASS, GREEN, "✓"),
-        (Verdict.FAIL, RED, "✕"),
-        (Verdict.REFUSE, AMBER, "⊘"),
-        (Verdict.SKIP, SLATE, "–"),
-        (Verdict.INVALID, SLATE, "∅"),
-        (Verdict.KNOWN, "#8a4a9e", "✕?"),
-        (Verdict.FIXED, MAGENTA, "✓!"),
-        (Verdict.BASELINE, BLUE, "="),
+        (CaseVerdict.PASS, GREEN, "✓"),
+        (CaseVerdict.FAIL, RED, "✕"),
+        (CaseVerdict.REFUSE, AMBER, "⊘"),
+        (CaseVerdict.SKIP, SLATE, "–"),
+        (CaseVerdict.INVALID, SLATE, "∅"),
+        (CaseVerdict.KNOWN, "#8a4a9e", "✕?"),
+        (CaseVerdict.FIXED, MAGENTA, "✓!"),
+        (CaseVerdict.BASELINE, BLUE, "="),
     )
 }
 
 
-def matrix_html(results: Results, shown: Verdict | None, limit: int, chosen: Check | None) -> str:
+def matrix_html(results: Results, shown: CaseVerdict | None, limit: int, chosen: CaseCheck | None) -> str:
     """`shown` keeps the cases that have that verdict. A cell's action is `check`, with its index in the results."""
     places = {check: index for index, check in enumerate(results.checks)}
     rows = {case: row for case, row in results.by_case.items() if not shown or shown in _verdicts(row)}
@@ -38,11 +38,11 @@ def matrix_html(results: Results, shown: Verdict | None, limit: int, chosen: Che
     return f'{_tally(results, shown)}<div class="gi-scroll gi-lab-frame">{table}{more}</div>'
 
 
-def _verdicts(row: Mapping[Route, Check]) -> set[Verdict]:
+def _verdicts(row: Mapping[Route, CaseCheck]) -> set[CaseVerdict]:
     return {check.verdict for check in row.values()}
 
 
-def _tally(results: Results, shown: Verdict | None) -> str:
+def _tally(results: Results, shown: CaseVerdict | None) -> str:
     """The legend, which also counts and filters the cases."""
     cases = Counter(verdict for row in results.by_case.values() for verdict in _verdicts(row))
     tip = "Show only the cases that have this verdict"
@@ -72,15 +72,15 @@ def _heading(columns: list[str], routes: tuple[Route, ...]) -> str:
 
 def _row(
     case: Case,
-    checks: Mapping[Route, Check],
+    checks: Mapping[Route, CaseCheck],
     columns: list[str],
     routes: tuple[Route, ...],
-    places: Mapping[Check, int],
-    chosen: Check | None,
+    places: Mapping[CaseCheck, int],
+    chosen: CaseCheck | None,
 ) -> str:
     labels = {"op": case.op, **case.labels}
     cells = [f"<td>{escape(labels[name]) if name in labels else muted('·')}</td>" for name in columns]
-    if _verdicts(checks) == {Verdict.INVALID}:
+    if _verdicts(checks) == {CaseVerdict.INVALID}:
         reason = muted(f"∅ {next(iter(checks.values())).reason}")
         cells.append(f'<td class="gi-lab-invalid" colspan="{len(routes)}">{reason}</td>')
     else:
@@ -88,7 +88,7 @@ def _row(
     return f"<tr{' class=gi-chosen' * bool(chosen and chosen.case is case)}>{''.join(cells)}</tr>"
 
 
-def _cell(check: Check, index: int, chosen: Check | None) -> str:
+def _cell(check: CaseCheck, index: int, chosen: CaseCheck | None) -> str:
     mark = MARKS[check.verdict]
     tip = f"{check.route}: {check.verdict}. {check.reason}".strip()
     looks = f'data-verdict="{check.verdict}" style="--mark:{mark.colour};--ink:{mark.ink}"'

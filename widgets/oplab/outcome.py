@@ -9,20 +9,20 @@ from inspector.conversion import Conversion
 from inspector.drawing.colouring import STATUS_MARKS
 from inspector.drawing.markup import badge, badge_button, button, code, muted, note, section
 from inspector.formats import node_text
-from inspector.oplab import Check, Route, Verdict
+from inspector.oplab import CaseCheck, CaseVerdict, Route
 from widgets.oplab.matrix import MARKS
 
 _ROWS, _COLUMNS = 5, 5
 _MOST_LAYERS = 40
 
 
-def outcome_html(check: Check, row: Mapping[Route, Check], *, is_stepping: bool, is_shrunk: bool) -> str:
+def outcome_html(check: CaseCheck, row: Mapping[Route, CaseCheck], *, is_stepping: bool, is_shrunk: bool) -> str:
     """`row` holds the same case's checks on the other routes, each of which a click chooses."""
-    if check.verdict is Verdict.INVALID:
+    if check.verdict is CaseVerdict.INVALID:
         return note(f"These choices do not make a valid op. {check.reason}", is_error=True)
     conversion = check.conversion
     buttons = button("Open in the stepper", "step") * (conversion is not None and not is_stepping)
-    can_shrink = check.verdict in (Verdict.FAIL, Verdict.KNOWN) and check.case.call and not is_shrunk
+    can_shrink = check.verdict in (CaseVerdict.FAIL, CaseVerdict.KNOWN) and check.case.call and not is_shrunk
     buttons += button("Shrink to the smallest failing case", "shrink") if can_shrink else ""
     error = f"relative error {check.error:.2g}" if check.error is not None else ""
     heading = f"{badge(MARKS[check.verdict])}<b>{escape(check.route)}</b>{muted(error)}{buttons}"
@@ -37,7 +37,7 @@ def outcome_html(check: Check, row: Mapping[Route, Check], *, is_stepping: bool,
     return "".join(parts)
 
 
-def _others(row: Mapping[Route, Check], chosen: Check) -> str:
+def _others(row: Mapping[Route, CaseCheck], chosen: CaseCheck) -> str:
     others = "".join(
         badge_button(MARKS[check.verdict], f"{route}: {check.verdict}", "route", index, is_pressed=check is chosen)
         for index, (route, check) in enumerate(row.items())
@@ -58,7 +58,7 @@ def _layers(conversion: Conversion) -> str:
     return f'<div class="gi-lab-layers"><div>{line}</div><div>{muted(why)}</div>{text}</div>'
 
 
-def _values(check: Check) -> str:
+def _values(check: CaseCheck) -> str:
     """For each output, a window of both sides, around the first wrong element if there is one."""
     blocks = []
     for name, want in check.expected.items():
@@ -69,7 +69,7 @@ def _values(check: Check) -> str:
         alike = [(key, x) for key, x in check.case.inputs.items() if np.shape(x) == want.shape]
         windows = [_window(f"Input {key}", values, place) for key, values in alike[:2]]
         windows.append(_window(f"Expected {name}", want, place))
-        if got is not None and check.verdict is not Verdict.BASELINE:
+        if got is not None and check.verdict is not CaseVerdict.BASELINE:
             windows.append(_window(f"Got {name}", got, place if got.shape == want.shape else None, wrong))
         blocks.append(f'<div class="gi-lab-values">{"".join(windows)}</div>')
     return "".join(blocks)

@@ -9,10 +9,10 @@ from inspector.base.errors import InputError
 from inspector.base.text import escape, first_paragraph
 from inspector.conversion import Registry, Target, find_target, targets
 from inspector.drawing.markup import action, menu, muted, note
-from inspector.oplab import Check, Grid, Results, Suite, Verdict
+from inspector.oplab import CaseCheck, CaseVerdict, Grid, Results, Suite
 from inspector.oplab.call import schema_of
 from inspector.oplab.catalog import entries_of
-from inspector.oplab.checking import Bench, Runtimes
+from inspector.oplab.checking import GridRunner, Runtimes
 from inspector.schemas import Schema
 from widgets.activity import Activity
 from widgets.lifetime import Column, Row
@@ -30,7 +30,7 @@ class OpLab(Column):
     """
 
     results: Results | None = None
-    check: Check | None = None
+    check: CaseCheck | None = None
     """The check that is shown in full."""
     stepper: ModelView | None = None
 
@@ -47,10 +47,10 @@ class OpLab(Column):
         self._to = to if to in (None, "all") or isinstance(to, list) else find_target(to)
         self._runtimes = runtimes
         self._form: Form | None = None
-        self._filter: Verdict | None = None
+        self._filter: CaseVerdict | None = None
         self._limit = PAGE
         self._is_shrunk = self._has_matrix = False
-        self.rules = (subject.bench.rules if isinstance(subject, Results) else rules) or Registry()
+        self.rules = (subject.rules if isinstance(subject, Results) else rules) or Registry()
         self.rules.watch(self._rules_changed)
         self.activity = activity = Activity()
         self._header = Markup(activity=activity, actions={"op": self._choose_op, "target": self._choose_target})
@@ -101,7 +101,7 @@ class OpLab(Column):
         suggestions = "".join(f'<option value="{html.escape(name)}">' for name in names)
         value, list_id = html.escape(_full_name(schema.op, schema.namespace)), f"gi-ops-{self.model_id}"
         op = f'<input {action("op")} list="{list_id}" placeholder="Type to pick another op" aria-label="Op">'
-        chosen = Bench.of(self._to, []).targets_for(schema.format)
+        chosen = GridRunner.of(self._to, []).targets_for(schema.format)
         options = {name: name for name in self._targets(schema)} | {EVERY: "every target"}
         to = menu("Convert to", "target", options, chosen[0].name if len(chosen) == 1 else EVERY)
         return (
@@ -130,7 +130,7 @@ class OpLab(Column):
         self._run_form()
 
     def _run_form(self) -> None:
-        """What is shown always belongs to the form as it stands, so a form that cannot run shows only why."""
+        """Results always match the current form, so a form that cannot run shows only its error."""
         assert self._form
         self._close_stepper()
         self.results = self.check = None
@@ -149,11 +149,11 @@ class OpLab(Column):
         self.results, self._filter, self._limit = results, None, PAGE
         converted = [check for check in results if check.conversion]
         is_single = len(results.by_case) == 1 and len({check.route.target for check in converted}) <= 1
-        telling = sorted(converted, key=lambda check: (not check.verdict.is_fault, not check.outputs))
+        ranked = sorted(converted, key=lambda check: (not check.verdict.is_fault, not check.outputs))
         self._has_matrix = not (is_single and self._form)
-        self._choose(None if self._has_matrix else next(iter(telling or results.checks), None))
+        self._choose(None if self._has_matrix else next(iter(ranked or results.checks), None))
 
-    def _choose(self, check: Check | None, is_shrunk: bool = False) -> None:
+    def _choose(self, check: CaseCheck | None, is_shrunk: bool = False) -> None:
         assert self.results
         self.check, self._is_shrunk = check, is_shrunk
         self._matrix.html = matrix_html(self.results, self._filter, self._limit, check) if self._has_matrix else ""
@@ -176,7 +176,7 @@ class OpLab(Column):
         self._choose(self.results.checks[int(index)])
 
     def _narrow(self, verdict: str) -> None:
-        self._filter = None if self._filter == verdict else Verdict(verdict)
+        self._filter = None if self._filter == verdict else CaseVerdict(verdict)
         self._choose(self.check, self._is_shrunk)
 
     def _more(self, _value: object) -> None:
@@ -218,8 +218,9 @@ class OpLab(Column):
             self._show(results := self.results.again(self.rules))
             if before and before.case in results.by_case:
                 self._choose(results.by_case[before.case][before.route])
-            elif before:
-                self._choose(results.bench.check(before.case, only=before.route)[0], is_shrunk=True)
+            elif before:  # A shrunk case, which the grid does not hold.
+                same_route = next(check for check in results if check.route == before.route)
+                self._choose(same_route.retry(before.case), is_shrunk=True)
 
 
 def _full_name(op: str, namespace: str) -> str:

@@ -9,7 +9,7 @@ class CaffeFormat(Format):
     name, title, suffixes = "caffe", "Caffe", (".prototxt", ".caffemodel")
     traits = TRAITS
     unknown_op_advice = "To be compared, it also needs a forward pass: see inspector.formats.caffe.declare_layer."
-    reshapes_to_inputs = True
+    only_float32 = reshapes_to_inputs = True
     runtimes = ("numpy",)
     strict_runtimes = ("caffe",)
 

@@ -1,7 +1,7 @@
 """The one table of sample cases for the built-in rules: a grid or more for each op, by family.
 
 The rule tests run all of it, the support table converts a part of it, and the view opens each op on its first case.
-So an op's first case is an everyday one.
+So an op's first case is a typical one.
 """
 
 from inspector.oplab.catalog import (
@@ -15,7 +15,7 @@ from inspector.oplab.catalog import (
     onnx_refused,
     onnx_shaping,
 )
-from inspector.oplab.catalog.entry import Entry
+from inspector.oplab.catalog.entry import CatalogEntry
 
 _FAMILIES = (
     onnx_elementwise,
@@ -29,11 +29,11 @@ _FAMILIES = (
     caffe_shaping,
 )
 
-ENTRIES: tuple[Entry, ...] = tuple(entry for family in _FAMILIES for group in family.TABLE for entry in group)
+ENTRIES: tuple[CatalogEntry, ...] = tuple(entry for family in _FAMILIES for group in family.TABLE for entry in group)
 
 
-def entries_of(op: str, format: str) -> list[Entry]:
+def entries_of(op: str, format: str) -> list[CatalogEntry]:
     return [entry for entry in ENTRIES if (entry.op, entry.format) == (op, format)]
 
 
-__all__ = ["ENTRIES", "Entry", "entries_of"]
+__all__ = ["ENTRIES", "CatalogEntry", "entries_of"]

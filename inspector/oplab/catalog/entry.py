@@ -32,7 +32,7 @@ HALVES = [number / 2 for number in range(-9, 10)] + [0.49999997, -0.49999997, 1e
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class CatalogEntry:
     op: str
     format: str
     tables: tuple[Choices, ...]
@@ -45,11 +45,11 @@ class Entry:
         return Grid(f"{self.format}.{self.op}", self.tables, **self.options)
 
 
-def onnx(ops: str, *tables: Choices, refusal: str = "", **options: Any) -> list[Entry]:
+def onnx(ops: str, *tables: Choices, refusal: str = "", **options: Any) -> list[CatalogEntry]:
     """The same grid for each of these ONNX ops. The other arguments are those of Grid."""
-    return [Entry(op, "onnx", tables, options, refusal) for op in ops.split()]
+    return [CatalogEntry(op, "onnx", tables, options, refusal) for op in ops.split()]
 
 
-def caffe(layers: str, *tables: Choices, refusal: str = "", **options: Any) -> list[Entry]:
+def caffe(layers: str, *tables: Choices, refusal: str = "", **options: Any) -> list[CatalogEntry]:
     """The same grid for each of these Caffe layers."""
-    return [Entry(layer, "caffe", tables, options, refusal) for layer in layers.split()]
+    return [CatalogEntry(layer, "caffe", tables, options, refusal) for layer in layers.split()]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from inspector.oplab.catalog.entry import FAR, HALVES, IMAGE, NOT_FINITE, RANKS, TIES, Entry, onnx
+from inspector.oplab.catalog.entry import FAR, HALVES, IMAGE, NOT_FINITE, RANKS, TIES, CatalogEntry, onnx
 from inspector.oplab.operands import Range, tensor
 
 FLOAT, UINT8, INT8, INT32, INT64, BOOL, FLOAT16, DOUBLE = 1, 2, 3, 6, 7, 9, 10, 11
@@ -28,13 +28,13 @@ BROADCASTS = [
 ]
 
 
-def function(op: str, name: str, expect: Callable[..., Any], *ranges: Range) -> list[Entry]:
+def function(op: str, name: str, expect: Callable[..., Any], *ranges: Range) -> list[CatalogEntry]:
     """A function of one input, held to NumPy at each rank in its first range, and as a vector in the others."""
     ranks = {name: [IMAGE, (), (2, 1, 3, 2, 2)], "range": [ranges[0]]}
     return onnx(op, ranks, {name: (32,), "range": list(ranges[1:])}, expect=expect)
 
 
-def activation(op: str, name: str = "X", **settings: Any) -> list[Entry]:
+def activation(op: str, name: str = "X", **settings: Any) -> list[CatalogEntry]:
     usual = {name: IMAGE, **settings}
     return onnx(op, usual, {name: RANKS[1:]}, {name: (24,), "range": [HALVES, WIDE, FAR]})
 

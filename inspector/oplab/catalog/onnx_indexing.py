@@ -4,7 +4,7 @@ from math import inf
 
 from inspector.oplab.catalog.entry import CUBE, IMAGE, NOT_FINITE, TIES, onnx
 from inspector.oplab.grid import Choices
-from inspector.oplab.operands import Operand, tensor
+from inspector.oplab.operands import OperandSpec, tensor
 
 REDUCTIONS: list[Choices] = [
     {"data": IMAGE, "axes": [[2, 3], [1], [-1], None], "keepdims": [None, 0]},
@@ -13,7 +13,7 @@ REDUCTIONS: list[Choices] = [
 ]
 
 
-def indices(shape: tuple[int, ...], size: int) -> list[Operand]:
+def indices(shape: tuple[int, ...], size: int) -> list[OperandSpec]:
     """Indices into an axis of this size, negative ones too: as a constant, and fed at run time."""
     return [tensor(shape, "int64", range=(-size, size - 1), constant=constant) for constant in (True, False)]
 

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from inspector.oplab.catalog.entry import FAINT, HALVES, IMAGE, Entry, onnx
-from inspector.oplab.operands import Operand, tensor
+from inspector.oplab.catalog.entry import FAINT, HALVES, IMAGE, CatalogEntry, onnx
+from inspector.oplab.operands import OperandSpec, tensor
 
 
-def weights(*shape: int, dtype: str = "float32") -> Operand:
+def weights(*shape: int, dtype: str = "float32") -> OperandSpec:
     return tensor(shape, dtype, range=(-1, 1) if dtype == "float32" else (-100, 100), constant=True)
 
 
-def recurrent(op: str, gates: int, *variants: dict[str, Any]) -> list[Entry]:
+def recurrent(op: str, gates: int, *variants: dict[str, Any]) -> list[CatalogEntry]:
     """Four steps of a batch of two, with three inputs and a state of five."""
 
     def layer(direction: str | None = None, **more: Any) -> dict[str, Any]:
