@@ -1,21 +1,19 @@
-"""Made-up inputs that are valid for a model. What an input means is told by the ops that read it."""
+"""Seeded inputs that are valid for a model. The ops that read an input tell what it means."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from inspector.graph import Graph, Node, Tensor
+from inspector.runtimes.domains import ANY, Interval, domains, is_plain_integer
 from inspector.runtimes.sizing import axis_size, free_sizes, input_shapes, named_axes
 
-_PASSES_ON = {"Cast", "Concat", "Expand", "Flatten", "Identity", "Permute", "Reshape", "Slice", "Split", "Squeeze"}
-_PASSES_ON |= {"Tile", "Transpose", "Unsqueeze"}
+_WIDE_BITS = 15
+"""Integers that nothing bounds reach the size of a usual vocabulary."""
 
-_LABELLED = {"Accuracy", "HingeLoss", "InfogainLoss", "MultinomialLogisticLoss", "SoftmaxWithLoss"}
-_LABELLED |= {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}
-
-_BINARY = {("ContrastiveLoss", 2), ("SigmoidCrossEntropyLoss", 1)}
-_POSITIVE = {("Log", 0), ("Sqrt", 0), ("Pow", 0), ("Reciprocal", 0), ("Div", 1), ("BatchNormalization", 4)}
-_REGIONS = {("ROIPooling", 1), ("PSROIPooling", 1), ("MaxRoiPool", 1), ("RoiAlign", 1)}
+_FRACTIONS = ("thresh", "iou", "prob", "conf", "ratio")
+"""A single number with one of these in its name lies between 0 and 1."""
 
 
 def seeded_inputs(
@@ -23,7 +21,8 @@ def seeded_inputs(
 ) -> dict[str, np.ndarray]:
     """Random inputs: the same for the same seed, with indices in range, and labels, masks and regions that make sense.
 
-    `sizes` gives free axes their sizes, by name. Plain signals are normal with deviation `gain`; 0 makes them zero.
+    `sizes` gives dynamic axes their sizes, by name. Plain signals are normal with deviation `gain`; 0 makes them zero.
+    Up to a gain of 1 they stay in the domains of later ops. Above it they do not, and integers span a wide range.
     """
     shapes = input_shapes(graph, {**free_sizes(graph), **(sizes or {})})
     seeder = _Seeder(graph, shapes, np.random.default_rng(seed), gain)
@@ -35,6 +34,7 @@ class _Seeder:
         self, graph: Graph, shapes: Mapping[str, tuple[int, ...]], random: np.random.Generator, gain: float
     ) -> None:
         self.graph, self.shapes, self.random, self.gain = graph, shapes, random, gain
+        self.domains = domains(graph)
         self.sizes = {
             key: size
             for name in shapes
@@ -47,11 +47,18 @@ class _Seeder:
             return self.random.choice(np.array(["one", "two", "three"], object), shape)
         uses = list(self._uses(tensor.name))
         if bounds := [bound for node, operand in uses if (bound := self._index_bound(node, operand))]:
-            return np.asarray(self.random.integers(min(bounds), size=shape), dtype)
+            return np.asarray(self._spanning(0, min(bounds) - 1, shape), dtype)
         for node, operand in uses:
             if (values := self._for_op(node, operand, shape, dtype)) is not None:
                 return np.asarray(values, dtype)
-        return np.asarray(self._for_name(tensor.name.lower(), shape, dtype), dtype)
+        return np.asarray(self._for_name(tensor.name, shape, dtype), dtype)
+
+    def _spanning(self, low: int, high: int, shape: tuple[int, ...]) -> np.ndarray:
+        """Integers from `low` to `high`. Both are among them if there is room, since faults gather at the ends."""
+        values = self.random.integers(low, high, shape, endpoint=True)
+        if values.size > 2:
+            values.flat[self.random.choice(values.size, 2, replace=False)] = low, high
+        return values
 
     def _uses(self, name: str) -> Iterator[tuple[Node, int]]:
         """The ops that read the input, or a rearrangement of it, and as which operand."""
@@ -59,7 +66,7 @@ class _Seeder:
         while waiting:
             name = waiting.pop()
             for node in self.graph.readers[name]:
-                if node.op in _PASSES_ON and (node.op == "Concat" or node.inputs[0] == name):
+                if node.traits.copies and (node.traits.family == "Concat" or node.inputs[0] == name):
                     waiting += [written for written in node.writes if written not in seen]
                     seen.update(node.writes)
                 else:
@@ -72,45 +79,46 @@ class _Seeder:
 
     def _index_bound(self, node: Node, operand: int) -> int | None:
         """How many values the operand can take, if it is an index."""
-        match node.op, operand:
-            case ("Gather" | "GatherElements" | "Scatter" | "ScatterElements" | "BatchReindex", 1) | ("RoiAlign", 2):
+        match node.traits.roles.get(operand):
+            case "index":
                 return self._size(node.inputs[0], node.attrs.get("axis", 0))
-            case "GatherND" | "ScatterND", 1:
+            case "coordinates":
                 first = node.attrs.get("batch_dims", 0)
                 return min(self._size(node.inputs[0], first + axis) for axis in range(self._size(node.inputs[1], -1)))
-            case "Embed", 0:
+            case "token":
                 return node.attrs.get("input_dim", 1)
-            case "OneHot", 0 if (depth := self.graph.tensors[node.inputs[1]]).is_constant:
+            case "one_hot_index" if (depth := self.graph.tensors[node.inputs[1]]).is_constant:
                 return int(depth.read().item())
-            case op, 1 if op in _LABELLED:
+            case "label":
                 return self._size(node.inputs[0], node.attrs.get("axis", 1))
-        return 2 if (node.op, operand) in _BINARY else None
-
-    def _for_op(self, node: Node, operand: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
-        use = node.op, operand
-        if self.graph.format == "caffe" and use in (("LSTM", 1), ("RNN", 1)) and shape:
-            continues = self.random.random(shape) < 0.8
-            continues[:1] = False
-            return continues
-        if self.graph.format == "onnx" and use in (("LSTM", 4), ("GRU", 4), ("RNN", 4)):
-            return np.full(shape, self._size(node.inputs[0], node.attrs.get("layout", 0)))
-        if use in _REGIONS and shape and shape[-1] in (4, 5):
-            return self._regions(node, shape)
-        if use == ("Proposal", 2):
-            return np.resize([*max(self.shapes.values(), key=len)[-2:], 1], shape)
-        if use == ("Loop", 0):
-            return np.full(shape, 3)
-        if node.op == "Equal" and dtype.kind in "iu" and not shape:  # A switch, such as a sample rate.
-            other = self.graph.tensors[node.inputs[1 - operand]]
-            return other.read().flat[0] if other.is_constant else None
-        is_root = node.op == "Power" and node.attrs.get("power", 1) % 1
-        if (use in _POSITIVE and not self._has_whole_exponent(node)) or is_root:
-            return self.random.uniform(0.25, 4, shape) + (dtype.kind in "iu")
+            case "binary":
+                return 2
         return None
 
-    def _has_whole_exponent(self, node: Node) -> bool:
-        exponent = self.graph.tensors[node.inputs[-1]]
-        return node.op == "Pow" and exponent.is_constant and not np.any(exponent.read() % 1)
+    def _for_op(self, node: Node, operand: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
+        match node.traits.roles.get(operand):
+            case "continuation" if shape:
+                continues = self.random.random(shape) < 0.8
+                continues[:1] = False
+                return continues
+            case "sequence_lengths":
+                return np.full(shape, self._size(node.inputs[0], node.attrs.get("layout", 0)))
+            case "regions" if shape and shape[-1] in (4, 5):
+                return self._regions(node, shape)
+            case "image_info":
+                return np.resize([*max(self.shapes.values(), key=len)[-2:], 1], shape)
+            case "trip_count":
+                return np.full(shape, 3)
+            case "compared" if dtype.kind in "iu" and not shape:  # A switch, such as a sample rate.
+                other = self.graph.tensors[node.inputs[1 - operand]]
+                return other.read().flat[0] if other.is_constant else None
+            case "fraction":
+                return self.random.uniform(0.25, 0.75, shape)
+            case "step":
+                return self.random.uniform(0.01, 0.1, shape)
+            case "training":
+                return np.zeros(shape)
+        return None
 
     def _regions(self, node: Node, shape: tuple[int, ...]) -> np.ndarray:
         """Rows of (item,) x1, y1, x2, y2 that lie inside the image."""
@@ -119,7 +127,8 @@ class _Seeder:
         items = self.random.integers(self._size(node.inputs[0], 0), size=(*shape[:-1], 1))
         return np.concatenate([items, corners.reshape(*shape[:-1], 4)], axis=-1)[..., -shape[-1] :]
 
-    def _for_name(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    def _for_name(self, tensor: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        name = tensor.lower()
         if "mask" in name and shape and (dtype.kind in "biu" or len(shape) <= 2):
             return np.broadcast_to(np.arange(shape[-1]) < max(1, shape[-1] * 3 // 4), shape)
         if dtype.kind == "b":
@@ -127,9 +136,33 @@ class _Seeder:
         if dtype.kind in "iu":
             if "len" in name and len(shape) <= 1:
                 return np.full(shape, max((*max(self.shapes.values(), key=len)[-1:], 1)))
-            if dtype.itemsize == 1:
-                return self.random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
-            return self.random.integers(1, 8, shape)
+            return self._integers(tensor, shape, dtype)
         if "scale" in name and len(shape) <= 1:
             return self.random.uniform(0.5, 1, shape)
-        return self.random.standard_normal(shape, np.float32) * self.gain + 0.0  # Adding zero turns -0 into 0.
+        if math.prod(shape) == 1 and any(word in name for word in _FRACTIONS):
+            return self.random.uniform(0.25, 0.75, shape)
+        return self._signal(self.domains.get(tensor, ANY), shape)
+
+    def _integers(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        domain, limits = self.domains.get(name, ANY), np.iinfo(dtype)
+        low, high = Interval(limits.min, limits.max) & domain
+        if dtype.itemsize == 1 or math.isfinite(domain.high - domain.low):
+            return self._spanning(min(math.ceil(low), math.floor(high)), math.floor(high), shape)
+        if self.gain == 1 or domain != ANY or not is_plain_integer(self.graph, name):
+            return np.minimum(self.random.integers(1, 8, shape) + math.ceil(max(low, 0)), math.floor(high))
+        if self.gain > 1:
+            signs = self.random.choice([-1, 1], shape) if low else 1
+            return signs * self.random.integers(2 ** self.random.integers(1, _WIDE_BITS, shape, endpoint=True))
+        return self.random.integers(-2 if low else 0, 3, shape) * (self.gain > 0)
+
+    def _signal(self, domain: Interval, shape: tuple[int, ...]) -> np.ndarray:
+        low, high = domain
+        values = self.random.standard_normal(shape, np.float32) * self.gain + 0.0  # Adding zero turns -0 into 0.
+        is_bounded = math.isfinite(high - low)
+        if domain == ANY or (self.gain > 1 and not is_bounded) or (low < -8 and high > 8 and not is_bounded):
+            return values
+        if is_bounded:
+            nearest_zero = min(max(0, low), high)
+            return nearest_zero + (self.random.uniform(low, high, shape) - nearest_zero) * min(self.gain, 1)
+        margin = self.random.uniform(0.25, 4, shape) * (self.gain or 1)
+        return low + margin if math.isfinite(low) else high - margin

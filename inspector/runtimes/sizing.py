@@ -1,4 +1,4 @@
-"""Sizes for a model's free axes, at which it can be run on made-up inputs."""
+"""Sizes for a model's dynamic axes, at which it can be run on seeded inputs."""
 
 from collections.abc import Mapping
 from itertools import product
@@ -19,7 +19,7 @@ _FOUND_SIZES: WeakKeyDictionary[Graph, dict[str, int]] = WeakKeyDictionary()
 
 
 def free_sizes(graph: Graph) -> dict[str, int]:
-    """A size for each free axis of the inputs: the one at which the model is known to work, or else a usual one."""
+    """A size for each dynamic axis of the inputs: the one at which the model is known to work, or else a usual one."""
     if graph not in _FOUND_SIZES:
         tried = [dict(sizes) for sizes in dict.fromkeys(tuple(_guess(graph, *p).items()) for p in _PICTURES)]
         known = complaints(graph) if len(tried) > 1 else set()
@@ -38,12 +38,20 @@ def _guess(graph: Graph, side: int, channels: int) -> dict[str, int]:
 
 
 def complaints(graph: Graph, sizes: Mapping[str, int] | None = None) -> set[str]:
-    """The ops that have problems: as the model is, or with a size for each of its free axes."""
+    """The ops that have problems: as the model is, or with a size for each of its dynamic axes."""
+    if sizes is None:
+        return {node.name for node in graph.nodes if node.problems}
     try:
-        sized = graph if sizes is None else with_shapes(graph, input_shapes(graph, sizes))
+        return complaints_at(graph, input_shapes(graph, sizes))
     except InputError:
         return {""}
-    return {node.name for node in sized.nodes if node.problems}
+
+
+def complaints_at(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> set[str]:
+    try:
+        return complaints(with_shapes(graph, shapes))
+    except InputError:
+        return {""}
 
 
 def input_shapes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:

@@ -10,7 +10,7 @@ import numpy as np
 from inspector.comparison.align.layouts import Layout, layouts
 from inspector.comparison.execute.runner import Value
 from inspector.comparison.numerics.metrics import STAND_IN, measure, tolerance_of
-from inspector.comparison.numerics.tolerances import POINTWISE_SHARE
+from inspector.comparison.numerics.tolerances import POINTWISE_FACTOR
 
 _SLACK = 5e-3
 _GLANCE = 256
@@ -67,7 +67,7 @@ def equal_layout(a: Value, b: Value, *, exactly: bool = False, any_order: bool =
     """The layout under which the two hold the same values, but for rounding, or None."""
     if not (_is_numeric(a) and _is_numeric(b)):
         return None
-    tolerance = 0 if exactly else POINTWISE_SHARE * tolerance_of(a.dtype, b.dtype)
+    tolerance = 0 if exactly else POINTWISE_FACTOR * tolerance_of(a.dtype, b.dtype)
     # A glance at a few scattered elements rules most layouts out.
     picks = np.arange(min(_GLANCE, b.size)) * 1_000_003 % b.size
     for layout in layouts(a.shape, b.shape, any_order=any_order):

@@ -1,26 +1,34 @@
 """The inputs on which a comparison runs."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from inspector.base.errors import InputError
 from inspector.base.text import shape_text
+from inspector.comparison.align.layouts import SAME
+from inspector.comparison.align.ports import input_layout, input_names, sized_like
+from inspector.comparison.execute.steering import steered_inputs
 from inspector.graph import Graph
 from inspector.runtimes.inputs import Inputs, read_inputs, seeded_inputs
 from inspector.runtimes.runtime import Arrays
-from inspector.runtimes.sizing import complaints, free_sizes
+from inspector.runtimes.sizing import complaints, complaints_at, free_sizes, input_shapes
 
 Sizes = dict[str, int]
-"""A size for each free axis, by name."""
+"""A size for each dynamic axis, by name."""
 
 LOUD = 32
 """Enough to drive activations into their clips, which inputs of the usual size may never reach."""
 
+QUIET = 1000
+"""Dividing by this takes a variance below the usual epsilons."""
+
 _LOUDEST = 1e4
 _LONG_SIDE, _SHORT_SIDE = 192, 128
 _STEPS = ((13, 19), (32, 64), (64, 128))
-"""Odd, unequal steps come first, as they show rounding that was settled for one size. Some nets need multiples."""
+"""How much to grow the sides. Odd, unequal steps show the most, but some models take only multiples of 32 or 64."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,16 +41,44 @@ class Sample:
     """An edge case can find a fault, but its errors do not stand for the model's usual ones."""
     limit: float = math.inf
     """An op that is fed larger values than this is not judged: the sample itself has made them overflow."""
+    ignores_nan: bool = False
+    """Whether elements say nothing if the reference is NaN there, or computes them from a NaN of its own."""
+    ignores_overflow: bool = False
+    """Whether elements say nothing if the reference casts them to an integer type that cannot hold them."""
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
         return [values.shape for values in self.arrays.values()]
 
 
+def samples_for(
+    graph: Graph, inputs: Inputs | None, seed: int, other: Graph | None = None, names: Mapping[str, str] | None = None
+) -> list[Sample]:
+    """The user's samples, or else seeded, steered, zero, large and small ones; and others at other sizes.
+
+    `other` is a second model that must take them too, and `names` gives the input of `graph` for each of its own.
+    """
+    models = _Models(graph)
+    if other is not None:
+        names = input_names(graph, other, {}) if names is None else names
+        models = _Models(sized_like(graph, other, names), other, names)
+    # Between two files of one format, whatever the runtime makes of an undefined value is a real difference.
+    is_lenient = other is None or other.format != graph.format
+    plain = _seeded(models, seed) if inputs is None else plain_samples(graph, inputs, seed)
+    edges = [replace(sample, ignores_nan=is_lenient) for sample in _edges(models, seed)] if inputs is None else []
+    resized = _resized(models if is_lenient else _Models(models.graph), plain[0], seed)
+    resized = [replace(sample, is_edge=other is not None) for sample in resized]
+    # Real Caffe loads a layer again whenever the size changes.
+    is_same_size = all(sample.shapes == plain[-1].shapes for sample in edges)
+    samples = plain + (edges + resized if is_same_size else resized + edges)
+    given = 0 if inputs is None else len(plain)
+    return samples[:given] + [replace(sample, ignores_overflow=is_lenient) for sample in samples[given:]]
+
+
 def plain_samples(graph: Graph, inputs: Inputs | None, seed: int) -> list[Sample]:
     """The user's samples, or else one seeded one."""
     if inputs is None:
-        return [Sample("seeded inputs", seeded_inputs(graph, seed, _usual(graph)))]
+        return [Sample("seeded inputs", seeded_inputs(graph, seed, _usual(_Models(graph))))]
     given = read_inputs(graph, inputs)
     labels = ["the given inputs"] if len(given) == 1 else [f"sample {index}" for index in range(len(given))]
     return [Sample(label, arrays) for label, arrays in zip(labels, given, strict=True)]
@@ -56,44 +92,93 @@ def only_sample(graph: Graph, inputs: Inputs | None) -> Sample:
     return samples[0]
 
 
-def edge_samples(graph: Graph, seed: int) -> list[Sample]:
+@dataclass(frozen=True)
+class _Models:
+    """The model that samples are made for, and any other that must take them."""
+
+    graph: Graph
+    other: Graph | None = None
+    names: Mapping[str, str] = field(default_factory=dict)
+
+    def complaints(self, sizes: Sizes) -> set[tuple[str, str]]:
+        """The ops of either model that have a problem at these sizes."""
+        found = {("a", name) for name in complaints(self.graph, sizes)}
+        if self.other is None:
+            return found
+        try:
+            ours, shapes = input_shapes(self.graph, sizes), {}
+            for theirs, name in self.names.items():
+                layout = input_layout(self.other, theirs, ours[name])
+                shapes[theirs] = layout.to_b(np.broadcast_to(False, ours[name])).shape
+        except InputError:
+            return found | {("b", "")}
+        return found | {("b", name) for name in complaints_at(self.other, shapes)}
+
+
+def _seeded(models: _Models, seed: int) -> list[Sample]:
+    """One usual sample, and one for each branch that it does not take."""
+    graph, sizes = models.graph, _usual(models)
+    first = seeded_inputs(graph, seed, sizes)
+    steered = steered_inputs(graph, first, seed, sizes)
+    if (
+        models.other is not None
+        and not steered
+        and all(input_layout(models.other, theirs, first[ours].shape) == SAME for theirs, ours in models.names.items())
+    ):
+        start = {theirs: first[ours] for theirs, ours in models.names.items()}
+        for label, arrays in steered_inputs(models.other, start, seed, {}):
+            steered.append((label, first | {ours: arrays[theirs] for theirs, ours in models.names.items()}))
+    return [Sample("seeded inputs", first), *(Sample(label, arrays) for label, arrays in steered)]
+
+
+def _edges(models: _Models, seed: int) -> list[Sample]:
     """They say as much on a small picture as on a large one, where the model takes both."""
-    sizes = _shrunk(graph, _usual(graph))
-    zero, loud = (seeded_inputs(graph, seed + 1, sizes, gain=gain) for gain in (0, LOUD))
+    sizes = _shrunk(models, _usual(models))
+    zero, loud, quiet = (seeded_inputs(models.graph, seed + 1, sizes, gain=gain) for gain in (0, LOUD, 1 / QUIET))
     return [
         Sample("all-zero inputs", zero, is_plain=False, is_edge=True),
         Sample(f"inputs {LOUD} times as large", loud, is_plain=False, is_edge=True, limit=_LOUDEST),
+        Sample(f"inputs {QUIET:,} times as small", quiet, is_plain=False, is_edge=True),
     ]
 
 
+def edge_samples(graph: Graph, seed: int) -> list[Sample]:
+    return _edges(_Models(graph), seed)
+
+
 def resized_samples(graph: Graph, first: Sample, seed: int) -> list[Sample]:
-    """Seeded inputs that give each free axis another size than `first` does, as far as the model takes any."""
+    return _resized(_Models(graph), first, seed)
+
+
+def _resized(models: _Models, first: Sample, seed: int) -> list[Sample]:
+    """Seeded inputs that give each dynamic axis another size than `first` does, as far as the models take any."""
+    graph = models.graph
     sizes = free_sizes(graph)
     for name in graph.inputs:
         declared, shape = graph.tensors[name].shape or (), first.arrays[name].shape
         sizes.update((axis, size) for axis, size in zip(declared, shape, strict=False) if isinstance(axis, str))
     samples = []
-    for other in _other_sizes(graph, sizes):
+    for other in _other_sizes(models, sizes):
         arrays = seeded_inputs(graph, seed + 2, other)
         shapes = ", ".join(shape_text(values.shape) for values in arrays.values())
         samples.append(Sample(f"seeded inputs of {shapes}", arrays, is_plain=False))
     return samples
 
 
-def _other_sizes(graph: Graph, sizes: Sizes) -> list[Sizes]:
-    """A larger picture shows an end that was fixed at the first size, which a smaller one would fit within.
+def _other_sizes(models: _Models, sizes: Sizes) -> list[Sizes]:
+    """Larger sizes, since a slice whose end was fixed at the first size still works on a smaller picture.
 
-    Another batch shows as much on a small picture, so it gets a sample of its own where the model takes one.
+    Another batch shows as much on a small picture, so to save time it gets a small sample of its own.
     """
-    same_batch = {axis: sizes[axis] for axis in _batch_axes(graph)}
+    same_batch = {axis: sizes[axis] for axis in _batch_axes(models.graph)}
     other_batch = {axis: 3 if size == 2 else 2 for axis, size in same_batch.items()}
     grown = list(_grown(sizes))
-    if same_batch and (small := _shrunk(graph, sizes)) != sizes:
-        several = _first_taken(graph, sizes, [small | other_batch])
-        larger = _first_taken(graph, sizes, (other | same_batch for other in grown))
+    if same_batch and (small := _shrunk(models, sizes)) != sizes:
+        several = _first_taken(models, sizes, [small | other_batch])
+        larger = _first_taken(models, sizes, (other | same_batch for other in grown))
         if several and larger:
             return [several, larger]
-    larger = _first_taken(graph, sizes, (other | batch for batch in (other_batch, same_batch) for other in grown))
+    larger = _first_taken(models, sizes, (other | batch for batch in (other_batch, same_batch) for other in grown))
     return [larger] if larger else []
 
 
@@ -110,16 +195,17 @@ def _grown(sizes: Sizes) -> Iterator[Sizes]:
     yield from (sizes | {axis: size + 1} for axis, size in sizes.items())
 
 
-def _shrunk(graph: Graph, sizes: Sizes) -> Sizes:
+def _shrunk(models: _Models, sizes: Sizes) -> Sizes:
     long = [axis for axis, size in sizes.items() if size >= _LONG_SIDE]
     halves = {axis: sizes[axis] // 64 * 32 for axis in long}
-    return _first_taken(graph, sizes, [sizes | dict.fromkeys(long, _SHORT_SIDE), sizes | halves]) or sizes
+    return _first_taken(models, sizes, [sizes | dict.fromkeys(long, _SHORT_SIDE), sizes | halves]) or sizes
 
 
-def _usual(graph: Graph) -> Sizes:
-    """One picture, and two in another sample, show all that the file's batch of fifty would."""
+def _usual(models: _Models) -> Sizes:
+    """The model's own sizes with a batch of one, which is cheaper. A resized sample has a larger batch."""
+    graph = models.graph
     sizes = free_sizes(graph)
-    return _first_taken(graph, sizes, [sizes | dict.fromkeys(_batch_axes(graph), 1)]) or sizes
+    return _first_taken(models, sizes, [sizes | dict.fromkeys(_batch_axes(graph), 1)]) or sizes
 
 
 def _batch_axes(graph: Graph) -> set[str]:
@@ -127,8 +213,8 @@ def _batch_axes(graph: Graph) -> set[str]:
     return {shape[0] for shape in shapes if len(shape) > 3 and isinstance(shape[0], str)}
 
 
-def _first_taken(graph: Graph, sizes: Sizes, tries: Iterable[Sizes]) -> Sizes | None:
+def _first_taken(models: _Models, sizes: Sizes, tries: Iterable[Sizes]) -> Sizes | None:
     """The first of `tries` that differs from `sizes`, and at which no further op has a problem."""
     others = [other for other in tries if other != sizes]
-    known = complaints(graph, sizes) if others else set()
-    return next((other for other in others if complaints(graph, other) <= known), None)
+    known = models.complaints(sizes) if others else set()
+    return next((other for other in others if models.complaints(other) <= known), None)

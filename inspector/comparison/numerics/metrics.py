@@ -21,7 +21,7 @@ _MASK = 1e4
 _BLOCK = 1 << 16
 """So many elements of both tensors, and their difference, fit in the processor's cache."""
 
-_UNBOUNDED = Metrics(math.inf, math.inf, 0.0, -math.inf, 1.0)
+UNBOUNDED = Metrics(math.inf, math.inf, 0.0, -math.inf, 1.0)
 """The figures of an error that has no finite size, such as NaN against a number."""
 
 
@@ -89,7 +89,7 @@ def measure(want: np.ndarray, got: np.ndarray) -> Metrics:
     """The errors of `got`, which has the shape of `want`."""
     if want.dtype.kind in "OSU" or got.dtype.kind in "OSU":
         unequal = int(np.count_nonzero(want != got))
-        return replace(_UNBOUNDED, unmatched=unequal) if unequal else Metrics(0.0, 0.0, 1.0, math.inf, 1.0)
+        return replace(UNBOUNDED, unmatched=unequal) if unequal else Metrics(0.0, 0.0, 1.0, math.inf, 1.0)
     a, b = (values.reshape(-1) for values in _as_floats(want, got))
     with np.errstate(all="ignore"):
         sums = _Sums.of(a, b)
@@ -98,7 +98,7 @@ def measure(want: np.ndarray, got: np.ndarray) -> Metrics:
         ordinary = _ordinary(a, b)
         unmatched = ~ordinary & ~_same_special(a, b)
         kept_a, kept_b = (values[ordinary | unmatched].astype(np.float64) for values in (a, b))
-        errors = _Sums.of(kept_a, kept_b).metrics(kept_a.dtype) or _UNBOUNDED
+        errors = _Sums.of(kept_a, kept_b).metrics(kept_a.dtype) or UNBOUNDED
     scale = float(np.abs(a).max(initial=0, where=_ordinary(a, a)))
     counts = (int(np.count_nonzero(x)) for x in (np.isnan(a), np.isnan(b), np.isinf(a), np.isinf(b), unmatched))
     return Metrics(errors.max_abs, errors.max_abs / (scale or 1), errors.cosine, errors.snr_db, scale, *counts)

@@ -28,6 +28,11 @@ _DECILE_TO_LARGEST = 8
 _SURVEYED = 1 << 13
 
 
+def least_scale(largest: float) -> float:
+    """No element has a smaller scale, in a tensor with this largest magnitude."""
+    return min(largest, 1) * _FLOOR
+
+
 def scale_by_group(magnitudes: np.ndarray) -> np.ndarray:
     """For finite magnitudes, each one's scale, as an array that broadcasts to them. All zeros have the scale 1."""
     profiles = list(_profiles(magnitudes)) if magnitudes.size > 1 else []
@@ -40,7 +45,7 @@ def scale_by_group(magnitudes: np.ndarray) -> np.ndarray:
     small = [group for group in groups if group.min() < largest / HEADROOM]
     if not small:
         return np.asarray(largest)
-    return np.clip(reduce(np.minimum, small), unit * _FLOOR / HEADROOM, largest / HEADROOM) * HEADROOM
+    return np.clip(reduce(np.minimum, small), least_scale(largest) / HEADROOM, largest / HEADROOM) * HEADROOM
 
 
 def _profiles(magnitudes: np.ndarray) -> Iterator[np.ndarray]:
@@ -66,7 +71,7 @@ def _closed(profile: np.ndarray, width: int) -> np.ndarray:
     return reduce(np.minimum, sliding_window_view(np.pad(windows, width - 1, "edge"), width).T)
 
 
-def _populations(magnitudes: np.ndarray, largest: np.floating) -> Iterator[np.ndarray]:
+def _populations(magnitudes: np.ndarray, largest: float) -> Iterator[np.ndarray]:
     """Scales for small values that are scattered among large ones, as under a causal mask or in flattened rows."""
     flat = magnitudes.reshape(-1)
     if flat.size > _SURVEYED:
@@ -79,7 +84,7 @@ def _populations(magnitudes: np.ndarray, largest: np.floating) -> Iterator[np.nd
     for below in ordered[:-1][ordered[:-1] < ordered[1:] / 2**_GAP]:
         # A few stragglers near zero are the tail of the population above them.
         is_population = np.searchsorted(ordered, below, "right") > ordered.size / _GROUP**2
-        if is_population and below > min(largest, 1) * _FLOOR / _SURVEYED:
+        if is_population and below > least_scale(largest) / _SURVEYED:
             yield np.where(magnitudes <= HEADROOM * below, below, largest)
     if magnitudes.size < _GROUP * max(magnitudes.shape):  # Vectors, in which rows of any length may lie end to end.
         decile = min(ordered[ordered.size // 10], largest / _DECILE_TO_LARGEST)

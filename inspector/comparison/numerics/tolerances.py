@@ -1,36 +1,51 @@
 """Deciding whether an isolated error is a fault, or what rounding does to these ops on these inputs.
 
-Most results are simply within the tolerance. For the others, the reference runs again on inputs that are nudged by
-about a rounding error. An element may be off by as much as that moves it, which covers ties, roundings that flip and
-ill-conditioned ops alike, and leaves the tolerance tight everywhere else.
+Most results are simply within rtol of their local scale. The others get a second look: the reference runs again on
+inputs that are nudged by about a rounding error, and an element may be off by as much as that moves it. This covers
+ties, roundings that flip and ill-conditioned ops alike, and leaves the tolerance tight everywhere else.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from inspector.base.text import count
-from inspector.comparison import ops
 from inspector.comparison.execute.runner import Group, Runner, Value
 from inspector.comparison.findings import Verdict
 from inspector.comparison.numerics.detections import are_rows, check_rows
-from inspector.comparison.numerics.metrics import Check, check, distance, measure, tolerance_of, verdict_on
+from inspector.comparison.numerics.metrics import (
+    Check,
+    check,
+    distance,
+    local_scale,
+    measure,
+    movement,
+    tolerance_of,
+    verdict_on,
+)
+from inspector.comparison.numerics.reruns import Reruns, float_feeds
+from inspector.comparison.numerics.scales import least_scale
 from inspector.graph import Graph
 
-POINTWISE_SHARE = 0.3
-"""Of the type's tolerance, what ops that sum nothing are allowed."""
+if TYPE_CHECKING:
+    from inspector.comparison.execute.samples import Sample
 
-_ROW_SHARE = 10
-"""Boxes are decoded with exponentials, and pair up within this many tolerances."""
+POINTWISE_FACTOR = 0.3
+"""Ops that sum nothing get this much of the type's rtol."""
 
-_ABSOLUTE_SHARE = 0.1
+_ROW_FACTOR = 10
+"""Boxes are decoded with exponentials, and pair up within this many times rtol."""
+
+_ATOL_FACTOR = 0.1
+"""Functions that runtimes approximate get this much of rtol as an absolute tolerance."""
+
 _UNDERFLOW = 1e-30
-_ROUNDING = 2.0**-24
+_UNIT_ROUNDOFF = 2.0**-24
 _LONG_SUM = 4096
-_RANDOM_NUDGES = 12
 
 
 def float_types(graph: Graph, nodes: Group) -> set[np.dtype]:
@@ -49,130 +64,165 @@ class Judge:
     """The ops that gave the results."""
     other_types: frozenset[np.dtype] = frozenset()
     tolerance: float | None = None
-    """The user's own, in place of ours."""
+    """The user's own rtol, in place of ours."""
 
     @cached_property
     def detects(self) -> bool:
-        return ops.any_of(ops.DETECTING, (*self.nodes, *self.others))
+        return any(node.traits.detecting for node in (*self.nodes, *self.others))
 
-    def check(self, name: str, want: np.ndarray, got: np.ndarray) -> Check:
-        share = self._share(want, got)
+    def check(self, name: str, want: np.ndarray, got: np.ndarray, sample: "Sample | None" = None) -> Check:
+        """`sample` tells whether values that the reference leaves undefined are left out. Without it, none are."""
+        rtol, reruns = self._rtol(want, got), Reruns(self.runner, self.nodes, self.feeds, name)
         if self.detects and are_rows(want, got):
-            return check_rows(want, got, _ROW_SHARE * share, self._nearby(name, share))
+            return check_rows(want, got, _ROW_FACTOR * rtol if tolerance_of(want.dtype) else 0, reruns.nudged(rtol))
         if want.shape != got.shape:
             return check(want, got)
         metrics = measure(want, got)
-        tolerance = share if tolerance_of(want.dtype) else self.tolerance or 0.0
+        tolerance = rtol if tolerance_of(want.dtype) else self.tolerance or 0.0
         if tolerance and metrics.scale:
-            floor = _ABSOLUTE_SHARE * share if ops.any_of(ops.APPROXIMATED, self.nodes) else _UNDERFLOW
-            tolerance = max(tolerance, floor / metrics.scale)
+            atol = _ATOL_FACTOR * rtol if any(node.traits.approximated for node in self.nodes) else _UNDERFLOW
+            tolerance = max(tolerance, atol / metrics.scale)
         outcome = verdict_on(metrics, tolerance)
-        if outcome.ok or want.dtype.kind in "OSU":
+        if outcome.ok and metrics.nan_a == want.size > 0 and self.feeds:
+            return replace(outcome, verdict=Verdict.NOT_COMPARED, note="It is all NaN on both sides.", weak=True)
+        if want.dtype.kind in "OSU" or (outcome.ok and metrics.max_abs <= rtol * least_scale(metrics.scale)):
             return outcome
-        return self._second_look(name, want, got, outcome, share)
+        scale = local_scale(want) if tolerance_of(want.dtype) else np.asarray(metrics.scale or 1)
+        allowed = self._allowed(scale, outcome, rtol)
+        if outcome.ok and metrics.max_abs <= allowed.min():
+            return outcome
+        return self._second_look(_Doubt(want, got, outcome, scale, allowed), reruns, rtol, sample)
 
-    def _share(self, want: np.ndarray, got: np.ndarray) -> float:
+    def _rtol(self, want: np.ndarray, got: np.ndarray) -> float:
         if self.tolerance is not None:
             return self.tolerance
-        share = tolerance_of(want.dtype, got.dtype, *float_types(self.runner.graph, self.nodes), *self.other_types)
-        if share <= tolerance_of(np.float32) and all(node.op in ops.POINTWISE for node in self.nodes):
-            return share * POINTWISE_SHARE
-        return share * max(1, math.sqrt(self._terms(want) / _LONG_SUM))
+        rtol = tolerance_of(want.dtype, got.dtype, *float_types(self.runner.graph, self.nodes), *self.other_types)
+        if rtol <= tolerance_of(np.float32) and all(node.traits.pointwise for node in self.nodes):
+            return rtol * POINTWISE_FACTOR
+        return rtol * max(1, math.sqrt(self._terms(want) / _LONG_SUM))
 
     def _terms(self, want: np.ndarray) -> int:
         """The length of the longest plain sum. Matrix products are summed in blocks, and round far less."""
-        if not self._floats or all(node.op in ops.POINTWISE for node in self.nodes):
+        if not self._floats or all(node.traits.pointwise for node in self.nodes):
             return 1
         largest = max(self._floats.values(), key=np.size)
-        if ops.any_of(ops.STATISTICS, self.nodes):
+        if any(node.traits.statistics for node in self.nodes):
             return math.prod(largest.shape[2:])
-        if ops.any_of(ops.RUNNING, self.nodes):
+        if any(node.traits.cumulative for node in self.nodes):
             return max(largest.shape, default=1)
-        return 1 if any(map(ops.is_heavy, self.nodes)) else largest.size // max(want.size, 1)
+        return 1 if any(node.traits.heavy for node in self.nodes) else largest.size // max(want.size, 1)
 
     @cached_property
     def _floats(self) -> dict[str, np.ndarray]:
-        return {n: x for n, x in self.feeds.items() if isinstance(x, np.ndarray) and tolerance_of(x.dtype) and x.size}
+        return float_feeds(self.feeds)
 
-    def _second_look(self, name: str, want: np.ndarray, got: np.ndarray, outcome: Check, share: float) -> Check:
-        assert outcome.metrics is not None
+    def _allowed(self, scale: np.ndarray, outcome: Check, rtol: float) -> np.ndarray:
+        """Each element's absolute tolerance."""
+        if not outcome.tolerance:
+            return np.zeros(())
+        atol = _UNDERFLOW
+        if any(node.traits.approximated for node in (*self.nodes, *self.others)):
+            # Gelu and Swish multiply an approximation's error by their operand, until it saturates.
+            atol = max(_ATOL_FACTOR * rtol, tolerance_of(np.float32))
+        if rtol >= tolerance_of(np.float16):  # Devices flush subnormal numbers to zero.
+            atol = max(atol, float(np.finfo(np.float16).smallest_normal))
+        overall = _overall_tolerance(outcome)
+        largest = outcome.metrics.scale if outcome.metrics else 0
+        return np.maximum(rtol * scale, np.where(scale < largest, min(atol, overall), overall).astype(scale.dtype))
+
+    def _second_look(self, doubt: "_Doubt", reruns: Reruns, rtol: float, sample: "Sample | None") -> Check:
+        want = doubt.want
+        if doubt.left:
+            says_nothing = reruns.depends_on_nan(want)
+            if sample and sample.ignores_nan:
+                says_nothing |= np.isnan(want)
+            else:
+                says_nothing &= np.isfinite(doubt.errors)
+            if sample and sample.ignores_overflow:
+                says_nothing |= reruns.depends_on_overflow(want)
+            doubt.leave_out(says_nothing)
+        if not doubt.left or np.isinf(doubt.errors[doubt.beyond]).any():
+            return doubt.verdict()
         # Adding the same number again and again rounds the same way each time, so the error grows with the length.
-        drift = self._terms(want) * _ROUNDING / 2 if any(map(_is_flat, self._floats.values())) else 0
-        allowed = max(outcome.tolerance, drift) * (outcome.metrics.scale or 1) if outcome.tolerance else 0.0
-        errors = distance(want, got)
-        beyond = errors > allowed
-        total = int(np.count_nonzero(beyond))
-        if any(np.isnan(values).any() for values in self._floats.values()):
-            beyond &= ~self._hangs_on_nan(name, want)
-        left = int(np.count_nonzero(beyond))
-        for number, other in enumerate(self._nearby(name, max(share, 4 * drift)) if left else ()):
-            if other.shape == want.shape:
-                beyond &= errors > allowed + distance(want, other)
-            left = int(np.count_nonzero(beyond))
-            if not left or (number >= 3 and left > max(total / 2, 8) and not self._ranks):
+        drift = self._terms(want) * _UNIT_ROUNDOFF / 2 if any(map(_is_flat, self._floats.values())) else 0
+        drift = max(drift, 2 * reruns.summation_error()) if rtol > tolerance_of(np.float64) else 0
+        if tolerance_of(want.dtype):
+            doubt.allow(drift * doubt.scale)
+        doubt.allow_movement(reruns.nudged(max(rtol, 4 * drift)), breaks_ties=reruns.ranks)
+        # A nudged weight may be a setting, such as a Resize's scale, so it excuses only what the overall scale would.
+        if doubt.left and doubt.errors[doubt.beyond].max() <= _overall_tolerance(doubt.outcome):
+            doubt.allow_movement(reruns.with_nudged_weights(rtol), breaks_ties=False)
+        return doubt.verdict()
+
+
+class _Doubt:
+    """The elements that are beyond their tolerance, as one reason after another explains them."""
+
+    def __init__(self, want: np.ndarray, got: np.ndarray, outcome: Check, scale: np.ndarray, allowed: np.ndarray):
+        self.want, self.got, self.outcome, self.scale, self.allowed = want, got, outcome, scale, allowed
+        self.errors = distance(want, got)
+        self.beyond = np.asarray(self.errors > allowed)
+        self.total, self.flipped, self.undefined = self.left, 0, 0
+
+    @property
+    def left(self) -> int:
+        return int(np.count_nonzero(self.beyond))
+
+    def leave_out(self, elements: np.ndarray) -> None:
+        self.undefined += int(np.count_nonzero(self.beyond & elements))
+        self.beyond &= ~elements
+
+    def allow(self, tolerance: np.ndarray) -> None:
+        self.allowed = np.maximum(self.allowed, tolerance)
+        self.beyond &= self.errors > self.allowed
+
+    def allow_movement(self, reruns: Iterable[np.ndarray], *, breaks_ties: bool) -> None:
+        """Excuse the elements that a rerun moves as far. It gives up early when most are still far off."""
+        first = self.left
+        for number, other in enumerate(reruns if first else ()):
+            if other.shape == self.want.shape:
+                excused = self.beyond & (self.errors - self.allowed <= movement(self.want, other))
+                self.flipped += int(np.count_nonzero(excused & (breaks_ties or self._jumps_to(other))))
+                self.beyond &= ~excused
+            if not self.left or (number >= 3 and self.left > max(first / 2, 8) and not breaks_ties):
                 break
-        if left:
+
+    def _jumps_to(self, other: np.ndarray) -> np.ndarray | bool:
+        """Where a rerun lands on side b's very value, as it does across a step and not along a steep slope."""
+        if not tolerance_of(self.want.dtype):
+            return True
+        tolerance = np.maximum(self.allowed, _overall_tolerance(self.outcome))
+        return (self.errors > 4 * tolerance) & (distance(self.got, other) <= np.minimum(tolerance, self.errors / 100))
+
+    def verdict(self) -> Check:
+        outcome, metrics = self.outcome, self.outcome.metrics
+        assert metrics is not None
+        if self.left and not outcome.ok:
             return outcome
-        note = f"Rounding or a tie explains the error in {count(max(total, 1), 'element')}."
-        is_weak = total > want.size / 2 and outcome.metrics.max_rel > 0.01
-        return replace(outcome, verdict=Verdict.OK, note=note, weak=is_weak)
-
-    def _hangs_on_nan(self, name: str, want: np.ndarray) -> np.ndarray:
-        """The elements that depend on a NaN that was fed in. Runtimes disagree on whether a maximum keeps one.
-
-        An element that a Where takes from its other operand does not, and is held to the reference.
-        """
-        hangs = np.zeros(want.shape, bool)
-        if not any(node.op == "IsNaN" for node in self.nodes):
-            for stand_in in (-1e4, 1e4):
-                filled = {n: np.where(np.isnan(x), np.asarray(stand_in, x.dtype), x) for n, x in self._floats.items()}
-                if (other := self._rerun(name, filled)) is not None and other.shape == want.shape:
-                    hangs |= distance(want, other) > 0
-        return hangs
-
-    @cached_property
-    def _ranks(self) -> bool:
-        has_indices = any(ops.family(node) == "Pooling" and len(node.writes) > 1 for node in self.nodes)
-        return has_indices or ops.any_of(ops.RANKING, self.nodes)
-
-    def _rerun(self, name: str, changed: Mapping[str, np.ndarray]) -> np.ndarray | None:
-        result = self.runner.run(self.nodes, {**self.feeds, **changed}, [name]).get(name)
-        return result if isinstance(result, np.ndarray) else None
-
-    def _nearby(self, name: str, share: float) -> Iterator[np.ndarray]:
-        for changed in self._nudges(share) if self.nodes else ():
-            if (result := self._rerun(name, changed)) is not None:
-                yield result
-
-    def _nudges(self, share: float) -> Iterator[dict[str, np.ndarray]]:
-        # Whole numbers are exact, and may be indices, which a nudge would send to another row.
-        rounds = ops.any_of(ops.ROUNDING, self.nodes)
-        inexact = {name: x for name, x in self._floats.items() if rounds or not np.array_equal(x, np.trunc(x))}
-        size, random = share / 4, np.random.default_rng(0)
-        if self._ranks and self._floats:
-            name, values = max(self._floats.items(), key=lambda item: item[1].size)
-            yield from ({name: tilted} for tilted in _tilts(values))
-        if inexact:
-            for sign in (1, -1):
-                yield {name: _times(x, 1 + sign * size) for name, x in inexact.items()}
-            for _ in range(_RANDOM_NUDGES):
-                signs = {name: random.integers(2, size=x.shape, dtype=np.int8) * 2 - 1 for name, x in inexact.items()}
-                yield {name: _times(x, 1 + signs[name] * np.float32(size)) for name, x in inexact.items()}
+        if self.left:
+            ratios = np.where(self.beyond, self.errors / self.scale, 0)
+            place = np.unravel_index(np.argmax(ratios), ratios.shape)
+            note = (
+                f"{count(self.left, 'element')} differ among values far smaller than the largest, {metrics.scale:.3g}: "
+                f"at {list(map(int, place))} B has {self.got[place].item():.6g}, not {self.want[place].item():.6g}."
+            )
+            metrics = replace(metrics, max_rel=float(ratios[place]))
+            return replace(outcome, verdict=Verdict.DIFFERS, metrics=metrics, note=note, weak=False)
+        if outcome.ok:
+            return outcome
+        reasons = {
+            "a tie or a rounding that went the other way": self.flipped,
+            "rounding that these ops magnify": self.total - self.flipped - self.undefined,
+            "values that A leaves undefined": self.undefined,
+        }
+        note = " ".join(f"The error in {count(n, 'element')} comes from {why}." for why, n in reasons.items() if n)
+        is_weak = self.total > self.want.size / 2 and metrics.max_rel > 0.01
+        return Check(Verdict.OK, metrics, outcome.tolerance, note, is_weak, self.flipped, self.undefined)
 
 
-def _times(values: np.ndarray, factor: np.ndarray | float) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return np.asarray(values * factor, values.dtype)
-
-
-def _tilts(values: np.ndarray) -> Iterator[np.ndarray]:
-    """The values with their ties broken towards either end of each axis, and of all but the first together."""
-    step = np.spacing(np.maximum(np.abs(np.nan_to_num(values)), np.asarray(1e-20, values.dtype)))
-    ramps = [np.arange(size).reshape(-1, *[1] * (values.ndim - axis - 1)) for axis, size in enumerate(values.shape)]
-    ramps.append(np.arange(math.prod(values.shape[1:])).reshape(values.shape[1:]))
-    for ramp in ramps:
-        if ramp.size > 1:
-            yield from (np.asarray(values + sign * ramp * step, values.dtype) for sign in (2, -2))
+def _overall_tolerance(outcome: Check) -> float:
+    """The absolute tolerance that the tensor's largest magnitude gives."""
+    return outcome.tolerance * (outcome.metrics.scale or 1) if outcome.metrics else 0.0
 
 
 def _is_flat(values: np.ndarray) -> bool:
