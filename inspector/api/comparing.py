@@ -33,15 +33,21 @@ def compare(
     runtimes: "Sequence[str | Runtime | None]" = (None, None),
     tolerance: float | None = None,
     seed: int = 0,
+    pairs: Mapping[str, str] | None = None,
 ) -> Report:
     """Compare layer by layer, and name the culprits.
 
     Give a conversion; or two models; or a model and tensors dumped from a device (an .npz, a folder or a dict); or one
     model and two `runtimes`. `inputs` defaults to seeded ones. `tolerance` is relative to each tensor's scale.
+    `pairs` says which tensors or ops of one model stand for which of the other, where the automatic pairing is wrong.
     """
     if isinstance(runtimes, str) or len(runtimes) != 2:
         raise InputError("Give two runtimes, one for each side; None stands for the default.")
     options: dict[str, Any] = {"runtimes": tuple(runtimes), "tolerance": tolerance, "seed": seed}
+    if pairs:
+        if isinstance(a, Conversion) or is_dump(b):
+            raise InputError("Pairs (--pair) are for two models. A conversion knows its own, and a dump goes by names.")
+        options["pairs"] = pairs
     if isinstance(a, Conversion):
         if b is not None:
             raise InputError("A conversion is compared with its own source. Give its data as inputs=.")

@@ -1,6 +1,6 @@
 """Converting, and saving a conversion only once its files have been checked."""
 
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,17 +46,21 @@ def _verify(conversion: Conversion, path: Path, settings: dict[str, Any]) -> "Re
 
 
 def convert(
-    model: "Model", to: str | room.Target, *, rules: room.Registry | None = None, opset: int | None = None
+    model: "Model",
+    to: str | room.Target,
+    *,
+    rules: room.Registry | None = None,
+    opset: int | None = None,
+    ops: PathLike | Iterable[str] | None = None,
+    simplify: bool = True,
 ) -> Conversion:
     """Convert a model for a target such as "onnx" or "caffe". Ops that cannot be converted become `blockers`.
 
-    `rules` adds a user's own rules to the built-in ones. `opset` is for ONNX, and defaults to 17.
+    `rules` adds a user's own rules to the built-in ones. The rest is for ONNX targets: `opset` defaults to an ONNX
+    model's own, or else 17; `ops` lists the ops that may be used, or names a file of them; and `simplify=False` folds,
+    fuses and drops nothing.
     """
     if not isinstance(rules, room.Registry | None):
         raise InputError(f"rules= takes an inspector.Registry, not {type(rules).__name__}.")
-    target = room.find_target(to)
-    if opset is not None:
-        if not hasattr(target, "opset"):
-            raise InputError(f"The target {target.name!r} takes no opset.")
-        target = replace(target, opset=opset)  # type: ignore[call-arg]
+    target = room.find_target(to).with_options(opset=opset, ops=ops, simplify=simplify)
     return room.convert(as_graph(model), target, rules)

@@ -110,7 +110,9 @@ def compare(args: Namespace) -> Outcome:
     _notes(graph.notes)
     if isinstance(other, inspector.Graph):
         _notes(other.notes)
-    report = inspector.compare(subject, other, reading.inputs(args, graph), **reading.settings(args))
+    report = inspector.compare(
+        subject, other, reading.inputs(args, graph), pairs=dict(args.pair), **reading.settings(args)
+    )
     report = replace(report, files=(*report.files, *reading.other_files(args)))
     if args.html:
         report.save(args.html, "html")

@@ -33,7 +33,7 @@ def parse(arguments: Sequence[str]) -> Namespace:
         ("draw", _draw, "Draw a model's graph."),
     ]:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        command.set_defaults(command=name, b=None, other=None, inputs=[], rules=[])
+        command.set_defaults(command=name, b=None, other=None, ops=None, inputs=[], rules=[])
         add(command)
     args, rest = parser.parse_known_args(arguments)
     command = commands.choices[args.command]
@@ -90,6 +90,8 @@ def _compare(parser: ArgumentParser) -> None:
     _target(parser, required=False)
     _inputs(parser)
     _settings(parser)
+    text = "say that this tensor or op of A stands for that of B; repeatable"
+    parser.add_argument("--pair", type=_pair, action="append", default=[], metavar="IN_A=IN_B", help=text)
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--html", metavar="FILE", help="also write a self-contained report")
     parser.add_argument("--csv", metavar="FILE", help="also write a row for each layer")
@@ -144,7 +146,9 @@ def _rules(parser: ArgumentParser) -> None:
 def _target(parser: ArgumentParser, *, required: bool) -> None:
     add = parser.add_argument_group("converting").add_argument
     add("--to", required=required, metavar="TARGET", help=_TARGET)
-    add("--opset", type=int, help="for ONNX (default: 17)")
+    add("--opset", type=int, help="for ONNX (default: an ONNX model's own, or 17)")
+    add("--ops", metavar="FILE", help="for ONNX: the ops that may be used, one to a line")
+    add("--no-simplify", action="store_true", help="for ONNX: fold, fuse and drop nothing")
     _rules(parser)
 
 
@@ -172,6 +176,13 @@ def _named_shape(text: str) -> tuple[str, str]:
     if not name:
         raise ArgumentTypeError(f"name the input too, as in data=1,3,224,224, not {text!r}")
     return name, shape
+
+
+def _pair(text: str) -> tuple[str, str]:
+    a, _, b = text.partition("=")
+    if not (a and b):
+        raise ArgumentTypeError(f"give a name from each model, as in conv1=Conv_0, not {text!r}")
+    return a, b
 
 
 def _seed(text: str) -> int:

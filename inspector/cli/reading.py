@@ -88,7 +88,8 @@ def run_rule_files(files: list[str]) -> "inspector.Registry":
 
 
 def conversion(args: Namespace, graph: Graph) -> "inspector.Conversion":
-    return inspector.convert(graph, args.to, rules=args.registry, opset=args.opset)
+    options = {"opset": args.opset, "ops": args.ops, "simplify": not args.no_simplify}
+    return inspector.convert(graph, args.to, rules=args.registry, **options)
 
 
 def inputs(args: Namespace, graph: Graph) -> list[Any] | None:
@@ -100,7 +101,7 @@ def inputs(args: Namespace, graph: Graph) -> list[Any] | None:
 
 def other_files(args: Namespace) -> list[Path]:
     """What the command reads beside a model's own files: rules, input data and dumps."""
-    return list(files_in([*args.rules, *args.inputs, args.b]))
+    return list(files_in([*args.rules, *args.inputs, args.b, args.ops]))
 
 
 def settings(args: Namespace) -> dict[str, Any]:
