@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -11,9 +11,13 @@ from inspector.base.errors import InputError
 from inspector.base.text import count, shape_text
 from inspector.graph import Tensor
 
+if TYPE_CHECKING:
+    from PIL import Image, ImageFile
+
 IMAGE_SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_BITS_PER_SAMPLE = 258  # A TIFF tag.
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class ImageOptions:
 
 def read_image(path: Path, tensor: Tensor, options: ImageOptions) -> np.ndarray:
     """The picture in the layout of this input, channels first or last. A fixed batch is filled with copies."""
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     shape = (None,) * 4 if tensor.shape is None else tensor.shape
     if len(shape) not in (3, 4):
@@ -48,15 +52,14 @@ def read_image(path: Path, tensor: Tensor, options: ImageOptions) -> np.ndarray:
         raise InputError(f"{path}: is a picture, and the input {tensor.name!r} has {count(channels, 'channel')}.")
     try:
         with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I;16"):  # Pillow would clip these to 255.
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            image = image.convert(_MODES[channels])
+            image = _decoded(file, _MODES[channels])
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path}: cannot be read as a picture: {error}.") from error
     own = image.height, image.width
     height, width = options.size or [n if isinstance(n, int) else m for n, m in zip(extent, own, strict=True)]
     pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), np.float32).reshape(height, width, -1)
+    if image.mode == "F":
+        pixels = np.dstack([pixels, pixels, pixels, np.full_like(pixels, 255)][:channels])
     if options.order == "bgr" and channels > 1:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
     mean, scale = (np.asarray(value, np.float32).reshape(-1) for value in (options.mean, options.scale))
@@ -67,3 +70,22 @@ def read_image(path: Path, tensor: Tensor, options: ImageOptions) -> np.ndarray:
     pixels = (pixels - mean) * scale
     pixels = pixels if channels_last else pixels.transpose(2, 0, 1)
     return pixels if len(shape) == 3 else np.stack([pixels] * (shape[0] if isinstance(shape[0], int) else 1))
+
+
+def _decoded(file: "ImageFile.ImageFile", mode: str) -> "Image.Image":
+    """The upright picture, with values from 0 to 255. Deep grey ones become floats, which keeps all their bits."""
+    from PIL import Image, ImageOps
+
+    way_out = "Scale its values as the model expects, and give them as an array or an .npy file"
+    is_deep_colour = any(";16" in str(tile.args) or "65535" in str(tile.args) for tile in file.tile)
+    image = ImageOps.exif_transpose(file)
+    if image.mode.startswith("I;16") or (image.mode, file.format) == ("I", "PPM"):
+        bits = getattr(file, "tag_v2", {}).get(_BITS_PER_SAMPLE, (16,))[0]
+        return Image.fromarray((np.asarray(image, np.float64) * 255 / (2**bits - 1)).astype(np.float32))
+    if image.mode in ("I", "F"):
+        kind = "floats" if image.mode == "F" else "signed or 32-bit integers"
+        raise ValueError(f"its pixels are {kind}, and the file does not say which value is white. {way_out}")
+    # Pillow keeps only the upper 8 bits of these, and a camera's 10 or 12 bits are in the lower ones.
+    if is_deep_colour and np.asarray(image.convert("RGB")).max() < 16:
+        raise ValueError(f"it has 16-bit colour and uses at most the lower 12 bits, so it would be black. {way_out}")
+    return image.convert(mode)
