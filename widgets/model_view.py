@@ -8,7 +8,7 @@ import traitlets
 
 import inspector
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike
+from inspector.base.files import PathLike, as_path, check_replaceable, files_in
 from inspector.base.text import escape
 from inspector.conversion import Conversion, Registry, Target
 from inspector.drawing.colouring import Colouring
@@ -121,6 +121,7 @@ class ModelView(Column):
 
     def save(self, path: PathLike) -> None:
         """Save the drawing as it is folded and coloured now: .svg, .png, .pdf or .html."""
+        check_replaceable(as_path(path), files_in(self.session.settings.get("inputs")))
         self.graph_view.save(path)
 
     def close(self) -> None:
@@ -152,7 +153,8 @@ class ModelView(Column):
         self.graph_view.select(nodes)
 
     def _sample(self) -> Any:
-        return None if self.session.inputs is None else inspector.read_inputs(self.graph, self.session.inputs)[0]
+        inputs = self.session.settings.get("inputs")
+        return None if inputs is None else inspector.read_inputs(self.graph, inputs)[0]
 
     def _options(self) -> list[tuple[str, str]]:
         """The targets of the other format come first."""

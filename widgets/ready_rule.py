@@ -16,19 +16,38 @@ if TYPE_CHECKING:
     from widgets.activity import Activity
     from widgets.session import Session
 
-_SESSIONS: "weakref.WeakValueDictionary[str, Session]" = weakref.WeakValueDictionary()
+_SESSIONS: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictionary()
+"""The open views' sessions, the most recently opened or used last."""
+
+_SEEN_KEYS: set[str] = set()
 
 
 def remember(session: "Session") -> None:
-    """Make this the view that `rules_of` finds for its model."""
-    _SESSIONS[session.graph.title] = session
+    """Make this the view that `rules_of` prefers among those of its model."""
+    _SESSIONS.pop(id(session), None)
+    _SESSIONS[id(session)] = session
+    _SEEN_KEYS.add(session.key)
 
 
-def rules_of(model: str) -> Registry:
-    """The rules of the view of this model that was opened, or that offered a rule, last."""
-    if model not in _SESSIONS:
-        raise InputError(f"No view of {model!r} is open.{suggestion(model, _SESSIONS)} Run the cell that shows it.")
-    return _SESSIONS[model].rules
+def rules_of(model: str, key: str | None = None, to: str | None = None) -> Registry:
+    """The rules of a view of the model with this name. `key`, from an offered rule, tells such models apart.
+
+    Of several views, it takes one that converts to the target `to`, and the one that was opened or offered a rule last.
+    """
+    opened = [session for session in _SESSIONS.values() if not session.is_closed]
+    found = [session for session in opened if session.graph.title == model]
+    # A key that this kernel never saw is from before the file moved. The name will do then, if only one model has it.
+    if key is not None and (key in _SEEN_KEYS or len({session.key for session in found}) > 1):
+        named, found = found, [session for session in found if session.key == key]
+        if named and not found:
+            raise InputError(
+                f"This rule is for another {model!r} than any that is open. Run the cell that shows that model, or "
+                "take the first lines of a rule that the right view offers."
+            )
+    if not found:
+        hint = suggestion(model, [session.graph.title for session in opened])
+        raise InputError(f"No view of {model!r} is open.{hint} Run the cell that shows it.")
+    return ([s for s in found if s.conversion and s.conversion.target.name == to] or found)[-1].rules
 
 
 class ReadyRule(ActionWidget):
@@ -44,7 +63,8 @@ class ReadyRule(ActionWidget):
     def show(self, session: "Session", step: Step) -> None:
         assert session.conversion is not None
         remember(session)
-        binding = f"from widgets import rules_of\nrules = rules_of({literal(session.graph.title)})"
+        names = map(literal, (session.graph.title, session.key, session.conversion.target.name))
+        binding = "from widgets import rules_of\nrules = rules_of({}, key={}, to={})".format(*names)
         self.text = rule_template(session.conversion, step, binding=binding)
 
     def hide(self) -> None:

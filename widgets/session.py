@@ -1,5 +1,7 @@
 """What the panels of one view have in common: the model, its conversion, the comparison, and what is selected."""
 
+import hashlib
+from dataclasses import replace
 from typing import Any
 
 import traitlets
@@ -29,8 +31,16 @@ class Session(traitlets.HasTraits):
         inputs: Any = None,
         rules: Registry | None = None,
     ) -> None:
-        super().__init__(graph=graph, conversion=conversion, report=report)
-        self.inputs = inputs
+        given = {**(conversion.settings if conversion else {}), **(report.settings if report else {})}
+        self.settings = {name: value for name, value in given.items() if name != "pairs"}
+        """What conversions are compared and saved with: the report's own inputs and options, if there was one."""
+        if inputs is not None:
+            self.settings["inputs"] = inputs
+        super().__init__(graph=graph, conversion=conversion and self._with_settings(conversion), report=report)
+        identity = graph.files[0].resolve() if graph.files else [(n.name, n.op, n.inputs) for n in graph.nodes]
+        self.key = hashlib.sha256(ascii(identity).encode()).hexdigest()[:8]
+        """Tells models of one name apart, and is the same after the kernel restarts."""
+        self.is_closed = False
         self.rules = rules or (conversion.rules if conversion else Registry())
         self.rules.watch(self._rules_changed)
         self.activity = Activity()
@@ -38,7 +48,7 @@ class Session(traitlets.HasTraits):
     def convert(self, to: str | Target | None) -> None:
         """Convert for this target, or with None, for none. Any earlier comparison no longer holds."""
         with self.activity.running(f"Converting to {getattr(to, 'name', to)}" if to else "Leaving the target"):
-            conversion = inspector.convert(self.graph, to=to, rules=self.rules) if to else None
+            conversion = self._with_settings(inspector.convert(self.graph, to=to, rules=self.rules)) if to else None
             with self.hold_trait_notifications():
                 self.report, self.conversion = None, conversion
                 self.step = min(self.step, max(len(conversion.steps) - 1, 0)) if conversion else 0
@@ -58,12 +68,21 @@ class Session(traitlets.HasTraits):
         """Compare the conversion with its source, layer by layer."""
         if self.conversion is not None:
             with self.activity.running("Comparing"):
-                self.report = inspector.compare(self.conversion, inputs=self.inputs)
+                self.report = inspector.compare(self.conversion, **self.conversion.settings)
 
     def close(self) -> None:
+        self.is_closed = True
         self.unobserve_all()
         self.report = self.conversion = None
         self.activity.close()
+
+    def _with_settings(self, conversion: Conversion) -> Conversion:
+        """Side b's runtime is left out for a target whose format it cannot run."""
+        settings = dict(self.settings)
+        a, b = settings.get("runtimes", (None, None))
+        if b and conversion.target.format not in (inspector.runtimes.get(b) if isinstance(b, str) else b).formats:
+            settings["runtimes"] = (a, None)
+        return replace(conversion, settings=settings) if settings else conversion
 
     def _rules_changed(self) -> None:
         if (before := self.conversion) is not None:

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
 from inspector.base.errors import InputError
@@ -11,7 +12,9 @@ from inspector.conversion.copying import standalone_source
 from inspector.conversion.steps import Step
 from inspector.graph import FORMATS, Graph, Node, Tensor
 
-WIDTH = 100
+WIDTH = 96
+
+_ENCLOSING = "register_"
 
 
 def rule_template(conversion: Conversion, op: Step | Node | str, *, binding: str = "rules = conversion.rules") -> str:
@@ -21,24 +24,36 @@ def rule_template(conversion: Conversion, op: Step | Node | str, *, binding: str
     """
     step = _step_of(conversion, op)
     node, rule, graph = step.consumed[0], step.rule, conversion.prepared
-    # A user's rule also gets the layers that the reader objects to, which a built-in one would take to be sound.
+    # The driver keeps invalid ops from built-in rules but not from a user's, so a plain copy would convert them.
     is_guarded = any(other.blocking for other in graph.nodes if other.op == node.op)
-    # Our rules' short names, such as `add`, would hide what another copied rule in the same notebook imports.
     name = rule.name if rule and not rule.builtin else _function_name(node, conversion.target.format)
-    if rule and not (rule.builtin and is_guarded) and (copy := standalone_source(rule.function, name)):
-        preamble, function = copy
+    heading = f"{_comment(_situation(graph, step))}\n{_decorator(conversion, node)}"
+    if rule and (again := _offered_before(rule.function)):
+        text = again
+    elif rule and not (rule.builtin and is_guarded) and (copy := standalone_source(rule.function, name)):
+        text = _enclosed(name, f"{copy[0]}\n\n{heading}\n{copy[1]}".lstrip("\n"))
     elif rule and rule.builtin:
-        preamble, function = "from inspector import Refusal, Registry", _wrapper(conversion, node)
+        text = f"from inspector import Refusal, Registry\n\n{heading}\n{_wrapper(conversion, node)}"
     else:
-        preamble, function = "from inspector import Refusal", _outline(conversion, node)
+        text = f"from inspector import Refusal\n\n{heading}\n{_outline(conversion, node)}"
     header = 'if __name__ == "__main__":  # in a notebook; with --rules FILE, `rules` is given\n'
     # Nothing from the model is in a comment on the first two lines, where Python looks for the file's encoding.
-    parts = (
-        header + textwrap.indent(binding, "    "),
-        preamble,
-        "\n".join((_comment(_situation(graph, step)), _decorator(conversion, node), function)),
-    )
-    return "\n\n".join(part.strip("\n") for part in parts if part) + "\n"
+    return f"{header}{textwrap.indent(binding, '    ')}\n\n{text}\n"
+
+
+def _enclosed(name: str, body: str) -> str:
+    """A copied rule's imports and helpers are local to a function, so that no other cell can rebind their names."""
+    return f"def {_ENCLOSING}{name}(rules):\n{textwrap.indent(body, '    ')}\n\n{_ENCLOSING}{name}(rules)"
+
+
+def _offered_before(function: Callable[..., Any]) -> str | None:
+    """For a rule that came from `_enclosed`, the whole text as the user has edited it."""
+    outer = getattr(function, "__qualname__", "").partition(".<locals>.")[0]
+    enclosing = getattr(function, "__globals__", {}).get(outer)
+    copy = standalone_source(enclosing, outer) if enclosing and outer.startswith(_ENCLOSING) else None
+    if copy and copy[1].startswith(f"def {outer}(rules):"):
+        return f"{copy[0]}\n\n{copy[1]}\n\n{outer}(rules)".lstrip("\n")
+    return None
 
 
 def has_template(step: Step) -> bool:

@@ -124,3 +124,24 @@ def test_a_step_without_a_rule_has_no_text():
         inspector.rule_template(conversion, inspector.Step(0, "fold", "Fold", Status.FOLDED))
     with pytest.raises(inspector.InputError, match="Did you mean 'pool'"):
         inspector.rule_template(conversion, "pol")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_rules_in_one_notebook_leave_each_other_alone(order):
+    """Conv's and MaxPool's each have a helper named `_windows`."""
+    conversion = CONVERSIONS["to caffe"]()
+    notebook = {"__name__": "__main__", "conversion": conversion, "np": "mine", "pooling": "mine"}
+    for op in ("conv1", "pool")[::order]:
+        exec(inspector.rule_template(conversion, op), notebook)
+    after = CONVERSIONS["to caffe"](rules=conversion.rules)
+    assert not after.step_of["conv1"].rule.builtin and not after.step_of["pool"].rule.builtin
+    assert inspector.compare(after).ok
+    assert (notebook["np"], notebook["pooling"], "_windows" in notebook) == ("mine", "mine", False)
+
+
+def test_an_offered_rule_is_offered_again_as_it_was_edited(tmp_path):
+    edited = inspector.rule_template(CONVERSIONS["to caffe"](), "pool").replace("_windows(", "_my_windows(", 1)
+    edited = edited.replace(" _windows(", " _my_windows(")
+    assert "def _my_windows(" in edited
+    conversion = CONVERSIONS["to caffe"](rules=rules_from(edited, tmp_path))
+    assert conversion.ok and inspector.rule_template(conversion, "pool") == edited
