@@ -19,7 +19,7 @@ Choices = dict[str, Callable[[], Colouring | None]]
 
 
 class ColourMenu:
-    """Each colouring is worked out when it is chosen."""
+    """Each colouring is computed when it is chosen."""
 
     def __init__(self) -> None:
         self.chosen = "family"

@@ -36,7 +36,7 @@ class FoldingCanvas(Canvas):
         self._refold(name for name, block in self.blocks.items() if block.depth >= depth)
 
     def show_constants(self, are_shown: bool) -> None:
-        """Give ops that only work out constants boxes of their own, or fold them into the ops that read them."""
+        """Give ops that only compute constants boxes of their own, or fold them into the ops that read them."""
         self.fold_constants = not are_shown
         self._refold((), outline=Outline(self.graph, self.fold_constants))
 

@@ -202,7 +202,7 @@ class GraphView(FoldingCanvas):
 
     def _show_tools(self) -> None:
         hidden = len(self.scene.outline.hidden)
-        tip = f"Give boxes to the {count(hidden, 'op') if hidden else 'ops'} that only work out constants"
+        tip = f"Give boxes to the {count(hidden, 'op') if hidden else 'ops'} that only compute constants"
         constants = markup.button("Constants", "constants", tip=tip, is_pressed=not self.fold_constants)
         titles = [*(level.graph.title for level in self.levels[:1]), *(f"{x.op}: {x.body}" for x in self.levels)]
         parts = [

@@ -33,7 +33,7 @@ def with_fixed_inputs(graph: Graph, target: str) -> Graph:
         )
     shaped = formats.with_shapes(graph, {tensor.name: tensor.dims for tensor in guesses})
     notes = (
-        f"The free batch axis of {tensor.name!r} is set to 1, making it {shape_text(tensor.shape)}. "
+        f"The dynamic batch axis of {tensor.name!r} is set to 1, making it {shape_text(tensor.shape)}. "
         "For another size, give --shape (shapes= in Python)."
         for tensor in guesses
     )

@@ -21,7 +21,7 @@ def ports(graph):
 def test_the_batch_is_free_from_input_to_output():
     graph = net({"x": (10, 3, 4, 4)}, layer("InnerProduct", fields="inner_product_param { num_output: 2 }"))
     assert ports(graph) == {"x": ("N", 3, 4, 4), "y": ("N", 2)}
-    assert "left free, as N" in convert(graph, "onnx").notes[-1]
+    assert "dynamic, as N" in convert(graph, "onnx").notes[-1]
 
 
 def test_a_given_shape_stays_as_given():

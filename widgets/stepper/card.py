@@ -14,7 +14,7 @@ from inspector.drawing.labels import clipped, value_text
 from inspector.graph import FORMATS, Graph, Node
 
 MAX_TEXTS = 24
-"""How many of a step's ops are written out, on each side."""
+"""How many of a step's ops are shown, on each side."""
 
 
 def headline(step: Step) -> str:

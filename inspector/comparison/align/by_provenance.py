@@ -17,7 +17,7 @@ _Names = tuple[tuple[str, ...], tuple[str, ...]]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Constant(Segment):
-    """An op whose results were worked out while converting."""
+    """An op that was constant-folded while converting."""
 
     values: Mapping[str, Tensor]
 
@@ -54,7 +54,7 @@ class Plan:
         self.became.update((name, step.tensors[name]) for name, step in self.writers.items())
 
     def segments(self) -> list[Segment]:
-        """In the running order of the source."""
+        """In the topological order of the source."""
         steps, order = self.conversion.steps, self.prepared.order
         first_inner: dict[str, int] = {}
         for step in steps:

@@ -43,7 +43,7 @@ SAME = Layout()
 
 
 def channel_orders(rank: int) -> list[Dims]:
-    """The reorderings from channels first to channels last, and back."""
+    """The reorderings from NCHW to NHWC, and back."""
     if rank < 3:
         return []
     return list(dict.fromkeys([(0, *range(2, rank), 1), (0, rank - 1, *range(1, rank - 1))]))

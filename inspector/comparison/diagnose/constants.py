@@ -1,4 +1,4 @@
-"""Following a culprit's constant operands back to the op that works them out wrongly."""
+"""Following a culprit's constant operands back to the op that computes them wrongly."""
 
 from dataclasses import replace
 

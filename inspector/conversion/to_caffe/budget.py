@@ -27,7 +27,7 @@ class Budget:
     def check_links(self, links: int) -> None:
         if links > self._own_links + self._spare_links:
             raise Refusal(
-                f"Written out, it brings the net past the limit of {_SPARE_LINKS:,} added bottoms and tops.",
+                f"Its layers bring the net past the limit of {_SPARE_LINKS:,} added bottoms and tops.",
                 "Use a smaller input or a target that has the op, or cut the model in parts.",
             )
 

@@ -85,7 +85,7 @@ def dropout(node: Node, b: OnnxBuilder) -> Tensor:
 
 @builtin("Swish", to="onnx")
 def swish(node: Node, b: OnnxBuilder) -> Tensor:
-    """x * sigmoid(beta * x), written out, which every opset and runtime takes."""
+    """x * sigmoid(beta * x), decomposed, which every opset and runtime takes."""
     (x,) = b.inputs(node)
     return b.op("Mul", [x, b.op("Sigmoid", [affine(b, x, node.native.beta)])])
 
@@ -107,7 +107,7 @@ def relu6(node: Node, b: OnnxBuilder) -> Tensor:
 
 @builtin("Mish", to="onnx")
 def mish(node: Node, b: OnnxBuilder) -> Tensor:
-    """ONNX has Mish from opset 18. Before that it is written out, as x * tanh(softplus(x))."""
+    """ONNX has Mish from opset 18. Before that it is decomposed into x * tanh(softplus(x))."""
     (x,) = b.inputs(node)
 
     def one_op() -> Tensor:

@@ -121,5 +121,5 @@ def _freed(graph: Graph, axes: Axes, symbol: str, meaning: str) -> Graph:
     freed = _resized(graph, axes, symbol)
     if any(_breaks(node, freed) for node in graph.nodes):
         return graph
-    note = f"The {meaning} of {', '.join(map(repr, axes))} is left free, as {symbol}. Give a shape to fix it."
+    note = f"The {meaning} of {', '.join(map(repr, axes))} is dynamic, as {symbol}. Give a shape to fix it."
     return replace(freed, notes=(*graph.notes, note))

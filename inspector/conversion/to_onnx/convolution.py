@@ -104,7 +104,7 @@ def _padding(windows: Sequence[Window], sizes: Sequence[Extent], tf_pad: str | N
         if isinstance(size, Size) and window.stride > 1:
             if any(other.dilation > 1 for other in windows):
                 raise Refusal(
-                    "Its tf_pad depends on a size that is free, and runtimes do not work that out with a dilation.",
+                    "Its tf_pad depends on a dynamic size, which runtimes cannot combine with a dilation.",
                     "Give the input a fixed height and width.",
                 )
             return {"auto_pad": "SAME_UPPER"}

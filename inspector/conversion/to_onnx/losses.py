@@ -1,4 +1,4 @@
-"""Rules for the losses and Accuracy. They are written out in plain ops, which give Caffe's clamps and divisors."""
+"""Rules for the losses and Accuracy. They are decomposed into plain ops, which give Caffe's clamps and divisors."""
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def _normalized(b: OnnxBuilder, losses: Tensor, counts: Tensor | None, mode: str
 
 @builtin("SoftmaxWithLoss", "InfogainLoss", to="onnx")
 def softmax_loss(node: Node, b: OnnxBuilder) -> list[Tensor]:
-    """A Softmax, then the mean of -log of each label's probability. It is written out, since ONNX's own loss has
+    """A Softmax, then the mean of -log of each label's probability. It is decomposed, since ONNX's own loss has
     neither Caffe's floor under the probabilities nor its choice of divisors.
     """
     layer, (scores, labels, *gains) = node.native, b.inputs(node)
@@ -120,7 +120,7 @@ def hinge_loss(node: Node, b: OnnxBuilder) -> Tensor:
 
 @builtin("ContrastiveLoss", to="onnx")
 def contrastive_loss(node: Node, b: OnnxBuilder) -> Tensor:
-    """Both costs are worked out for each pair, that of being apart and that of being close, and a Where picks one."""
+    """Both costs are computed for each pair, that of being apart and that of being close, and a Where picks one."""
     layer, (first, second, similar) = node.native, b.inputs(node)
     difference = b.op("Sub", [b.reshape(x, [b.dims(x)[0], -1]) for x in (first, second)])
     squares = b.op("ReduceSumSquare", [difference], axes=[1])

@@ -107,7 +107,7 @@ def instance_norm(node: Node, b: OnnxBuilder) -> Tensor:
 
 @builtin("MVN", to="onnx")
 def mvn(node: Node, b: OnnxBuilder) -> Tensor:
-    """Caffe adds eps to the standard deviation, and ONNX's normalizations to the variance, so it is written out."""
+    """Caffe adds eps to the standard deviation, and ONNX's normalizations to the variance, so it is decomposed."""
     layer, (x,) = node.native, b.inputs(node)
     images = b.reshape(x, [*b.dims(x), *[1] * (4 - b.rank(x))])
     axes = [1, 2, 3] if layer.across_channels else [2, 3]
@@ -145,7 +145,7 @@ def softmax(node: Node, b: OnnxBuilder) -> Tensor:
 
 @builtin("Normalize", to="onnx")
 def normalize(node: Node, b: OnnxBuilder) -> Tensor:
-    """SSD's scale * x / sqrt(sum(x^2) + eps) is written out, since LpNormalization has no eps and no scale."""
+    """SSD's scale * x / sqrt(sum(x^2) + eps) is decomposed, since LpNormalization has no eps and no scale."""
     if isinstance(node.native, PPLNormalize):
         raise Refusal("What PPL's Normalize computes is not published.")
     layer, (x,), (gain,) = node.native, b.inputs(node), b.weights(node)

@@ -135,7 +135,7 @@ def _binned(b: OnnxBuilder, x: Tensor, bins: int, pool: str) -> Tensor:
     if not any(isinstance(size, Size) for size in sizes):
         op, counted = ("MaxPool", None) if pool == "MAX" else ("AveragePool", 1)
         return b.op(op, [x], kernel_shape=kernels, strides=kernels, pads=before + after, count_include_pad=counted)
-    # A pooling op's kernel is fixed, so at a free size each bin gets axes of its own.
+    # A pooling op's kernel is fixed, so at a dynamic size each bin gets axes of its own.
     y = padded(b, x, before, after, LOWEST if pool == "MAX" else 0.0)
     y = b.reshape(y, [*b.dims(y)[:2], bins, kernels[0], bins, kernels[1]])
     return b.op("ReduceMax" if pool == "MAX" else "ReduceMean", [y], axes=[3, 5], keepdims=0)

@@ -46,7 +46,7 @@ def _table(layer: PriorBox, rows: int, columns: int, height: int, width: int) ->
 
 
 def _laid_out(b: OnnxBuilder, layer: PriorBox, cells: Sequence[Extent], pixels: Sequence[Extent]) -> Tensor:
-    """What `_table` works out, in ops."""
+    """What `_table` computes, in ops."""
     (rows, columns), (height, width) = cells, pixels
     image = as_floats(b, b.vector([width, height] * 2))
     y = b.op("Mul", [b.reshape(affine(b, counting(b, rows), 1, layer.offset), [-1, 1, 1, 1]), ALONG_Y])

@@ -10,7 +10,7 @@ from inspector.conversion.to_onnx.sizes import Size
 from inspector.graph import Node, Tensor
 
 LONGEST_UNROLLED = 16
-"""Up to this many steps are written out, since some runtimes lack Scan. More, or a free number, make a Scan."""
+"""Up to this many steps are unrolled, since some runtimes lack Scan. More, or a dynamic number, make a Scan."""
 
 Advance = Callable[[Tensor, Sequence[Tensor], Tensor], list[Tensor]]
 """From the gates' inputs, the states and `cont` to the next states, the hidden one first."""
@@ -18,13 +18,13 @@ Advance = Callable[[Tensor, Sequence[Tensor], Tensor], list[Tensor]]
 
 @builtin("LSTM", to="onnx")
 def lstm(node: Node, b: OnnxBuilder) -> list[Tensor]:
-    """Caffe's `cont` input can start a new sequence at any step, and ONNX's LSTM cannot, so the cell is written out."""
+    """Caffe's `cont` input can start a new sequence at any step, and ONNX's LSTM cannot, so the cell is unrolled."""
     return _recur(node, b, lambda gates, states, cont: _lstm_cell(b, gates, states[1], cont))
 
 
 @builtin("RNN", to="onnx")
 def rnn(node: Node, b: OnnxBuilder) -> list[Tensor]:
-    """Caffe's `cont` input can start a new sequence at any step, and ONNX's RNN cannot, so the cell is written out.
+    """Caffe's `cont` input can start a new sequence at any step, and ONNX's RNN cannot, so the cell is unrolled.
     Caffe also puts the hidden states through a further layer.
     """
     hidden, *last = _recur(node, b, lambda gates, states, cont: [b.op("Tanh", [gates])])
@@ -33,7 +33,7 @@ def rnn(node: Node, b: OnnxBuilder) -> list[Tensor]:
 
 @builtin("LSTMUnit", to="onnx")
 def lstm_unit(node: Node, b: OnnxBuilder) -> list[Tensor]:
-    """One step of an LSTM without its weights, for which ONNX has no op: the four gates are written out."""
+    """One step of an LSTM without its weights, for which ONNX has no op: it is decomposed into its four gates."""
     cell, gates, cont = b.inputs(node)
     return _lstm_cell(b, gates, cell, b.op("Unsqueeze", [cont], axes=[2]))[::-1]
 

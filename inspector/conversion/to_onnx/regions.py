@@ -22,7 +22,7 @@ def roi_pooling(node: Node, b: OnnxBuilder) -> Tensor:
     if b.opset >= WRITTEN_OUT_FROM:
         b.explain("Runtimes lack MaxRoiPool at this opset, so a Scan takes one pixel of every bin at a time.")
         return _written_out(b, layer, x, regions)
-    b.note(f"OpenCV 5 has no MaxRoiPool. For it, ask for opset {WRITTEN_OUT_FROM}, where ROIPooling is written out.")
+    b.note(f"OpenCV 5 has no MaxRoiPool. For it, ask for opset {WRITTEN_OUT_FROM}, where ROIPooling is decomposed.")
     bins = [layer.pooled_h, layer.pooled_w]
     return b.op("MaxRoiPool", [x, regions], pooled_shape=bins, spatial_scale=layer.spatial_scale)
 

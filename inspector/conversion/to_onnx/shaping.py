@@ -77,7 +77,7 @@ def slice_(node: Node, b: OnnxBuilder) -> list[Tensor]:
     piece = whole // count
     edges: list[Extent] = [0, *(layer.slice_point or [piece * index for index in range(1, count)]), whole]
     if isinstance(whole, Size):
-        b.explain("The axis that it cuts is free, so each piece is a Slice of its own.")
+        b.explain("The axis that it cuts is dynamic, so each piece is a Slice of its own.")
         return [sliced(b, x, {axis: span}) for span in pairwise(edges)]
     return b.op("Split", [x], axis=axis, split=[end - start for start, end in pairwise(edges)], outputs=count)
 
@@ -99,7 +99,7 @@ def _centre(b: OnnxBuilder, x: Tensor, height: int, width: int) -> Tensor:
     for axis, size in ((2, height), (3, width)):
         if isinstance(whole := b.dims(x)[axis], Size):
             raise Refusal(
-                "How PPL rounds the centre is not known, and at a free size it may have to.",
+                "How PPL rounds the centre is not known, and at a dynamic size it may have to.",
                 "Give the input a fixed height and width.",
             )
         spans[axis] = (whole - size) // 2, (whole + size) // 2

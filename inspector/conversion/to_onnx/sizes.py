@@ -1,4 +1,4 @@
-"""Arithmetic on sizes, written once for fixed and free axes.
+"""Arithmetic on sizes, written once for fixed and dynamic axes.
 
 A fixed size is an int. A free one is a `Size`, which adds, subtracts, multiplies and divides like an int, and emits
 the ops for that only if its value is used. So a rule comes out as constants at fixed shapes, with no Shape in sight.

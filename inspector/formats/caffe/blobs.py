@@ -156,7 +156,7 @@ def _run_end(buffer: wire.Buffer, first: wire.Field, end: int, expected: int) ->
 
 
 def written_blob(plain: dict[str, Any]) -> Tensor:
-    """A blob that is written out in a prototxt, from its plain fields."""
+    """A blob that is given in a prototxt, from its plain fields."""
     legacy = any(axis in plain for axis in LEGACY_AXES)
     shape = tuple([plain.get(axis, 0) for axis in LEGACY_AXES] if legacy else plain.get("shape", {}).get("dim", ()))
     with np.errstate(over="ignore"):

@@ -87,7 +87,7 @@ def make_graph(
     outputs: Iterable[str],
     dialect: str = "bvlc",
 ) -> Graph:
-    """A net of layers from `make_node`, or from other Caffe graphs, in running order."""
+    """A net of layers from `make_node`, or from other Caffe graphs, in topological order."""
     schema_of(dialect)
     by_name = dict(tensors) if isinstance(tensors, Mapping) else {tensor.name: tensor for tensor in tensors}
     net = Net(dialect, is_settled=True)

@@ -15,7 +15,7 @@ NO_OUTPUTS = Problem(
 
 
 class ShapeProblem(Problem):
-    """One that is looked for again whenever shapes are worked out."""
+    """One that is looked for again whenever shapes are inferred."""
 
     __slots__ = ()
 

@@ -136,7 +136,7 @@ def _despite_blobs(node: Node, bottoms: Sequence[Shape | None]) -> Sequence[Shap
 
 @collector_paused()
 def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim]]) -> Graph:
-    """The same model, with every shape worked out again. A layer that these shapes do not suit gets a problem."""
+    """The same model, with every shape inferred again. A layer that these shapes do not suit gets a problem."""
     tensors, sizes = dict(graph.tensors), dict(graph.sizes)
     if unknown := shapes.keys() - graph.inputs:
         name, inputs = min(unknown), ", ".join(map(repr, graph.inputs)) or "none"
@@ -168,7 +168,7 @@ def _input_shape(graph: Graph, name: str, given: Any) -> Shape:
     try:
         shape = tuple(int(size) if isinstance(size, np.integer) else size for size in given)
         if not all(isinstance(size, int | str | None) for size in shape):
-            raise LayerError("A shape holds whole numbers, and names for free axes.")
+            raise LayerError("A shape holds whole numbers, and names for dynamic axes.")
         check_size(shape)
     except (LayerError, TypeError) as error:
         raise InputError(f"{graph.title}: the input {name!r} cannot have that shape. {error}") from error

@@ -1,4 +1,4 @@
-"""A GraphProto as nodes in running order and weights, before any shape is worked out."""
+"""A GraphProto as nodes in topological order and weights, before any shape is inferred."""
 
 import heapq
 import re
@@ -191,7 +191,7 @@ def _read_early(nodes: list[Node], defined: set[str]) -> dict[str, None]:
 
 
 def _sorted(nodes: list[Node]) -> list[Node]:
-    """The running order that is nearest to the file's."""
+    """The topological order that is nearest to the file's."""
     producers = {name: index for index, node in enumerate(nodes) for name in node.writes}
     needs = {at: [producers[name] for name in node.reads if name in producers] for at, node in enumerate(nodes)}
     sorter = TopologicalSorter(needs)

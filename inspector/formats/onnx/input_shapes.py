@@ -28,7 +28,7 @@ def _set_inputs(
 ) -> tuple[dict[str, Dim] | None, dict[str, int]]:
     """Put the shapes into `tensors`. Another input's axis of the same name follows.
 
-    Returns what each free axis became (None if a fixed one changed too), and the old size of each that was freed.
+    Returns each dynamic axis's new size (None if a fixed one changed too), and the old size of each made dynamic.
     """
     bound: dict[str, Dim] = {}
     sizes, only_binds = {}, True
@@ -59,7 +59,7 @@ def _set_inputs(
 
 
 def _rebound(declared: Declared, bound: Mapping[str, Dim] | None) -> Declared:
-    """Declared shapes after the inputs changed. Only one that is written in terms of their free axes still holds."""
+    """Declared shapes after the inputs changed. Only one that is written in terms of their dynamic axes still holds."""
 
     def lookup(name: str) -> Tensor | None:
         tensor = declared(name)

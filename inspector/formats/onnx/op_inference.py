@@ -1,4 +1,4 @@
-"""The types and shapes of one op's results, from its schema. Ops that are alike are worked out once."""
+"""The types and shapes of one op's results, from its schema. Ops that are alike are inferred once."""
 
 import re
 from collections.abc import Hashable, Sequence

@@ -162,7 +162,7 @@ def _pool(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
 
 
 def _convolution(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
-    """ONNX does not hold the weights to the input's channels, and it forgets a free axis that keeps its size."""
+    """ONNX does not hold the weights to the input's channels, and it forgets a dynamic axis that keeps its size."""
     source, weights, attrs = x[0].shape, x[1].shape, node.attrs
     if found is None or source is None or not x[1].is_fixed or not 2 < len(found) == len(source) == len(weights):
         return found

@@ -25,7 +25,7 @@ class Container(Tensor):
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Sizes(Tensor):
-    """A few integers that are partly known, such as the Shape of a tensor with a free axis."""
+    """A few integers that are partly known, such as the Shape of a tensor with a dynamic axis."""
 
     sizes: tuple[Dim, ...] = ()
 
@@ -69,7 +69,7 @@ def from_type(name: str, proto: TypeProto) -> Tensor:
 
 
 def _dim(dim: TensorShapeProto.Dimension) -> Dim:
-    # Exporters also write -1 or "?" for a free axis, and two such axes need not be equal.
+    # Exporters also write -1 or "?" for a dynamic axis, and two such axes need not be equal.
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
     name = dim.dim_param

@@ -29,7 +29,7 @@ BROADCASTS = [
 
 
 def function(op: str, name: str, expect: Callable[..., Any], *ranges: Range) -> list[CatalogEntry]:
-    """A function of one input, held to NumPy at each rank in its first range, and as a vector in the others."""
+    """A function of one input, compared with NumPy at each rank in its first range, and as a vector in the others."""
     ranks = {name: [IMAGE, (), (2, 1, 3, 2, 2)], "range": [ranges[0]]}
     return onnx(op, ranks, {name: (32,), "range": list(ranges[1:])}, expect=expect)
 

@@ -71,7 +71,7 @@ def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
 
 
 def _places(mode: str, size: int, count: int, scale: np.float32, roi: tuple[float, float]) -> np.ndarray:
-    """Where each result lies in the input. It is worked out in float32, as runtimes do, so that ties fall alike."""
+    """Where each result lies in the input. It is computed in float32, as runtimes do, so that ties fall alike."""
     steps, (start, end) = np.arange(count, dtype=np.float32), np.array(roi, np.float32)
     half_pixel = (steps + 0.5) / scale - 0.5
     match mode:

@@ -19,7 +19,7 @@ _SMALL_CONSTANT = 2**18
 
 
 def folded(function: Callable[..., np.ndarray], operands: Sequence[Tensor], dims: Sequence[int]) -> Tensor:
-    """The constant that `function` makes of these constants, worked out only when it is read."""
+    """The constant that `function` makes of these constants, computed only when it is read."""
 
     def compute() -> np.ndarray:
         with np.errstate(all="ignore"):

@@ -44,7 +44,7 @@ class _Direction:
 
 @rule("LSTM", "GRU", "RNN")
 def recurrent(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
-    """Caffe has no GRU, and its RNN and LSTM have no options, so the steps are written out one after another."""
+    """Caffe has no GRU, and its RNN and LSTM have no options, so the steps are unrolled."""
     x, _, _, _, lengths, *_ = b.inputs(node, 8)
     is_batch_first = bool(node.attrs.get("layout"))
     x = move_axis(b, x, 1, 0) if is_batch_first else x
@@ -173,7 +173,7 @@ def _unrolled(node: Node, b: CaffeBuilder, x: Tensor, lengths: Tensor | None, ce
 
 def _check_length(steps: int, recurrences: Tensor) -> None:
     if steps > _MAX_STEPS:
-        reason = f"and at most {_MAX_STEPS:,} steps are written out"
+        reason = f"and at most {_MAX_STEPS:,} steps are unrolled"
     elif recurrences.is_constant and (added := (steps - 1) * recurrences.nbytes) > MAX_GENERATED_BYTES:
         reason = (
             f"and a copy of the recurrent weights for each step adds {bytes_text(added)}, past the limit of "

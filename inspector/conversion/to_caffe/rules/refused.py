@@ -24,7 +24,7 @@ def data_dependent_size(node: Node, b: CaffeBuilder) -> NoReturn:
 
 @rule("Loop", "Scan")
 def loop(node: Node, b: CaffeBuilder) -> NoReturn:
-    """Written out when it runs a fixed, small number of times. Otherwise refused, as Caffe has no control flow."""
+    """Unrolled when it runs a fixed, small number of times. Otherwise refused, as Caffe has no control flow."""
     computed = [name for name in node.inputs[:2] if name and not b.source.tensors[name].is_constant]
     if node.op == "Loop" and computed:
         cause = f"How often the Loop runs depends on the data, through {computed[0]!r}"
@@ -59,7 +59,7 @@ def computed_size(node: Node, b: CaffeBuilder) -> NoReturn:
     """Folded when its operands are constants. Otherwise refused: the size of its result depends on the data."""
     computed = [name for name in node.inputs if not b.source.tensors[name].is_constant]
     if not computed:
-        raise Refusal("Its result is too large to work out beforehand.", "Use a smaller input.")
+        raise Refusal("Its result is too large for constant folding.", "Use a smaller input.")
     raise Refusal(
         f"The size of its result depends on the data, through {computed[0]!r}. Caffe fixes every shape when loading.",
         "Make that a constant when exporting the model.",

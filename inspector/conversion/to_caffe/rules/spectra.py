@@ -13,7 +13,7 @@ from inspector.conversion.to_caffe.rules.support import axis_of, number, rule, u
 from inspector.graph import Node, Tensor
 
 _AT_ONCE = 2**20
-"""The waves that are worked out together. In complex doubles, each takes many times the room of its result."""
+"""The waves that are computed together. In complex doubles, each takes many times the room of its result."""
 
 
 def _fourier_matrix(length: int, bins: int, samples: int, parts: int, *, inverse: bool = False) -> Tensor:

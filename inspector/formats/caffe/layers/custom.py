@@ -32,7 +32,7 @@ def declare_layer(
     """Say what a Caffe layer type does, in place of any earlier meaning. Then load the model again.
 
     `shapes(bottoms, fields)` returns a shape for each top; without it, each top has the first bottom's shape. A size
-    may be None, or the name of a free axis. `forward(bottoms, blobs, fields)` returns an array for each top. `fields`
+    may be None, or a dynamic axis's name. `forward(bottoms, blobs, fields)` returns an array for each top. `fields`
     are the layer's `node.attrs`. A Python layer is declared under its `layer` name, such as "ProposalLayer".
 
     >>> declare_layer("Double", forward=lambda bottoms, blobs, fields: [2 * bottoms[0]])
@@ -123,7 +123,7 @@ def _near_types(name: str) -> str:
 
 
 def _shape(sizes: Sequence[Any], bottoms: Shapes) -> Shape:
-    """Arithmetic on the name of a free axis gives nonsense such as "HH", which stands for an unknown size."""
+    """Arithmetic on the name of a dynamic axis gives nonsense such as "HH", which stands for an unknown size."""
     names = {size for shape in bottoms for size in shape if isinstance(size, str)}
     return tuple(
         size if size in names else None if size is None or isinstance(size, str) else int(size) for size in sizes
