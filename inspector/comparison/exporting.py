@@ -44,10 +44,14 @@ def export_culprit(report: Report, culprit: Culprit, folder: Path, *, force: boo
             actual = report.tensors(culprit, isolated=True)[1]
             write_npz(readme.with_name("b_actual.npz"), [(culprit.layer.tensor_a, actual)])
         files = sorted(readme.parent.iterdir())
-        lines = [f"{report.titles[0]} against {report.titles[1]}", f"{culprit.title}: {culprit.finding}."]
-        lines += [culprit.explanation, f"A ran on {report.runtimes[0]}, and B on {report.runtimes[1]}."]
-        # A name from the model must not start a line of its own, where it could pass for a command.
-        lines = [" ".join(printable(line).splitlines()) for line in lines]
+        facts = {
+            "Compared": f"{report.titles[0]} against {report.titles[1]}",
+            "Ran": f"A on {report.runtimes[0]}, and B on {report.runtimes[1]}",
+            "Culprit": f"{culprit.title}: {culprit.finding}",
+            "Evidence": culprit.explanation,
+        }
+        # A name from the model must not start a line, where it could pass for a command.
+        lines = [f"{label}: {' '.join(printable(text).splitlines())}" for label, text in facts.items()]
         lines += ["", *_instructions(report, models), "", f"Files: {' '.join(file.name for file in files)}"]
         text = "\n".join([*lines, "Checksum: "]).encode()
         readme.write_bytes(text + _checksum(text, files) + b"\n")
