@@ -72,7 +72,7 @@ def _write_case(case: Case, folder: Path, runner: GridRunner) -> None:
     about |= {"ignore": sorted(case.ignored), "tolerance": case.options.tolerance, "known": known}
     formats.write(case.graph, folder / _model_file(case.format))
     try:
-        formats.write(_verified(run, target), folder / _model_file(target.format))
+        _write_verified(run, target, folder / _model_file(target.format))
     except NoOutputs as stop:
         about["refused"] = str(stop)
     _write_tensors(folder / _DATA, "input", case.graph.inputs, case.inputs)
@@ -85,15 +85,14 @@ def _model_file(format: str) -> str:
     return f"model{FORMATS[format].suffixes[0]}"
 
 
-def _verified(run: CaseRun, target: Target) -> Graph:
-    """The converted model, if it gives the expected outputs or is a known failure."""
-    runtime = runtimes.judge(graph := run.converted(target))
-    check = run.check(Route("converted", runtime.name, target.name), runtime, target)
-    if check.verdict not in (CaseVerdict.PASS, CaseVerdict.FAIL):
-        raise NoOutputs(check.verdict, f"The conversion could not be checked. {check.reason}")
-    if check.verdict.is_fault and not any(known.covers_case(run.case.choices) for known in run.case.options.known):
+def _write_verified(run: CaseRun, target: Target, path: Path) -> None:
+    """Write the converted model and read it back. It must give the expected outputs, or be a known failure."""
+    formats.write(run.converted(target), path)
+    runtime = runtimes.judge(saved := formats.load(path))
+    check = run.check(Route("saved", runtime.name), runtime, None, saved)
+    is_known = any(known.covers_case(run.case.choices) for known in run.case.options.known)
+    if check.verdict is not CaseVerdict.PASS and run.case.graph.outputs and not is_known:
         raise VerificationError(f"Nothing was written. Mend the rule, or declare the failure with `known`: {check}")
-    return graph
 
 
 def _one_target(case: Case, runner: GridRunner) -> Target:

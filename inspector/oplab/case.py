@@ -55,6 +55,8 @@ def _rtol(number: Any) -> float:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Case:
+    """One op with one set of choices."""
+
     op: str
     format: str
     labels: Mapping[str, str]

@@ -138,12 +138,12 @@ class CaseRun:
         self._runs: dict[tuple[Graph, Runtime], Arrays | NoOutputs] = {}
         self._conversions: dict[int, Conversion] = {}
 
-    def check(self, route: Route, runtime: Runtime, target: Target | None) -> CaseCheck:
+    def check(self, route: Route, runtime: Runtime, target: Target | None, saved: Graph | None = None) -> CaseCheck:
         check = CaseCheck(self.case, route, partial(self.runner.check_route, route), CaseVerdict.SKIP)
         try:
             reference, expected = self.reference()
             check = replace(check, expected=expected)
-            graph = self.case.data.saved if route.kind == "saved" else self.case.graph
+            graph = (saved or self.case.data.saved) if route.kind == "saved" else self.case.graph
             if target:
                 check = replace(check, conversion=self._conversion(target))
                 graph = self.converted(target)

@@ -55,6 +55,8 @@ class Route:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CaseCheck:
+    """The result of one case on one route."""
+
     case: Case
     route: Route
     retry: Callable[[Case], "CaseCheck"]
@@ -90,6 +92,8 @@ class CaseCheck:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
+    """Every check of a run."""
+
     title: str
     checks: tuple[CaseCheck, ...]
     rules: Registry | None

@@ -116,6 +116,6 @@ def test_a_case_with_a_sequence_is_counted_and_does_not_stop_the_others(tmp_path
 
 def test_a_wrong_conversion_is_not_exported(tmp_path):
     grid = Grid(declared(), {"x": (9,), "scale": [1.0, 0.5]})
-    with pytest.raises(VerificationError, match=r"scale=0\.5, to caffe on \w+: fail"):
+    with pytest.raises(VerificationError, match=r"scale=0\.5, saved files on \w+: fail"):
         grid.export(tmp_path / "it.zip", rules=star_rules(right=False))
     assert not (tmp_path / "it.zip").exists()
