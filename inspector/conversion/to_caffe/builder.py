@@ -14,8 +14,11 @@ from inspector.conversion.builder import Builder
 from inspector.conversion.registry import Refusal, Registry
 from inspector.conversion.to_caffe.budget import Budget
 from inspector.conversion.to_caffe.constants import constant_layer
+from inspector.conversion.to_caffe.discontinuities import find_jumps
 from inspector.conversion.to_caffe.finishing import finished
 from inspector.conversion.to_caffe.floats import FLOAT, as_float, check_types, notes_on_types
+from inspector.conversion.to_caffe.precision import check_precision
+from inspector.conversion.to_caffe.ranges import Range, Ranges
 from inspector.formats import caffe
 from inspector.graph import Graph, Node, Tensor
 
@@ -53,6 +56,9 @@ class CaffeBuilder(Builder):
         self._operands: list[str] = []
         """The names of the current op's operands, in the outer graph."""
         self._wants_doubles = any(source.tensors[name].dtype == np.float64 for name in source.outputs)
+        self.ranges = Ranges(source)
+        """What each tensor of an ONNX source can hold, by name."""
+        self._jumps = find_jumps(source, self.ranges, {}) if source.format == "onnx" else {}
 
     @overload
     def layer(self, type: str, bottoms: Any = (), blobs: Any = (), /, *, tops: int, **fields: Any) -> list[Tensor]: ...
@@ -108,6 +114,11 @@ class CaffeBuilder(Builder):
 
         return onnx.opset(self.source)
 
+    def jump_after(self, name: str) -> Node | None:
+        """The later op, such as a comparison or a Floor, for which the last bit of this source tensor counts."""
+        jump = self._jumps.get(name)
+        return jump.node if jump and not jump.at_zero else None
+
     def setting(self, operand: Tensor, name: str) -> np.ndarray:
         """The values of an operand that becomes a layer's setting, such as a shape or axes. It must be a constant."""
         if not operand.is_constant:
@@ -133,6 +144,21 @@ class CaffeBuilder(Builder):
                 self.draft.inputs.append((values[name].name, name))
                 return values[name]
         raise Refusal(f"It gives a constant, and {self.target.name} has no layer to hold one.", _OTHER_TARGET)
+
+    def inline(self, body: Graph, operands: Mapping[str, Tensor]) -> list[Tensor]:
+        source, ranges, jumps = self.source, self.ranges, self._jumps
+
+        def given(name: str) -> Range | None:
+            if source.format == "caffe":
+                return Range()  # Its layers already treat infinities as Caffe does.
+            return ranges[name] if name in source.tensors else None
+
+        self.ranges = Ranges(body, given)
+        self._jumps = find_jumps(body, self.ranges, jumps) if body.format == "onnx" else {}
+        try:
+            return super().inline(body, operands)
+        finally:
+            self.ranges, self._jumps = ranges, jumps
 
     def inline_definition(self, node: Node) -> list[Tensor | None]:
         """Convert an ONNX op by the function that ONNX defines it as."""
@@ -218,7 +244,9 @@ class CaffeBuilder(Builder):
         tensors = [self.source.tensors[name] for name in (*node.reads, *node.writes)]
         if rule.builtin:
             check_types(node, tensors, wants_doubles=self._wants_doubles)
+        if rule.builtin and self.source.format == "onnx":
             _check_choices(self.source, node)
+            check_precision(self.source, self.ranges, node, lambda name: self.jump_after(name) is not None)
         results = [self.source.tensors[name] for name in node.writes if self.is_used(name)]
         if results and all(result.is_fixed and not result.size for result in results):
             self.explain("Its result is empty, so there is nothing to compute.")
@@ -278,8 +306,6 @@ class CaffeBuilder(Builder):
 
 def _check_choices(graph: Graph, node: Node) -> None:
     """Refuse a mode or the like that ONNX does not define, which a rule would take for one that it knows."""
-    if graph.format != "onnx":
-        return
     for name, value in node.attrs.items():
         if isinstance(value, str) and value and (schema := schemas.of(graph, node)) and name in schema.attributes:
             choices = schema.attributes[name].choices

@@ -10,17 +10,23 @@ from inspector.graph import Graph, Node, Tensor
 
 FLOAT = np.dtype(np.float32)
 
+FLOAT_MAX = float(np.finfo(FLOAT).max)
+
 MAX_INTEGER = 2**24
 """float32 holds every whole number up to this one."""
 
-_CHECKED_AT_ONCE = 2**16
-"""A larger constant is checked when it is written, so that status reads no weights."""
+READ_AT_ONCE = 2**16
+"""A larger constant is read only when it is written, so that status reads no weights."""
 
 ONLY_MOVE = frozenset(
     {"Cast", "CastLike", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze"}
     | {"Tile", "Transpose", "Unsqueeze"}
 )
 """Ops that compute nothing."""
+
+
+def is_integer(dtype: np.dtype | None) -> bool:
+    return dtype is not None and "int" in dtype.name
 
 
 def as_float(constant: Tensor) -> Tensor:
@@ -38,7 +44,7 @@ def as_float(constant: Tensor) -> Tensor:
         return floats
 
     converted = constant.derive(convert, dtype=FLOAT)
-    if constant.size > _CHECKED_AT_ONCE or constant.dtype is None or constant.dtype.itemsize < FLOAT.itemsize:
+    if constant.size > READ_AT_ONCE or constant.dtype is None or constant.dtype.itemsize < FLOAT.itemsize:
         return converted
     try:
         return Tensor.of(converted.read())
@@ -64,5 +70,5 @@ def notes_on_types(graph: Graph) -> list[str]:
     others = sorted(str(dtype) for dtype in types if dtype is not None and dtype != FLOAT)
     if not others:
         return []
-    exactness = f" Whole numbers are exact up to {MAX_INTEGER:,}." if any("int" in n for n in others) else ""
+    exactness = f" Whole numbers are exact up to {MAX_INTEGER:,}." if any(map(is_integer, types)) else ""
     return [f"Caffe has only float32, which stands in for the model's {' and '.join(others)}.{exactness}"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.floats import FLOAT, as_float
+from inspector.conversion.to_caffe.floats import FLOAT, FLOAT_MAX, as_float
 from inspector.conversion.to_caffe.forms.layout import (
     Dims,
     broadcast_dims,
@@ -21,8 +21,6 @@ from inspector.conversion.to_caffe.forms.layout import (
 from inspector.graph import Tensor
 
 Operand = Tensor | float
-
-FLOAT_MAX = float(np.finfo(FLOAT).max)
 
 
 def tensor(operand: Operand) -> Tensor:
@@ -91,7 +89,8 @@ def add(b: CaffeBuilder, left: Operand, right: Operand) -> Tensor:
     return eltwise() if y.size == x.size else b.first(bias_layer, eltwise)
 
 
-def multiply(b: CaffeBuilder, left: Operand, right: Operand) -> Tensor:
+def multiply(b: CaffeBuilder, left: Operand, right: Operand, *, keep_nan: bool = False) -> Tensor:
+    """Scale takes 0 times anything for 0. With `keep_nan`, 0 times an infinity or a NaN is NaN."""
     x, y, dims = _ordered(left, right)
     if x.is_constant:
         return folded(np.multiply, [x, y], dims)
@@ -105,7 +104,7 @@ def multiply(b: CaffeBuilder, left: Operand, right: Operand) -> Tensor:
     def eltwise() -> Tensor:
         return b.layer("Eltwise", [x, expand(b, y, dims)], operation="PROD")
 
-    return eltwise() if y.size == x.size and not y.is_constant else b.first(scale_layer, eltwise)
+    return eltwise() if keep_nan or (y.size == x.size and not y.is_constant) else b.first(scale_layer, eltwise)
 
 
 def subtract(b: CaffeBuilder, left: Operand, right: Operand) -> Tensor:
@@ -118,7 +117,7 @@ def subtract(b: CaffeBuilder, left: Operand, right: Operand) -> Tensor:
     return add(b, x, negate(b, as_float(y) if y.is_constant else y))
 
 
-def divide(b: CaffeBuilder, left: Operand, right: Operand) -> Tensor:
+def divide(b: CaffeBuilder, left: Operand, right: Operand, *, keep_nan: bool = False) -> Tensor:
     """`left / right`, to the last bit but one: stock Caffe can only multiply by the reciprocal."""
     x, y = tensor(left), tensor(right)
     if (value := scalar(y)) and abs(value) < 1 / FLOAT_MAX:
@@ -126,7 +125,7 @@ def divide(b: CaffeBuilder, left: Operand, right: Operand) -> Tensor:
     if b.has("Div") and not (x.is_constant or y.is_constant):
         dims = broadcast_dims(x, y)
         return b.layer("Div", [reshape(b, side, with_rank(side.dims, len(dims))) for side in (x, y)])
-    return multiply(b, x, power(b, y, -1))
+    return multiply(b, x, power(b, y, -1), keep_nan=keep_nan)
 
 
 def scale_and_shift(b: CaffeBuilder, x: Tensor, scale: Tensor, shift: Tensor | None) -> Tensor:
@@ -201,10 +200,12 @@ def at_least(b: CaffeBuilder, x: Tensor, low: float) -> Tensor:
     return b.layer("Eltwise", [x, filled(b, x, low)], operation="MAX")
 
 
-def clip(b: CaffeBuilder, x: Tensor, low: float, high: float, *, keep_nan: bool = True) -> Tensor:
+def clip(
+    b: CaffeBuilder, x: Tensor, low: float, high: float, *, keep_nan: bool = True, has_nan: bool = False
+) -> Tensor:
     """`x` held between two numbers. The shorter forms made of ReLUs lose small values, large ones or infinities.
 
-    Without `keep_nan`, a NaN becomes `low`.
+    Without `keep_nan`, a NaN becomes `low`. So it does in BVLC's Clip layer, which is not used if `x` `has_nan`.
     """
     low = min(low, high)
     if x.is_constant:
@@ -217,6 +218,8 @@ def clip(b: CaffeBuilder, x: Tensor, low: float, high: float, *, keep_nan: bool 
         return b.layer("ReLU6", [x])
 
     def clip_layer() -> Tensor:
+        if has_nan and b.target.dialect != "ppl":
+            raise Refusal("Its input can hold NaN, which the Clip layer turns into the lower bound.")
         return b.layer("Clip", [x], min=float(low), max=float(high))
 
     def maxima() -> Tensor:
@@ -225,7 +228,7 @@ def clip(b: CaffeBuilder, x: Tensor, low: float, high: float, *, keep_nan: bool 
             return at_least(b, capped, low)
         return capped if low == -math.inf else maximum(b, capped, low)
 
-    return b.first(relu6_layer, clip_layer, maxima)
+    return x if keep_nan and (low, high) == (-math.inf, math.inf) else b.first(relu6_layer, clip_layer, maxima)
 
 
 def absolute(b: CaffeBuilder, x: Tensor) -> Tensor:

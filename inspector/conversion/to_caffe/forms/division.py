@@ -1,5 +1,7 @@
 """Division to the last bit, for quotients that are rounded or compared: in float32, 41 * (1 / 41) is less than 1."""
 
+import math
+
 import numpy as np
 
 from inspector.conversion.registry import Refusal
@@ -29,7 +31,7 @@ from inspector.graph import Tensor
 
 
 def divide_exactly(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
-    """`x / y`, correctly rounded where the target's layers allow it."""
+    """`x / y`, correctly rounded."""
 
     def power_of_two() -> Tensor:
         if not (y.is_constant and (abs(np.frexp(as_float(y).read())[0]) == 0.5).all()):
@@ -47,23 +49,39 @@ def divide_exactly(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
     def corrected_by_the_remainder() -> Tensor:
         return _corrected(b, x, y)
 
+    def no_form() -> Tensor:
+        raise Refusal(
+            f"The last bit of its quotient counts, and {b.target.name} can only multiply by the reciprocal.",
+            "Choose the target caffe, or cut the model before the op that rounds or compares the quotient.",
+        )
+
+    return b.first(power_of_two, batch_norm, div_layer, corrected_by_the_remainder, no_form)
+
+
+def divide_closely(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
+    """`x / y`, correctly rounded where the target's layers allow it."""
+
+    def exactly() -> Tensor:
+        return divide_exactly(b, x, y)
+
     def reciprocal() -> Tensor:
         b.emulate("It multiplies by the reciprocal, so a quotient that lies on a boundary can round the other way.")
         return divide(b, x, y)
 
-    return b.first(power_of_two, batch_norm, div_layer, corrected_by_the_remainder, reciprocal)
+    return b.first(exactly, reciprocal)
 
 
 def _by_batch_norm(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
     """BatchNorm truly divides, by the root of its variance, and the root of a float's rounded square is that float."""
     axes = [axis for axis, size in enumerate(with_rank(y.dims, len(x.dims))) if size > 1]
-    if not y.is_constant or len(axes) > 1 or broadcast_dims(x, y) != x.dims:
+    start, stop = (axes[0], axes[-1] + 1) if axes else (0, 0)
+    if not y.is_constant or math.prod(x.dims[start:stop]) != y.size or broadcast_dims(x, y) != x.dims:
         raise Refusal("BatchNorm divides by one constant for each channel.")
     divisor = as_float(y).read().ravel()
     if not ((abs(divisor) > 1e-18) & (abs(divisor) < 1e18)).all():
         raise Refusal("The divisor's square does not fit float32.")
     fits = len(x.dims) == 4 and axes in ([], [1])
-    view = x if fits else reshape(b, x, (*around(x.dims, axes[0]), 1) if axes else (1, 1, x.size, 1))
+    view = x if fits else reshape(b, x, (*around(x.dims, start, stop), 1))
     channels = view.dims[1:2]
     variance = folded(lambda: np.broadcast_to(np.square(divisor), channels), [], channels)
     quotient = b.layer("BatchNorm", [view], [uniform(channels, 0), variance, [1]], use_global_stats=True, eps=0.0)
@@ -99,7 +117,7 @@ def leading_bits(b: CaffeBuilder, x: Tensor, bits: int) -> Tensor:
 def whole_quotient(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
     """The quotient of whole numbers, rounded towards 0."""
     dividend, divisor = absolute(b, x), absolute(b, y)
-    nearest = round_half_even(b, divide_exactly(b, dividend, divisor))
+    nearest = round_half_even(b, divide_closely(b, dividend, divisor))
     # The divisor is taken off both sides, since the product itself could be past 2^24.
     is_over = greater(b, multiply(b, subtract(b, nearest, 1), divisor), subtract(b, dividend, divisor))
     return multiply(b, subtract(b, nearest, is_over), sign(b, multiply(b, x, y)))

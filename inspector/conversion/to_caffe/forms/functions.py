@@ -72,8 +72,8 @@ def softsign(b: CaffeBuilder, x: Tensor) -> Tensor:
     return divide(b, x, add(b, absolute(b, x), 1))
 
 
-def hard_sigmoid(b: CaffeBuilder, x: Tensor, alpha: float, beta: float) -> Tensor:
-    return clip(b, affine(b, x, alpha, beta), 0, 1)
+def hard_sigmoid(b: CaffeBuilder, x: Tensor, alpha: float, beta: float, *, has_nan: bool = False) -> Tensor:
+    return clip(b, affine(b, x, alpha, beta), 0, 1, has_nan=has_nan)
 
 
 def erf(b: CaffeBuilder, x: Tensor) -> Tensor:

@@ -9,8 +9,9 @@ import numpy as np
 
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.forms.arithmetic import multiply
+from inspector.conversion.to_caffe.forms.arithmetic import multiply, tensor
 from inspector.conversion.to_caffe.forms.convolution import convolve
+from inspector.conversion.to_caffe.forms.division import divide_exactly
 from inspector.conversion.to_caffe.forms.indexing import take
 from inspector.conversion.to_caffe.forms.layout import as_column, folded, reshape, resized, split, uniform
 from inspector.conversion.to_caffe.forms.windows import Window, keep_places, window_fields
@@ -27,7 +28,10 @@ def max_pool(b: CaffeBuilder, x: Tensor, windows: Sequence[Window]) -> Tensor:
     return b.first(pooling_layer, one_axis_at_a_time)
 
 
-def average_pool(b: CaffeBuilder, x: Tensor, windows: Sequence[Window], *, count_padding: bool) -> Tensor:
+def average_pool(
+    b: CaffeBuilder, x: Tensor, windows: Sequence[Window], *, count_padding: bool, exactly: bool = False
+) -> Tensor:
+    """With `exactly`, each sum is truly divided by its own count, so that a window of ones gives 1."""
     divisors = [w.covered(-w.before, w.size + w.after) if count_padding else w.covered(0, w.size) for w in windows]
 
     def pooling_layer() -> Tensor:
@@ -36,13 +40,15 @@ def average_pool(b: CaffeBuilder, x: Tensor, windows: Sequence[Window], *, count
         if all(np.array_equal(*pair) for pair in zip(used, divisors, strict=True)):
             return y
         b.explain("Caffe counts its padding in the average, so a Scale corrects the divisor along the border.")
-        return _times_each_axis(b, y, [theirs / ours for theirs, ours in zip(used, divisors, strict=True)])
+        return multiply(b, y, _outer_product([theirs / ours for theirs, ours in zip(used, divisors, strict=True)]))
 
     def sums_divided() -> Tensor:
-        return _times_each_axis(b, sum_pool(b, x, windows), [1 / divisor for divisor in divisors])
+        return multiply(b, sum_pool(b, x, windows), _outer_product([1 / divisor for divisor in divisors]))
 
     if min(divisor.min() for divisor in divisors) == 0:
         raise _empty_window(windows)
+    if exactly:
+        return divide_exactly(b, sum_pool(b, x, windows), _outer_product(divisors))
     return b.first(pooling_layer, sums_divided)
 
 
@@ -123,7 +129,9 @@ def _column_max(b: CaffeBuilder, column: Tensor, window: Window) -> Tensor:
     return b.first(pooling_layer, shifted_copies)
 
 
-def _times_each_axis(b: CaffeBuilder, y: Tensor, factors: Sequence[np.ndarray]) -> Tensor:
+def _outer_product(factors: Sequence[np.ndarray]) -> Tensor:
+    """One number for each window, from one for each place along each axis."""
     if all(np.ptp(factor) == 0 for factor in factors):
-        return multiply(b, y, float(np.prod([factor[0] for factor in factors])))
-    return multiply(b, y, folded(lambda: reduce(partial(np.multiply.outer, dtype=np.float32), factors), [], y.dims[2:]))
+        return tensor(float(np.prod([factor[0] for factor in factors])))
+    dims = [len(factor) for factor in factors]
+    return folded(lambda: reduce(partial(np.multiply.outer, dtype=np.float32), factors), [], dims)

@@ -7,7 +7,8 @@ from itertools import groupby
 
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.forms.arithmetic import add, affine, maximum, multiply, power, subtract
+from inspector.conversion.to_caffe.forms.arithmetic import add, affine, maximum, multiply, power, subtract, tensor
+from inspector.conversion.to_caffe.forms.division import divide_exactly
 from inspector.conversion.to_caffe.forms.indexing import crop, flip
 from inspector.conversion.to_caffe.forms.layout import Dims, around, as_column, concat, reshape, split, uniform
 from inspector.conversion.to_caffe.forms.tables import check_countable
@@ -21,7 +22,10 @@ def total(b: CaffeBuilder, x: Tensor, axes: Collection[int]) -> Tensor:
     return _by_runs(b, x, axes, _sum_run)
 
 
-def mean(b: CaffeBuilder, x: Tensor, axes: Collection[int]) -> Tensor:
+def mean(b: CaffeBuilder, x: Tensor, axes: Collection[int], *, exactly: bool = False) -> Tensor:
+    """Unless it is taken `exactly`, a reciprocal multiplies the sum, and the mean of 41 ones is less than 1."""
+    if exactly:
+        return divide_exactly(b, total(b, x, axes), tensor(math.prod(x.dims[axis] for axis in axes)))
     return _by_runs(b, x, axes, _mean_run)
 
 

@@ -4,6 +4,7 @@ import math
 
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.conversion.to_caffe.floats import FLOAT_MAX
 from inspector.conversion.to_caffe.forms import functions
 from inspector.conversion.to_caffe.forms.arithmetic import (
     add,
@@ -28,6 +29,9 @@ from inspector.graph import Node, Tensor
 @rule("Relu")
 def relu(node: Node, b: CaffeBuilder) -> Tensor:
     """Caffe's ReLU is the same function."""
+    if b.ranges[node.inputs[0]].has_minus_infinity:
+        b.explain("Its input can hold minus infinity, which Caffe's ReLU turns into NaN. So it is the maximum with 0.")
+        return maximum(b, b.value(node.inputs[0]), 0)
     return b.layer("ReLU", b.inputs(node))
 
 
@@ -63,7 +67,7 @@ def sigmoid(node: Node, b: CaffeBuilder) -> Tensor:
     follower = b.follower(node, "Mul", "Log")
     if follower and follower.op == "Log" and b.has("BNLL"):
         b.fuse(follower)
-        b.explain("Caffe's Sigmoid rounds to 0 below -17, so with the Log after it, it becomes -softplus(-x).")
+        b.explain("Caffe's Sigmoid rounds to 0 far below 0, so with the Log after it, it becomes -softplus(-x).")
         return negate(b, b.layer("BNLL", [negate(b, x)]))
     if follower and b.has("Swish") and other_operand(b, follower, node) is b.source.tensors[node.inputs[0]]:
         b.fuse(follower)
@@ -139,19 +143,22 @@ def gelu(node: Node, b: CaffeBuilder) -> Tensor:
 def clip_(node: Node, b: CaffeBuilder) -> Tensor:
     """Caffe 1.0 has no Clip, so there each bound is an Eltwise MAX. Unlike a pair of ReLUs, that rounds nothing."""
     x, low, high = b.inputs(node, 3)
-    bounds = [node.attrs.get("min", -math.inf), node.attrs.get("max", math.inf)]
+    held = b.ranges[node.inputs[0]]
+    # A bound that is left out is the end of the finite floats, which only an infinity passes.
+    ends = -FLOAT_MAX if held.has_minus_infinity else -math.inf, FLOAT_MAX if held.has_plus_infinity else math.inf
+    bounds = [node.attrs.get("min", ends[0]), node.attrs.get("max", ends[1])]
     if all(bound is None or bound.is_constant for bound in (low, high)):
         lowest, highest = (float(t.read().item()) if t else v for t, v in zip((low, high), bounds, strict=True))
-        return clip(b, x, lowest, highest)
-    x = maximum(b, low, x) if low else x
-    return minimum(b, high, x) if high else x
+        return clip(b, x, lowest, highest, has_nan=held.nan)
+    x = maximum(b, low, x) if low else clip(b, x, ends[0], math.inf, has_nan=held.nan)
+    return minimum(b, high, x) if high else clip(b, x, -math.inf, ends[1], has_nan=True)
 
 
 @rule("HardSigmoid")
 def hard_sigmoid(node: Node, b: CaffeBuilder) -> Tensor:
     """alpha * x + beta, held between 0 and 1. PPL's HSigmoid is never used, as its slope is not known."""
     (x,), attrs = b.inputs(node), b.attrs(node)
-    return functions.hard_sigmoid(b, x, attrs["alpha"], attrs["beta"])
+    return functions.hard_sigmoid(b, x, attrs["alpha"], attrs["beta"], has_nan=b.ranges[node.inputs[0]].nan)
 
 
 @rule("HardSwish")

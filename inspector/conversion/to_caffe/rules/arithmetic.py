@@ -7,19 +7,12 @@ import numpy as np
 
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.floats import ONLY_MOVE
+from inspector.conversion.to_caffe.floats import FLOAT_MAX, READ_AT_ONCE
 from inspector.conversion.to_caffe.forms import arithmetic, division, functions, logic
 from inspector.conversion.to_caffe.forms.arithmetic import absolute, add, affine, multiply, power, scalar, subtract
 from inspector.conversion.to_caffe.forms.layout import broadcast_dims, reshape
-from inspector.conversion.to_caffe.rules.support import check_no_wrapping, is_float, rule, source_type
+from inspector.conversion.to_caffe.rules.support import check_no_wrapping, is_float, last_bit_counts, rule, source_type
 from inspector.graph import Node, Tensor
-
-_HAS_STEPS = {"Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "OneHot", "Round", "Sign"}
-
-_KEEPS_TIES = ONLY_MOVE | {"Abs", "Add", "Clip", "Max", "Min", "Mul", "Neg", "Relu", "Sub", "Where"}
-"""Ops after which a value can still lie exactly on a whole number or a bound."""
-
-_LOOK_AHEAD = 6
 
 
 def _operands(node: Node, b: CaffeBuilder) -> list[Tensor]:
@@ -43,7 +36,21 @@ def sub(node: Node, b: CaffeBuilder) -> Tensor:
 @rule("Mul")
 def mul(node: Node, b: CaffeBuilder) -> Tensor:
     """Eltwise multiplies blobs of one shape, Scale by a smaller one, and Power by a number."""
-    return multiply(b, *_operands(node, b))
+    x, y = operands = _operands(node, b)
+    is_scaled = min(x.size, y.size) < b.output(node).size or x.is_constant or y.is_constant
+    return multiply(b, *operands, keep_nan=is_scaled and _zero_meets_infinity(b, node))
+
+
+def _zero_meets_infinity(b: CaffeBuilder, node: Node) -> bool:
+    """Whether the operand that would be a Scale layer's factor can be 0 where the other is not finite."""
+    tensors = [b.source.tensors[name] for name in node.inputs]
+    factor, other = sorted(tensors, key=lambda x: (not x.is_constant, x.size))
+    if scalar(factor) is not None or b.ranges[other.name].is_finite or not b.ranges[factor.name].has_zero:
+        return False
+    if factor.is_constant and factor.size <= READ_AT_ONCE and factor.read().all():
+        return False
+    b.explain("A Scale layer takes 0 times infinity or NaN for 0, so the factor is repeated for an Eltwise.")
+    return True
 
 
 @rule("Neg")
@@ -59,25 +66,10 @@ def div(node: Node, b: CaffeBuilder) -> Tensor:
     if not is_float(b, node.outputs[0]):
         b.explain("Integers are divided as floats, and the quotient is rounded towards 0.")
         return division.whole_quotient(b, x, y)
-    if _last_bit_counts(b, node.outputs[0]):
-        b.explain("The quotient is rounded or compared later, so its last bit counts. The reciprocal would not do.")
+    if last_bit_counts(b, node):
         return division.divide_exactly(b, x, y)
-    return arithmetic.divide(b, x, y)
-
-
-def _last_bit_counts(b: CaffeBuilder, name: str) -> bool:
-    """Whether a tensor is rounded or compared, at once or after a few simple ops."""
-    names = {name}
-    for _ in range(_LOOK_AHEAD):
-        readers = {reader for name in names for reader in b.source.readers[name]}
-        if any(reader.op in _HAS_STEPS or _is_narrowing_cast(b, reader) for reader in readers):
-            return True
-        names = {name for reader in readers if reader.op in _KEEPS_TIES for name in reader.writes}
-    return False
-
-
-def _is_narrowing_cast(b: CaffeBuilder, node: Node) -> bool:
-    return node.op in ("Cast", "CastLike") and source_type(b, node.outputs[0]) not in (np.float32, np.float64)
+    dividend, divisor = (b.ranges[name] for name in node.inputs)
+    return arithmetic.divide(b, x, y, keep_nan=divisor.infinite and not dividend.is_finite)
 
 
 @rule("Mod")
@@ -104,6 +96,8 @@ def sum_(node: Node, b: CaffeBuilder) -> Tensor:
         result = arithmetic.weighted_sum(b, terms, [1] * len(terms))
     else:
         result = reduce(partial(add, b), terms)
+    if node.op == "Mean" and last_bit_counts(b, node):
+        return division.divide_exactly(b, result, arithmetic.tensor(len(terms)))
     return affine(b, result, 1 / len(terms) if node.op == "Mean" else 1)
 
 
@@ -127,6 +121,12 @@ def pow_(node: Node, b: CaffeBuilder) -> Tensor:
         )
     if exponent is not None:
         return reshape(b, power(b, x, exponent), broadcast_dims(x, y))
+    if jump := b.jump_after(node.outputs[0]):
+        raise Refusal(
+            f"Its last bit counts for {jump.name!r} ({jump.op}), and with a computed exponent Caffe can only come "
+            "close: 2 to the power 3 need not be 8.",
+            "Use a fixed exponent, or Gather from a table of the powers.",
+        )
     if base is not None and 0 < base < math.inf and base != 1:
         return reshape(b, functions.exp(b, affine(b, y, math.log(base))), broadcast_dims(x, y))
     return _any_power(b, x, y)
@@ -144,6 +144,6 @@ def _any_power(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
     is_odd, is_negative = logic.equal(b, fraction, 0.5), logic.greater(b, 0, x)
     is_broken = logic.logical_not(b, add(b, logic.equal(b, fraction, 0), is_odd))
     # The root of -1 supplies the NaN of a finite negative base under a fractional exponent.
-    has_no_roots = subtract(b, is_negative, logic.greater(b, -arithmetic.FLOAT_MAX, x))
+    has_no_roots = subtract(b, is_negative, logic.greater(b, -FLOAT_MAX, x))
     validity = power(b, multiply(b, has_no_roots, is_broken), 0.5, -2, 1)
     return multiply(b, multiply(b, magnitude, validity), affine(b, multiply(b, is_negative, is_odd), -2, 1))

@@ -19,6 +19,7 @@ from inspector.conversion.to_caffe.forms.windows import Window, read_windows
 from inspector.conversion.to_caffe.rules.support import (
     constant_addend,
     is_used,
+    last_bit_counts,
     require_fixed,
     rule,
     setting,
@@ -101,7 +102,7 @@ def average_pool(node: Node, b: CaffeBuilder) -> Tensor:
     if count_padding and any(window.dilation > 1 and window.overhang > window.after for window in windows):
         reason = "and with dilations and ceil_mode runtimes differ on the last window's divisor"
         raise unsupported("count_include_pad", 1, reason, "Set it or ceil_mode to 0.")
-    return pooling.average_pool(b, x, windows, count_padding=count_padding)
+    return pooling.average_pool(b, x, windows, count_padding=count_padding, exactly=last_bit_counts(b, node))
 
 
 @rule("LpPool", "GlobalLpPool")
@@ -118,6 +119,8 @@ def lp_pool(node: Node, b: CaffeBuilder) -> Tensor:
 def global_pool(node: Node, b: CaffeBuilder) -> Tensor:
     """A Pooling with global_pooling, which takes the whole image as its one window."""
     (x,) = b.inputs(node)
+    if node.op == "GlobalAveragePool" and last_bit_counts(b, node):
+        return reduction.mean(b, x, range(2, len(x.dims)), exactly=True)
     image = x if len(x.dims) == 4 else reshape(b, x, [*x.dims[:2], math.prod(x.dims[2:]), 1])
     y = b.layer("Pooling", [image], pool="MAX" if node.op == "GlobalMaxPool" else "AVE", global_pooling=True)
     return reshape(b, y, b.output(node).dims)

@@ -7,9 +7,9 @@ import numpy as np
 
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.conversion.to_caffe.floats import FLOAT_MAX
 from inspector.conversion.to_caffe.forms import logic
 from inspector.conversion.to_caffe.forms.arithmetic import (
-    FLOAT_MAX,
     absolute,
     affine,
     clip,

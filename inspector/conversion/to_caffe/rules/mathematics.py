@@ -10,6 +10,7 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
     affine,
     clip,
     divide,
+    maximum,
     multiply,
     power,
     subtract,
@@ -39,6 +40,9 @@ def exp_or_log(node: Node, b: CaffeBuilder) -> Tensor:
 def root_or_reciprocal(node: Node, b: CaffeBuilder) -> Tensor:
     """A Power layer, with the exponent 0.5 for the root and -1 for the reciprocal."""
     (x,) = b.inputs(node)
+    if node.op == "Sqrt" and b.ranges[node.inputs[0]].has_minus_infinity:
+        b.explain("Power takes the root of minus infinity for infinity, and not NaN, so that is first raised to -1.")
+        x = maximum(b, x, -1)
     return power(b, x, 0.5 if node.op == "Sqrt" else -1)
 
 

@@ -11,13 +11,14 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
     scale_and_shift,
     subtract,
 )
+from inspector.conversion.to_caffe.forms.division import divide_exactly
 from inspector.conversion.to_caffe.forms.indexing import take
 from inspector.conversion.to_caffe.forms.layout import as_column, reshape
 from inspector.conversion.to_caffe.forms.logic import sign
 from inspector.conversion.to_caffe.forms.pooling import sum_pool
 from inspector.conversion.to_caffe.forms.tables import counting
 from inspector.conversion.to_caffe.forms.windows import Window
-from inspector.conversion.to_caffe.rules.support import axis_of, is_used, rule, unsupported
+from inspector.conversion.to_caffe.rules.support import axis_of, is_used, last_bit_counts, rule, unsupported
 from inspector.graph import Node, Tensor
 
 
@@ -116,7 +117,8 @@ def lp_normalization(node: Node, b: CaffeBuilder) -> Tensor:
     axes = [axis_of(x, attrs["axis"])]
     terms = absolute(b, x) if attrs["p"] == 1 else power(b, x, 2)
     norm = power(b, reduction.total(b, terms, axes), 1 / attrs["p"])
-    return divide(b, x, add(b, norm, subtract(b, 1, sign(b, norm))))
+    form = divide_exactly if last_bit_counts(b, node) else divide
+    return form(b, x, add(b, norm, subtract(b, 1, sign(b, norm))))
 
 
 @rule("LRN")

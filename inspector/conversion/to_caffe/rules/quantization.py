@@ -6,7 +6,7 @@ from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.floats import MAX_INTEGER
 from inspector.conversion.to_caffe.forms.arithmetic import add, clip, divide, multiply, scalar, subtract, tensor
 from inspector.conversion.to_caffe.forms.convolution import convolve
-from inspector.conversion.to_caffe.forms.division import divide_exactly
+from inspector.conversion.to_caffe.forms.division import divide_closely
 from inspector.conversion.to_caffe.forms.indexing import take
 from inspector.conversion.to_caffe.forms.layout import on_axis, reshape
 from inspector.conversion.to_caffe.forms.linear import matmul
@@ -49,7 +49,7 @@ def _to_integers(node: Node, b: CaffeBuilder, x: Tensor, zero: Tensor | None) ->
 def quantize_linear(node: Node, b: CaffeBuilder) -> Tensor:
     """It divides, saturates and rounds. Adding 1.5 * 2^23 and taking it off makes float32 round, halves to even."""
     x, scale, zero = _parameters(node, b)
-    return _to_integers(node, b, divide_exactly(b, x, scale), zero)
+    return _to_integers(node, b, divide_closely(b, x, scale), zero)
 
 
 @rule("DequantizeLinear")

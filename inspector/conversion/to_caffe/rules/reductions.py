@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.conversion.to_caffe.floats import FLOAT_MAX
 from inspector.conversion.to_caffe.forms import division, functions, logic, reduction
 from inspector.conversion.to_caffe.forms.arithmetic import (
-    FLOAT_MAX,
     absolute,
     add,
     clip,
@@ -18,7 +18,15 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
 )
 from inspector.conversion.to_caffe.forms.indexing import flip, pad
 from inspector.conversion.to_caffe.forms.layout import reshape
-from inspector.conversion.to_caffe.rules.support import axis_of, is_float, is_used, number, rule, setting
+from inspector.conversion.to_caffe.rules.support import (
+    axis_of,
+    is_float,
+    is_used,
+    last_bit_counts,
+    number,
+    rule,
+    setting,
+)
 from inspector.graph import Node, Tensor
 
 
@@ -50,7 +58,7 @@ def reduce_mean(node: Node, b: CaffeBuilder) -> Tensor:
     """Over an image it is a global average Pooling. Other axes take a Reduction, or are first seen as an image."""
     x, axes = _operands(node, b)
     if is_float(b, node.outputs[0]):
-        y = reduction.mean(b, x, axes)
+        y = reduction.mean(b, x, axes, exactly=last_bit_counts(b, node))
     else:
         y = division.whole_quotient(b, reduction.total(b, x, axes), tensor(math.prod(x.dims[axis] for axis in axes)))
     return reshape(b, y, b.output(node).dims)

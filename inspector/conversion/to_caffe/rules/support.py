@@ -42,6 +42,13 @@ def check_no_wrapping(b: CaffeBuilder, node: Node) -> None:
         )
 
 
+def last_bit_counts(b: CaffeBuilder, node: Node) -> bool:
+    """Whether the op must round as the source does, because a later op jumps. If so, the step says why."""
+    if jump := b.jump_after(node.outputs[0]):
+        b.explain(f"Its last bit counts for {jump.name} ({jump.op}), so it truly divides. The reciprocal would not do.")
+    return jump is not None
+
+
 def setting(b: CaffeBuilder, node: Node, name: str, index: int, default: Any = None) -> Any:
     """A setting as plain numbers. Many were attributes in older opsets, and are now the operand at `index`."""
     if index < len(node.inputs) and node.inputs[index]:
