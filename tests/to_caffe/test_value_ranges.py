@@ -39,8 +39,8 @@ def chain(model, x, ops):
     return x
 
 
-def layers(model, output):
-    return [node.op for node in convert(model.graph(output), "caffe").result.nodes]
+def layers(model, output, target="caffe"):
+    return [node.op for node in convert(model.graph(output), target).result.nodes]
 
 
 @in_caffe
@@ -96,6 +96,7 @@ def test_after_weights_a_relu_is_one_layer():
     gate = chain(model, x, [("GlobalAveragePool",), ("Sigmoid",)])
     y = model.op("Relu", model.op("Add", model.op("Mul", x, gate), x))
     assert layers(model, y) == ["Convolution", "Pooling", "Sigmoid", "Reshape", "Scale", "Eltwise", "ReLU"]
+    assert layers(model, model.op("Clip", x, 0.0, 6.0), "caffe-master") == ["Convolution", "Clip"]
 
 
 @in_caffe
