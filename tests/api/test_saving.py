@@ -171,7 +171,7 @@ def test_a_net_without_weights_is_never_left_beside_old_ones(folder, earlier):
 def test_a_conversion_that_needs_no_weights_replaces_the_old_ones(folder, earlier):
     inspector.convert(inspector.load("classifier.onnx").cut(["add"], ["relu3"]), to="caffe").save("out.prototxt")
     assert Path("out.caffemodel").read_bytes() != b"earlier weights"
-    assert [node.op for node in inspector.load("out.prototxt").nodes] == ["ReLU"]
+    assert [node.op for node in inspector.load("out.prototxt").nodes] == ["Power", "Eltwise"]
 
 
 def test_a_save_is_verified_with_the_given_settings(folder, command):

@@ -78,6 +78,10 @@ def reduction(node: Node, b: OnnxBuilder) -> Tensor:
     """Caffe reduces `axis` and all later axes and drops them, so ONNX is given each of them, and keepdims=0."""
     layer, (x,) = node.native, b.inputs(node)
     axes = list(range(b.axis(x, layer.axis), b.rank(x)))
+    count = product(b.dims(x)[axes[0] :])
+    if layer.operation == "MEAN" and isinstance(count, int) and any(n.op == "Threshold" for n in b.source.nodes):
+        b.explain("Caffe multiplies the sum by a reciprocal, and a Threshold could tell that from ONNX's division.")
+        return affine(b, b.op("ReduceSum", [x], axes=axes, keepdims=0, main=True), layer.coeff / count)
     return affine(b, b.op(REDUCTIONS[layer.operation], [x], axes=axes, keepdims=0, main=True), layer.coeff)
 
 

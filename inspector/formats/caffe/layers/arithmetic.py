@@ -294,7 +294,7 @@ class Reduction(Layer):
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
         x = bottoms[0].reshape(*bottoms[0].shape[: self.axis], math.prod(bottoms[0].shape[self.axis :]))
         terms = np.abs(x) if self.operation == "ASUM" else np.square(x) if self.operation == "SUMSQ" else x
-        return [(terms.mean(-1) if self.operation == "MEAN" else terms.sum(-1)) * self.coeff]
+        return [terms.sum(-1) * (np.float32(self.coeff) / (x.shape[-1] if self.operation == "MEAN" else 1))]
 
 
 @layer("Reduce", "ReduceMean", block="reduce_param", dialects="ppl")
