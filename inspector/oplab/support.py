@@ -104,7 +104,7 @@ class Support:
 def support(rules: Registry | None = None, targets: Targets = None, *, ops: Sequence[str] | None = None) -> Support:
     """For each op that has a rule, or for these `ops`, what its sample cases become for each target.
 
-    >>> support(ops=["Relu"])["Relu"]["caffe"]
+    >>> support(ops=["Tanh"])["Tanh"]["caffe"]
     'direct'
     """
     rules = rules or Registry()

@@ -39,7 +39,9 @@ def exists(name):
 def test_every_name_is_where_it_was():
     names = (RELEASE / "names.txt").read_text("utf-8").split()
     assert len(names) > 300
-    assert [name for name in names if not exists(name)] == []
+    changes = (RELEASE.parents[2] / "CHANGELOG.md").read_text("utf-8")
+    gone = [name for name in names if not exists(name)]
+    assert [name for name in gone if f"`{name.rpartition('.')[2]}`" not in changes] == [], "Give the upgrade step."
 
 
 def rewritten_pages():

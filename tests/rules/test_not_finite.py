@@ -33,17 +33,12 @@ FURTHER = {
 }
 
 KNOWN = {
-    "Caffe's ReLU adds the slope times the negative part, and 0 times -inf is NaN": [
-        *("onnx.Relu -inf", "onnx.Scan -inf", "caffe.ReLU -inf"),
-    ],
-    "Caffe's Power takes the root of -inf to be inf": ["onnx.Sqrt -inf"],
+    "Caffe's ReLU adds the slope times the negative part, and 0 times -inf is NaN": ["caffe.ReLU -inf"],
     "Caffe's Scale gives 0 for a factor of 0, whatever it multiplies": [
-        *("onnx.Mul 0*inf on caffe", "onnx.Mul constant-0*inf on caffe", "onnx.Div 0/0 on caffe"),
-        *("onnx.Attention -inf on caffe", "onnx.LpNormalization inf on caffe", "onnx.LpNormalization -inf on caffe"),
+        "onnx.Attention -inf on caffe",
         *(f"onnx.LayerNormalization {value} on caffe" for value in VALUES),
     ],
     "The reciprocal of a subnormal divisor overflows": ["onnx.Div subnormal"],
-    "onnxruntime takes the largest float for a missing bound, and master's Clip drops NaN": ["onnx.Clip one-bound"],
     "Caffe's max pooling never goes below the lowest finite float": ["onnx.MaxPool only--inf"],
     "ONNX leaves a Cast out of range undefined, and the rule saturates": [
         *("onnx.Cast nan on numpy", "onnx.Cast inf", "onnx.Cast to-integers"),

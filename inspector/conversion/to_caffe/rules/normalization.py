@@ -117,8 +117,10 @@ def lp_normalization(node: Node, b: CaffeBuilder) -> Tensor:
     axes = [axis_of(x, attrs["axis"])]
     terms = absolute(b, x) if attrs["p"] == 1 else power(b, x, 2)
     norm = power(b, reduction.total(b, terms, axes), 1 / attrs["p"])
-    form = divide_exactly if last_bit_counts(b, node) else divide
-    return form(b, x, add(b, norm, subtract(b, 1, sign(b, norm))))
+    divisor = add(b, norm, subtract(b, 1, sign(b, norm)))
+    if last_bit_counts(b, node):
+        return divide_exactly(b, x, divisor)
+    return divide(b, x, divisor, keep_nan=b.ranges[node.inputs[0]].infinite)
 
 
 @rule("LRN")
