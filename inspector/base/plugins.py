@@ -1,6 +1,7 @@
 """Things that are known by name: the built-in ones, those added at run time, and those of installed packages."""
 
 import pkgutil
+import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Generic, Protocol, TypeVar
@@ -60,6 +61,14 @@ class Plugins(Mapping[str, T], Generic[T]):
 
     def __len__(self) -> int:
         return len({*self._known, *self._installed})
+
+    def usable(self) -> Iterator[T]:
+        """All of them, with a warning in place of one that cannot be loaded: a broken package stops nothing else."""
+        for name in self:
+            try:
+                yield self[name]
+            except InputError as error:
+                warnings.warn(str(error), stacklevel=1)
 
     def loaded(self) -> list[T]:
         """Those that can be had with no import and no search of the installed packages."""

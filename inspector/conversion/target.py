@@ -75,7 +75,7 @@ def targets(*formats: str) -> list[Target]:
     """The known targets of these formats, or of all."""
     load_builtins(*formats or FORMATS)
     order = {name: place for place, name in enumerate(formats or FORMATS)}
-    known = (target for target in TARGETS.values() if target.format in order or not formats)
+    known = (target for target in TARGETS.usable() if target.format in order or not formats)
     return sorted(known, key=lambda target: order.get(target.format, len(order)))
 
 

@@ -49,7 +49,7 @@ def get(name: str) -> Runtime:
 
 def every(format: str | None = None) -> list[Runtime]:
     """All runtimes of a format, or of every format, the absent ones too."""
-    fitting = (runtime for runtime in RUNTIMES.values() if format is None or format in runtime.formats)
+    fitting = (runtime for runtime in RUNTIMES.usable() if format is None or format in runtime.formats)
     return [variant for runtime in fitting for variant in runtime.variants()]
 
 

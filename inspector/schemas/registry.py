@@ -42,10 +42,14 @@ def get(op: str, namespace: str = "onnx", opset: int | None = None, dialect: str
 
 def of(graph: Graph, node: Node) -> Schema | None:
     """The schema of a node, at its model's opset or in its dialect."""
+    if declared := DECLARED.get((node.domain or graph.format, node.op)):
+        return declared
     if graph.format == "caffe":
         from inspector.schemas import caffe_layers
 
-        return DECLARED.get(("caffe", node.op)) or caffe_layers.of(node)
+        return caffe_layers.of(node)
+    if graph.format != "onnx":
+        return None
     from inspector.formats.onnx import opset
 
     return find(node.op, node.domain or "onnx", opset(graph, node.domain) or None)
