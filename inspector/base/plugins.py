@@ -4,7 +4,7 @@ import pkgutil
 import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from inspector.base.errors import InputError
 from inspector.base.text import suggestion
@@ -18,7 +18,7 @@ class Named(Protocol):
 T = TypeVar("T", bound=Named)
 
 
-class Plugins(Mapping[str, T], Generic[T]):
+class Plugins(Mapping[str, T]):
     """The formats, runtimes or targets, by name. Nothing is imported until it is asked for.
 
     A package offers one with an entry point in the group `graph_inspector.<kind>s`, whose name is the plugin's and

@@ -9,6 +9,7 @@ from inspector.base.text import count, shape_text
 from inspector.conversion.registry import Refusal, Registry, Results
 from inspector.conversion.steps import Declined
 from inspector.graph import Graph, Node, Tensor
+from inspector.graph.sizes import shapes_differ
 
 T = TypeVar("T")
 
@@ -222,10 +223,5 @@ def _title(form: Callable[[], object]) -> str:
 
 
 def _check_shape(wanted: Tensor, got: Tensor) -> None:
-    if wanted.shape is None or got.shape is None:
-        return
-    sizes = zip(wanted.shape, got.shape, strict=False)
-    if len(wanted.shape) != len(got.shape) or any(
-        isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes
-    ):
+    if wanted.shape is not None and got.shape is not None and shapes_differ(wanted.shape, got.shape):
         raise ValueError(f"it gave {wanted.name!r} the shape {shape_text(got.shape)}, not {shape_text(wanted.shape)}")

@@ -9,7 +9,7 @@ _IMPORT = re.compile(r'^import \{[^}]*\} from "(\.[^"]+)";\n', re.MULTILINE)
 
 
 def script(entry: Path) -> str:
-    """An ES module with the modules that it imports written out before it. Their top-level names must all differ."""
+    """An ES module with the modules that it imports inlined before it. Their top-level names must all differ."""
     sources: dict[Path, str] = {}
 
     def add(path: Path) -> None:

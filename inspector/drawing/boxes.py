@@ -57,7 +57,7 @@ class Outline:
     def __init__(self, graph: Graph, fold_constants: bool = True) -> None:
         self.graph = graph
         self.hidden = _constant_ops(graph) if fold_constants else {}
-        """Each op that only works out a constant, with a drawn op that needs it."""
+        """Each op that only computes a constant, with a drawn op that needs it."""
         self.nodes = [node for node in graph.nodes if node.name not in self.hidden]
         self._labeller = Labeller(graph)
         self._boxes: dict[str, Box] = {}
@@ -68,7 +68,7 @@ class Outline:
         return find_blocks(self.nodes)
 
     def parts(self, folded: Collection[str]) -> Iterator[tuple[Box, Sequence[str], Sequence[str]]]:
-        """Each box in running order, with the tensors that it reads and writes. `folded` names blocks."""
+        """Each box in topological order, with the tensors that it reads and writes. `folded` names blocks."""
         for name in self.graph.inputs:
             yield self._port("input", name), (), (name,)
         shut = {block.nodes[0].name: block for block in _outermost(self.blocks, folded)} if folded else {}

@@ -36,7 +36,7 @@ def time_text(seconds: float) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Costs:
-    """The costs of a graph's ops, by name: `Costs(graph)["conv1"].multiply_adds`. A free batch axis counts as 1."""
+    """The costs of a graph's ops, by name: `Costs(graph)["conv1"].multiply_adds`. A dynamic batch axis counts as 1."""
 
     graph: Graph
 

@@ -207,7 +207,7 @@ def _shape_field(tensor: Tensor) -> str:
     name, shape = html.escape(tensor.name), html.escape(shape_text(tensor.shape))
     return (
         f'<input {action("shape")} data-key="{name}" value="{shape}" aria-label="Shape of {name}" '
-        'title="Type another shape; a letter is a free axis">'
+        'title="Type another shape; a letter is a dynamic axis">'
     )
 
 

@@ -94,7 +94,7 @@ def rails(scene: Scene, blocks: Sequence[Block]) -> Iterator[tuple[str, str, int
 
     def bars(siblings: Sequence[Block], taken: float) -> Iterator[tuple[str, str, int, float, float]]:
         for block in siblings:
-            # Boxes are in running order, so a block's boxes are a range.
+            # Boxes are in topological order, so a block's boxes are a range.
             first, last = scene.box_of[block.nodes[0].name], scene.box_of[block.nodes[-1].name]
             top, bottom = max(min(tops[first : last + 1]), taken), max(bottoms[first : last + 1])
             if first != last and top < bottom and block.depth < _RAIL_DEPTH:

@@ -10,7 +10,7 @@ from inspector.drawing.boxes import Box, Outline
 from inspector.drawing.colouring import UNMARKED, Colouring, Mark
 from inspector.drawing.families import FAMILY_COLOURS
 from inspector.drawing.labels import NAME_LENGTH, clipped
-from inspector.drawing.layout import Layout, Link, far_links, lay_out, rank
+from inspector.drawing.layout import Edge, GraphLayout, far_edges, lay_out, rank
 from inspector.graph import Graph
 
 Label = tuple[int, float, float, str]
@@ -26,10 +26,10 @@ _FAMILY_MARKS = {family: Mark(colour, family) for family, colour in FAMILY_COLOU
 class Scene:
     outline: Outline
     boxes: list[Box]
-    edges: list[Link]
+    edges: list[Edge]
     """Between boxes, by their index. `tensors[edge.lane]` is what an edge carries."""
     tensors: list[str]
-    layout: Layout
+    layout: GraphLayout
 
     @property
     def graph(self) -> Graph:
@@ -93,35 +93,35 @@ def build_scene(model: Graph | Outline, folded: Collection[str] = ()) -> Scene:
     """Lay out a graph, with the blocks that `folded` names as single boxes."""
     outline = model if isinstance(model, Outline) else Outline(model)
     boxes: list[Box] = []
-    links: list[Link] = []
+    edges: list[Edge] = []
     writers: dict[str, int] = {}
     lanes: dict[str, int] = {}
     for index, (box, reads, writes) in enumerate(outline.parts(folded)):
         boxes.append(box)
-        links += [
-            Link(writers[name], index, lanes.setdefault(name, len(lanes)))
+        edges += [
+            Edge(writers[name], index, lanes.setdefault(name, len(lanes)))
             for name in dict.fromkeys(reads)
             if name in writers
         ]
         for name in writes:
             writers[name] = index
     tensors = list(lanes)
-    ranks = rank(len(boxes), links)
-    if far := far_links(ranks, links):
-        links = _with_stubs(boxes, ranks, links, far, tensors)
-    return Scene(outline, boxes, links, tensors, lay_out([box.size for box in boxes], ranks, links))
+    ranks = rank(len(boxes), edges)
+    if far := far_edges(ranks, edges):
+        edges = _with_stubs(boxes, ranks, edges, far, tensors)
+    return Scene(outline, boxes, edges, tensors, lay_out([box.size for box in boxes], ranks, edges))
 
 
 def _with_stubs(
-    boxes: list[Box], ranks: list[int], links: list[Link], far: set[Link], tensors: list[str]
-) -> list[Link]:
-    """Add a stub below each far link's source and one above its target, and link them in its place."""
-    kept = [link for link in links if link not in far]
-    readers: dict[int, list[Link]] = {}
-    arrivals: dict[int, list[Link]] = {}
-    for link in sorted(far):
-        arrivals.setdefault(link.target, []).append(link)
-        readers.setdefault(link.lane, []).append(link)
+    boxes: list[Box], ranks: list[int], edges: list[Edge], far: set[Edge], tensors: list[str]
+) -> list[Edge]:
+    """Add a stub below each far edge's source and one above its target, and edge them in its place."""
+    kept = [edge for edge in edges if edge not in far]
+    readers: dict[int, list[Edge]] = {}
+    arrivals: dict[int, list[Edge]] = {}
+    for edge in sorted(far):
+        arrivals.setdefault(edge.target, []).append(edge)
+        readers.setdefault(edge.lane, []).append(edge)
 
     def add_stub(lane: int, text: str, row: int, twin: int) -> int:
         boxes.append(Box("stub", tensors[lane], text, twin=twin))
@@ -131,12 +131,12 @@ def _with_stubs(
     for lane, group in readers.items():
         source, first = group[0].source, group[0].target
         onward = f"↓ to {count(len(group), 'op') if len(group) > 1 else _called(boxes[first])}"
-        kept.append(Link(source, add_stub(lane, onward, ranks[source] + 1, first), lane))
+        kept.append(Edge(source, add_stub(lane, onward, ranks[source] + 1, first), lane))
     for target, group in arrivals.items():
         are_many = len(group) > _MOST_STUBS
         for source, _, lane in group[: 1 if are_many else None]:
             origin = f"↑ from {count(len(group), 'op') if are_many else _called(boxes[source])}"
-            kept.append(Link(add_stub(lane, origin, ranks[target] - 1, source), target, lane))
+            kept.append(Edge(add_stub(lane, origin, ranks[target] - 1, source), target, lane))
     return kept
 
 

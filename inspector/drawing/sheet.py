@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inspector.drawing.layout import ARROW, Layout
+from inspector.drawing.layout import ARROW, GraphLayout
 
 MARGIN = 20
 _LABEL_ROOM = 70
@@ -35,7 +35,7 @@ class Sheet(NamedTuple):
         return min((width - 2 * MARGIN) / self.across, (height - self.heading - 2 * MARGIN) / self.down, 1.0)
 
 
-def in_columns(layout: Layout, count: int, heading: float) -> Sheet:
+def in_columns(layout: GraphLayout, count: int, heading: float) -> Sheet:
     """Columns end just above a row, so no box is cut, and each is as wide as its own part."""
     if not len(layout.rects):
         return Sheet([(0, 0, 1, 1)], heading)
@@ -53,7 +53,7 @@ def in_columns(layout: Layout, count: int, heading: float) -> Sheet:
     return Sheet(columns, heading)
 
 
-def fitted(layout: Layout, size: tuple[float, float], heading: float) -> Sheet:
+def fitted(layout: GraphLayout, size: tuple[float, float], heading: float) -> Sheet:
     """In as many columns as make it largest at this size. One that is readable already takes no more for little."""
     best = in_columns(layout, 1, heading)
     for count in (2, 3, 4, 5, 6, 8, 10, 13, 16, 22, 32, 48):

@@ -30,7 +30,7 @@ def weights_html(tensor: Tensor) -> str:
 
 
 def _statistics(values: np.ndarray) -> str:
-    """Worked out a piece at a time, so that a large weight needs no copy of itself in float64."""
+    """Computed a piece at a time, so that a large weight needs no copy of itself in float64."""
 
     def pieces() -> Iterator[np.ndarray]:
         for start in range(0, values.size, _CHUNK):

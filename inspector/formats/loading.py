@@ -34,7 +34,7 @@ def load(
     """Open an ONNX file or ModelProto, or a Caffe prototxt, caffemodel or both, in either order, or an added format.
 
     `weights` defaults to the caffemodel beside the prototxt, and False opens the prototxt alone. `shapes` sets input
-    shapes by name; a letter leaves that axis free. The rest is for Caffe: the fork that the file was written for, a
+    shapes by name; a letter makes that axis dynamic. The rest is for Caffe: the fork that the file was written for, a
     seed for random weights, and the stages and level that choose its layers.
     """
     given = parse_shapes(shapes) if shapes else None
@@ -136,8 +136,8 @@ def parse_shape(name: str, shape: Sequence[int | str] | str) -> tuple[int | str,
     for size in shape:
         if not (size.isidentifier() if isinstance(size, str) else isinstance(size, Integral) and size > 0):
             raise InputError(
-                f"The shape of {name!r} has the size {size!r}. Each is a whole number above 0, or a letter for a free "
-                "axis, as in N,3,224,224."
+                f"The shape of {name!r} has the size {size!r}. Each is a whole number above 0, or a letter for a "
+                "dynamic axis, as in N,3,224,224."
             )
     return tuple(size if isinstance(size, str) else int(size) for size in shape)
 

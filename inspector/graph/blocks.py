@@ -35,7 +35,7 @@ def scope_of(node: Node) -> tuple[str, ...]:
 
 
 def find_blocks(nodes: Sequence[Node]) -> tuple[Block, ...]:
-    """The outermost blocks of ops that are given in running order. Each has two ops or more, and none has them all."""
+    """The outermost blocks of ops given in topological order. Each has two ops or more, and none has them all."""
     return _Finder(nodes).blocks(0, len(nodes), level=0, depth=0)
 
 

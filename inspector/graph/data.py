@@ -86,7 +86,7 @@ class Held:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Computed:
-    """Values that a function works out each time, usually from other constants."""
+    """Values that a function computes each time, usually from other constants."""
 
     function: Callable[[], np.ndarray]
 

@@ -1,4 +1,4 @@
-"""A model: ops in running order, and the tensors between them."""
+"""A model: ops in topological order, and the tensors between them."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -24,13 +24,13 @@ class Graph:
     """The name of a Format."""
     name: str
     nodes: tuple[Node, ...]
-    """In an order in which they can run. Caffe's input and data layers are `inputs`, not nodes."""
+    """In topological order. Layers that only feed the model are `inputs`, not nodes."""
     tensors: Mapping[str, Tensor]
     """Every tensor that a node, `inputs` or `outputs` names."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     sizes: Mapping[str, int] = field(default_factory=dict)
-    """For a free axis, a size at which the model is known to work."""
+    """For a dynamic axis, a size at which the model is known to work."""
     given: frozenset[str] = frozenset()
     """The inputs whose shapes came from the user and not from the file."""
     metadata: Mapping[str, str] = field(default_factory=dict)
@@ -147,7 +147,7 @@ class Graph:
                     "needs. Cut at all of them."
                 )
         part = self.part(kept, ends)
-        # A constant that becomes an input takes with it all that was worked out from it.
+        # A constant that becomes an input takes with it all that was computed from it.
         freed = {name for name in starts if self.tensors[name].is_constant}
         for node in part.nodes:
             if not freed.isdisjoint(node.reads):

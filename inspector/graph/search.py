@@ -28,7 +28,7 @@ FIELDS: dict[str, Callable[[Graph, Node], list[str]]] = {
 
 
 def search(graph: Graph, query: str) -> list[Node]:
-    """The ops that match every word of the query, in running order.
+    """The ops that match every word of the query, in topological order.
 
     A word is a regular expression, in any case. A prefix keeps it to one field: `name:`, `op:`, `attr:`
     (as `strides=2,2`), `tensor:` (read or written) or `shape:` (of a result, as `1x64x56x56`).

@@ -13,7 +13,7 @@ from inspector.base.text import shape_text
 from inspector.graph.data import Computed, Data, Held, Stored
 
 Dim = int | str | None
-"""The size of an axis: a number, the name of a free axis, or None when it is unknown."""
+"""The size of an axis: a number, the name of a dynamic axis, or None when it is unknown."""
 
 Shape = tuple[Dim, ...]
 
@@ -76,7 +76,7 @@ class Tensor:
         shape: Sequence[int] | None = None,
         dtype: DTypeLike | None = None,
     ) -> "Tensor":
-        """An unnamed constant that is `function` of this one, worked out only when it is read.
+        """An unnamed constant that is `function` of this one, computed only when it is read.
 
         The result is reshaped to `shape` and cast to `dtype`; both default to this tensor's.
         """

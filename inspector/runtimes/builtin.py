@@ -47,7 +47,7 @@ class OnnxRuntime(StagedRuntime):
         return [self, *map(OnnxRuntime, others)]
 
     def load(self, graph: Graph) -> Loaded:
-        return ort.Session(graph, self.provider, optimised=self.optimised)
+        return ort.GraphSession(graph, self.provider, optimised=self.optimised)
 
     def open_whole(self, graph: Graph) -> WholeModel:
         self.check(graph)
@@ -62,7 +62,7 @@ class OnnxRuntime(StagedRuntime):
         names = {f"op{at}_kernel_time": node.name for at, node in enumerate(graph.nodes)}
         with tempfile.TemporaryDirectory() as folder:
             try:
-                loaded = ort.Session(numbered, self.provider, profile=str(Path(folder, "profile")))
+                loaded = ort.GraphSession(numbered, self.provider, profile=str(Path(folder, "profile")))
                 for _ in range(repeat):
                     loaded(values)
             except RunError as error:

@@ -4,7 +4,8 @@ import importlib.util
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -55,18 +56,6 @@ def _load_caffe(graph: Graph, net: RemoteNet, header: str = "", files: Sequence[
         net.call("load", model=str(model.absolute()), weights=str(weights.absolute()), **options)
 
 
-def _whole_net(process: Process, graph: Graph) -> tuple[RemoteNet, dict[str, str]]:
-    """The net, and the blob that holds each of its computed outputs."""
-    from inspector.formats.caffe.naming import blob_names
-    from inspector.formats.caffe.writing import own_files
-
-    files, outputs = own_files(graph), [name for name in graph.outputs if name in graph.producers]
-    blobs = {name: graph.tensors[name].file_name for name in outputs} if files else blob_names(graph)
-    net = RemoteNet(process, partial(_load_caffe, graph, files=files))
-    net.prepare()
-    return net, {name: blobs[name] for name in outputs}
-
-
 def _load_onnx(graph: Graph, net: RemoteNet) -> None:
     from inspector.formats.onnx.model import standalone
     from inspector.formats.onnx.writer import model_file
@@ -79,24 +68,42 @@ def _top(graph: Graph, name: str) -> tuple[str, int]:
     return graph.producers[name].name, graph.producers[name].outputs.index(name)
 
 
-def _at_any_size(graph: Graph, run: Callable[[Graph, Arrays], dict[str, np.ndarray]]) -> WholeModel:
-    """Hand `run` the net with the sizes of its inputs, as some layers take theirs once and for all."""
-
-    @lru_cache(1)
-    def sized(*shapes: tuple[int, ...]) -> Graph:
-        is_same = all(graph.tensors[name].shape == shape for name, shape in zip(graph.inputs, shapes, strict=True))
-        return graph if is_same else with_shapes(graph, dict(zip(graph.inputs, shapes, strict=True)))
-
-    return lambda inputs: run(sized(*(inputs[name].shape for name in graph.inputs)), inputs)
-
-
 def _has_state(graph: Graph) -> bool:
     return any(node.op in ("LSTM", "RNN") for node in graph.nodes)
 
 
-class Caffe(_External):
-    name = library = "caffe"
+class _ExternalCaffe(_External):
     formats = ("caffe",)
+
+    @abstractmethod
+    def outputs(self, net: RemoteNet, graph: Graph, blobs: Mapping[str, str], inputs: Arrays) -> list[np.ndarray]:
+        """Run the whole net. `blobs` names the blob that holds each computed output."""
+
+    def open_whole(self, graph: Graph) -> WholeModel:
+        from inspector.formats.caffe.naming import blob_names
+        from inspector.formats.caffe.writing import own_files
+
+        @lru_cache(1)
+        def load(*shapes: tuple[int, ...]) -> tuple[RemoteNet, Graph, dict[str, str]]:
+            """The net is loaded at the sizes of its inputs, as some layers take theirs once and for all."""
+            sizes = dict(zip(graph.inputs, shapes, strict=True))
+            is_same = all(graph.tensors[name].shape == shape for name, shape in sizes.items())
+            sized = graph if is_same else with_shapes(graph, sizes)
+            files, outputs = own_files(sized), [name for name in sized.outputs if name in sized.producers]
+            blobs = {name: sized.tensors[name].file_name for name in outputs} if files else blob_names(sized)
+            net = RemoteNet(self.process, partial(_load_caffe, sized, files=files))
+            return net, sized, {name: blobs[name] for name in outputs}
+
+        def run(inputs: Arrays) -> dict[str, np.ndarray]:
+            net, sized, blobs = load(*(inputs[name].shape for name in graph.inputs))
+            return dict(zip(blobs, self.outputs(net, sized, blobs, inputs), strict=True))
+
+        self.check(graph)
+        return run
+
+
+class Caffe(_ExternalCaffe):
+    name = library = "caffe"
     title = "Caffe"
     variable = "CAFFE_PYTHON"
 
@@ -121,16 +128,9 @@ class Caffe(_External):
 
         return run
 
-    def open_whole(self, graph: Graph) -> WholeModel:
-        self.check(graph)
-
-        def run(sized: Graph, inputs: Arrays) -> dict[str, np.ndarray]:
-            net, blobs = _whole_net(self.process, sized) if _has_state(graph) else nets(sized)
-            net.prepare()
-            return dict(zip(blobs, net.call("outputs", inputs=inputs, wanted=[*blobs.values()]), strict=True))
-
-        nets = lru_cache(1)(partial(_whole_net, self.process))
-        return _at_any_size(graph, run)
+    def outputs(self, net: RemoteNet, graph: Graph, blobs: Mapping[str, str], inputs: Arrays) -> list[np.ndarray]:
+        net.prepare(afresh=_has_state(graph))
+        return net.call("outputs", inputs=inputs, wanted=[*blobs.values()])
 
     def backward(self, graph: Graph, inputs: Arrays, gradients: Arrays) -> dict[str, np.ndarray]:
         """From the gradients of the graph's outputs, Caffe's gradients of its inputs and weights, by name.
@@ -156,9 +156,8 @@ class Caffe(_External):
             raise RunError(f"{graph.title}: Caffe's backward pass fails: {error}.", error.node) from error
 
 
-class OpenCV4(_External):
+class OpenCV4(_ExternalCaffe):
     name = "opencv4"
-    formats = ("caffe",)
     title = "OpenCV 4"
     library = "cv2"
     variable = "OPENCV4_PYTHON"
@@ -173,16 +172,9 @@ class OpenCV4(_External):
         net = RemoteNet(self.process, partial(_load_caffe, apart, fuses=False))
         return partial(_run_opencv, net, graph, "tops", {old: (*_top(apart, names[old]), "") for old in graph.outputs})
 
-    def open_whole(self, graph: Graph) -> WholeModel:
-        self.check(graph)
-
-        def run(sized: Graph, inputs: Arrays) -> dict[str, np.ndarray]:
-            net, blobs = nets(sized)
-            tops = {name: (*_top(sized, name), blob) for name, blob in blobs.items()}
-            return dict(zip(tops, _run_opencv(net, sized, "tops", tops, inputs), strict=True))
-
-        nets = lru_cache(1)(partial(_whole_net, self.process))
-        return _at_any_size(graph, run)
+    def outputs(self, net: RemoteNet, graph: Graph, blobs: Mapping[str, str], inputs: Arrays) -> list[np.ndarray]:
+        tops = {name: (*_top(graph, name), blob) for name, blob in blobs.items()}
+        return _run_opencv(net, graph, "tops", tops, inputs)
 
 
 def _renamed(graph: Graph, names: Mapping[str, str]) -> Graph:

@@ -12,6 +12,7 @@ from inspector.base.errors import InputError
 from inspector.base.files import PathLike, as_path, reading
 from inspector.base.text import count, shape_text, suggestion
 from inspector.graph import FORMATS, Graph, Tensor
+from inspector.graph.sizes import shapes_differ
 from inspector.runtimes.array_files import ARRAY_SUFFIXES, read_arrays
 from inspector.runtimes.images import IMAGE_SUFFIXES, ImageOptions, read_image
 from inspector.runtimes.seeding import seeded_inputs
@@ -84,11 +85,9 @@ def _check_shape(graph: Graph, tensor: Tensor, shape: tuple[int, ...], sizes: di
     declared = tensor.shape
     if declared is None:
         return
-    binding = _is_binding(graph, tensor)
-    pairs = list(zip(declared, shape, strict=False))
-    if len(declared) != len(shape) or (binding and any(isinstance(a, int) and a != b for a, b in pairs)):
+    if len(declared) != len(shape) or (_is_binding(graph, tensor) and shapes_differ(declared, shape)):
         raise InputError(f"The input {tensor.name!r} takes the shape {shape_text(declared)}, not {shape_text(shape)}.")
-    for axis, size in pairs:
+    for axis, size in zip(declared, shape, strict=True):
         # Exporters reuse names such as "?" for unrelated axes, so only those that the user gave must agree.
         if isinstance(axis, str) and tensor.name in graph.given and sizes.setdefault(axis, size) != size:
             raise InputError(f"The axis {axis} is {size} in the input {tensor.name!r}, and {sizes[axis]} elsewhere.")

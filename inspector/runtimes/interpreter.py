@@ -30,10 +30,10 @@ class Interpreter(Runtime):
         return f"the built-in Caffe interpreter (NumPy {np.__version__})"
 
     def open(self, graph: Graph, tensors: Sequence[str] | None = None) -> Session:
-        return _Session(graph, tensors, keep_weights=True)
+        return _NetSession(graph, tensors, keep_weights=True)
 
     def run(self, graph: Graph, inputs: Arrays, tensors: Sequence[str] | None = None) -> dict[str, np.ndarray]:
-        return dict(_Session(graph, tensors, keep_weights=False)(inputs))
+        return dict(_NetSession(graph, tensors, keep_weights=False)(inputs))
 
     def profile(self, graph: Graph, inputs: Arrays, repeat: int) -> list[tuple[str, float]]:
         """Each layer runs when its first top is asked for, so the time between two yields is that layer's."""
@@ -46,7 +46,7 @@ class Interpreter(Runtime):
         return samples
 
 
-class _Session:
+class _NetSession:
     """Runs the layers that the wanted tensors need. As a Caffe net does, it reshapes to the arrays that it is given."""
 
     def __init__(self, graph: Graph, tensors: Sequence[str] | None, *, keep_weights: bool) -> None:

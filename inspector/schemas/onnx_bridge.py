@@ -90,7 +90,7 @@ def _plain(value: Any) -> Any:
 def _infer(schema: Schema, context: Any) -> None:
     """Find the results' types and shapes by running `forward` on ones.
 
-    Free axes are tried at two sizes. An axis of a result that follows one of them in both trials takes its name.
+    Dynamic axes are tried at two sizes. An axis of a result that follows one of them in both trials takes its name.
     """
     kinds = {i: context.get_input_type(i) for i in range(context.get_num_inputs()) if context.has_input(i)}
     if not all(kind and kind.tensor_type.HasField("shape") and kind.tensor_type.elem_type for kind in kinds.values()):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from inspector.drawing import build_scene
 from inspector.drawing.boxes import Outline
-from inspector.drawing.layout import ARROW, Link, far_links, lay_out, placing, rank
+from inspector.drawing.layout import ARROW, Edge, far_edges, lay_out, placing, rank
 from inspector.graph.blocks import walk
 from tests.conftest import SHARED
 from tests.drawing import models
@@ -23,7 +23,7 @@ CORPUS = [
 ]
 
 
-def check(layout, links):
+def check(layout, edges):
     left, top = layout.rects[:, 0], layout.rects[:, 1]
     right, bottom = left + layout.rects[:, 2], top + layout.rects[:, 3]
     assert left.min() >= 0 and right.max() <= layout.width + 0.01 and bottom.max() <= layout.height
@@ -31,7 +31,7 @@ def check(layout, links):
         touched = (left < right[box]) & (right > left[box]) & (top < bottom[box]) & (bottom > top[box])
         assert np.flatnonzero(touched).tolist() == [box]
     t = np.linspace(0, 1, 25)[:, None]
-    for index, (source, target, _) in enumerate(links):
+    for index, (source, target, _) in enumerate(edges):
         route = layout.points[layout.starts[index] : layout.starts[index + 1]]
         assert left[source] < route[0, 0] < right[source] and route[0, 1] == bottom[source]
         assert left[target] < route[-1, 0] < right[target] and route[-1, 1] == top[target] - ARROW
@@ -48,16 +48,16 @@ def random_links(rng, count, reach):
     sources = [
         (box, {rng.randrange(max(box - reach, 0), box) for _ in range(rng.randrange(4))}) for box in range(1, count)
     ]
-    return [Link(source, box, source) for box, chosen in sources for source in sorted(chosen)]
+    return [Edge(source, box, source) for box, chosen in sources for source in sorted(chosen)]
 
 
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.integers(1, 150), st.sampled_from([2, 5, 30, 150]))
 def test_random_graphs(seed, count, reach):
     rng = random.Random(seed)
-    links = random_links(rng, count, reach)
+    edges = random_links(rng, count, reach)
     sizes = [(rng.choice([48, 96, 240]), rng.choice([24, 45, 73])) for _ in range(count)]
-    check(lay_out(sizes, rank(count, links), links), links)
+    check(lay_out(sizes, rank(count, edges), edges), edges)
 
 
 @pytest.fixture
@@ -74,14 +74,14 @@ def segments(monkeypatch):
 
 
 def test_graphviz_sees_only_bounded_segments(segments):
-    links = [Link(box - step, box, box - step) for box in range(4, 1500) for step in (3, 4)]
-    check(lay_out([(96, 24)] * 1500, rank(1500, links), links), links)
+    edges = [Edge(box - step, box, box - step) for box in range(4, 1500) for step in (3, 4)]
+    check(lay_out([(96, 24)] * 1500, rank(1500, edges), edges), edges)
     assert 0 < max(segments) <= placing.SEGMENT_SIZE
 
 
 def test_a_row_too_wide_for_graphviz(segments):
-    links = [*(Link(0, box, 0) for box in range(1, 2001)), *(Link(box, 2001, box) for box in range(1, 2001))]
-    check(lay_out([(96, 24)] * 2002, rank(2002, links), links), links)
+    edges = [*(Edge(0, box, 0) for box in range(1, 2001)), *(Edge(box, 2001, box) for box in range(1, 2001))]
+    check(lay_out([(96, 24)] * 2002, rank(2002, edges), edges), edges)
     assert not segments
 
 
@@ -103,12 +103,12 @@ def test_graphviz_is_given_no_name(monkeypatch):
 
 
 def test_lanes_stay_proportional_to_the_graph():
-    chain = [Link(box - 1, box, box - 1) for box in range(1, 4000)]
-    links = sorted(
-        [*chain, *(Link(box - 150, box, box - 150) for box in range(150, 4000))], key=lambda link: link.target
+    chain = [Edge(box - 1, box, box - 1) for box in range(1, 4000)]
+    edges = sorted(
+        [*chain, *(Edge(box - 150, box, box - 150) for box in range(150, 4000))], key=lambda edge: edge.target
     )
-    rows = rank(4000, links)
-    drawn = set(links) - far_links(rows, links)
+    rows = rank(4000, edges)
+    drawn = set(edges) - far_edges(rows, edges)
     assert drawn >= set(chain)
     assert sum(rows[target] - rows[source] for source, target, _ in drawn) < 8 * 4000
 

@@ -119,8 +119,8 @@ def test_it_compares_with_itself_and_with_a_faulty_twin(added, tmp_path):
     report = inspector.compare("good.toy", "faulty.toy")
     assert culprits(report.to_dict()) == [(["damp"], ["damp"])] and "0.55" in report.summary()
     assert "1 changed, 4 ops the same" in str(inspector.diff("good.toy", "faulty.toy"))
-    report.to_html("report.html")
-    files = report.export(report.culprits[0], "case")
+    assert "damp" in report.to_html()
+    files = report.export_culprit(report.culprits[0], "case")
     a, b = (path for path in files if path.suffix == ".toy")
     assert not inspector.compare(a, b).ok
 

@@ -25,6 +25,7 @@ from inspector.base.files import (
     reading,
     staged,
 )
+from inspector.base.names import Names
 from inspector.base.npz import savable, write_npz
 from inspector.base.progress import track
 from inspector.comparison.execute.activations import ActivationCache
@@ -56,14 +57,8 @@ def dump_names(graph: Graph, clean: Callable[[str], str] = portable_name) -> dic
     for name, node in graph.producers.items():
         if not graph.tensors[name].is_constant:
             wanted[name] = FORMATS[graph.format].dump_name(graph, node, name)
-    names, taken = {}, dict[str, int]()
-    for name, text in wanted.items():
-        stem = names[name] = clean(text)
-        while names[name].lower() in taken:  # Some file systems ignore case.
-            taken[stem.lower()] += 1
-            names[name] = f"{stem}~{taken[stem.lower()]}"
-        taken[names[name].lower()] = 1
-    return names
+    names = Names(separator="~", ignore_case=True)  # as some file systems do
+    return {name: names.fresh(clean(text)) for name, text in wanted.items()}
 
 
 def write_dump(

@@ -13,7 +13,7 @@ SPACE = 20.0
 """The least room between neighbours in a row."""
 
 SEGMENT_SIZE = 400
-"""Columns and joints in a segment, after which it is cut where it is narrowest."""
+"""Chains and edges in a segment, after which it is cut where it is narrowest."""
 
 DOT_LIMIT = 1500
 """Two rows alone can be larger than this. They are placed under their parents, without `dot`."""
@@ -23,36 +23,36 @@ DRIFT = 500.0
 
 _POINTS_PER_INCH = 72
 
-_PULL = (6, 1, 4)
-"""How much a joint wants to be straight, by how many of its ends are boxes."""
+_WEIGHTS = (6, 1, 4)
+"""An edge's weight for `dot`, which keeps heavier ones straighter, by how many of its ends are boxes."""
 
-_CHAIN_PULL = (6, 6, 24)
+_CHAIN_WEIGHTS = (6, 6, 24)
 """The same where nothing forks or joins."""
 
-Joint = tuple[int, int]
-"""The position of a parent in the row above, and the pull towards it."""
+Parent = tuple[int, int]
+"""The position of a parent in the row above, and the weight of the edge from it."""
 
-Segment = tuple[tuple[tuple[float, tuple[Joint, ...]], ...], ...]
-"""Rows of (width, joints): all that decides a segment's layout."""
+SegmentKey = tuple[tuple[tuple[float, tuple[Parent, ...]], ...], ...]
+"""Rows of (width, edges): all that decides a segment's layout."""
 
 
 @dataclass(slots=True, eq=False)
-class Column:
+class Chain:
     """Boxes and lanes that stand straight below one another, through rows in which nothing forks or joins."""
 
     width: float
-    parents: list[tuple["Column", int]]
+    parents: list[tuple["Chain", int]]
     x: float = 0.0
 
 
 def place(rows: Sequence[Sequence[int]], widths: Sequence[float], parents: Sequence[Sequence[int]]) -> list[float]:
     """The middle of each item. An item of no width is a lane, and an item's parents are in the row above it."""
-    column_of, bands = _columns(rows, widths, parents)
-    known: dict[Segment, list[list[float]]] = {}
+    chain_of, bands = _chains(rows, widths, parents)
+    known: dict[SegmentKey, list[list[float]]] = {}
     if bands:
         _spread(bands[0], [0.0] * len(bands[0]))
     for start, end in _cuts(bands):
-        part = [sorted(bands[start], key=lambda column: column.x), *bands[start + 1 : end + 1]]
+        part = [sorted(bands[start], key=lambda chain: chain.x), *bands[start + 1 : end + 1]]
         is_pinned = start > 0 and len(part[0]) > 1
         segment = _segment(part)
         if _size(part[1:]) + len(part[0]) > DOT_LIMIT:
@@ -63,45 +63,45 @@ def place(rows: Sequence[Sequence[int]], widths: Sequence[float], parents: Seque
             if segment not in known:
                 known[segment] = _dot(segment, keep_top_order=is_pinned)
             _stack(part, known[segment], is_pinned)
-    return [column_of[item].x for item in range(len(widths))]
+    return [chain_of[item].x for item in range(len(widths))]
 
 
-def _columns(
+def _chains(
     rows: Sequence[Sequence[int]], widths: Sequence[float], parents: Sequence[Sequence[int]]
-) -> tuple[dict[int, Column], list[list[Column]]]:
-    """Merge each row into the one above where they match one to one. What is left are bands of columns."""
-    column_of: dict[int, Column] = {}
-    bands: list[list[Column]] = []
+) -> tuple[dict[int, Chain], list[list[Chain]]]:
+    """Merge each row into the one above where they match one to one. What is left are bands of chains."""
+    chain_of: dict[int, Chain] = {}
+    bands: list[list[Chain]] = []
     has_children = {parent for above in parents for parent in above}
 
-    def pull(parent: int, item: int, siblings: int) -> int:
+    def weight(parent: int, item: int, siblings: int) -> int:
         boxes = (widths[parent] > 0) + (widths[item] > 0)
         if siblings == 1 and len(parents[item]) == 1:
-            return _CHAIN_PULL[boxes]
-        is_side_twig = (siblings == 1 and not parents[parent]) or item not in has_children
-        return 1 if is_side_twig else _PULL[boxes]
+            return _CHAIN_WEIGHTS[boxes]
+        is_leaf = (siblings == 1 and not parents[parent]) or item not in has_children
+        return 1 if is_leaf else _WEIGHTS[boxes]
 
     for row in rows:
         sole_parents = {parents[item][0] for item in row if len(parents[item]) == 1}
         if bands and len(sole_parents) == len(row) == len(bands[-1]):
             for item in row:
-                column = column_of[item] = column_of[parents[item][0]]
-                column.width = max(column.width, widths[item])
+                chain = chain_of[item] = chain_of[parents[item][0]]
+                chain.width = max(chain.width, widths[item])
         elif row:
             children = Counter(parent for item in row for parent in parents[item])
             for item in row:
-                joints = [(column_of[above], pull(above, item, children[above])) for above in parents[item]]
-                column_of[item] = Column(widths[item], joints)
-            bands.append([column_of[item] for item in row])
-    return column_of, bands
+                edges = [(chain_of[above], weight(above, item, children[above])) for above in parents[item]]
+                chain_of[item] = Chain(widths[item], edges)
+            bands.append([chain_of[item] for item in row])
+    return chain_of, bands
 
 
-def _size(bands: Sequence[Sequence[Column]]) -> int:
-    return sum(1 + len(column.parents) for band in bands for column in band)
+def _size(bands: Sequence[Sequence[Chain]]) -> int:
+    return sum(1 + len(chain.parents) for band in bands for chain in band)
 
 
-def _cuts(bands: Sequence[Sequence[Column]]) -> Iterator[tuple[int, int]]:
-    """The first and last band of each segment. Neighbours share a band, which has one column wherever possible."""
+def _cuts(bands: Sequence[Sequence[Chain]]) -> Iterator[tuple[int, int]]:
+    """The first and last band of each segment. Neighbours share a band, which has one chain wherever possible."""
     sizes = [_size([band]) for band in bands]
     start = 0
     while start < len(bands) - 1:
@@ -118,25 +118,25 @@ def _cuts(bands: Sequence[Sequence[Column]]) -> Iterator[tuple[int, int]]:
         start = end
 
 
-def _segment(bands: Sequence[Sequence[Column]]) -> Segment:
-    position = {column: index for band in bands for index, column in enumerate(band)}
-    top = tuple((column.width, ()) for column in bands[0])
+def _segment(bands: Sequence[Sequence[Chain]]) -> SegmentKey:
+    position = {chain: index for band in bands for index, chain in enumerate(band)}
+    top = tuple((chain.width, ()) for chain in bands[0])
     rest = (
-        tuple((column.width, tuple((position[parent], pull) for parent, pull in column.parents)) for column in band)
+        tuple((chain.width, tuple((position[parent], weight) for parent, weight in chain.parents)) for chain in band)
         for band in bands[1:]
     )
     return (top, *rest)
 
 
-def _dot(segment: Segment, keep_top_order: bool) -> list[list[float]]:
+def _dot(segment: SegmentKey, keep_top_order: bool) -> list[list[float]]:
     import pygraphviz
 
     names = [[f"n{row}_{index}" for index in range(len(band))] for row, band in enumerate(segment)]
     lines = [f'splines=none; nodesep={SPACE / _POINTS_PER_INCH}; node [shape=box, fixedsize=true, label=""]']
     for row, band in enumerate(segment):
-        for name, (width, joints) in zip(names[row], band, strict=True):
+        for name, (width, edges) in zip(names[row], band, strict=True):
             lines.append(f"{name} [width={max(width, 1) / _POINTS_PER_INCH}]")
-            lines += [f"{names[row - 1][parent]} -> {name} [weight={pull}]" for parent, pull in joints]
+            lines += [f"{names[row - 1][parent]} -> {name} [weight={weight}]" for parent, weight in edges]
     lines += [f"{{rank=same; {'; '.join(band)}}}" for band in (names[0], names[-1])]
     if keep_top_order:
         lines += ["top [ordering=out]", *(f"top -> {name} [weight=0]" for name in names[0])]
@@ -146,14 +146,14 @@ def _dot(segment: Segment, keep_top_order: bool) -> list[list[float]]:
     return [[found[name] for name in band] for band in names]
 
 
-def _stack(bands: Sequence[Sequence[Column]], xs: list[list[float]], is_pinned: bool) -> None:
+def _stack(bands: Sequence[Sequence[Chain]], xs: list[list[float]], is_pinned: bool) -> None:
     """Hang a segment below the one before. Where its branches all meet, they do so straight below where they forked."""
     if is_pinned:
-        shift = median(column.x - x for column, x in zip(bands[0], xs[0], strict=True))
+        shift = median(chain.x - x for chain, x in zip(bands[0], xs[0], strict=True))
         middle = fmean(xs[-1]) + shift
         shift -= middle - min(max(middle, -DRIFT), DRIFT)
     else:
-        shift = fmean(column.x for column in bands[0]) - fmean(xs[0])
+        shift = fmean(chain.x for chain in bands[0]) - fmean(xs[0])
     for index, (band, wanted) in enumerate(zip(bands, xs, strict=True)):
         if index > 0 or not is_pinned:
             _spread(band, [x + shift for x in wanted])
@@ -164,18 +164,18 @@ def _stack(bands: Sequence[Sequence[Column]], xs: list[list[float]], is_pinned: 
         last.x = 0.0
 
 
-def _under_parents(bands: Sequence[Sequence[Column]]) -> None:
+def _under_parents(bands: Sequence[Sequence[Chain]]) -> None:
     for band in bands:
-        _spread(band, [fmean([parent.x for parent, _ in column.parents] or [0.0]) for column in band])
+        _spread(band, [fmean([parent.x for parent, _ in chain.parents] or [0.0]) for chain in band])
 
 
-def _spread(band: Sequence[Column], wanted: Sequence[float]) -> None:
-    """Put columns where they are wanted, moving apart any that touch. `dot` lets unconnected parts do so."""
+def _spread(band: Sequence[Chain], wanted: Sequence[float]) -> None:
+    """Put chains where they are wanted, moving apart any that touch. `dot` lets unconnected parts do so."""
     edge, pushed = -float("inf"), 0.0
-    for x, column in sorted(zip(wanted, band, strict=True), key=lambda pair: pair[0]):
-        column.x = max(x, edge + column.width / 2)
-        edge = column.x + column.width / 2 + SPACE - 2  # dot rounds, and its result should stand as it is
-        pushed += column.x - x
+    for x, chain in sorted(zip(wanted, band, strict=True), key=lambda pair: pair[0]):
+        chain.x = max(x, edge + chain.width / 2)
+        edge = chain.x + chain.width / 2 + SPACE - 2  # dot rounds, and its result should stand as it is
+        pushed += chain.x - x
     if pushed:
-        for column in band:
-            column.x -= pushed / len(band)
+        for chain in band:
+            chain.x -= pushed / len(band)

@@ -17,38 +17,38 @@ LANE_BUDGET = (5000, 3)
 """The rows that all long edges together may pass: so many, and so many more for each box."""
 
 
-class Link(NamedTuple):
+class Edge(NamedTuple):
     source: int
     target: int
     lane: int
-    """Links that carry the same tensor have the same number, and run together until they part."""
+    """Edges that carry the same tensor have the same number, and run together until they part."""
 
 
-def rank(count: int, links: Sequence[Link]) -> list[int]:
+def rank(count: int, edges: Sequence[Edge]) -> list[int]:
     """Each box's row: as late as its readers allow, which keeps side branches beside the op that needs them.
 
-    The boxes must be numbered, and the links sorted by their targets, in running order.
+    The boxes must be numbered, and the edges sorted by their targets, in topological order.
     """
     rows = [0] * count
-    for source, target, _ in links:
+    for source, target, _ in edges:
         rows[target] = max(rows[target], rows[source] + 1)
     is_read = [False] * count
-    for source, target, _ in reversed(links):
+    for source, target, _ in reversed(edges):
         latest = rows[target] - 1
         rows[source] = min(rows[source], latest) if is_read[source] else latest
         is_read[source] = True
     return rows
 
 
-def far_links(rows: Sequence[int], links: Sequence[Link]) -> set[Link]:
-    """The links to draw as a pair of stubs, so that the lanes stay proportional to the number of rows."""
-    lanes: dict[int, list[Link]] = defaultdict(list)
-    for link in links:
-        if rows[link.target] - rows[link.source] > NEAR:
-            lanes[link.lane].append(link)
-    spans = {lane: (rows[group[0].source], max(rows[link.target] for link in group)) for lane, group in lanes.items()}
+def far_edges(rows: Sequence[int], edges: Sequence[Edge]) -> set[Edge]:
+    """The edges to draw as a pair of stubs, so that the lanes stay proportional to the number of rows."""
+    lanes: dict[int, list[Edge]] = defaultdict(list)
+    for edge in edges:
+        if rows[edge.target] - rows[edge.source] > NEAR:
+            lanes[edge.lane].append(edge)
+    spans = {lane: (rows[group[0].source], max(rows[edge.target] for edge in group)) for lane, group in lanes.items()}
     passing = [0] * (max(rows, default=0) + 1)
-    far: set[Link] = set()
+    far: set[Edge] = set()
     budget = LANE_BUDGET[0] + LANE_BUDGET[1] * len(rows)
     for lane, (start, end) in sorted(spans.items(), key=lambda item: item[1][1] - item[1][0]):
         if end - start > min(FAR, budget) or max(passing[start + 1 : end]) >= LANES_PER_ROW:

@@ -64,7 +64,7 @@ def _draw(ax: Axes, report: Report) -> None:
         ax.set_xticks(depth, names, rotation=40, ha="right", rotation_mode="anchor", parse_math=False, size=8)
     else:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-        ax.set_xlabel("layer, in running order")
+        ax.set_xlabel("layer, in topological order")
     ax.set_ylabel("relative error")
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0.1, columnspacing=1.2, handlelength=1.6)
 

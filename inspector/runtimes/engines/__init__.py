@@ -24,7 +24,7 @@ def evaluate(
     tensors += map(variable, results, alone.writes)
     graph = make_graph(node.op, [alone], tensors, list(values), alone.writes, opset)
     if ort.can_run(graph):
-        return ort.Session(graph)(values)
+        return ort.GraphSession(graph)(values)
     from inspector.runtimes.engines import reference
 
     return list(reference.load(graph)(values))

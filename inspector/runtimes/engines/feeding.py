@@ -28,6 +28,6 @@ def _is_bulk(tensor: Tensor) -> bool:
 
 
 def with_untyped_results(graph: Graph) -> Graph:
-    """The library works out its own shapes, and would object wherever they differ from ours."""
+    """The library infers its own shapes, and would object wherever they differ from ours."""
     results = {name: Tensor(name) for name in graph.producers}
     return replace(graph, tensors={**graph.tensors, **results})

@@ -33,7 +33,7 @@ def process() -> Process:
     return process_for("onnxruntime")
 
 
-class Session:
+class GraphSession:
     """Runs each op as it is written, unless it is `optimised`. `profile` starts the path of a file for timings."""
 
     def __init__(self, graph: Graph, provider: str = CPU, *, optimised: bool = False, profile: str = "") -> None:
@@ -59,7 +59,7 @@ class Session:
         return [_from_raw(**v) if name in self.raw else v for name, v in zip(self.outputs, results, strict=True)]
 
 
-class FileSession(Session):
+class FileSession(GraphSession):
     """The model with onnxruntime's default options, from its own file if it has one."""
 
     def __init__(self, graph: Graph, provider: str = CPU) -> None:
