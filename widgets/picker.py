@@ -51,7 +51,7 @@ class Picker(Column):
 
     def _open_upload(self, paths: list[Path]) -> None:
         models = paths  # Two files may be a model and its weights under any names. Other extras are external data.
-        for format in FORMATS.values():
+        for format in FORMATS.usable():
             if own := [path for path in paths if path.suffix.lower() in format.suffixes]:
                 models = own if len(paths) > len(format.suffixes) else paths
                 break
@@ -69,7 +69,7 @@ class Picker(Column):
 
 def _choices_html() -> str:
     examples = "".join(button(title, "example", title) for title in inspector.examples.MODELS)
-    main = {format.suffixes[0] for format in FORMATS.values()}
+    main = {format.suffixes[0] for format in FORMATS.usable()}
     nearby = sorted(path.name for path in Path().glob("*") if path.suffix.lower() in main)
     files = "".join(button(name, "file", name) for name in nearby[:_MOST_NEARBY])
     rows = [("Examples", examples), ("In this folder", files)]

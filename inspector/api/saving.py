@@ -29,7 +29,7 @@ def model_files(path: PathLike, format: Format) -> list[Path]:
     """A model's main file and those that go with it by name, whichever of them `path` is."""
     path = as_path(path)
     suffix = path.suffix.lower()
-    if suffix not in format.suffixes and any(suffix in other.suffixes for other in FORMATS.values()):
+    if suffix not in format.suffixes and any(suffix in other.suffixes for other in FORMATS.usable()):
         raise InputError(f"{path}: the model is in {format.title} format. End the name with {format.suffixes[0]}.")
     main = path.with_suffix(format.suffixes[0]) if suffix in format.suffixes[1:] else path
     return [main, *format.companions(main)]

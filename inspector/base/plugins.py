@@ -2,7 +2,7 @@
 
 import pkgutil
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import cached_property
 from typing import Protocol, TypeVar
 
@@ -62,9 +62,9 @@ class Plugins(Mapping[str, T]):
     def __len__(self) -> int:
         return len({*self._known, *self._installed})
 
-    def usable(self) -> Iterator[T]:
+    def usable(self, but: Container[str] = ()) -> Iterator[T]:
         """All of them, with a warning in place of one that cannot be loaded: a broken package stops nothing else."""
-        for name in self:
+        for name in (name for name in self if name not in but):
             try:
                 yield self[name]
             except InputError as error:

@@ -70,9 +70,9 @@ def kind_of(path: Path) -> str:
     """`onnx`, `prototxt`, `caffemodel` or the name of an added format. The error for any other file says what it is."""
     head, suffix = _head(path), path.suffix.lower()
     if suffix not in (*_BINARY_KINDS, ".prototxt"):
-        for name in FORMATS:
-            if name not in ("onnx", "caffe") and suffix in FORMATS[name].suffixes:
-                return name
+        for format in FORMATS.usable(but=("onnx", "caffe")):
+            if suffix in format.suffixes:
+                return format.name
     if described := _described(head, _OTHER_FILES) or _OTHER_SUFFIXES.get(suffix):
         raise InputError(f"{path}: is {described[0]}, not an ONNX or Caffe model. {described[1]}")
     # An ONNX file opens with its IR version; a caffemodel with its name, or with a layer in the old or new form.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, as_path, reading
+from inspector.base.files import PathLike, as_path
 from inspector.formats.detect import kind_of
 from inspector.graph import FORMATS, Format, Graph
 from inspector.graph.format import InputShapes
@@ -77,8 +77,12 @@ def _load_onnx(model: "Path | ModelProto", shapes: InputShapes | None) -> Graph:
 def _load_added(format: Format, path: Path, shapes: InputShapes | None) -> Graph:
     if path.suffix.lower() != format.suffixes[0]:
         path = path.with_suffix(format.suffixes[0])
-    with reading(path):
+    try:
         graph = format.read(path)
+    except InputError:
+        raise
+    except Exception as error:  # Another package's reader can raise anything on a bad file.
+        raise InputError(f"{path}: cannot be read as {_title(format.name)}: {type(error).__name__}: {error}") from error
     graph = replace(graph, files=graph.files or (path, *filter(Path.exists, format.companions(path))))
     if not shapes:
         return graph

@@ -102,6 +102,12 @@ def test_it_loads_runs_and_saves(added, tmp_path):
         inspector.load("good.toy", shapes={"z": "1,8"})
 
 
+def test_any_error_of_its_reader_names_the_file(added, tmp_path):
+    (tmp_path / "good.toy").write_text("{}")
+    with pytest.raises(inspector.InputError, match=r"good\.toy: cannot be read as a model in Toy format: KeyError"):
+        inspector.load("good.toy")
+
+
 def test_traits_follow_a_change_of_op(added):
     node = inspector.load("good.toy").node("first")
     assert node.traits.heavy and replace(node, op="rectify").traits.family == "Relu"
@@ -120,7 +126,7 @@ def test_it_compares_with_itself_and_with_a_faulty_twin(added, tmp_path):
     assert culprits(report.to_dict()) == [(["damp"], ["damp"])] and "0.55" in report.summary()
     assert "1 changed, 4 ops the same" in str(inspector.diff("good.toy", "faulty.toy"))
     assert "damp" in report.to_html()
-    files = report.export_culprit(report.culprits[0], "case")
+    files = report.export_culprit("case")
     a, b = (path for path in files if path.suffix == ".toy")
     assert not inspector.compare(a, b).ok
 
