@@ -40,7 +40,7 @@ class Format(ABC):
     """A sentence on how to make an op that the reader does not know run, so that it can be compared."""
 
     @abstractmethod
-    def read(self, path: Path) -> "Graph":
+    def read(self, path: Path, /) -> "Graph":
         """The model in a file, with the type and shape of every tensor. Raises InputError for a bad file."""
 
     @abstractmethod
