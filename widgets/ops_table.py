@@ -7,15 +7,15 @@ from inspector.drawing.colouring import STATUS_MARKS, Mark
 from inspector.drawing.costs import FIGURES, time_text
 from inspector.drawing.details import Details
 from inspector.drawing.markup import badge
-from inspector.drawing.tables import Column, figure
+from inspector.drawing.tables import TableColumn, figure
 from inspector.graph import Node
 
 
-def op_columns(details: Details, shows_colours: bool) -> list[Column[Node]]:
+def op_columns(details: Details, shows_colours: bool) -> list[TableColumn[Node]]:
     """`shows_colours` adds one for the colouring, where no other column says the same."""
     graph, costs = details.graph, details.costs
 
-    def cost(index: int, title: str) -> Column[Node]:
+    def cost(index: int, title: str) -> TableColumn[Node]:
         return figure(title, lambda node: costs.by_op[node.name][index] or None, FIGURES[title])
 
     def elements(node: Node) -> int:
@@ -24,11 +24,11 @@ def op_columns(details: Details, shows_colours: bool) -> list[Column[Node]]:
     def shapes(node: Node) -> str:
         return escape(", ".join(shape_text(graph.tensors[name].shape) for name in node.writes[:3]))
 
-    columns: list[Column[Node]] = [
+    columns: list[TableColumn[Node]] = [
         figure("#", lambda node: graph.order[node.name], str, starts_high=False),
-        Column("Name", lambda node: node.name),
-        Column("Op", lambda node: node.op),
-        Column("Output", elements, shapes, starts_high=True),
+        TableColumn("Name", lambda node: node.name),
+        TableColumn("Op", lambda node: node.op),
+        TableColumn("Output", elements, shapes, starts_high=True),
         *(cost(index, title) for index, title in enumerate(FIGURES)),
     ]
     if details.seconds:
@@ -40,8 +40,8 @@ def op_columns(details: Details, shows_colours: bool) -> list[Column[Node]]:
     return columns
 
 
-def _badges(title: str, marks: Mapping[str, Mark]) -> Column[Node]:
+def _badges(title: str, marks: Mapping[str, Mark]) -> TableColumn[Node]:
     def value(node: Node) -> tuple[float, str] | None:
         return (mark.rank, mark.label) if (mark := marks.get(node.name)) else None
 
-    return Column(title, value, lambda node: badge(marks[node.name]), starts_high=True)
+    return TableColumn(title, value, lambda node: badge(marks[node.name]), starts_high=True)

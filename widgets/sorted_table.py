@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic
 
 from inspector.drawing.markup import button, link, muted
-from inspector.drawing.tables import Column, Row, table_html
+from inspector.drawing.tables import Row, TableColumn, table_html
 
 
 class SortedTable(Generic[Row]):
@@ -13,9 +13,9 @@ class SortedTable(Generic[Row]):
     def __init__(self, page_size: int) -> None:
         self._page_size = page_size
         self._title, self._is_falling = "", False
-        self.fill([Column("", id)], [])
+        self.fill([TableColumn("", id)], [])
 
-    def fill(self, columns: Sequence[Column[Row]], rows: Sequence[Row]) -> None:
+    def fill(self, columns: Sequence[TableColumn[Row]], rows: Sequence[Row]) -> None:
         """It stays sorted as it was, or else is by the first column."""
         self._columns, self._given = {column.title: column for column in columns}, rows
         if self._title not in self._columns:
@@ -55,7 +55,7 @@ class SortedTable(Generic[Row]):
         self._places = {id(row): place for place, row in enumerate(self._rows)}
         self._start = 0
 
-    def _heading(self, column: Column[Row]) -> str:
+    def _heading(self, column: TableColumn[Row]) -> str:
         arrow = " ▾" if self._is_falling else " ▴"
         return link(column.title + arrow * (column.title == self._title), "sort", column.title)
 

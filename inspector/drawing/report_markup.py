@@ -10,7 +10,7 @@ from inspector.comparison import Culprit, Layer, Metrics, Report, Verdict
 from inspector.comparison.report import badness, some
 from inspector.drawing import markup
 from inspector.drawing.colouring import CULPRIT, FINE, NOT_COMPARED, Mark
-from inspector.drawing.tables import Column, figure
+from inspector.drawing.tables import TableColumn, figure
 
 if TYPE_CHECKING:
     from inspector.drawing.pair import Pair
@@ -117,16 +117,18 @@ def _verdict(layer: Layer) -> str:
     return f"<span{markup.states(layer.note)}>{shown}</span>" if layer.note else shown
 
 
-COLUMNS: tuple[Column[Layer], ...] = (
+COLUMNS: tuple[TableColumn[Layer], ...] = (
     figure("#", lambda layer: layer.index, str, "gi-muted", starts_high=False),
-    Column("Layer", lambda layer: layer.name, _name, "gi-name"),
-    Column("Op", lambda layer: layer.op, classes="gi-op"),
-    Column("Shape", lambda layer: math.prod(layer.shape_a or ()), lambda layer: shape_text(layer.shape_a), "gi-extra"),
+    TableColumn("Layer", lambda layer: layer.name, _name, "gi-name"),
+    TableColumn("Op", lambda layer: layer.op, classes="gi-op"),
+    TableColumn(
+        "Shape", lambda layer: math.prod(layer.shape_a or ()), lambda layer: shape_text(layer.shape_a), "gi-extra"
+    ),
     figure("Isolated", _metric("isolated", "max_rel"), number),
     figure("Accumulated", _metric("accumulated", "max_rel"), number),
     figure("Cosine", _metric("isolated", "cosine"), "{:.5f}".format, "gi-extra", starts_high=False),
     figure("SNR, dB", _metric("isolated", "snr_db"), decibels, "gi-spare", starts_high=False),
-    Column("Verdict", badness, _verdict, starts_high=True),
+    TableColumn("Verdict", badness, _verdict, starts_high=True),
 )
 """Sorting by a figure or by the verdict puts the worst layers first."""
 

@@ -10,7 +10,7 @@ Row = TypeVar("Row")
 
 
 @dataclass(frozen=True)
-class Column(Generic[Row]):
+class TableColumn(Generic[Row]):
     title: str
     value: Callable[[Row], Any]
     """What it sorts by. A row that has None sorts last, and its cell is empty."""
@@ -28,16 +28,16 @@ class Column(Generic[Row]):
 
 def figure(
     title: str, value: Callable[[Row], Any], text: Callable[[Any], str], classes: str = "", starts_high: bool = True
-) -> Column[Row]:
+) -> TableColumn[Row]:
     """A column of numbers, which `text` words."""
-    return Column(title, value, lambda row: text(value(row)), f"gi-number {classes}".strip(), starts_high)
+    return TableColumn(title, value, lambda row: text(value(row)), f"gi-number {classes}".strip(), starts_high)
 
 
 def table_html(
-    columns: Sequence[Column[Row]],
+    columns: Sequence[TableColumn[Row]],
     rows: Iterable[Row],
     attributes: Callable[[Row], str],
-    heading: Callable[[Column[Row]], str] = lambda column: column.title,
+    heading: Callable[[TableColumn[Row]], str] = lambda column: column.title,
 ) -> str:
     """`attributes` gives those of each row's element, and `heading` each column's HTML."""
     head = "".join(f'<th class="{column.classes}">{heading(column)}</th>' for column in columns)

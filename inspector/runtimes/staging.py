@@ -42,7 +42,7 @@ class StagedRuntime(Runtime):
 
     def open(self, graph: Graph, tensors: Sequence[str] | None = None) -> Session:
         self.check(graph)
-        return _Session(self, graph, graph.outputs if tensors is None else tensors)
+        return _StagedSession(self, graph, graph.outputs if tensors is None else tensors)
 
     def check(self, graph: Graph) -> None:
         if graph.format not in self.formats:
@@ -52,7 +52,7 @@ class StagedRuntime(Runtime):
         graph.check_usable()
 
 
-class _Session:
+class _StagedSession:
     def __init__(self, runtime: StagedRuntime, graph: Graph, wanted: Sequence[str]) -> None:
         self.runtime, self.wanted = runtime, dict.fromkeys(graph.tensor(name).name for name in wanted)
         self.graph = graph.part(graph.cut(outputs=self.wanted).nodes if self.wanted else (), self.wanted)

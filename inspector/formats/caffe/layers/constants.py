@@ -8,7 +8,7 @@ from inspector.formats.caffe.layers.layer import ZEROS, Arrays, Filler, Layer, S
 from inspector.graph import Shape
 
 
-class Stored(Layer):
+class BlobSource(Layer):
     bottoms = ()
     blobs = ("value",)
 
@@ -23,7 +23,7 @@ class Stored(Layer):
 
 
 @layer("Parameter", block="parameter_param")
-class Parameter(Stored):
+class Parameter(BlobSource):
     """A learned constant."""
 
     shape: tuple[int, ...] = setting((), "Its shape.")
@@ -36,7 +36,7 @@ class Parameter(Stored):
 
 
 @layer("Parameter", block="parameter_param", dialects="ppl")
-class PPLParameter(Stored):
+class PPLParameter(BlobSource):
     """PPL's constant. The stored blob's shape counts; the settings only stand in for it when there are no weights."""
 
     batch: int = setting(1, "The size of the first axis.")
