@@ -104,7 +104,7 @@ def softplus(node: Node, b: CaffeBuilder) -> Tensor:
 
 @rule("Softsign")
 def softsign(node: Node, b: CaffeBuilder) -> Tensor:
-    """x / (1 + |x|), written out."""
+    """x / (1 + |x|), decomposed."""
     return functions.softsign(b, *b.inputs(node))
 
 

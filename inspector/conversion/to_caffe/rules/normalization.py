@@ -88,7 +88,7 @@ def layer_normalization(node: Node, b: CaffeBuilder) -> list[Tensor]:
     start = axis_of(x, attrs["axis"])
     if not (is_used(b, node, 1) or is_used(b, node, 2)):
         return [scale_and_shift(b, reduction.standardize(b, x, start, attrs["epsilon"]), scale, shift)]
-    b.explain("Its statistics are used too, so the formula is written out.")
+    b.explain("Its statistics are used too, so it is decomposed.")
     mean, centred, variance = reduction.moments(b, x, range(start, len(x.dims)))
     gain = power(b, variance, -0.5, shift=attrs["epsilon"])
     return [scale_and_shift(b, multiply(b, centred, gain), scale, shift), mean, gain]
@@ -104,7 +104,7 @@ def rms_normalization(node: Node, b: CaffeBuilder) -> Tensor:
 
 @rule("MeanVarianceNormalization")
 def mean_variance_normalization(node: Node, b: CaffeBuilder) -> Tensor:
-    """Written out, since Caffe's MVN never takes its statistics across the batch."""
+    """Decomposed, since Caffe's MVN never takes its statistics across the batch."""
     (x,), attrs = b.inputs(node), b.attrs(node)
     _, centred, variance = reduction.moments(b, x, [axis_of(x, axis) for axis in attrs["axes"] or range(len(x.dims))])
     return divide(b, centred, add(b, power(b, variance, 0.5), attrs.get("epsilon", 1e-9)))
