@@ -82,3 +82,28 @@ def blamed(report, side="a"):
 
 def kinds(culprit):
     return {clue.kind for clue in culprit.clues}
+
+
+def transformer(blocks=3, width=32, tokens=8):
+    """A small encoder, as a ModelProto. Each name begins with the number of its block."""
+    steps = (
+        "MatMul x wq q0; Add q0 bq q; MatMul x wk k0; Add k0 bk k; MatMul x wv v0; Add v0 bv v; "
+        "Reshape q heads q1; Transpose q1 q2; Reshape k heads k1; Transpose k1 k2; Reshape v heads v1; "
+        "Transpose v1 v2; MatMul q2 k2 s0; Mul s0 scale s; Softmax s p; MatMul p v2 c0; Transpose c0 c1; "
+        "Reshape c1 whole c; MatMul c wo o0; Add o0 bo o; Add o x r; LayerNormalization r g1 h1 n; "
+        "MatMul n wu u0; Add u0 bu u; Erf u e; Mul u e act; MatMul act wd d0; Add d0 bd d; Add d n t; "
+        "LayerNormalization t g2 h2 y"
+    )
+    nodes, weights = [], {"heads": [1, tokens, 4, -1], "whole": [1, tokens, width], "scale": 0.35}
+    for block in range(blocks):
+        names = {name: name for name in ("heads", "whole", "scale")} | {"x": f"{block - 1}.y" if block else "x"}
+        for op, *own in map(str.split, steps.split("; ")):
+            *operands, result = (names.get(name, f"{block}.{name}") for name in own)
+            order = {"perm": [0, 2, 3, 1] if own[0] == "k1" else [0, 2, 1, 3]} if op == "Transpose" else {}
+            nodes.append(node(op, " ".join(operands), result, **order))
+        for name in "wq wk wv wo wu wd bq bk bv bo bu bd g1 g2 h1 h2".split():  # noqa: SIM905
+            values = normal(*[width] * (1 + (name[0] == "w")), seed=len(weights), scale=0.08)
+            if name[0] == "w":
+                values[0, 0] = 6  # One outlier makes the steps of the whole matrix coarse.
+            weights[f"{block}.{name}"] = values + (name[0] == "g")
+    return proto(nodes, {"x": (1, tokens, width)}, weights=weights, opset=17)

@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
 import numpy as np
 
 from inspector.comparison.align.fingerprints import Fingerprint, Index, equal_layout, relative_l2_error
-from inspector.comparison.align.layouts import SAME
+from inspector.comparison.align.layouts import SAME, layouts
 from inspector.comparison.align.topology import Topology
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.runner import Failure, Group, Value
@@ -22,7 +22,9 @@ _TRIED = 8
 class Alignment:
     """Once a tensor of side b has a partner, it takes the partner's values. So a fault spoils nothing after it."""
 
-    def __init__(self, sides: Sides, inputs: Iterable[Link]) -> None:
+    def __init__(self, sides: Sides, inputs: Iterable[Link], given: Mapping[str, str]) -> None:
+        self.given = given
+        """The user's own pairs, from side b's tensors to side a's."""
         self.cache_a, self.cache_b = sides.a, sides.b
         self.a, self.b = Topology(sides.a.graph), Topology(sides.b.graph)
         self.partners: dict[str, Link] = {link.b: link for link in inputs}
@@ -33,6 +35,9 @@ class Alignment:
         self.covered_b: Counter[Node] = Counter()
         self._pins: Counter[str] = Counter()
         self._index: Index | None = None
+        self._by_operands: dict[tuple[str, frozenset[str]], list[Node]] = {}
+        for node in self.a.nodes:
+            self._by_operands.setdefault((node.traits.family, frozenset(self.a.reads(node))), []).append(node)
         self._detects = any(node.traits.detecting for node in (*self.a.nodes, *self.b.nodes))
 
     # Finding a partner
@@ -40,6 +45,9 @@ class Alignment:
     def find(self, name: str, value: Value) -> Link | None:
         """The tensor of side a that holds these values of side b's tensor `name`."""
         node = self.b.graph.producers[name]
+        if ours := self.given.get(name):
+            layout = equal_layout(self.cache_a[ours], value)
+            return Link(ours, name, layout) if layout else None
         for twin in self._twins(node, name):
             theirs = self.cache_a[twin]
             if isinstance(theirs, Failure) or node.traits.detecting or not isinstance(theirs, np.ndarray):
@@ -52,6 +60,12 @@ class Alignment:
             # Its values were there before it, so it pairs with a new tensor only if that is the very same.
             return next((x for x in self._by_values(name, value, exactly=True) if x.layout == SAME), passed_on)
         return self._closest(self._by_values(name, value), value) or self._detections(name, value)
+
+    def link(self, ours: str, theirs: str) -> Link:
+        """The two tensors, in whichever of the usual layouts brings their values closest."""
+        want, got = self.cache_a[ours], self.cache_b[theirs]
+        forms = layouts(want.shape, got.shape) if isinstance(want, np.ndarray) and isinstance(got, np.ndarray) else ()
+        return Link(ours, theirs, min(forms, key=lambda layout: relative_l2_error(want, got, layout), default=SAME))
 
     def _closest(self, links: Iterator[Link], value: np.ndarray) -> Link | None:
         """The first, unless it is only nearly equal and a later one is much nearer, as after adding an epsilon."""
@@ -67,11 +81,12 @@ class Alignment:
         """The results of side a's ops of the same kind that read the partners of this op's operands."""
         if not all(read in self.partners for read in self.b.reads(node)):
             return []
-        operands, slot = {self.partners[read].a for read in self.b.reads(node)}, node.outputs.index(name)
-        readers = self.a.readers(max(operands, key=self.a.place))
-        twins = [n for n in readers if n.traits.family == node.traits.family and set(self.a.reads(n)) == operands]
-        results = [result for twin in twins for result in twin.outputs[slot : slot + 1] if result in self.a.signals]
-        return sorted(results, key=self.paired_a.__contains__)[:_TRIED]
+        operands, slot = frozenset(self.partners[read].a for read in self.b.reads(node)), node.outputs.index(name)
+        twins = self._by_operands.get((node.traits.family, operands), [])
+        while len(twins) > _TRIED and twins[0] in self.covered_a:
+            del twins[0]
+        results = [x for twin in twins[:_TRIED] for x in twin.outputs[slot : slot + 1] if x in self.a.signals]
+        return sorted(results, key=self.paired_a.__contains__)
 
     @property
     def index(self) -> Index:
@@ -139,7 +154,8 @@ class Alignment:
         self.paired_a[link.a] += 1
         self._pin(link)
         for name in boundary:
-            is_spent = all(reader in self.covered_b and self._is_done(reader) for reader in self.b.readers(name))
+            readers = reversed(self.b.readers(name))  # The last is the likeliest to be waiting.
+            is_spent = all(reader in self.covered_b and self._is_done(reader) for reader in readers)
             if is_spent and name not in self.b.graph.outputs:
                 self._unpin(name)
         return segment

@@ -8,6 +8,41 @@ from inspector.comparison.align.topology import Topology
 from inspector.graph import Graph
 
 
+def named_pairs(a: Topology, b: Topology, inputs: Mapping[str, str]) -> dict[str, str]:
+    """For tensors of `b`, those of `a` that have their name, or come from an op of their op's name and type.
+
+    Tools reuse names, as when a Conv keeps its own after a BatchNorm is folded into it. So a name counts only where the
+    wiring agrees: both tensors follow the same named tensor, and an op of the same family reads each.
+    """
+    found = {name: name for node in b.nodes for name in b.writes(node) if name in a.signals and a.place(name) >= 0}
+    for node in b.nodes:
+        if node.file_name and (twin := a.graph.by_name.get(node.name)) and twin.op == node.op:
+            results = zip(a.writes(twin), b.writes(node), strict=False)
+            found.update((y, x) for x, y in results if x not in b.signals and y not in a.signals)
+    before_a = _latest_named(a, {name: name for name in (*inputs.values(), *found.values())}, a)
+    before_b = _latest_named(b, {**inputs, **found}, a)
+    return {y: x for y, x in found.items() if before_a[x] == before_b[y] and _are_read_alike(a, x, b, y)}
+
+
+def _latest_named(topology: Topology, named: Mapping[str, str], a: Topology) -> dict[str, str]:
+    """For each tensor, the last of the named tensors from which it is computed, under its name in `a`."""
+    latest: dict[str, str] = {}
+    for node in topology.nodes:
+        sources = (named.get(name) or latest.get(name, "") for name in topology.reads(node))
+        latest.update(dict.fromkeys(node.writes, max(sources, key=lambda name: (a.place(name), name), default="")))
+    return latest
+
+
+def _are_read_alike(a: Topology, x: str, b: Topology, y: str) -> bool:
+    def kinds(topology: Topology, name: str) -> set[tuple[str, bool]]:
+        """An Add of a bias and an Add of two branches are different kinds."""
+        readers = topology.next_ops(name, lambda node: node.traits.rearranges or node.traits.quantizing)
+        return {(node.traits.family, len(topology.reads(node)) < len(node.reads)) for node in readers}
+
+    ours, theirs = kinds(a, x), kinds(b, y)
+    return ours == theirs or not ours.isdisjoint(theirs)
+
+
 def given_pairs(a: Graph, b: Graph, pairs: Mapping[str, str] | None) -> dict[str, str]:
     """For tensors of `b`, those of `a` that the user pairs them with. `pairs` maps A's tensor or op names to B's."""
     if pairs is None:

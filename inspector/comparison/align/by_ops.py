@@ -5,10 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import islice
 
-from inspector.comparison.align.topology import Topology
+from inspector.comparison.align.topology import FAN_OUT, Topology
 from inspector.graph import Graph, Missing, Node
-
-_REACH = 24
 
 
 class OpMatcher:
@@ -75,8 +73,8 @@ class OpMatcher:
 
     def _nearest(self, node: Node) -> Node | None:
         """An op of the same family soon after this one's sources, as where side b lacks the ops in between."""
-        ahead = self.a.ahead(self._sources(node), lambda n: n not in self.taken, node.traits.heavy, widest=_REACH)
-        return next((other for other in islice(ahead, _REACH) if other.traits.family == node.traits.family), None)
+        ahead = self.a.ahead(self._sources(node), lambda n: n not in self.taken, node.traits.heavy, widest=FAN_OUT)
+        return next((other for other in islice(ahead, FAN_OUT) if other.traits.family == node.traits.family), None)
 
     def is_rewired(self, ours: str, theirs: str) -> bool:
         """Whether the tensors come from different ops, apart from what an added or a removed op accounts for."""

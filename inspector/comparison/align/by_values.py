@@ -8,7 +8,7 @@ again. Where two faults touch, or every layer differs a little, likeness of stru
 
 import heapq
 import math
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -18,6 +18,7 @@ from inspector.base.progress import track
 from inspector.comparison.align.alignment import Alignment
 from inspector.comparison.align.fingerprints import Fingerprint, equal_layout, relative_l2_error
 from inspector.comparison.align.layouts import SAME, layouts
+from inspector.comparison.align.topology import FAN_OUT
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.runner import Failure, Value
 from inspector.comparison.segments import Link
@@ -26,17 +27,22 @@ from inspector.graph import Node
 FAR, NEAR = 256, 10
 """How many ops deep side b runs on from its last pair before a guess is made; at first, and after many guesses."""
 
-_PATIENCE = 4
+_PATIENCE, _MANY = 4, 16
 _GUESSED_TENSORS = 96
 _CANDIDATES = 12
 _LOOKAHEAD = 40
 _ENOUGH_MATCHES = 3
 _ALIKE = 0.3
+_BLOCK = 3
 
 
 class Pairing:
-    def __init__(self, alignment: Alignment) -> None:
+    def __init__(self, alignment: Alignment, expected: Mapping[str, str]) -> None:
+        """`expected` has the partners that names and wiring suggest for side b's tensors. Equal values overrule it."""
         self.alignment, self.a, self.b = alignment, alignment.a, alignment.b
+        self._expected = {**expected, **alignment.given}
+        self._claims = {ours: theirs for theirs, ours in self._expected.items()}
+        self._is_as_deep = _heavy(self.a.nodes) == _heavy(self.b.nodes)
         self.open: dict[str, int] = {}
         """Side b's tensors that have been computed and have no partner yet, and how many ops from a pair each is."""
         self._seen = set(self.b.graph.inputs)
@@ -56,7 +62,8 @@ class Pairing:
             if guess := self._guess():
                 self._guesses += 1
                 self._horizon = FAR if self._guesses < _PATIENCE else NEAR
-                self._accept(self._first_swap(guess) or self._around_gap(guess))
+                is_given = guess.b in self.alignment.given
+                self._accept(guess if is_given else self._first_swap(guess) or self._around_gap(guess))
             elif self._deferred:
                 self._horizon *= 2
             else:
@@ -73,9 +80,12 @@ class Pairing:
     def _visit(self, node: Node) -> None:
         reads = self.b.reads(node)
         names = [name for name in self.b.writes(node) if name not in self._seen]
-        if not names or not self._seen.issuperset(reads):
+        if not names or not self._seen.issuperset(reversed(reads)):
             return
-        depth = 1 + max(self.open.get(name, 0) for name in reads)
+        depths = {name: self.open[name] for name in reads if name in self.open}
+        if any(name in self.alignment.given for name in depths):  # The user's pair ends a segment, equal or not.
+            return
+        depth = max(1 + max(depths.values(), default=0), len(depths))
         if depth > self._horizon:
             self._deferred.append(node)
             return
@@ -83,11 +93,18 @@ class Pairing:
             self._seen.add(name)
             self.open[name] = depth
             self._enqueue(self.b.readers(name))
-            if link := self.alignment.find(name, self.alignment.cache_b[name]):
+            link = self.alignment.find(name, self.alignment.cache_b[name])
+            if link and not self._is_in_later_block(link):
                 if hidden := self._hidden_in(link):
                     self._accept(self._around_gap(hidden))
                     return
                 self._pair(link)
+
+    def _is_in_later_block(self, link: Link) -> bool:
+        """A saturated tensor, such as one-hot attention, can equal that of another block by chance."""
+        if link.b in self.alignment.given or (not self._is_as_deep and self._expected.get(link.b, link.a) == link.a):
+            return False
+        return _heavy(self.alignment.group_a(link.a)[0]) - _heavy(self.alignment.group_b(link.b)[0]) >= _BLOCK
 
     def _pair(self, link: Link) -> None:
         segment = self.alignment.pair(link)
@@ -147,17 +164,37 @@ class Pairing:
         spoiled: set[str] = set()
         tried: set[str] = set()
         fresh = (name for name in sorted(self.open, key=self.b.place) if name not in spoiled)
-        for name in islice(fresh, _GUESSED_TENSORS):
+        given = (name for name in self.alignment.given if name in self.open)
+        for name in chain(islice(fresh, _GUESSED_TENSORS if self._guesses < _MANY else _PATIENCE), given):
             earlier = [operand for operand in self._paired_operands(name) if operand not in tried]
             tried.update(earlier)
-            candidates = self._candidates(name)
-            others = (other for operand in earlier for other in self._other_partners(operand))
-            if proved := self._best_proved(chain(others, candidates)):
+            expected = self._expected_partner(name)
+            is_settled = expected and (self._is_as_deep or name in self.alignment.given)
+            candidates = [] if is_settled else list(filter(self._is_allowed, self._candidates(name)))
+            others = filter(self._is_allowed, (other for operand in earlier for other in self._other_partners(operand)))
+            if proved := self._best_proved(chain(others, filter(None, [expected]), candidates)):
                 return proved
+            if expected:
+                return likely[0] if likely else expected
             if (best := self._likeliest(name, candidates)) and not self._is_claimed(best):
                 likely.append(best)
                 spoiled.update(n for node in self._after(name, math.inf) for n in node.writes)
         return likely[0] if likely else None
+
+    def _expected_partner(self, name: str) -> Link | None:
+        ours = self._expected.get(name)
+        is_free = ours not in self.alignment.paired_a or name in self.alignment.given
+        return self.alignment.link(ours, name) if ours and is_free else None
+
+    def _is_allowed(self, link: Link) -> bool:
+        """No guess skips a pair of the user's. Between models of one depth, none skips a heavy op or a named pair."""
+        alignment = self.alignment
+        nodes_a = alignment.group_a(link.a)[0]
+        claims = {self._claims[name] for node in nodes_a for name in node.writes if name in self._claims}
+        skipped = {name for name in claims if name != link.b and name not in alignment.partners}
+        if any(name in alignment.given for name in (link.b, *skipped)):
+            return False
+        return not self._is_as_deep or (not skipped and _heavy(nodes_a) == _heavy(alignment.group_b(link.b)[0]))
 
     def _first_swap(self, link: Link) -> Link | None:
         """Axes that were wrongly swapped pass for a layout until an op minds them. The fault is where they began."""
@@ -215,7 +252,7 @@ class Pairing:
         link, value = self.alignment.partners[name], self.alignment.cache_b[name]
         producer = self.b.graph.producers.get(name)
         moves = producer is not None and producer.traits.rearranges
-        nodes = list(islice(self.a.ahead([link.a], self._is_free, heavy=1), _CANDIDATES // 2))
+        nodes = list(islice(self.a.ahead([link.a], self._is_free, 1, FAN_OUT), _CANDIDATES // 2))
         others = [link.a] if moves or link.layout.is_odd else []
         others += [result for node in nodes for result in self.a.writes(node)]
         for other in others:
@@ -233,7 +270,7 @@ class Pairing:
         """Side a's tensors, not far after this one's sources, that it could stand for. The sources come last."""
         alignment, value = self.alignment, self.alignment.cache_b[name]
         nodes_b, sources = alignment.group_b(name)[0], sorted(alignment.sources(name), key=self.a.place, reverse=True)
-        heavy = max(1, sum(node.traits.heavy for node in nodes_b))
+        heavy = max(1, _heavy(nodes_b))
         ahead = dict.fromkeys(islice(self.a.ahead(sources, self._is_free, heavy), _LOOKAHEAD))
         ahead |= dict.fromkeys(node for source in sources for node in self.a.readers(source)[:_CANDIDATES])
         links, misfits = [], []
@@ -346,6 +383,10 @@ class Pairing:
                     if rival.a == link.a and (self._relative_l2_error(rival) < distance / 2 or self._is_proved(rival)):
                         return True
         return False
+
+
+def _heavy(nodes: Iterable[Node]) -> int:
+    return sum(node.traits.heavy for node in nodes)
 
 
 def _working(nodes: Sequence[Node]) -> list[Node]:

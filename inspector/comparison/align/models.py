@@ -6,6 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from inspector.comparison.align.alignment import Alignment
+from inspector.comparison.align.by_names import named_pairs
 from inspector.comparison.align.by_structure import op_by_op
 from inspector.comparison.align.by_values import Pairing
 from inspector.comparison.align.ports import pair_outputs
@@ -27,11 +28,15 @@ def align_models(sides: Sides, inputs: Sequence[Link], given: Mapping[str, str])
     """Pair the tensors of two models. `given` comes from `given_pairs`. `sides` is run only if that is needed."""
     a, b = sides.a.graph, sides.b.graph
     twins = op_by_op(a, b, inputs)
+    partners = {link.b: link.a for link in (*inputs, *(link for segment in twins or () for link in segment.results))}
+    if twins and any(partners[theirs] != ours for theirs, ours in given.items()):
+        twins, partners = None, {link.b: link.a for link in inputs}
     # Two ops that differ may make up for each other, as after weight equalization. Only their values can tell.
     if twins is not None and (a is b or not _several_differ(a, b, twins)):
         return Aligned(twins, [], looks_back=False)
-    alignment = Alignment(sides, inputs)
-    Pairing(alignment).run()
+    alignment = Alignment(sides, inputs, given)
+    named = named_pairs(alignment.a, alignment.b, {link.b: link.a for link in inputs})
+    Pairing(alignment, partners | named).run()
     lacking = list(pair_outputs(alignment))
     merged: dict[object, Segment] = {}
     for segment in alignment.segments:  # The results of one op were found one by one.

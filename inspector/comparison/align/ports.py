@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
 from inspector import formats
 from inspector.base.errors import InputError
 from inspector.base.text import count, shape_text
 from inspector.comparison.align.alignment import Alignment
-from inspector.comparison.align.fingerprints import equal_layout, relative_l2_error
+from inspector.comparison.align.fingerprints import equal_layout
 from inspector.comparison.align.layouts import SAME, Dims, Layout, channel_orders, layouts
-from inspector.comparison.segments import Link
 from inspector.graph import FORMATS, Graph, Shape
 
 
@@ -81,8 +78,9 @@ def input_layout(b: Graph, name: str, shape: Dims) -> Layout:
 def pair_outputs(alignment: Alignment) -> Iterator[str]:
     """Make a segment end at each pair of outputs. Yields the outputs of side a that side b has nothing for."""
     a, b = alignment.a.graph, alignment.b.graph
-    ends = {name: name for name in a.outputs if name in b.outputs}
-    spare = [name for name in b.outputs if name not in ends]
+    ends = {name: name for name in a.outputs if name in b.outputs and name not in alignment.given}
+    ends |= {ours: theirs for theirs, ours in alignment.given.items() if ours in a.outputs}
+    spare = [name for name in b.outputs if name not in ends.values() and name not in alignment.given]
 
     def is_equal(ours: str, theirs: str) -> bool:
         link = alignment.partners.get(theirs)
@@ -107,10 +105,7 @@ def pair_outputs(alignment: Alignment) -> Iterator[str]:
 
 def _end(alignment: Alignment, ours: str, theirs: str) -> None:
     """An output may come channels last or reshaped. In any other arrangement it is wrong."""
-    want, got = alignment.cache_a[ours], alignment.cache_b[theirs]
-    known = alignment.partners.get(theirs)
-    forms = list(layouts(want.shape, got.shape)) if isinstance(want, np.ndarray) and isinstance(got, np.ndarray) else []
-    link = Link(ours, theirs, min(forms or [SAME], key=lambda layout: relative_l2_error(want, got, layout)))
+    known, link = alignment.partners.get(theirs), alignment.link(ours, theirs)
     if known == link:
         return
     if known and known.a == ours and theirs in alignment.segment_of:

@@ -4,9 +4,13 @@ import bisect
 import heapq
 import sys
 from collections.abc import Callable, Container, Iterator, Sequence
+from itertools import islice
 
 from inspector.comparison.execute.runner import Group
 from inspector.graph import Graph, Node
+
+FAN_OUT = 24
+"""How many readers of one tensor a search looks at, so that it takes the same time however many there are."""
 
 
 class Topology:
@@ -28,10 +32,11 @@ class Topology:
         if everything:
             self.signals = {name for name, tensor in graph.tensors.items() if not tensor.is_constant}
         self.nodes = tuple(node for node in graph.nodes if self.writes(node))
+        self._reads = {node: [n for n in dict.fromkeys(node.reads) if n in self.signals] for node in graph.nodes}
         self._readers: dict[str, list[Node]] = {}
 
     def reads(self, node: Node) -> list[str]:
-        return [name for name in dict.fromkeys(node.reads) if name in self.signals]
+        return self._reads[node]
 
     def writes(self, node: Node) -> list[str]:
         return [name for name in node.writes if name in self.signals]
@@ -93,8 +98,12 @@ class Topology:
                 for name in self.writes(node):
                     reach(name, depths[node])
 
+    def next_ops(self, name: str, is_skipped: Callable[[Node], bool]) -> list[Node]:
+        """The first few ops that work on a tensor next, looking past those that are skipped."""
+        skipped = islice(self.ahead([name], is_skipped, heavy=0, widest=FAN_OUT), FAN_OUT)
+        names = [name, *(written for node in skipped for written in self.writes(node))]
+        return [node for n in names for node in self.readers(n)[:FAN_OUT] if not is_skipped(node)]
+
     def next_families(self, name: str) -> set[str]:
-        """The kinds of op that work on a tensor next, looking past those that only rearrange it."""
-        moves = self.ahead([name], lambda node: node.traits.rearranges, heavy=0)
-        names = [name, *(written for node in moves for written in self.writes(node))]
-        return {node.traits.family for n in names for node in self.readers(n) if not node.traits.rearranges}
+        """The families of the ops that work on a tensor next, looking past those that only rearrange it."""
+        return {node.traits.family for node in self.next_ops(name, lambda node: node.traits.rearranges)}
