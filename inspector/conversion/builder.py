@@ -138,7 +138,7 @@ class Builder(ABC):
                 return form()
             except Refusal as refusal:
                 self.draft.roll_back(mark)
-                self.draft.declined.append(Declined(_title(form), refusal.reason))
+                self.draft.declined.append(Declined(form_title(form), refusal.reason))
         return forms[-1]()
 
     def inline(self, body: Graph, operands: Mapping[str, Tensor]) -> list[Tensor]:
@@ -213,10 +213,10 @@ class Builder(ABC):
 
     @abstractmethod
     def finish(self, graph: Graph) -> Graph:
-        """Turn the emitted nodes into a whole model of the format. Nodes keep their names; new ones may be added."""
+        """Turn the emitted nodes into a whole model of the format. Those that stay keep their names."""
 
 
-def _title(form: Callable[[], object]) -> str:
+def form_title(form: Callable[[], object]) -> str:
     """A form's name in words. It may be a `functools.partial`."""
     name = getattr(getattr(form, "func", form), "__name__", "")
     return "a form" if name == "<lambda>" else name.strip("_").replace("_", " ")

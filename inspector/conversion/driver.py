@@ -15,7 +15,7 @@ from inspector.conversion.preparation import Preparation
 from inspector.conversion.registry import Refusal, Registry, Rule
 from inspector.conversion.steps import Status, Step
 from inspector.conversion.target import Target, find_target
-from inspector.graph import Graph, Node, Tensor
+from inspector.graph import FORMATS, Graph, Node, Tensor
 
 _WRITE_A_RULE = "Write a rule for it, or cut the model before it."
 _FIX_THE_FILE = "Change it in the file, or cut the model before it."
@@ -26,7 +26,8 @@ def convert(graph: Graph, to: str | Target, rules: Registry | None = None) -> Co
     target = find_target(to)
     if not graph.outputs:
         graph.check_usable()
-    return _Driver(target.shaped(graph), target, Registry() if rules is None else rules).run()
+    source = target.shaped(FORMATS[graph.format].upgraded(graph))
+    return _Driver(source, target, Registry() if rules is None else rules).run()
 
 
 class _Driver:
@@ -192,12 +193,11 @@ class _Driver:
 
     def _finish(self) -> Graph:
         """Write the outputs that no rule computed, then let the format complete the model."""
-        constant = [name for name in self.graph.outputs if self.graph.tensors[name].is_constant]
+        unwritten = (name for name in self.graph.outputs if name not in self.builder.values)
+        constant = [name for name in unwritten if self.graph.tensors[name].is_constant]
         written = [name for name in constant if self._write_constant(name)]
         result = self.builder.finish(self._emitted_graph())
-        self.steps = [
-            replace(step, emitted=tuple(result.by_name[node.name] for node in step.emitted)) for step in self.steps
-        ]
+        self.steps = [_as_finished(step, result) for step in self.steps]
         recorded = {node for step in self.steps for node in step.emitted}
         if added := tuple(node for node in result.nodes if node not in recorded):
             self.steps.append(self._finishing_step(added, written))
@@ -228,6 +228,18 @@ class _Driver:
             tensors={name: name for name in constant_outputs},
             why="These ops give the converted model exactly the outputs that the source has.",
         )
+
+
+def _as_finished(step: Step, result: Graph) -> Step:
+    """The step with the nodes of the finished model, which may have dropped those that nothing reads."""
+    emitted = tuple(result.by_name[node.name] for node in step.emitted if node.name in result.by_name)
+    tensors = {theirs: ours for theirs, ours in step.tensors.items() if ours in result.tensors}
+    status, why = step.status, step.why
+    if step.emitted and not emitted:
+        status, why = Status.FOLDED, "The ops that read its result no longer need it, so it is dropped."
+    elif status is Status.COMPOSED:
+        status = _status_by_count(len(emitted))
+    return replace(step, emitted=emitted, tensors=tensors, status=status, why=why)
 
 
 def _status_by_count(emitted: int) -> Status:

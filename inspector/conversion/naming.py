@@ -8,6 +8,13 @@ from inspector.conversion.builder import Draft, is_scratch
 from inspector.graph import Graph, Node, Tensor
 
 
+def rewired(node: Node, names: Mapping[str, str]) -> Node:
+    """The node with its tensors renamed."""
+    groups = (node.inputs, node.outputs, node.weights, node.captures)
+    inputs, outputs, weights, captures = (tuple([names.get(name, name) for name in group]) for group in groups)
+    return replace(node, inputs=inputs, outputs=outputs, weights=weights, captures=captures)
+
+
 class Namer:
     """A name of the source is only ever given to the node or the tensor that replaces it."""
 
@@ -36,10 +43,7 @@ class Namer:
             for written in node.writes:
                 if written not in names:
                     names[written] = self._tensors.fresh(name)
-            inputs, outputs, weights = (
-                tuple(names.get(n, n) for n in group) for group in (node.inputs, node.outputs, node.weights)
-            )
-            nodes.append(replace(node, name=name, inputs=inputs, outputs=outputs, weights=weights))
+            nodes.append(replace(rewired(node, names), name=name))
         tensors = {
             old: replace(t, name=names.get(old, old), label="" if t.is_constant else names.get(t.label, t.label))
             for old, t in drafted.items()

@@ -82,6 +82,10 @@ class Format(ABC):
         """The ops that stand for this one, reading and writing its tensors, if the format defines any."""
         return None
 
+    def upgraded(self, graph: "Graph") -> "Graph":
+        """The model as conversions take it: one in an obsolete version of the format is rewritten in a later one."""
+        return graph
+
     def node_text(self, graph: "Graph", node: "Node") -> str:
         """The op as the format writes it, without bulk weights."""
         settings = [f"{key}={value!r}" for key, value in node.attrs.items()]

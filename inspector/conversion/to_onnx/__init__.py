@@ -1,10 +1,12 @@
-"""Caffe to ONNX: the target, its builder, and the rules, by family. Importing a family declares its rules."""
+"""To ONNX: the target, its builder, Caffe's rules by family, and `from_onnx`. Importing rules declares them."""
 
+from inspector.conversion.target import Limit
 from inspector.conversion.to_onnx import (  # noqa: F401
     activations,
     arithmetic,
     convolution,
     detection,
+    from_onnx,
     losses,
     normalization,
     pooling,
@@ -16,6 +18,6 @@ from inspector.conversion.to_onnx import (  # noqa: F401
 )
 from inspector.conversion.to_onnx.builder import OnnxBuilder
 from inspector.conversion.to_onnx.sizes import Size
-from inspector.conversion.to_onnx.target import OnnxTarget
+from inspector.conversion.to_onnx.target import ONNX, OnnxTarget, Repair
 
-__all__ = ["OnnxBuilder", "OnnxTarget", "Size"]
+__all__ = ["ONNX", "Limit", "OnnxBuilder", "OnnxTarget", "Repair", "Size"]

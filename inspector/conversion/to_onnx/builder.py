@@ -1,11 +1,12 @@
 """What a rule to ONNX emits its nodes through."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -15,8 +16,14 @@ from inspector.conversion.registry import Refusal, Registry
 from inspector.conversion.to_onnx import operators
 from inspector.conversion.to_onnx.sizes import Extent, Size
 from inspector.formats.caffe.layers.custom import Custom
-from inspector.formats.onnx import make_graph, make_node
+from inspector.formats.onnx import attributes, infer, make_graph, make_node
+from inspector.formats.onnx.opsets import with_records
+from inspector.formats.onnx.values import variable
 from inspector.graph import Graph, Node, Shape, Tensor
+from inspector.graph.traversal import ancestors
+
+if TYPE_CHECKING:
+    from inspector.conversion.to_onnx.target import OnnxTarget, Repair
 
 FLOAT = np.dtype(np.float32)
 
@@ -29,12 +36,24 @@ class OnnxBuilder(Builder):
     ...     return b.op("Mul", [x, b.op("Sigmoid", [b.op("Mul", [x, 1.5])])])
     """
 
-    def __init__(self, source: Graph, rules: Registry, opset: int) -> None:
+    def __init__(self, source: Graph, rules: Registry, target: "OnnxTarget") -> None:
         super().__init__(source, rules, "onnx")
-        self.opset = opset
-        self._inference = operators.Inference(opset)
-        self.inner_names = Names([*source.tensors, *source.by_name])
+        self.target, self.opset = target, target.opset_for(source)
+        self.model, self._converted = source, self.values
+        """The whole source and its values. While a rule inlines a graph, `source` and `values` are that graph's."""
+        self.repair: Repair | None = None
+        """That of the current step."""
+        self.lowering: list[str] = []
+        """The types of the ONNX ops whose rules are running, outermost first."""
+        self.computed: dict[Hashable, Node] = {}
+        """The source's nodes by what they compute, for common subexpression elimination."""
+        self.functions = dict(source.native.functions) if source.format == "onnx" else {}
+        self._inference = operators.Inference(self.opset)
+
+    @cached_property
+    def inner_names(self) -> Names:
         """For what is inside the body of a Scan, which must not hide a name around it."""
+        return Names([*self.model.tensors, *self.model.by_name])
 
     @overload
     def op(self, op: str, inputs: Sequence[Any] = (), /, *, outputs: int, **keywords: Any) -> list[Tensor]: ...
@@ -47,19 +66,116 @@ class OnnxBuilder(Builder):
 
         An operand is a tensor, None for one left out, or plain numbers, which become a constant of the right type.
         A keyword names an attribute or an input, whichever the opset has: `axes=[1]` is right at every opset.
-        With `main=True` this node takes the layer's name, which otherwise goes to the last.
+        With `main=True` this node takes the layer's name, which otherwise goes to the last. With `opset=`, the op
+        means what it does at that opset. What the target lacks is decomposed by the op's own rule.
         """
         if isinstance(inputs, Tensor):
             inputs = [inputs]
-        count, main = keywords.pop("outputs", None), keywords.pop("main", False)
-        given, attributes = operators.arrange(op, self.opset, inputs, keywords)
-        given = [self.vector(operand) if _holds_sizes(operand) else operand for operand in given]
-        operands = [None if operand is None else self._operand(op, given, index) for index, operand in enumerate(given)]
-        reads = [operand.name if operand else "" for operand in operands]
-        node = make_node(self.scratch_name(), op, reads, [self.scratch_name() for _ in range(count or 1)], attributes)
-        results = self._inference.results(node, operands)
-        self.add(node, results, main=main)
+        count, main, opset = keywords.pop("outputs", None), keywords.pop("main", False), keywords.pop("opset", None)
+        mark = self.draft.mark()
+        try:
+            node, operands = self._node(op, opset or self.opset, inputs, keywords, count or 1)
+            if opset or (self.source.format == "onnx" and all(t is None or self.is_weight(t) for t in operands)):
+                results = self._by_rule(node, operands, opset or self.opset)
+            else:
+                results = self.emit(node, operands, main=main)
+        except Refusal:
+            if opset or op in self.lowering[1:]:
+                raise
+            self.draft.roll_back(mark)
+            if (later := self._first_fit(op, inputs, keywords, count or 1)) is None:
+                raise
+            results = self._by_rule(*later)
         return results[0] if count is None else results
+
+    def _node(
+        self, op: str, opset: int, inputs: Sequence[Any], keywords: Mapping[str, Any], count: int
+    ) -> tuple[Node, list[Tensor | None]]:
+        given, attributes = operators.arrange(op, opset, inputs, keywords)
+        given = [self.vector(operand) if _holds_sizes(operand) else operand for operand in given]
+        operands = [
+            x if x is None or isinstance(x, Tensor) else Tensor.of(x, operators.plain_type(op, opset, given, index))
+            for index, x in enumerate(given)
+        ]
+        operators.check_types(op, opset, operands)
+        return make_node(op, op, [], [self.scratch_name() for _ in range(count)], attributes), operands
+
+    def _first_fit(
+        self, op: str, inputs: Sequence[Any], keywords: Mapping[str, Any], count: int
+    ) -> tuple[Node, list[Tensor | None], int] | None:
+        """The node at the first opset, from the target's on, that has it."""
+        for opset in range(self.opset, operators.NEWEST_OPSET + 1):
+            with suppress(Refusal):
+                return *self._node(op, opset, inputs, keywords, count), opset
+        return None
+
+    def _by_rule(self, node: Node, operands: Sequence[Tensor | None], opset: int) -> list[Tensor]:
+        """Convert a node as a model of its own. On constants it is folded, and no rule runs."""
+        named = {t: t.name or self.scratch_name() for t in operands if t}
+        tensors = [t if t.name else replace(t, name=name) for t, name in named.items()]
+        values = {t.name: t for t in tensors if not t.is_constant}
+        node = replace(node, name=self.scratch_name(), inputs=tuple(named[t] if t else "" for t in operands))
+        graph = infer(make_graph(node.op, [node], tensors, list(values), node.outputs, opset))
+        if problems := graph.nodes[0].problems:
+            raise ValueError(f"its {node.op} is not valid. {problems[0]}")
+        return self.inline(graph, values)
+
+    def emit(
+        self,
+        node: Node,
+        operands: Sequence[Tensor | None],
+        like: Sequence[Tensor | None] | None = None,
+        *,
+        main: bool = False,
+    ) -> list[Tensor]:
+        """Emit this very node, with these operands and then its captures, or refuse if the target cannot have it.
+
+        Its results have the types and shapes of `like`, or else those that ONNX infers.
+        """
+        if self.repair and node.op in self.repair.avoid:
+            raise Refusal(self.repair.why)
+        count, reads = len(operands) - len(node.captures), []
+        for index, tensor in enumerate(operands):
+            if tensor and tensor.is_constant:
+                is_standard = not node.domain and index < count
+                tensor = self.adopt(tensor, operators.parameter(node.op, self.opset, index)[0] if is_standard else "")
+            reads.append(tensor.name if tensor else "")
+        outputs = tuple(name and self.scratch_name() for name in node.outputs)
+        wiring = {"inputs": tuple(reads[:count]), "captures": tuple(reads[count:]), "outputs": outputs}
+        node = replace(node, name=self.scratch_name(), label=None, position=-1, **wiring)  # type: ignore[arg-type]
+        if like is None:
+            results = self._inference.results(node, operands)
+        else:
+            results = [variable(tensor or Tensor(""), name) for tensor, name in zip(like, outputs, strict=True)]
+        written = [tensor for tensor in results if tensor.name]
+        if objection := self.target.objection(node, self.opset, operands[:count], written):
+            raise Refusal(objection, "Choose a target that can, or write a rule with the ops that this one has.")
+        self.add(node, written, main=main and not self._inlining)
+        if self.repair and node.op in self.repair.barriers and node.op != "Identity":
+            return [self.copy(tensor) if tensor.name else tensor for tensor in results]
+        return results
+
+    def attrs(self, node: Node) -> dict[str, Any]:
+        """An ONNX op's attributes, with their defaults."""
+        return attributes(self.source, node)
+
+    def setting(self, node: Node, name: str) -> Any:
+        """An attribute of an ONNX op, or its constant operand of that name, as plain values. None if it has neither."""
+        schema = self.source.native.schema(node)
+        for formal, given in zip(schema.inputs if schema else (), node.inputs, strict=False):
+            if formal.name == name and given:
+                if not (tensor := self.source.tensors[given]).is_constant:
+                    raise Refusal(f"Its operand {name} is computed, and would have to be a constant.")
+                return tensor.read().tolist()
+        return self.attrs(node).get(name)
+
+    def is_weight(self, x: Tensor) -> bool:
+        """Whether it is a constant that the converted model holds, and does not compute."""
+        return x.is_constant and x.name not in self._converted
+
+    def explain(self, sentence: str) -> None:
+        if not self._inlining:
+            super().explain(sentence)
 
     def rank(self, x: Tensor) -> int:
         return len(_known_shape(x))
@@ -96,7 +212,7 @@ class OnnxBuilder(Builder):
         if x.shape is not None and len(wanted) == len(old) and all(wanted[axis] in (0, -1, old[axis]) for axis in old):
             return x
         positive = {axis: size for axis, size in enumerate(wanted) if isinstance(size, int) and size > 0}
-        if x.is_constant and len(positive) == len(wanted):
+        if self.is_weight(x) and len(positive) == len(wanted):
             return x.reshaped(list(positive.values()))
         shape = tuple(old.get(axis) if size == 0 else positive.get(axis) for axis, size in enumerate(wanted))
         return self.known_as(self.op("Reshape", [x, self.vector(wanted)]), shape)
@@ -112,18 +228,12 @@ class OnnxBuilder(Builder):
         drafted[index] = replace(x, shape=merged)
         return drafted[index]
 
-    def _operand(self, op: str, operands: Sequence[Any], index: int) -> Tensor:
-        operand = operands[index]
-        if not isinstance(operand, Tensor):
-            operand = Tensor.of(operand, operators.plain_type(op, self.opset, operands, index))
-        return self.adopt(operand, operators.parameter(op, self.opset, index)[0]) if operand.is_constant else operand
-
     def adopt(self, constant: Tensor, role: str = "") -> Tensor:
         """The constant as a tensor of this step, added once however many of its ops read it."""
 
         def drafted() -> Tensor:
             adopted = constant
-            if self.source.tensors.get(constant.name) is not constant:
+            if self.model.tensors.get(constant.name) is not constant:
                 adopted = replace(constant, name=self.scratch_name(), label=constant.label or role)
             self.draft.tensors.append(adopted)
             return adopted
@@ -133,22 +243,51 @@ class OnnxBuilder(Builder):
     # For the driver
 
     def apply(self, node: Node) -> dict[str, Tensor]:
-        """ONNX's inference loses the names of free axes, and sizes that a Shape gives. The source has both."""
+        """ONNX's inference loses the names of dynamic axes, and sizes that a Shape gives. The source has both."""
         rule = self.rules.find(self.source.format, node.domain, node.op, self.to)
         if isinstance(node.native, Custom) and rule and rule.builtin:
             raise Refusal(f"{node.op} has been declared anew, so the built-in rule does not apply to it.")
-        values = super().apply(node)
+        if not self._inlining:
+            self.repair = self.target.repairs.get(node.name)
+        self.lowering.append(node.op if self.source.format == "onnx" else "")
+        try:
+            values = super().apply(node)
+        finally:
+            self.lowering.pop()
+        if self.repair:
+            self.explain(self.repair.why)
         return {name: self.known_as(value, self.source.tensors[name].shape) for name, value in values.items()}
 
+    def follower(self, node: Node, *ops: str) -> Node | None:
+        found = super().follower(node, *ops)
+        return None if found is None or found.name in self.target.repairs else found
+
     def declare(self, tensor: Tensor) -> Tensor:
+        if self.model.format == "onnx":
+            return variable(tensor, tensor.name)
         return Tensor(tensor.name, FLOAT if tensor.dtype is None else tensor.dtype, tensor.shape)
 
     def copy(self, value: Tensor) -> Tensor:
-        return self.op("Identity", [value])
+        def form(op: str, *operands: Any, **attributes: Any) -> Callable[[], Tensor]:
+            node = partial(self._node, op, self.opset, [value, *operands], attributes, 1)
+            return lambda: self.emit(*node(), [value])[0]
+
+        forms = [form("Identity")]
+        if self.target.is_restricted and value.shape is not None:
+            forms += [form("Reshape", [0] * len(value.shape)), form("Mul", 1), form("Add", 0), forms[0]]
+        return self.first(*forms)
 
     def finish(self, graph: Graph) -> Graph:
-        model = make_graph(graph.name, graph.nodes, graph.tensors, graph.inputs, graph.outputs, opset=self.opset)
-        return replace(model, sizes=graph.sizes)
+        """Ops whose readers all found a way round them are dropped. Those that nothing read in the source stay."""
+        source = self.model
+        unread = () if self.target.simplify else (name for name in source.producers if not source.readers[name])
+        nodes = ancestors(graph.nodes, (*graph.outputs, *unread))
+        used = {*graph.inputs, *graph.outputs, *(name for node in nodes for name in (*node.reads, *node.writes))}
+        tensors = {name: tensor for name, tensor in graph.tensors.items() if name in used}
+        model = replace(
+            make_graph(graph.name, nodes, tensors, graph.inputs, graph.outputs, self.opset), sizes=graph.sizes
+        )
+        return with_records(model, source.native, self.opset, self.functions) if source.format == "onnx" else model
 
 
 def _simplest(x: Tensor, sizes: Sequence[Extent]) -> list[Extent]:

@@ -138,6 +138,10 @@ def _extent(tensors: Sequence[Tensor]) -> int:
     return sum(math.prod(size or 1 for size in tensor.dims) for tensor in tensors if tensor.is_fixed)
 
 
+def is_random(node: Node) -> bool:
+    return node.op in _NEVER or (node.op == "Dropout" and len(node.inputs) > 2)
+
+
 def _is_numeric(tensor: Tensor) -> bool:
     """Strings are not folded, since their number says nothing of their bytes."""
     return tensor.dtype is not None and tensor.dtype.kind != "O"
@@ -160,7 +164,7 @@ class Folder:
         given = [tensor for tensor in operands if tensor is not None]
         if not results or not all(t.is_constant for t in given) or not all(map(_is_numeric, results)):
             return results
-        if node.op in _NEVER or (node.op == "Dropout" and (len(operands) > 2 or self.opset < 7)):
+        if is_random(node) or (node.op == "Dropout" and self.opset < 7):
             return results
         recipe = Recipe(node, self.opset, operands, results, self._work_of(node, operands, results))
         if node.op in _SIZED_BY_VALUES and not all(r.is_fixed for r in results) and self._affords(recipe.work):

@@ -7,6 +7,7 @@ from onnx import checker, shape_inference
 from inspector.base.errors import InputError
 from inspector.formats import onnx
 from inspector.formats.onnx.meanings import meaning
+from inspector.formats.onnx.opsets import upgraded
 from inspector.formats.onnx.traits import TRAITS
 from inspector.graph import Format
 
@@ -24,6 +25,7 @@ class OnnxFormat(Format):
     bodies = staticmethod(onnx.bodies)
     is_expandable = staticmethod(onnx.is_expandable)
     expand = staticmethod(onnx.expand)
+    upgraded = staticmethod(upgraded)
     node_text = staticmethod(onnx.node_text)
 
     def validate(self, path: Path) -> None:

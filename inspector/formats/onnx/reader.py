@@ -91,7 +91,7 @@ def _unshaped(proto: ModelProto, storage: Storage) -> Graph:
         problems.append(Problem(reason, "Upgrade onnx."))
     elif opsets[""] < 7:
         reason = f"Its opset, {opsets['']}, is older than 7, where broadcasting took its present meaning."
-        problems.append(Problem(reason, "Upgrade the model with onnx.version_converter."))
+        problems.append(Problem(reason, "Convert it with `--to onnx`, which raises its opset."))
     return Graph(
         "onnx",
         _text(proto.graph.name),
@@ -99,7 +99,7 @@ def _unshaped(proto: ModelProto, storage: Storage) -> Graph:
         {tensor.name: tensor for tensor in body.inputs} | dict(body.weights),
         tuple(tensor.name for tensor in body.inputs),
         body.outputs,
-        metadata=_metadata(proto),
+        metadata=metadata_of(proto),
         notes=tuple(notes),
         problems=tuple(problems),
         native=Model(opsets, functions, storage, proto, body),
@@ -110,7 +110,7 @@ def _text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="replace")
 
 
-def _metadata(proto: ModelProto) -> dict[str, str]:
+def metadata_of(proto: ModelProto) -> dict[str, str]:
     fields = {
         "producer": f"{_text(proto.producer_name)} {_text(proto.producer_version)}".strip(),
         "IR version": str(proto.ir_version),

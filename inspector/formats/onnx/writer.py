@@ -1,7 +1,7 @@
 """Graph to ONNX. The file is a stream of small serialised messages and weights, one weight in memory at a time."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from io import BytesIO
@@ -100,8 +100,7 @@ class _Encoder:
             opsets = {node.domain: first_version(node.domain) for node in self.graph.nodes} | dict(self.native.opsets)
             imported = {standard(entry.domain) for entry in header.opset_import}
             header.opset_import.extend(helper.make_opsetid(d, v) for d, v in opsets.items() if d not in imported)
-            lowest = max(_lowest_ir(opsets[""]), _function_ir(header), 8 * ("ai.onnx.ml" in opsets))
-            header.ir_version = max(header.ir_version, lowest)
+            header.ir_version = max(header.ir_version, lowest_ir(header, opsets))
             header.ClearField("training_info")
         return header
 
@@ -222,8 +221,13 @@ def _has_ops_as_read(graph: Graph) -> bool:
     )
 
 
+def lowest_ir(header: ModelProto, opsets: Mapping[str, int]) -> int:
+    """The oldest IR version that has these opsets, and the header's functions."""
+    return max(_opset_ir(opsets[""]), _function_ir(header), 8 * (opsets.get("ai.onnx.ml", 0) > 2))
+
+
 @cache
-def _lowest_ir(opset: int) -> int:
+def _opset_ir(opset: int) -> int:
     """Before version 4, every weight had to be an input too."""
     return max(4, min((row[1] for row in helper.VERSION_TABLE if row[2] >= opset), default=onnx.IR_VERSION))
 
