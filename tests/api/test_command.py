@@ -128,7 +128,7 @@ def test_draw(command, suffix, mark):
     [
         ("status absent.onnx --to caffe", "absent.onnx: there is no such file"),
         ("status classifier.onnx --to cafe", "Did you mean 'caffe'"),
-        ("status classifier.onnx --to onnx", "ONNX model already"),
+        ("status classifier.onnx --to onnx --opset 9", "Choose from 11"),
         ("status classifier.onnx --to caffe --shape 1,1,24,24", "name the input too"),
         ("status classifier.onnx --to caffe --shape image=1,-1,24,24", "'-1'"),
         ("status classifier.onnx --to caffe --shape imag=1,1,24,24", "'image'"),

@@ -25,7 +25,7 @@ def outcome(model, inputs, outputs, judge):
         conversion = convert(load(model), "caffe")
         conversion.source.check_usable()
     except InputError as error:
-        return "refused" if "needs a fixed size" in str(error) or "older than 7" in str(error) else f"failed: {error}"
+        return "refused" if "needs a fixed size" in str(error) else f"failed: {error}"
     if conversion.blockers:
         is_reasoned = all(step.status is not Status.CRASHED and step.reason for step in conversion.blockers)
         return "refused" if is_reasoned else f"crashed: {conversion.blockers}"

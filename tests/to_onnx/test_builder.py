@@ -70,21 +70,34 @@ def test_a_declined_form_leaves_behind_neither_its_sizes_nor_its_notes():
         sizes = b.dims(x)
 
         def too_new():
-            b.note("It uses Gelu.")
-            return b.op("Gelu", [b.op("Expand", [x, sizes])])
+            b.note("It uses BitCast.")
+            return b.op("BitCast", [b.op("Expand", [x, sizes])], to=np.float32)
 
         return b.first(too_new, lambda: b.op("Neg", [b.op("Expand", [x, sizes])]))
 
     graph = mine(shapes={"x": ("N", 6)})
     assert_same(session(converted(graph, rules=ruled(rule)))({"x": X}), {"y": -X})
-    assert "It uses Gelu." not in convert(graph, "onnx", ruled(rule)).notes
+    assert "It uses BitCast." not in convert(graph, "onnx", ruled(rule)).notes
 
 
 @pytest.mark.parametrize(
     ("emit", "status", "message"),
     [
-        (lambda b, x: b.op("Gelu", [x]), Status.UNSUPPORTED, "Ask for opset 20"),
-        (lambda b, x: b.op("Split", [x], num_outputs=1), Status.UNSUPPORTED, "Ask for opset 18"),
+        (lambda b, x: b.op("BitCast", [x], to=np.int32), Status.UNSUPPORTED, "Ask for opset 26"),
+        (
+            lambda b, x: b.op(
+                "ScatterND",
+                [
+                    x,
+                    [[0, 0]],
+                    [1],
+                ],
+                reduction="max",
+                opset=18,
+            ),
+            Status.UNSUPPORTED,
+            "Ask for opset 18",
+        ),
         (lambda b, x: b.op("ReLU", [x]), Status.CRASHED, "no operator 'ReLU'"),
         (lambda b, x: b.op("LeakyRelu", [x], alfa=1), Status.CRASHED, "Did you mean 'alpha'?"),
         (lambda b, x: b.op("Clip", [x, 0], min=0), Status.CRASHED, "'min' twice"),

@@ -45,6 +45,7 @@ TABLE = [
         {"data": IMAGE, "shape": [[1, -1], [0, 0, -1], [-1], [2, 2, 5, 3, 2], [1, 4, 5, 6], [2, 0, 0, 3]]},
         {"data, shape": [((1,), []), ((), [1, 1]), ((2, 3), [3, 2])], "allowzero": [None, 1]},
     ),
+    onnx("Shape", {"data": IMAGE, "start, end": [(None, None), (1, None), (-3, -1), (None, 9)]}),
     onnx(
         "Squeeze",
         {"data": (1, 4, 1, 1), "axes": [[2, 3], None, [0], [-1, 0]], "opset": [21, 11]},

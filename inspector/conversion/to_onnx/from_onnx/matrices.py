@@ -19,7 +19,9 @@ def gemm(node: Node, b: OnnxBuilder) -> Results:
 
     def as_matmul() -> Tensor:
         """It is a MatMul and an Add."""
-        left, right = (transposed(b, t, [1, 0]) if attrs[key] else t for t, key in ((x, "transA"), (y, "transB")))
+        axes = list(range(b.rank(x)))
+        left = transposed(b, x, axes[:-2] + axes[-2:][::-1]) if attrs["transA"] else x
+        right = transposed(b, y, [1, 0]) if attrs["transB"] else y
         result = affine(b, b.op("MatMul", [left, right], main=True), attrs["alpha"])
         return b.op("Add", [result, affine(b, bias, attrs["beta"])]) if bias and attrs["beta"] else result
 

@@ -107,6 +107,20 @@ def group_normalization(node: Node, b: OnnxBuilder) -> Results:
     return lower(node, b, as_instances, defined=False)
 
 
+@rule("MeanVarianceNormalization")
+def mean_variance_normalization(node: Node, b: OnnxBuilder) -> Results:
+    """The mean is subtracted, and the rest divided by its standard deviation plus epsilon."""
+    (x,), attrs = b.inputs(node), b.attrs(node)
+
+    def decomposed() -> Tensor:
+        wide, axes = _stashed(b, node, x), attrs["axes"] or None
+        centred = b.op("Sub", [wide, b.op("ReduceMean", [wide], axes=axes)])
+        deviation = b.op("Sqrt", [b.op("ReduceMean", [b.op("Mul", [centred, centred])], axes=axes)])
+        return _cast(b, b.op("Div", [centred, b.op("Add", [deviation, attrs.get("epsilon", 1e-9)])]), x.dtype)
+
+    return lower(node, b, decomposed, defined=False)
+
+
 @rule("BatchNormalization")
 def batch_normalization(node: Node, b: OnnxBuilder) -> Results:
     """With stored statistics, it is a scale and a shift for each channel."""

@@ -232,9 +232,24 @@ def _dft(op: Restatement) -> None:
         del op.operands[2:]
 
 
-@_adapter("ScatterND", "ScatterElements")
+@_adapter("GatherND", "ScatterND", "ScatterElements")
 def _scatter(op: Restatement) -> None:
+    op.needs(29, "a mean", op.attrs.get("reduction") == "mean")
     op.needs(18, "a maximum or a minimum", op.attrs.get("reduction") in ("max", "min"))
+    if op.falls_below(29) and op.node.op.endswith("ND") and op.operands[1].dtype == np.int32:
+        op.operands[1] = op.b.op("Cast", [op.operands[1]], to=np.int64)
+
+
+@_adapter("Gemm")
+def _gemm(op: Restatement) -> None:
+    op.needs(29, "an operand that is no matrix", op.falls_below(29) and op.rank != 2)
+
+
+@_adapter("MeanVarianceNormalization")
+def _mean_variance_normalization(op: Restatement) -> None:
+    """ONNX's checker fails on it unless its axes are set."""
+    op.needs(29, "an epsilon")
+    op.attrs["axes"] = op.setting("axes")
 
 
 @_adapter("Mod")
