@@ -25,7 +25,7 @@ class Activity(Markup):
         super().__init__(actions={"dismiss": lambda _: self._clear()})
         self._labels: list[str] = []
         self.error: BaseException | None = None
-        """The failure on show. It stays until it is dismissed, or labelled work starts after it."""
+        """The error being shown. It stays until it is dismissed, or the next labelled task starts."""
         self._is_old = False
         self._failure = ""
 

@@ -1,4 +1,4 @@
-"""A graph on a canvas, with pan and zoom, a minimap and a legend. Names go in and out; the page only knows boxes."""
+"""A graph on a canvas, with pan and zoom, a minimap and a legend. Python uses op names; the page, box indices."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -99,7 +99,7 @@ class Canvas(ActionWidget):
         self._send_order()
 
     def reveal_up_to(self, step: int) -> None:
-        """Ops of later steps are only hinted at."""
+        """Ops of later steps are drawn faintly."""
         self._revealed = step
 
     def close(self) -> None:
@@ -119,7 +119,7 @@ class Canvas(ActionWidget):
             self._send_order()
 
     def _pack_boxes(self, boxes: list[int], **further: Any) -> bytes:
-        """Each packet differs from the last, as the page may have moved on since the same boxes were sent."""
+        """Each packet is made unique, so that it is sent even if it lists the same boxes as the last."""
         self._messages += 1
         return pack(boxes=integers(boxes), number=self._messages, **further)
 
@@ -148,7 +148,7 @@ class Canvas(ActionWidget):
         self._lit = self._pack_boxes([*lit, *ends])
 
     def _send_order(self) -> None:
-        """Outputs appear with the op that writes them, and stubs with the op that they hang on."""
+        """Outputs appear with the op that writes them, and stubs with the op that they are attached to."""
         if self._steps is None:
             self._order = b""
             return

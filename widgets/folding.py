@@ -41,7 +41,7 @@ class FoldingCanvas(Canvas):
         self._refold((), outline=Outline(self.graph, self.fold_constants))
 
     def centre(self, nodes: Nodes) -> None:
-        """Blocks that hide some of these ops are opened. One that they fill stays folded."""
+        """Unfold the blocks that hide some of these ops, except a block that holds no others."""
         names = node_names(self.graph, nodes)
         hidden = self.scene.outline.hidden
         wanted = {hidden.get(name, name) for name in names}

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class _Level(NamedTuple):
-    """A graph whose op was entered."""
+    """An outer graph, and the op in it whose body is being shown."""
 
     graph: Graph
     op: str
@@ -165,7 +165,7 @@ class GraphView(FoldingCanvas):
             self._matches = None
             super().set_graph(graph)
             self._show_found()
-            chosen = self.colours.chosen  # times are not measured again unasked
+            chosen = self.colours.chosen  # timing is slow, so it is not repeated automatically
             self.colour_by(chosen if chosen in self._colour_choices() and chosen != "time" else None)
 
     def show_table(self, is_open: bool = True) -> None:
@@ -262,7 +262,7 @@ class GraphView(FoldingCanvas):
     def _search(self, query: str) -> None:
         try:
             self.search(query)
-        except InputError as error:  # half of an expression is no more than typing in progress
+        except InputError as error:  # the user may still be typing the expression
             self._found = escape(error)
 
     def _next_match(self, step: int | str) -> None:

@@ -33,13 +33,13 @@ class _Box(ipywidgets.Box):
             self.children = ()
 
 
-class Column(_Box):
+class VStack(_Box):
     """Widgets below one another, which close with it. `classes` are CSS classes."""
 
     _direction = "gi-column"
 
 
-class Row(_Box):
+class HStack(_Box):
     """Widgets beside one another, which close with it. `classes` are CSS classes."""
 
     _direction = "gi-row"

@@ -17,14 +17,14 @@ from inspector.graph import Graph
 from widgets.base import Actions
 from widgets.canvas import Nodes, Selection
 from widgets.graph_view import GraphView
-from widgets.lifetime import Column, Row
+from widgets.lifetime import HStack, VStack
 from widgets.markup import Markup
 from widgets.ready_rule import ReadyRule, remember
-from widgets.session import TABS, Session
+from widgets.session import TABS, ViewState
 from widgets.status import status_html
 
 
-class ModelView(Column):
+class ModelView(VStack):
     """`show` makes and displays one. Make it yourself to put it inside other widgets."""
 
     selection = Selection()
@@ -64,7 +64,7 @@ class ModelView(Column):
         self._ready_rule: ReadyRule | None = None
         self._targets = {known.name: known for known in inspector.targets()}
         self._chooser = ipywidgets.Dropdown(description="Convert to", options=self._options())
-        self._header = Row([self._title, self._chooser], "gi-header")
+        self._header = HStack([self._title, self._chooser], "gi-header")
         self._show_results()
         super().__init__(self._parts(), "gi-view")
 
@@ -236,16 +236,16 @@ class ModelView(Column):
             self._ready_rule.show(self.session, self.conversion.steps[int(index)])
 
 
-def _session(subject: Any, inputs: Any, rules: Registry | None) -> Session:
+def _session(subject: Any, inputs: Any, rules: Registry | None) -> ViewState:
     if isinstance(subject, Graph):
-        return Session(subject, inputs=inputs, rules=rules)
+        return ViewState(subject, inputs=inputs, rules=rules)
     if isinstance(subject, Conversion):
-        return Session(subject.source, subject, inputs=inputs, rules=rules)
+        return ViewState(subject.source, subject, inputs=inputs, rules=rules)
     graph = subject.conversion.source if subject.conversion else subject.a
-    return Session(graph, subject.conversion, subject, inputs, rules)
+    return ViewState(graph, subject.conversion, subject, inputs, rules)
 
 
-def _panel(tab: str, session: Session) -> ipywidgets.Widget:
+def _panel(tab: str, session: ViewState) -> ipywidgets.Widget:
     """These are imported when they are first wanted, which keeps them off the way to the first drawing."""
     if tab == "Steps":
         from widgets.stepper import Stepper

@@ -1,4 +1,4 @@
-"""What the Steps and Compare tabs share: following the session, without hearing their own changes."""
+"""What the Steps and Compare tabs share: observing the view's state, but not their own changes to it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,19 +7,19 @@ from typing import Any
 import ipywidgets
 import traitlets
 
-from widgets.lifetime import Column, close_tree
-from widgets.session import Session
+from widgets.lifetime import VStack, close_tree
+from widgets.session import ViewState
 
 
-class Panel(Column):
-    def __init__(self, session: Session, tab: str, classes: str) -> None:
+class Panel(VStack):
+    def __init__(self, session: ViewState, tab: str, classes: str) -> None:
         super().__init__((), classes)
         self.session, self._tab = session, tab
         self._followed: list[tuple[traitlets.HasTraits, Callable[[Any], None], str]] = []
         self._is_quiet = False
         try:
             self._build()
-        except BaseException:  # half a panel would go on following the session, and keep the model in memory
+        except BaseException:  # a half-built panel's observers would keep the model in memory
             self.close()
             raise
 

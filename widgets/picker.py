@@ -9,7 +9,7 @@ from inspector.base.errors import InputError
 from inspector.drawing.markup import action, button, muted
 from inspector.graph import FORMATS, Graph
 from widgets.activity import Activity
-from widgets.lifetime import Column, Row
+from widgets.lifetime import HStack, VStack
 from widgets.markup import Markup
 from widgets.model_view import ModelView
 from widgets.uploader import Uploader
@@ -21,7 +21,7 @@ _PATH_HTML = (
 )
 
 
-class Picker(Column):
+class Picker(VStack):
     view: ModelView | None = None
     """The view of the model that was opened last."""
 
@@ -35,8 +35,8 @@ class Picker(Column):
             "file": lambda name: self._open(lambda: load(name.strip())) if name.strip() else None,
         }
         choices = Markup(_choices_html(), activity, actions)
-        path = Row([Markup(_PATH_HTML, activity, actions), self.uploader], "gi-path")
-        self._form = Column([choices, path], "gi-picker")
+        path = HStack([Markup(_PATH_HTML, activity, actions), self.uploader], "gi-path")
+        self._form = VStack([choices, path], "gi-picker")
         super().__init__([self._form, activity])
 
     def _open(self, make: Callable[[], Graph]) -> None:

@@ -14,15 +14,15 @@ from widgets.base import WEB, ActionWidget
 
 if TYPE_CHECKING:
     from widgets.activity import Activity
-    from widgets.session import Session
+    from widgets.session import ViewState
 
-_SESSIONS: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictionary()
+_SESSIONS: "weakref.WeakValueDictionary[int, ViewState]" = weakref.WeakValueDictionary()
 """The open views' sessions, the most recently opened or used last."""
 
 _SEEN_KEYS: set[str] = set()
 
 
-def remember(session: "Session") -> None:
+def remember(session: "ViewState") -> None:
     """Make this the view that `rules_of` prefers among those of its model."""
     _SESSIONS.pop(id(session), None)
     _SESSIONS[id(session)] = session
@@ -60,7 +60,7 @@ class ReadyRule(ActionWidget):
     def __init__(self, activity: "Activity | None" = None) -> None:
         super().__init__(activity, {"hide": lambda _: self.hide()})
 
-    def show(self, session: "Session", step: Step) -> None:
+    def show(self, session: "ViewState", step: Step) -> None:
         assert session.conversion is not None
         remember(session)
         names = map(literal, (session.graph.title, session.key, session.conversion.target.name))

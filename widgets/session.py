@@ -15,7 +15,7 @@ from widgets.activity import Activity
 TABS = ("Graph", "Steps", "Compare")
 
 
-class Session(traitlets.HasTraits):
+class ViewState(traitlets.HasTraits):
     graph = traitlets.Instance(Graph, help="The source model, or the first side of a comparison.")
     conversion = traitlets.Instance(Conversion, allow_none=True)
     report = traitlets.Any(None)

@@ -25,7 +25,7 @@ def export_menu() -> str:
 
 
 def trail(titles: Sequence[str]) -> str:
-    """The way back out of the bodies that were entered. The last title is that of the graph on show."""
+    """Breadcrumbs for the subgraphs that were entered. The last title is that of the graph being shown."""
     if len(titles) < 2:
         return ""
     steps = [link(title, "leave", depth) for depth, title in enumerate(titles[:-1])]

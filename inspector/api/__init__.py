@@ -1,1 +1,1 @@
-"""What joins the rooms for a user. `import inspector` offers these names."""
+"""The public functions, which `import inspector` offers."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from inspector import comparison as room
+from inspector import comparison
 from inspector.api.models import as_graph
 from inspector.base.errors import InputError
 from inspector.base.files import PathLike, as_path, files_in
@@ -51,22 +51,22 @@ def compare(
     if isinstance(a, Conversion):
         if b is not None:
             raise InputError("A conversion is compared with its own source. Give its data as inputs=.")
-        report = room.compare_conversion(a, inputs, **options)
+        report = comparison.compare_conversion(a, inputs, **options)
     elif is_dump(b):
         dumped = b if isinstance(b, Mapping) else as_path(b)
-        report = room.compare_dump(as_graph(a), dumped, inputs, runtime=runtimes[0], tolerance=tolerance)
+        report = comparison.compare_dump(as_graph(a), dumped, inputs, runtime=runtimes[0], tolerance=tolerance)
     elif b is None and not any(runtimes):
         raise InputError("Give something to compare the model with: another model, dumped tensors, or two runtimes.")
     else:
         graph = as_graph(a)
-        report = room.compare_graphs(graph, graph if b is None else as_graph(b), inputs, **options)
+        report = comparison.compare_graphs(graph, graph if b is None else as_graph(b), inputs, **options)
     files = (*report.a.files, *(report.b.files if report.b else ()), *files_in([inputs, b]))
     return replace(report, settings={"inputs": inputs, **options}, files=files)
 
 
-def diff(a: "Model", b: "Model") -> "room.Diff":
+def diff(a: "Model", b: "Model") -> "comparison.Diff":
     """The ops, attributes and weights that were added, removed or changed. Nothing is run."""
-    return room.diff(as_graph(a), as_graph(b))
+    return comparison.diff(as_graph(a), as_graph(b))
 
 
 def dump(
@@ -82,4 +82,4 @@ def dump(
 
     In a folder, files are replaced only if they are an earlier dump of the same layers, or with `force`.
     """
-    room.write_dump(as_graph(model), as_path(path), inputs, form=form, runtime=runtime, force=force)
+    comparison.write_dump(as_graph(model), as_path(path), inputs, form=form, runtime=runtime, force=force)

@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from inspector import conversion as room
 from inspector import formats
 from inspector.api.models import as_graph
 from inspector.api.saving import staged_model
 from inspector.base.errors import InputError, RunError, VerificationError
 from inspector.base.files import PathLike, files_in
-from inspector.conversion import Conversion
+from inspector.conversion import Conversion, Registry, Target, driver, find_target
 from inspector.graph import FORMATS
 
 if TYPE_CHECKING:
@@ -47,9 +46,9 @@ def _verify(conversion: Conversion, path: Path, settings: dict[str, Any]) -> "Re
 
 def convert(
     model: "Model",
-    to: str | room.Target,
+    to: str | Target,
     *,
-    rules: room.Registry | None = None,
+    rules: Registry | None = None,
     opset: int | None = None,
     ops: PathLike | Iterable[str] | None = None,
     simplify: bool = True,
@@ -60,7 +59,7 @@ def convert(
     model's own, or else 17; `ops` lists the ops that may be used, or names a file of them; and `simplify=False` folds,
     fuses and drops nothing.
     """
-    if not isinstance(rules, room.Registry | None):
+    if not isinstance(rules, Registry | None):
         raise InputError(f"rules= takes an inspector.Registry, not {type(rules).__name__}.")
-    target = room.find_target(to).with_options(opset=opset, ops=ops, simplify=simplify)
-    return room.convert(as_graph(model), target, rules)
+    target = find_target(to).with_options(opset=opset, ops=ops, simplify=simplify)
+    return driver.convert(as_graph(model), target, rules)

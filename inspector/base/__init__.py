@@ -1,1 +1,1 @@
-"""What every room needs: errors, limits, progress, safe writing and text."""
+"""What every package needs: errors, limits, progress, safe writing and text."""

@@ -77,10 +77,10 @@ def make_folder(path: Path) -> None:
 def staged(
     path: PathLike, *, keep: Iterable[Path] = (), check: Callable[[list[Path]], None] | None = None
 ) -> Iterator[Path]:
-    """Yield a stand-in for `path` in a scratch folder. If the block succeeds, all that it wrote there moves into place.
+    """Yield a temporary path to write in place of `path`. If the block succeeds, what it wrote is moved into place.
 
-    Files written beside the stand-in, such as weights, land beside `path`. None may replace a file in `keep`. `check`
-    gets all the destinations just before the move, and raises to stop it. Without one, only `path` may be replaced.
+    Files written beside it, such as weights, land beside `path`. None may replace a file in `keep`. `check` gets all
+    the destinations just before the move, and raises to stop it. Without one, only `path` may be replaced.
     """
     path, keep = as_path(path), tuple(keep)
     check_replaceable(path, keep)
@@ -152,7 +152,7 @@ def is_among(path: Path, files: Iterable[Path]) -> bool:
 
 
 def _swap(paths: list[Path], new: Path, old: Path) -> None:
-    """The main file, last in `paths`, leaves first and arrives last, so it never stands beside the wrong weights."""
+    """The old main file (last in `paths`) is moved out first and the new one in last, so no mixed pair is seen."""
     moves = [(path, old / path.name) for path in reversed(paths) if path.exists()]
     moves += [(new / path.name, path) for path in paths]
     try:

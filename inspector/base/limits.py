@@ -19,4 +19,4 @@ MAX_GENERATED_BYTES = 2**29
 """Bytes that constant folding, or emulation, may add to one model beyond what its files hold."""
 
 MAX_SEEDED_BYTES = 2**31
-"""Bytes of one input that we make up."""
+"""Bytes of one input that is generated from a seed."""

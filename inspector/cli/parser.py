@@ -11,13 +11,13 @@ _TARGET = "onnx, caffe (BVLC 1.0), caffe-master, caffe-ssd, caffe-opencv, caffe-
 _RUNTIME = "onnxruntime, onnxruntime-optimised, reference or opencv; for Caffe, numpy, caffe or opencv4"
 
 
-class _Parser(ArgumentParser):
+class _CommandParser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{self.prog}: {message}. See `{self.prog} --help`.")
 
 
 def parse(arguments: Sequence[str]) -> Namespace:
-    parser = _Parser(
+    parser = _CommandParser(
         prog="graph-inspector",
         description="Inspect, convert and debug ONNX and Caffe models.",
         epilog="Exit status: 0 fine, 1 blockers or a mismatch, 2 input that cannot be used.",
@@ -132,7 +132,7 @@ def _reading(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=1,3,224,224",
-        help="an input's shape; a letter leaves that axis free",
+        help="an input's shape; a letter makes that axis dynamic",
     )
     add("--start", action="append", default=[], metavar="TENSOR", help="cut the model: begin at this tensor")
     add("--end", action="append", default=[], metavar="TENSOR", help="cut the model: end at this tensor")

@@ -25,7 +25,7 @@ class ImageOptions:
     """How a picture becomes numbers: resized, its channels put in `order`, then `(pixel - mean) * scale`."""
 
     size: tuple[int, int] | None = None
-    """Height and width. By default the model's, or the picture's own where the model leaves them free."""
+    """Height and width. By default the model's, or the picture's own where those axes are dynamic."""
     order: Literal["rgb", "bgr"] = "rgb"
     mean: float | Sequence[float] = 0.0
     """One number, or one for each channel in the model's order. Pixels run from 0 to 255."""

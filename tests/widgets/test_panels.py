@@ -100,7 +100,7 @@ def test_a_large_model_is_measured_only_on_request(shown):
     stepper = view.panels["Steps"]
     assert view.report is None and "not measured yet" in text(stepper.headline)
     stepper.headline.actions["measure"]("")
-    assert stepper.transport.troubles == [7, 310]
+    assert stepper.transport.failures == [7, 310]
 
 
 def test_another_target_keeps_the_stepper_at_its_op(shown):

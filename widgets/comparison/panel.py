@@ -11,11 +11,11 @@ from widgets.canvas import Canvas
 from widgets.comparison import exports
 from widgets.comparison.table import LayerTable
 from widgets.comparison.values import LayerValues
-from widgets.lifetime import Column, Row
+from widgets.lifetime import HStack, VStack
 from widgets.markup import Markup
 from widgets.panel import Panel
 from widgets.ready_rule import ReadyRule
-from widgets.session import Session
+from widgets.session import ViewState
 
 HEIGHT = 540
 
@@ -26,7 +26,7 @@ MAX_CULPRITS = 50
 class ComparisonPanel(Panel):
     """Shows `session.report`. The chart, the table and the graph share one chosen layer, whose values are below."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ViewState) -> None:
         super().__init__(session, "Compare", "gi-comparison")
 
     def _build(self) -> None:
@@ -46,8 +46,8 @@ class ComparisonPanel(Panel):
         graph = session.conversion.source if session.conversion else session.graph  # at the shapes that are compared
         self.canvas = Canvas(graph, height=HEIGHT, activity=activity)
         self.values = LayerValues(activity)
-        self.layers = Column(
-            [Row([self.chart, self.table], "gi-overview"), Row([self.values, self.canvas], "gi-closeup")]
+        self.layers = VStack(
+            [HStack([self.chart, self.table], "gi-overview"), HStack([self.values, self.canvas], "gi-closeup")]
         )
         self.children = (self.summary, self.ready_rule, self.layers)
 

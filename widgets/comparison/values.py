@@ -8,7 +8,7 @@ from inspector.comparison import Layer, Report
 from inspector.drawing import markup, report_markup
 from inspector.drawing.pair import Pair
 from widgets.activity import Activity
-from widgets.lifetime import Column, Row
+from widgets.lifetime import HStack, VStack
 from widgets.markup import Markup
 
 _KINDS = {
@@ -17,7 +17,7 @@ _KINDS = {
 }
 
 
-class LayerValues(Column):
+class LayerValues(VStack):
     """Feature maps with a channel slider, histograms, a scatter plot and the error by channel."""
 
     def __init__(self, activity: Activity) -> None:
@@ -28,7 +28,7 @@ class LayerValues(Column):
         self.channel = ipywidgets.IntSlider(description="Channel")
         self.channel.observe(activity.guard(self._channel_moved), "value")
         self.maps, self.spread = Markup(), Markup()
-        super().__init__([self.heading, Row([self.channel, self.tools]), self.maps, self.spread], "gi-values")
+        super().__init__([self.heading, HStack([self.channel, self.tools]), self.maps, self.spread], "gi-values")
         self._report: Report
         self._layer: Layer
         self._pair: Pair | None = None
@@ -87,7 +87,7 @@ class LayerValues(Column):
             a, b = self._report.tensors(self._layer, isolated=self._shown_kind == "Isolated", sample=self._sample)
             self._draw(Pair(a, b, self._axis))
         except InspectorError as error:
-            reason = "" if str(error) in self._layer.note else str(error)  # The note stands just above.
+            reason = "" if str(error) in self._layer.note else str(error)  # The layer's note is already shown above.
         finally:
             if self._pair is None:
                 self.maps.html = markup.note(f"There are no values to show. {reason}")

@@ -15,7 +15,7 @@ from inspector.oplab.catalog import entries_of
 from inspector.oplab.checking import GridRunner, Runtimes
 from inspector.schemas import Schema
 from widgets.activity import Activity
-from widgets.lifetime import Column, Row
+from widgets.lifetime import HStack, VStack
 from widgets.markup import Markup
 from widgets.model_view import ModelView
 from widgets.oplab.form import EVERY, Form
@@ -23,7 +23,7 @@ from widgets.oplab.matrix import PAGE, matrix_html
 from widgets.oplab.outcome import outcome_html
 
 
-class OpLab(Column):
+class OpLab(VStack):
     """A form for an op, given by name or as a schema; or the matrix of a grid, or of its results.
 
     `to` is the target, and `runtimes` narrows those that are tried. Registering a rule in `rules` runs it all again.
@@ -61,9 +61,9 @@ class OpLab(Column):
         actions = {"route": self._choose_route, "step": lambda _: self._step(), "shrink": self._shrink}
         self._outcome = Markup(activity=activity, actions=actions)
         self._fields.add_class("gi-lab-form")
-        shown = Column([self._matrix, self._outcome], "gi-lab-results")
+        shown = VStack([self._matrix, self._outcome], "gi-lab-results")
         has_form = not isinstance(subject, Suite | Results)
-        self._parts: list[ipywidgets.Widget] = [self._header, activity, Row([self._fields, shown], "gi-lab-body")]
+        self._parts: list[ipywidgets.Widget] = [self._header, activity, HStack([self._fields, shown], "gi-lab-body")]
         self._fields.layout.display = self._header.layout.display = None if has_form else "none"
         super().__init__(self._parts, "gi-lab")
         if isinstance(subject, Results):

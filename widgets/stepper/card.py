@@ -71,14 +71,14 @@ def _texts(conversion: Conversion, step: Step) -> str:
 
 
 def _text(verb: str, graph: Graph, nodes: Sequence[Node]) -> str:
-    """An op that came out of one expansion and went into another is in no graph, and is only named."""
+    """An op from an inlined body that was itself inlined is in no graph, so only its name is shown."""
     texts = (
         formats.node_text(graph, node).rstrip() if node.name in graph.by_name else f"{node.op} {node.name}"
         for node in nodes[:MAX_TEXTS]
     )
     more = [f"… and {count(len(nodes) - MAX_TEXTS, 'more op')}"] * (len(nodes) > MAX_TEXTS)
     body = markup.code("\n\n".join([*texts, *more])) if nodes else markup.muted("Nothing")
-    return f'<h4>{verb}, in {FORMATS[graph.format].title}</h4><div class="gi-in-{graph.format}">{body}</div>'
+    return f"<h4>{verb}, in {FORMATS[graph.format].title}</h4><div>{body}</div>"
 
 
 def _attributes(conversion: Conversion, step: Step) -> str:

@@ -8,24 +8,24 @@ from inspector.conversion import Conversion, Step
 from inspector.drawing import markup
 from inspector.drawing.colouring import by_status
 from widgets.canvas import Canvas
-from widgets.lifetime import Row
+from widgets.lifetime import HStack
 from widgets.markup import Markup
 from widgets.panel import Panel
 from widgets.ready_rule import ReadyRule
-from widgets.session import Session
+from widgets.session import ViewState
 from widgets.stepper import card
 from widgets.stepper.transport import Transport
 
 HEIGHT = 340
 
 QUICK_OPS, QUICK_BYTES = 300, 2**25
-"""A model within both has its steps' errors measured unasked, as that takes no time to speak of."""
+"""A model within both limits is compared automatically, since that is quick."""
 
 
 class Stepper(Panel):
     """Shows `session.step`. Selecting an op on either side goes to its step."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ViewState) -> None:
         super().__init__(session, "Steps", "gi-stepper")
 
     def _build(self) -> None:
@@ -44,7 +44,7 @@ class Stepper(Panel):
         }
         self.headline = Markup(activity=activity, actions=actions)
         self.details = Markup(activity=activity)
-        pair = Row([self.source, self.target], "gi-pair")
+        pair = HStack([self.source, self.target], "gi-pair")
         self.children = (self.transport, pair, self.headline, self.ready_rule, self.details)
 
         self._step_of_emitted: dict[str, int] = {}
@@ -107,7 +107,7 @@ class Stepper(Panel):
         self._layers = {layer.step: layer for layer in sorted(report.layers, key=badness)} if report else {}
         self._culprits = {culprit.layer.step: culprit for culprit in report.culprits} if report else {}
         mismatches = {step for step, layer in self._layers.items() if step is not None and layer.verdict.is_fault}
-        self.transport.troubles = sorted(mismatches | {step.index for step in self.conversion.blockers})
+        self.transport.failures = sorted(mismatches | {step.index for step in self.conversion.blockers})
         self._show()
 
     def _show(self) -> None:

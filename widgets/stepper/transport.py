@@ -1,4 +1,4 @@
-"""First, back, play, next, last, and a slider that marks the steps in trouble."""
+"""First, back, play, next, last, and a slider that marks the steps that failed."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ class Transport(ActionWidget):
 
     step = traitlets.Int().tag(sync=True)
     last = traitlets.Int().tag(sync=True)
-    troubles = traitlets.List(traitlets.Int()).tag(sync=True)
+    failures = traitlets.List(traitlets.Int()).tag(sync=True)
     """The steps that are blockers or mismatches, in order."""
 
     def __init__(self, activity: Activity, go: Callable[[int], None]) -> None:

@@ -23,7 +23,7 @@ function render({ model, el }) {
     <select aria-label="Speed" title="Speed"><option value="1">1×</option><option value="3">3×</option><option value="12">12×</option></select>
     <span class="gi-track"><input type="range" min="0" aria-label="Step"><span class="gi-marks"></span></span>
     <output></output>
-    <button class="gi-button" data-move="trouble">Next blocker or mismatch</button>`;
+    <button class="gi-button" data-move="failure">Next blocker or mismatch</button>`;
   const buttons = Object.fromEntries([...el.querySelectorAll("[data-move]")].map((b) => [b.dataset.move, b]));
   const [speed, slider, marks, counter] = ["select", "input", ".gi-marks", "output"].map((s) => el.querySelector(s));
   // Otherwise the notebook takes the arrow keys and Enter for its own shortcuts.
@@ -59,7 +59,7 @@ function render({ model, el }) {
   function tick() {
     if (!el.offsetParent) return pause(); // Another tab of the view was opened.
     if (!isWaiting()) go(wanted + 1);
-    if (wanted === model.get("last") || model.get("troubles").includes(wanted)) return pause();
+    if (wanted === model.get("last") || model.get("failures").includes(wanted)) return pause();
     timer = setTimeout(tick, PLAY_MS / speed.value);
   }
 
@@ -84,14 +84,14 @@ function render({ model, el }) {
     // These stay focusable at the ends, or the keyboard would fall back to the notebook.
     for (const name of ["first", "back"]) buttons[name].ariaDisabled = wanted === 0;
     for (const name of ["next", "last"]) buttons[name].ariaDisabled = wanted === last;
-    buttons.trouble.disabled = !model.get("troubles").length;
+    buttons.failure.disabled = !model.get("failures").length;
     const state = timer === null ? "Play" : "Pause";
     buttons.play.title = buttons.play.ariaLabel = state;
     buttons.play.querySelector("path").setAttribute("d", ICONS[state.toLowerCase()]);
   }
 
-  function markTroubles() {
-    const places = model.get("troubles").map((step) => Math.round((MAX_MARKS * step) / (model.get("last") || 1)));
+  function markFailures() {
+    const places = model.get("failures").map((step) => Math.round((MAX_MARKS * step) / (model.get("last") || 1)));
     marks.innerHTML = [...new Set(places)].map((place) => `<i style="left:${(100 * place) / MAX_MARKS}%"></i>`).join("");
     update();
   }
@@ -101,7 +101,7 @@ function render({ model, el }) {
     back: () => wanted - 1,
     next: () => wanted + 1,
     last: () => model.get("last"),
-    trouble: () => model.get("troubles").find((step) => step > wanted) ?? model.get("troubles")[0],
+    failure: () => model.get("failures").find((step) => step > wanted) ?? model.get("failures")[0],
   };
   for (const [name, destination] of Object.entries(destinations)) {
     buttons[name].addEventListener("click", () => {
@@ -118,9 +118,9 @@ function render({ model, el }) {
 
   model.on("msg:custom", answered);
   model.on("change:step", follow);
-  model.on("change:last", markTroubles);
-  model.on("change:troubles", markTroubles);
-  markTroubles();
+  model.on("change:last", markFailures);
+  model.on("change:failures", markFailures);
+  markFailures();
   return pause;
 }
 
