@@ -10,7 +10,7 @@ def about() -> Any:
     return {"version": caffe.__version__}
 
 
-class Net:
+class CaffeNet:
     """Layers run one request at a time, so that each top is seen before a later layer overwrites it in place."""
 
     def __init__(self, model: str, weights: str) -> None:
@@ -57,3 +57,6 @@ class Net:
 
 def _values(blob: Any) -> np.ndarray:
     return blob.data if blob.count else np.empty(tuple(blob.shape), np.float32)
+
+
+load = CaffeNet

@@ -10,7 +10,7 @@ def about() -> Any:
     return {"version": cv2.__version__}
 
 
-class Net:
+class OpenCVNet:
     def __init__(self, model: str, weights: str = "", fuses: bool = True) -> None:
         if weights:
             self.net = cv2.dnn.readNetFromCaffe(model, weights)  # type: ignore[attr-defined]
@@ -40,3 +40,6 @@ class Net:
 def _array(values: Any) -> np.ndarray:
     """OpenCV hands over an empty tensor as None."""
     return np.empty(0, np.float32) if values is None else np.asarray(values)
+
+
+load = OpenCVNet

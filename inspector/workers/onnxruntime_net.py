@@ -15,7 +15,7 @@ def about() -> dict[str, Any]:
     return {"version": onnxruntime.__version__, "providers": onnxruntime.get_available_providers()}
 
 
-class Net:
+class OrtNet:
     def __init__(
         self,
         model: np.ndarray | str,
@@ -77,3 +77,6 @@ def _from_raw(dims: list[int], data_type: int, raw_data: np.ndarray) -> onnxrunt
 def _to_raw(value: onnxruntime.OrtValue) -> dict[str, Any]:
     content = np.frombuffer(ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()), np.uint8)
     return {"dims": value.shape(), "data_type": value.element_type(), "raw_data": content}
+
+
+load = OrtNet

@@ -58,7 +58,7 @@ def _memory(array: np.ndarray) -> memoryview:
 
 
 def serve(library: Any) -> None:
-    """Answer requests until the other side has gone. `library` holds the names of a module: `about` and `Net`."""
+    """Answer requests until the other side has gone. `library` holds the names of a module: `about` and `load`."""
     threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     # The libraries print, so the answers move to a descriptor of their own, and all printing goes to the log.
     answers = os.fdopen(os.dup(1), "wb")
@@ -73,7 +73,7 @@ def serve(library: Any) -> None:
             return
         try:
             if request["call"] == "load":
-                nets[request["net"]], result = library["Net"](**request["arguments"]), None
+                nets[request["net"]], result = library["load"](**request["arguments"]), None
             else:
                 result = getattr(nets[request["net"]], request["call"])(**request["arguments"])
         except Exception as error:
