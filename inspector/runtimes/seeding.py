@@ -141,7 +141,14 @@ class _Seeder:
             return self.random.uniform(0.5, 1, shape)
         if math.prod(shape) == 1 and any(word in name for word in _FRACTIONS):
             return self.random.uniform(0.25, 0.75, shape)
-        return self._signal(self.domains.get(tensor, ANY), shape)
+        domain = self.domains.get(tensor, ANY)
+        if not self.gain and domain.low <= 0 <= domain.high and not self._must_be_positive(tensor):
+            return np.zeros(shape)
+        return self._signal(domain, shape)
+
+    def _must_be_positive(self, name: str) -> bool:
+        """Whether the input is itself a divisor or a variance, or the operand of a logarithm or a power."""
+        return any(node.traits.roles.get(operand) in ("positive", "base") for node, operand in self._uses(name))
 
     def _integers(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         domain, limits = self.domains.get(name, ANY), np.iinfo(dtype)

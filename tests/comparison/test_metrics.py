@@ -55,6 +55,7 @@ def test_tolerances_follow_scale_and_type():
         assert check(want, want.astype(dtype)).ok
         assert not check(want, want.astype(dtype).astype(np.float32)).ok
     assert tolerance_of(np.int64, bool) == 0
+    assert not check(np.array([-(10**7), 1]), np.array([1 - 10**7, 1])).ok
     assert not check(np.array([10**7]), np.array([10**7 + 1], np.float32)).ok
 
 

@@ -96,7 +96,7 @@ def measure(want: np.ndarray, got: np.ndarray) -> Metrics:
         if _ordinary_limit(sums.low, sums.high) == math.inf and (metrics := sums.metrics(a.dtype)):
             return metrics
         ordinary = _ordinary(a, b)
-        unmatched = ~ordinary & ~_same_special(a, b)
+        unmatched = ~ordinary & ~_same_special(a, b, want.dtype)
         kept_a, kept_b = (values[ordinary | unmatched].astype(np.float64) for values in (a, b))
         errors = _Sums.of(kept_a, kept_b).metrics(kept_a.dtype) or UNBOUNDED
     scale = float(np.abs(a).max(initial=0, where=_ordinary(a, a)))
@@ -126,7 +126,7 @@ def distance(want: np.ndarray, got: np.ndarray) -> np.ndarray:
         if _ordinary_limit(a.min(initial=0), a.max(initial=0)) == math.inf and np.isfinite(errors.max(initial=0)):
             return errors
         errors = np.where(np.isfinite(a) & np.isfinite(b), np.minimum(errors, np.finfo(a.dtype).max), np.inf)
-        return np.where(~_ordinary(a, b) & _same_special(a, b), 0, errors)
+        return np.where(~_ordinary(a, b) & _same_special(a, b, want.dtype), 0, errors)
 
 
 def movement(want: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -214,5 +214,5 @@ def _ordinary(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return usual & (np.abs(a) < limit) & np.isfinite(b)
 
 
-def _same_special(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.isclose(b, a, rtol=_TOLERANCES["float32"], atol=0, equal_nan=True)
+def _same_special(a: np.ndarray, b: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return np.isclose(b, a, rtol=min(tolerance_of(dtype), _TOLERANCES["float32"]), atol=0, equal_nan=True)

@@ -91,7 +91,7 @@ class Judge:
         allowed = self._allowed(scale, outcome, rtol)
         if outcome.ok and metrics.max_abs <= allowed.min():
             return outcome
-        return self._second_look(_Doubt(want, got, outcome, scale, allowed), reruns, rtol, sample)
+        return self._second_look(_Mismatches(want, got, outcome, scale, allowed), reruns, rtol, sample)
 
     def _rtol(self, want: np.ndarray, got: np.ndarray) -> float:
         if self.tolerance is not None:
@@ -130,32 +130,32 @@ class Judge:
         largest = outcome.metrics.scale if outcome.metrics else 0
         return np.maximum(rtol * scale, np.where(scale < largest, min(atol, overall), overall).astype(scale.dtype))
 
-    def _second_look(self, doubt: "_Doubt", reruns: Reruns, rtol: float, sample: "Sample | None") -> Check:
-        want = doubt.want
-        if doubt.left:
+    def _second_look(self, mismatches: "_Mismatches", reruns: Reruns, rtol: float, sample: "Sample | None") -> Check:
+        want = mismatches.want
+        if mismatches.left:
             says_nothing = reruns.depends_on_nan(want)
             if sample and sample.ignores_nan:
                 says_nothing |= np.isnan(want)
             else:
-                says_nothing &= np.isfinite(doubt.errors)
+                says_nothing &= np.isfinite(mismatches.errors)
             if sample and sample.ignores_overflow:
                 says_nothing |= reruns.depends_on_overflow(want)
-            doubt.leave_out(says_nothing)
-        if not doubt.left or np.isinf(doubt.errors[doubt.beyond]).any():
-            return doubt.verdict()
+            mismatches.leave_out(says_nothing)
+        if not mismatches.left or np.isinf(mismatches.errors[mismatches.beyond]).any():
+            return mismatches.verdict()
         # Adding the same number again and again rounds the same way each time, so the error grows with the length.
         drift = self._terms(want) * _UNIT_ROUNDOFF / 2 if any(map(_is_flat, self._floats.values())) else 0
         drift = max(drift, 2 * reruns.summation_error()) if rtol > tolerance_of(np.float64) else 0
         if tolerance_of(want.dtype):
-            doubt.allow(drift * doubt.scale)
-        doubt.allow_movement(reruns.nudged(max(rtol, 4 * drift)), breaks_ties=reruns.ranks)
+            mismatches.allow(drift * mismatches.scale)
+        mismatches.allow_movement(reruns.nudged(max(rtol, 4 * drift)), breaks_ties=reruns.ranks)
         # A nudged weight may be a setting, such as a Resize's scale, so it excuses only what the overall scale would.
-        if doubt.left and doubt.errors[doubt.beyond].max() <= _overall_tolerance(doubt.outcome):
-            doubt.allow_movement(reruns.with_nudged_weights(rtol), breaks_ties=False)
-        return doubt.verdict()
+        if mismatches.left and mismatches.errors[mismatches.beyond].max() <= _overall_tolerance(mismatches.outcome):
+            mismatches.allow_movement(reruns.with_nudged_weights(rtol), breaks_ties=False)
+        return mismatches.verdict()
 
 
-class _Doubt:
+class _Mismatches:
     """The elements that are beyond their tolerance, as one reason after another explains them."""
 
     def __init__(self, want: np.ndarray, got: np.ndarray, outcome: Check, scale: np.ndarray, allowed: np.ndarray):
