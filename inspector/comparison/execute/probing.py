@@ -1,6 +1,5 @@
 """Other feeds for a few ops alone, to show a difference in their types or attributes that the samples did not."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
@@ -93,13 +92,12 @@ def _fitted(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def _resized(graph: Graph, arrays: Mapping[str, np.ndarray]) -> Iterator[tuple[str, dict[str, tuple[int, ...]]]]:
     """Shapes with every dynamic axis a little longer, which meets each remainder by a small stride."""
-    declared = {name: shape for name in arrays if (shape := graph.tensors[name].shape) is not None}
+    dynamic = {name: [not isinstance(axis, int) for axis in graph.tensors[name].shape or ()] for name in arrays}
     for step in (1, 2, 3):
         shapes = {
-            name: tuple(size + step * (not isinstance(axis, int)) for axis, size in zip(axes, shape, strict=True))
-            for name, axes in declared.items()
-            if len(axes) == len(shape := arrays[name].shape)
+            name: tuple(size + step * grows for size, grows in zip(arrays[name].shape, axes, strict=True))
+            for name, axes in dynamic.items()
+            if any(axes) and len(axes) == arrays[name].ndim
         }
-        shapes = {name: shape for name, shape in shapes.items() if math.prod(shape) > arrays[name].size}
         if shapes:
             yield f"dynamic axes longer by {step}", shapes
