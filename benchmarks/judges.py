@@ -5,6 +5,7 @@ import sys
 from benchmarks.harness import peer
 
 REQUIREMENTS = {
+    "mnn": ["MNN==3.6.1"],
     "opencv4": ["opencv-python-headless<5"],
     # PPQ's generated protobuf code needs protobuf 3, and it uses parts of onnx that later releases dropped.
     "ppq": ["ppq==0.6.6", "torch==2.13.0", "onnx==1.14.1", "protobuf==3.20.3", "numpy<2", "setuptools"],

@@ -18,8 +18,10 @@ CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.whic
 
 JUDGES = {
     "caffe": ("real Caffe", "CAFFE_PYTHON", "caffe"),
+    "mnn": ("MNN", "MNN_PYTHON", "MNN"),
     "opencv4": ("OpenCV 4", "OPENCV4_PYTHON", "cv2"),
     "ppq": ("PPQ", "PPQ_PYTHON", "ppq"),
+    "rknn": ("Rockchip's toolkit", "RKNN_PYTHON", "rknn"),
 }
 """For each marker: the program, the variable that names its Python, and the module that this Python must have."""
 

@@ -10,6 +10,7 @@ onnx-to-caffe                  the converted files, in real Caffe
 opset-11, opset-13, opset-17   each ONNX model at that opset, with its dynamic axes kept, in onnxruntime
 onnx-opencv, onnx-opencv4      converted for that target, in OpenCV 5 (this Python) or 4 (OPENCV4_PYTHON)
 onnx-rknn, caffe-npu           converted for that target, in Rockchip's toolkit (RKNN_PYTHON)
+caffe-npu-mnn                  converted for caffe-npu, in MNN (MNN_PYTHON)
 opencv-verdict                 `compare --runtimes onnxruntime opencv` agrees with what OpenCV 5 really does
 wild                           public deploy prototxts have no blockers for ONNX
 dumps                          vendors' dumps, as their tools leave them: clean ones pass, and faults are named
@@ -42,6 +43,7 @@ SUITES = {
     # Rockchip's simulator computes in float16.
     "onnx-rknn": (ONNX, partial(corpus.for_target, "onnx-rknn", "rknn", 5e-2)),
     "caffe-npu": (ONNX, partial(corpus.for_target, "caffe-npu", "rknn", 5e-2)),
+    "caffe-npu-mnn": (ONNX, partial(corpus.for_target, "caffe-npu", "mnn", 1e-2)),
     "opencv-verdict": (ONNX, corpus.opencv_verdict),
     "wild": (partial(corpus.entries, "wild"), corpus.wild),
     "dumps": (partial(corpus.entries, "dumps"), corpus.dump),

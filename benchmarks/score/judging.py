@@ -53,10 +53,31 @@ nearest = lambda w: min((g for g in got if g.size == w.size), key=lambda g: np.a
 np.savez("got.npz", **{name: nearest(w) for name, w in want.items()})
 """
 
+# Importing MNN.tools, as the `mnnconvert` command does, installs a logging client with pip, and each conversion is then
+# reported over the network. There is no setting for that, so the package is barred and its native converter is called.
+MNN = """
+import sys; sys.modules["MNN.tools"] = None
+import _tools, MNN, numpy as np
+files = ["--prototxt", sys.argv[1], "--modelFile", "out.caffemodel", "--MNNModel", "out.mnn"]
+_tools.mnnconvert(["mnnconvert", "-f", "CAFFE", *files])
+net, got = MNN.Interpreter("out.mnn"), {}
+session = net.createSession({"numThread": 1})
+host = lambda x: MNN.Tensor(x.shape, MNN.Halide_Type_Float, x, MNN.Tensor_DimensionType_Caffe)
+for name, tensor in net.getSessionInputAll(session).items():
+    tensor.copyFrom(host(np.ascontiguousarray(np.load(sys.argv[2])[name], np.float32)))
+assert net.runSession(session) == 0
+for name, tensor in net.getSessionOutputAll(session).items():
+    copy = host(np.zeros(tensor.getShape() or 1, np.float32))
+    tensor.copyToHostTensor(copy)
+    got[name.removesuffix("_raster_0")] = np.array(copy.getNumpyData())
+np.savez("got.npz", **got)
+"""
+
 JUDGES = {
     "caffe": ("CAFFE_PYTHON", CAFFE),
     "opencv": (None, OPENCV),
     "opencv4": ("OPENCV4_PYTHON", OPENCV),
+    "mnn": ("MNN_PYTHON", MNN),
     "rknn": ("RKNN_PYTHON", RKNN),
 }
 """The variable that names each judge's Python, or None for this Python, and its script."""

@@ -1,7 +1,9 @@
+from contextlib import closing
+
 import pytest
 
 from inspector import runtimes
-from tests.to_caffe.judges import PPQ
+from tests.to_caffe.judges import PPQ, Importer
 
 
 @pytest.fixture(scope="session")
@@ -11,7 +13,20 @@ def ppq():
     judge.close()
 
 
+@pytest.fixture(scope="session")
+def rknn():
+    with closing(Importer("rknn")) as judge:
+        yield judge
+
+
+@pytest.fixture(scope="session")
+def mnn():
+    with closing(Importer("mnn")) as judge:
+        yield judge
+
+
 @pytest.fixture
 def judge(request):
     """The program of this name. Use it with `indirect`."""
-    return request.getfixturevalue("ppq") if request.param == "ppq" else runtimes.get(request.param)
+    name = request.param
+    return request.getfixturevalue(name) if name in ("mnn", "ppq", "rknn") else runtimes.get(name)

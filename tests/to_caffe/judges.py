@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from inspector import formats
+from benchmarks.score.judging import JUDGES
+from inspector import formats, runtimes
 
 
 class PPQ:
@@ -28,6 +29,33 @@ class PPQ:
             error = json.loads(self.process.stdout.readline())
             assert error is None, f"PPQ fails: {error}"
             return dict(np.load(Path(folder, "outputs.npz")))
+
+    def close(self):
+        self.process.communicate()
+
+
+class Importer:
+    """Rockchip's or MNN's importer and runtime, called as in `benchmarks.score`. It has the `run` of a runtime."""
+
+    def __init__(self, name):
+        variable, script = JUDGES[name]
+        command = [os.environ[variable], Path(__file__).with_name("importer_worker.py"), script]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        self.name, self.process = name, subprocess.Popen(command, text=True, **pipes)
+
+    def run(self, graph, inputs):
+        # Rockchip's outputs have no names, so its judge tells them apart by the interpreter's values.
+        roughly = runtimes.get("numpy").run(graph, inputs)
+        with tempfile.TemporaryDirectory() as folder:
+            formats.write(graph, Path(folder, "out.prototxt"))
+            np.savez(Path(folder, "inputs.npz"), **{name: inputs[name] for name in graph.inputs})
+            np.savez(Path(folder, "want.npz"), **roughly)
+            print(folder, file=self.process.stdin, flush=True)
+            status = int(self.process.stdout.readline())
+            assert not status, f"{self.name} ends with {status}: {Path(folder, 'log.txt').read_text(errors='replace')}"
+            got = np.load(Path(folder, "got.npz"))
+            assert roughly.keys() <= got.keys(), f"{self.name} gives the outputs {list(got)}"
+            return {name: got[name].reshape(y.shape) for name, y in roughly.items()}
 
     def close(self):
         self.process.communicate()
