@@ -26,9 +26,9 @@ from inspector.base.progress import track
 from inspector.base.text import bytes_text, count
 from inspector.conversion import Target
 from inspector.graph import FORMATS, Graph
+from inspector.oplab.building import CaseData
 from inspector.oplab.case import Case, CheckOptions, checked_tolerance
 from inspector.oplab.checking import CaseRun, GridRunner, NoOutputs
-from inspector.oplab.data import CaseData
 from inspector.oplab.known import Known
 from inspector.oplab.operands import Invalid
 from inspector.oplab.results import CaseVerdict, Route
@@ -63,11 +63,7 @@ def _write_case(case: Case, folder: Path, runner: GridRunner) -> None:
         if stop.verdict is CaseVerdict.INVALID:
             return
         raise InputError(f"{case.id}: has no expected outputs to write. {stop}") from stop
-    known = [
-        {"reason": k.reason, "runtime": k.runtime, "target": k.target}
-        for k in case.options.known
-        if k.covers_case(case.choices)
-    ]
+    known = [{"reason": k.reason, "runtime": k.runtime, "target": k.target} for k in case.known]
     about: dict[str, Any] = {"op": case.op, "choices": case.labels, "source": case.format, "target": target.name}
     about |= {"ignore": sorted(case.ignored), "tolerance": case.options.tolerance, "known": known}
     formats.write(case.graph, folder / _model_file(case.format))
@@ -90,8 +86,7 @@ def _write_verified(run: CaseRun, target: Target, path: Path) -> None:
     formats.write(run.converted(target), path)
     runtime = runtimes.judge(saved := formats.load(path))
     check = run.check(Route("saved", runtime.name), runtime, None, saved)
-    is_known = any(known.covers_case(run.case.choices) for known in run.case.options.known)
-    if check.verdict is not CaseVerdict.PASS and run.case.graph.outputs and not is_known:
+    if check.verdict is not CaseVerdict.PASS and run.case.graph.outputs and not run.case.known:
         raise VerificationError(f"Nothing was written. Mend the rule, or declare the failure with `known`: {check}")
 
 

@@ -1,7 +1,7 @@
 """From keywords to a node, or to a one-op graph with values for its inputs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,23 @@ import numpy as np
 from inspector.base.errors import InputError
 from inspector.graph import Graph, Node, Tensor
 from inspector.oplab.call import Call
-from inspector.oplab.data import CaseData, with_results
 from inspector.oplab.operands import Invalid, is_float
 from inspector.oplab.quantizing import quantized
 from inspector.oplab.resolving import FLOAT, described, operands_of
 from inspector.runtimes.runtime import Arrays
 from inspector.schemas import Schema
+
+
+@dataclass(frozen=True, eq=False)
+class CaseData:
+    graph: Graph
+    inputs: Arrays
+    expected: Arrays | None = None
+    """None if they come from running the op on a reference runtime."""
+    tie_steps: Arrays = field(default_factory=dict)
+    """For a quantized output, the error allowed in each element: one step at a rounding tie, and else 0."""
+    saved: Graph | None = None
+    """The converted model that a zip holds beside the source."""
 
 
 class FunctionError(Exception):
@@ -77,10 +88,15 @@ def make_data(call: Call, seed: int = 0, expect: Callable[..., Any] | None = Non
     if problems := graph.nodes[-1].problems if graph.format == "onnx" else graph.nodes[-1].blocking:
         raise Invalid(problems[0].reason)
     evaluate = partial(expected_of, call, graph, expect) if expect else None
+    inputs = {name: arrays[name] for name in graph.inputs}
     if call.options.get("quantized"):
-        return quantized(graph, arrays, evaluate)
+        graph, rounded, tie_steps = quantized(graph, arrays, evaluate)
+        return CaseData(graph, inputs, rounded if evaluate else None, tie_steps)
     expected = evaluate(arrays) if evaluate else None
-    return CaseData(with_results(graph, expected or {}), {name: arrays[name] for name in graph.inputs}, expected)
+    if expected and graph.nodes[-1].domain:  # A custom op with no `forward` gets its shapes from these values.
+        found = {n: Tensor(n, x.dtype, x.shape) for n, x in expected.items() if graph.tensors[n].shape is None}
+        graph = replace(graph, tensors={**graph.tensors, **found})
+    return CaseData(graph, inputs, expected)
 
 
 def _onnx_graph(call: Call, tensors: Mapping[str, Tensor]) -> Graph:

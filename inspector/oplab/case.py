@@ -12,9 +12,8 @@ from inspector.base.errors import InputError
 from inspector.base.text import suggestion
 from inspector.conversion import Conversion, Registry, Target, convert
 from inspector.graph import Graph
-from inspector.oplab.building import make_data
+from inspector.oplab.building import CaseData, make_data
 from inspector.oplab.call import Call
-from inspector.oplab.data import CaseData
 from inspector.oplab.known import Known
 from inspector.oplab.labels import code, label
 from inspector.oplab.operands import Invalid, dtype_of
@@ -107,6 +106,11 @@ class Case:
         if isinstance(self._made, Invalid):
             raise Invalid(f"{self.id}: {self._made}")
         return self._made
+
+    @property
+    def known(self) -> list[Known]:
+        """The known failures that cover it."""
+        return [failure for failure in self.options.known if failure.covers(self.choices)]
 
     @property
     def graph(self) -> Graph:

@@ -1,9 +1,9 @@
 """Running one case on every runtime, as it is and through each target."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from typing import Any
 
 from inspector import runtimes as runtime_room
@@ -45,8 +45,8 @@ class GridRunner:
 
     @classmethod
     def of(cls, to: Targets, on: Runtimes, rules: Registry | None = None, gradients: bool = False) -> "GridRunner":
-        chosen = None if to is None else tuple(targets() if to == "all" else map(find_target, _listed(to)))
-        named = runtime_room.every() if on is None else _listed(on)
+        chosen = None if to is None else tuple(targets() if to == "all" else map(find_target, listed(to)))
+        named = runtime_room.every() if on is None else listed(on)
         found = tuple(each if isinstance(each, Runtime) else runtime_room.get(str(each)) for each in named)
         return cls(chosen, found, rules, gradients)
 
@@ -81,13 +81,10 @@ class GridRunner:
         checks = (check for case in track(cases, f"Running {title}") for check in self.check(case))
         return Results(title, tuple(checks), self.rules, lambda rules: replace(self, rules=rules).run(title, cases))
 
-    def check_route(self, route: Route, case: Case) -> CaseCheck:
-        return self.check(case, only=route)[0]
-
     def check(self, case: Case, only: Route | None = None) -> list[CaseCheck]:
         run = CaseRun(self, case)
         routes = (each for each in self.routes(case) if only in (None, each[0]))
-        return reduce(_with_known, case.options.known, [run.check(*each) for each in routes])
+        return reduce(_with_known, case.known, [run.check(*each) for each in routes])
 
 
 def other_format(format: str) -> str:
@@ -95,8 +92,9 @@ def other_format(format: str) -> str:
     return next(other for other in FORMATS if other != format)
 
 
-def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple) else [given]
+def listed(given: Any) -> list[Any]:
+    """For an argument that takes one value or several."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
 
 
 def _title(target: Target) -> str:
@@ -107,7 +105,7 @@ def _title(target: Target) -> str:
 
 def _with_known(checks: list[CaseCheck], known: Known) -> list[CaseCheck]:
     """One case's checks, with those that `known` covers marked as a known failure or as an unexpected pass."""
-    covered = [check for check in checks if known.covers(check.case.choices, check.route.runtime, check.route.target)]
+    covered = [c for c in checks if known.runtime in (None, c.route.runtime) and known.target in (None, c.route.target)]
     fails = any(check.verdict in (CaseVerdict.FAIL, CaseVerdict.KNOWN) for check in covered)
 
     def marked(check: CaseCheck) -> CaseCheck:
@@ -139,7 +137,8 @@ class CaseRun:
         self._conversions: dict[int, Conversion] = {}
 
     def check(self, route: Route, runtime: Runtime, target: Target | None, saved: Graph | None = None) -> CaseCheck:
-        check = CaseCheck(self.case, route, partial(self.runner.check_route, route), CaseVerdict.SKIP)
+        runner = self.runner
+        check = CaseCheck(self.case, route, lambda case: runner.check(case, only=route)[0], CaseVerdict.SKIP)
         try:
             reference, expected = self.reference()
             check = replace(check, expected=expected)

@@ -12,7 +12,7 @@ from inspector.base.text import count
 from inspector.conversion import Registry
 from inspector.oplab.archive import export, read_cases
 from inspector.oplab.case import Case, CheckOptions, checked_tolerance
-from inspector.oplab.checking import GridRunner, Runtimes, Targets
+from inspector.oplab.checking import GridRunner, Runtimes, Targets, listed
 from inspector.oplab.known import Known
 from inspector.oplab.results import Results
 from inspector.schemas import Schema
@@ -109,22 +109,16 @@ class Grid(Suite):
         seed: int = 0,
         **shared: Any,
     ) -> None:
-        options = CheckOptions(
-            expect, _several(ignore, str), checked_tolerance(tolerance), _several(known, Known), seed
-        )
-        dictionaries = [table for given in tables for table in _several(given, Mapping)] or [{}]
+        options = CheckOptions(expect, listed(ignore), checked_tolerance(tolerance), listed(known), seed)
+        dictionaries = [table for given in tables for table in listed(given)] or [{}]
         if not all(isinstance(table, Mapping) for table in dictionaries):
             raise InputError("A grid takes dictionaries of choices, as in Grid('Relu', {'X': [(2,), (2, 3)]}).")
         combinations = [choices for table in dictionaries for choices in expand(table, shared)]
         cases = {case.code: case for case in (Case.of(op, choices, options) for choices in combinations)}
         super().__init__(next(iter(cases.values())).op, cases.values())
         for failure in options.known:
-            if not any(failure.covers_case(case.choices) for case in self.cases):
+            if not any(failure in case.known for case in self.cases):
                 raise InputError(f"{self.title}: the known failure {failure.reason!r} covers no case of this grid.")
-
-
-def _several(given: Any, kind: type) -> tuple[Any, ...]:
-    return (given,) if isinstance(given, kind) or not isinstance(given, Iterable) else tuple(given)
 
 
 def expand(table: Choices, shared: Choices) -> Iterator[dict[str, Any]]:

@@ -27,12 +27,9 @@ class Known:
     ) -> None:
         self.reason, self.runtime, self.target, self.when, self.choices = reason, runtime, target, when, choices
 
-    def covers_case(self, choices: Mapping[str, Any]) -> bool:
+    def covers(self, choices: Mapping[str, Any]) -> bool:
         same = all(label(choices.get(name)) == label(value) for name, value in self.choices.items())
         return same and (self.when is None or bool(self.when(choices)))
-
-    def covers(self, choices: Mapping[str, Any], runtime: str, target: str) -> bool:
-        return self.runtime in (None, runtime) and self.target in (None, target) and self.covers_case(choices)
 
     def __repr__(self) -> str:
         return f"<Known: {self.reason}>"

@@ -46,7 +46,8 @@ class OperandSpec:
             taken = bytes_text(float(size) * self.dtype.itemsize)
             raise InputError(f"{name} ({shape_text(self.shape)}) would take {taken}. The lab is for small cases.")
         random = np.random.default_rng([seed, zlib.crc32(f"{name}{self.shape}".encode())])
-        bounds = _usual_range(self.dtype) if self.range is None else self.range
+        usual = (-2, 2) if is_float(self.dtype) else (-9, 9)
+        bounds = usual if self.range is None else self.range
         if not isinstance(bounds, tuple):
             pool = random.permutation(_cast(name, bounds, self.dtype))  # Each value appears, if there is room.
             return random.permutation(np.resize(pool, int(size))).reshape(self.shape)
@@ -128,10 +129,6 @@ def _limits(dtype: np.dtype) -> tuple[int, int]:
         return 0, 1
     info = ml_dtypes.iinfo(dtype)
     return int(info.min), min(int(info.max), 2**63 - 1)
-
-
-def _usual_range(dtype: np.dtype) -> tuple[float, float]:
-    return (-2, 2) if is_float(dtype) else (-9, 9)
 
 
 def _cast(name: str, values: Any, dtype: np.dtype) -> np.ndarray:

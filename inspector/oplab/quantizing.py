@@ -10,7 +10,6 @@ from inspector.base.errors import RunError
 from inspector.comparison.numerics.metrics import tolerance_of
 from inspector.formats import onnx
 from inspector.graph import Graph, Node, Tensor
-from inspector.oplab.data import CaseData, with_results
 from inspector.oplab.operands import Invalid
 from inspector.runtimes.runtime import Arrays
 
@@ -58,8 +57,8 @@ class _QdqBuilder:
         self.nodes.append(onnx.make_node(f"dequantize_{name}", "DequantizeLinear", [stored, *settings], [result], {}))
 
 
-def quantized(graph: Graph, arrays: Arrays, evaluate: Callable[[Arrays], Arrays] | None) -> CaseData:
-    """The one-op graph with its float32 operands and results in int8. Its inputs and outputs stay float32."""
+def quantized(graph: Graph, arrays: Arrays, evaluate: Callable[..., Arrays] | None) -> tuple[Graph, Arrays, Arrays]:
+    """The one-op graph in int8 between float32 inputs and outputs, its expected outputs, and their `tie_steps`."""
     if onnx.opset(graph) < 10:
         raise Invalid("Quantization needs opset 10 or later.")
     floats = [name for name, array in arrays.items() if array.dtype == np.float32 and name not in _SETTINGS]
@@ -71,7 +70,7 @@ def quantized(graph: Graph, arrays: Arrays, evaluate: Callable[[Arrays], Arrays]
         rounded[name] = levels.rounded(arrays[name])
         qdq.add(name, levels, name if name in graph.inputs else arrays[name], f"{name}_float")
     results = dict(evaluate(rounded) if evaluate else _run(graph, rounded))
-    graph, [node] = with_results(graph, results), graph.nodes
+    [node] = graph.nodes
     outputs = {name: _Int8Range(values) for name, values in results.items() if values.dtype == np.float32}
     inner = {name: f"{name}_float" for name in (*floats, *outputs)}
     operands, tops = (tuple(inner.get(name, name) for name in names) for names in (node.inputs, node.outputs))
@@ -81,12 +80,8 @@ def quantized(graph: Graph, arrays: Arrays, evaluate: Callable[[Arrays], Arrays]
         qdq.tensors.append(Tensor(inner[name], results[name].dtype, results[name].shape))
     qdq.tensors += [graph.tensors[name] for name in arrays if name in graph.inputs or name not in floats]
     made = onnx.make_graph(graph.name, qdq.nodes, qdq.tensors, graph.inputs, graph.outputs, onnx.opset(graph))
-    return CaseData(
-        onnx.infer(made),
-        {name: arrays[name] for name in graph.inputs},
-        results | {name: levels.rounded(results[name]) for name, levels in outputs.items()} if evaluate else None,
-        {name: levels.tie_steps(results[name]) for name, levels in outputs.items()},
-    )
+    expected = results | {name: levels.rounded(results[name]) for name, levels in outputs.items()}
+    return onnx.infer(made), expected, {name: levels.tie_steps(results[name]) for name, levels in outputs.items()}
 
 
 def _run(graph: Graph, arrays: Arrays) -> Arrays:

@@ -54,13 +54,6 @@ def operands_of(call: Call) -> list[OperandSpec | None]:
     return operands
 
 
-def constants_of(call: Call) -> set[str]:
-    """The names of the ports whose operands are all constants."""
-    pairs = list(zip(call.inputs, operands_of(call), strict=True))
-    fed = {arg.port.name for arg, operand in pairs if not (operand and operand.constant)}
-    return {arg.port.name for arg in call.inputs} - fed
-
-
 def values_are_constant(schema: Schema, index: int) -> bool:
     """Whether an input that is given by its values is a constant by default. The first input never is."""
     return schema.format == "onnx" and index > 0

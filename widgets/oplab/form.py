@@ -11,7 +11,7 @@ from inspector.drawing.markup import action, muted, options_html, section
 from inspector.oplab import Case
 from inspector.oplab.call import usual_opset, weight_keys
 from inspector.oplab.operands import OperandSpec, tensor
-from inspector.oplab.resolving import constants_of, main_type_variable
+from inspector.oplab.resolving import main_type_variable, operands_of
 from inspector.schemas import Attribute, Port, Schema
 from widgets.oplab.fields import choices_in, operand_of, operand_text, setting_of, setting_text
 
@@ -62,7 +62,8 @@ class Form:
         """It starts out filled in with the example, or else with a shape for each required input."""
         self.schema = schema
         given = dict(example.choices) if example else {p.name: _FIRST_SHAPE for p in schema.inputs if not p.optional}
-        constants = constants_of(example.call) if example and example.call else set()
+        pairs = [*zip(example.call.inputs, operands_of(example.call), strict=True)] if example and example.call else []
+        constants = {arg.port.name for arg, _ in pairs} - {arg.port.name for arg, x in pairs if not (x and x.constant)}
         if schema.format == "onnx":  # An optional input is nearly always a bias or a parameter.
             constants |= {port.name for port in schema.inputs if port.optional and port.name not in given}
         inputs = [_operand(port.name, port, given, port.name in constants) for port in schema.inputs]

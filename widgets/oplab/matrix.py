@@ -30,7 +30,7 @@ MARKS = {
 def matrix_html(results: Results, shown: CaseVerdict | None, limit: int, chosen: CaseCheck | None) -> str:
     """`shown` keeps the cases that have that verdict. A cell's action is `check`, with its index in the results."""
     places = {check: index for index, check in enumerate(results.checks)}
-    rows = {case: row for case, row in results.by_case.items() if not shown or shown in _verdicts(row)}
+    rows = {check.case: results.by_case[check.case] for check in (results.having(shown) if shown else results)}
     columns = _varying(list(results.by_case))
     body = "".join(_row(case, rows[case], columns, results.routes, places, chosen) for case in list(rows)[:limit])
     table = f'<table class="gi-table gi-lab-matrix">{_heading(columns, results.routes)}<tbody>{body}</tbody></table>'
@@ -38,13 +38,9 @@ def matrix_html(results: Results, shown: CaseVerdict | None, limit: int, chosen:
     return f'{_tally(results, shown)}<div class="gi-scroll gi-lab-frame">{table}{more}</div>'
 
 
-def _verdicts(row: Mapping[Route, CaseCheck]) -> set[CaseVerdict]:
-    return {check.verdict for check in row.values()}
-
-
 def _tally(results: Results, shown: CaseVerdict | None) -> str:
     """The legend, which also counts and filters the cases."""
-    cases = Counter(verdict for row in results.by_case.values() for verdict in _verdicts(row))
+    cases = Counter(verdict for _, verdict in {(check.case, check.verdict) for check in results})
     tip = "Show only the cases that have this verdict"
     buttons = "".join(
         badge_button(mark, f"{cases[verdict]:,} {verdict}", "filter", verdict, tip, verdict is shown)
@@ -80,7 +76,7 @@ def _row(
 ) -> str:
     labels = {"op": case.op, **case.labels}
     cells = [f"<td>{escape(labels[name]) if name in labels else muted('·')}</td>" for name in columns]
-    if _verdicts(checks) == {CaseVerdict.INVALID}:
+    if all(check.verdict is CaseVerdict.INVALID for check in checks.values()):
         reason = muted(f"∅ {next(iter(checks.values())).reason}")
         cells.append(f'<td class="gi-lab-invalid" colspan="{len(routes)}">{reason}</td>')
     else:
