@@ -48,7 +48,7 @@ _FOR_TRAINING = ("param", "include", "exclude", "propagate_down", "engine", "wei
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Field:
+class OpSetting:
     """An attribute of one op, or a small constant operand that serves as one."""
 
     node: Node
@@ -61,8 +61,8 @@ class Field:
 class AttributeMap:
     """Fields that mean the same thing. One side is empty when the other has no counterpart by name."""
 
-    source: tuple[Field, ...]
-    target: tuple[Field, ...]
+    source: tuple[OpSetting, ...]
+    target: tuple[OpSetting, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -97,24 +97,26 @@ def attribute_maps(conversion: Conversion, step: Step) -> list[AttributeMap]:
     return sorted(maps, key=lambda found: (not found.source, not found.target))
 
 
-def _set(fields: Sequence[Field]) -> tuple[Field, ...]:
+def _set(fields: Sequence[OpSetting]) -> tuple[OpSetting, ...]:
     return tuple(field for field in fields if field.is_set)
 
 
-def _default(fields: Sequence[Field]) -> tuple[Field, ...]:
+def _default(fields: Sequence[OpSetting]) -> tuple[OpSetting, ...]:
     """The default of the plainest name: `stride`, and not `stride_h`."""
     known = [field for field in fields if field.value is not None and np.size(np.asarray(field.value, object))]
     return tuple(sorted(known, key=lambda field: len(field.name))[:1])
 
 
-def _fields(graph: Graph, nodes: Sequence[Node]) -> Mapping[str, list[Field]]:
-    found: dict[str, list[Field]] = {}
+def _fields(graph: Graph, nodes: Sequence[Node]) -> Mapping[str, list[OpSetting]]:
+    found: dict[str, list[OpSetting]] = {}
     for node in nodes[:MAX_NODES]:
         described = describe(graph, node)
-        fields = [Field(node, s.name, s.value, s.is_set) for s in described.attributes if s.name not in _FOR_TRAINING]
+        fields = [
+            OpSetting(node, s.name, s.value, s.is_set) for s in described.attributes if s.name not in _FOR_TRAINING
+        ]
         for operand in described.inputs:
             if operand.tensor and _is_setting(operand.tensor) and (values := _read(operand.tensor)) is not None:
-                fields.append(Field(node, operand.name, values.tolist()))
+                fields.append(OpSetting(node, operand.name, values.tolist()))
         for field in fields:
             found.setdefault(_MEANING_OF.get(field.name, field.name), []).append(field)
     return found

@@ -6,7 +6,7 @@ from inspector import formats
 from inspector.base.text import count, escape
 from inspector.comparison import Culprit, Layer
 from inspector.conversion import Conversion, Status, Step
-from inspector.conversion.mapping import Field, Weight, attribute_maps, weight_maps
+from inspector.conversion.mapping import OpSetting, Weight, attribute_maps, weight_maps
 from inspector.conversion.templates import has_template
 from inspector.drawing import markup, report_markup
 from inspector.drawing.colouring import STATUS_MARKS
@@ -92,8 +92,8 @@ def _attributes(conversion: Conversion, step: Step) -> str:
     return _arrows(rows)
 
 
-def _fields(fields: Sequence[Field], with_op: bool) -> str:
-    def line(field: Field) -> str:
+def _fields(fields: Sequence[OpSetting], with_op: bool) -> str:
+    def line(field: OpSetting) -> str:
         setting = escape(f"{field.name} = {clipped(value_text(field.value), 60)}")
         default = "" if field.is_set else f" {markup.muted('(default)')}"
         return f"{_owner(field.node, with_op)}<code>{setting}</code>{default}"

@@ -15,7 +15,7 @@ from inspector.comparison.segments import Link, Segment, Sides
 from inspector.graph import Graph
 
 
-class Aligned(NamedTuple):
+class AlignedModels(NamedTuple):
     segments: list[Segment]
     """In side a's topological order."""
     lacking: list[str]
@@ -24,7 +24,7 @@ class Aligned(NamedTuple):
     """Whether the segments may ask for a tensor again after its last reader has run."""
 
 
-def align_models(sides: Sides, inputs: Sequence[Link], given: Mapping[str, str]) -> Aligned:
+def align_models(sides: Sides, inputs: Sequence[Link], given: Mapping[str, str]) -> AlignedModels:
     """Pair the tensors of two models. `given` comes from `given_pairs`. `sides` is run only if that is needed."""
     a, b = sides.a.graph, sides.b.graph
     twins = op_by_op(a, b, inputs)
@@ -33,7 +33,7 @@ def align_models(sides: Sides, inputs: Sequence[Link], given: Mapping[str, str])
         twins, partners = None, {link.b: link.a for link in inputs}
     # Two ops that differ may make up for each other, as after weight equalization. Only their values can tell.
     if twins is not None and (a is b or not _several_differ(a, b, twins)):
-        return Aligned(twins, [], looks_back=False)
+        return AlignedModels(twins, [], looks_back=False)
     alignment = Alignment(sides, inputs, given)
     named = named_pairs(alignment.a, alignment.b, {link.b: link.a for link in inputs})
     Pairing(alignment, partners | named).run()
@@ -43,7 +43,7 @@ def align_models(sides: Sides, inputs: Sequence[Link], given: Mapping[str, str])
         key = (segment.a, segment.b) if segment.a and segment.b else segment
         merged[key] = replace(segment, results=merged[key].results + segment.results) if key in merged else segment
     segments = sorted(merged.values(), key=lambda segment: alignment.a.place(segment.results[0].a))
-    return Aligned(segments, lacking, looks_back=True)
+    return AlignedModels(segments, lacking, looks_back=True)
 
 
 def _several_differ(a: Graph, b: Graph, twins: Sequence[Segment]) -> bool:

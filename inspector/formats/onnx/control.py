@@ -12,7 +12,7 @@ from inspector.formats.onnx.values import Container, check_size, variable
 from inspector.graph import Dim, Node, Problem, Tensor
 
 if TYPE_CHECKING:
-    from inspector.formats.onnx.inference import Inference
+    from inspector.formats.onnx.inference import GraphInference
 
 MAX_TURNS = 256
 """A loop of more turns is not unrolled."""
@@ -31,7 +31,7 @@ class Malformed(Exception):
 
 
 def infer(
-    inference: "Inference", node: Node, operands: Operands, around: Around
+    inference: "GraphInference", node: Node, operands: Operands, around: Around
 ) -> tuple[list[Tensor], tuple[Problem, ...]]:
     try:
         return RULES[node.op](inference, node, operands, around)
@@ -47,7 +47,7 @@ def problems_inside(nodes: Iterable[Node]) -> tuple[Problem, ...]:
     return ()
 
 
-def body_of(inference: "Inference", node: Node, name: str) -> Body:
+def body_of(inference: "GraphInference", node: Node, name: str) -> Body:
     body = attributes_of(node, inference.model.storage).bodies.get(name)
     if body is None:
         raise Malformed(f"It has no {name}.")
@@ -69,7 +69,7 @@ def either(a: Tensor, b: Tensor) -> Tensor:
     return Tensor("", dtype, tuple(x if x == y else None for x, y in zip(a.shape, b.shape, strict=True)))
 
 
-def branches(inference: "Inference", node: Node, operands: Operands) -> list[Body]:
+def branches(inference: "GraphInference", node: Node, operands: Operands) -> list[Body]:
     """The branches that an If can take."""
     both = [body_of(inference, node, name) for name in ("then_branch", "else_branch")]
     if len(operands) != 1 or any(body.inputs or len(body.outputs) != len(node.outputs) for body in both):
@@ -79,7 +79,7 @@ def branches(inference: "Inference", node: Node, operands: Operands) -> list[Bod
 
 
 def _if(
-    inference: "Inference", node: Node, operands: Operands, around: Around
+    inference: "GraphInference", node: Node, operands: Operands, around: Around
 ) -> tuple[list[Tensor], tuple[Problem, ...]]:
     results, problems = [], list[Problem]()
     for body in branches(inference, node, operands):
@@ -122,7 +122,7 @@ class Repetition:
         return results
 
 
-def repetition(inference: "Inference", node: Node, operands: Operands) -> Repetition:
+def repetition(inference: "GraphInference", node: Node, operands: Operands) -> Repetition:
     body = body_of(inference, node, "body")
     if node.op == "Scan":
         return _scan(node, operands, body)
@@ -161,7 +161,7 @@ def _scan(node: Node, operands: Operands, body: Body) -> Repetition:
     return Repetition(body, start, items, turns, stack_axes, is_loop=False)
 
 
-def unrolled(inference: "Inference", loop: Repetition, around: Around) -> tuple[int, list[Tensor]] | None:
+def unrolled(inference: "GraphInference", loop: Repetition, around: Around) -> tuple[int, list[Tensor]] | None:
     """Go through the turns one by one. Returns their number and the results, if that number is fixed and small."""
     if not isinstance(loop.turns, int) or MAX_TURNS < loop.turns < 2**31 - 1:
         return None
@@ -183,7 +183,9 @@ def unrolled(inference: "Inference", loop: Repetition, around: Around) -> tuple[
     return turn, loop.results(carried, stacked or (), turn)
 
 
-def any_turn(inference: "Inference", loop: Repetition, around: Around) -> tuple[tuple[Node, ...], dict[str, Tensor]]:
+def any_turn(
+    inference: "GraphInference", loop: Repetition, around: Around
+) -> tuple[tuple[Node, ...], dict[str, Tensor]]:
     """The body's nodes and tensors, with the shapes that hold in every turn."""
     carried = [variable(tensor, "") for tensor in loop.start]
     inference.loop_depth += 1
@@ -202,7 +204,7 @@ def any_turn(inference: "Inference", loop: Repetition, around: Around) -> tuple[
 
 
 def _repeat(
-    inference: "Inference", node: Node, operands: Operands, around: Around
+    inference: "GraphInference", node: Node, operands: Operands, around: Around
 ) -> tuple[list[Tensor], tuple[Problem, ...]]:
     if node.op == "Scan" and inference.model.opsets[""] < 9:  # Its first form had a batch axis, and other operands.
         return [], ()

@@ -12,18 +12,18 @@ from inspector.base.names import Names
 from inspector.formats.onnx import control
 from inspector.formats.onnx.body import Body, attributes_of, make_node
 from inspector.formats.onnx.functions import definition
-from inspector.formats.onnx.inference import Inference, captured
+from inspector.formats.onnx.inference import GraphInference, captured
 from inspector.formats.onnx.values import renamed
 from inspector.graph import Graph, Node, Tensor
 
 _SORTED_NAMES: WeakKeyDictionary[Graph, list[str]] = WeakKeyDictionary()
 
 
-def _context(graph: Graph, node: Node) -> tuple[Inference, list[Tensor | None], dict[str, Tensor]]:
+def _context(graph: Graph, node: Node) -> tuple[GraphInference, list[Tensor | None], dict[str, Tensor]]:
     operands = [graph.tensors[name] if name else None for name in node.inputs]
     around = captured(node, attributes_of(node, graph.native.storage), graph.tensors)
     trusts_bodies = not graph.given and graph.native.has_own_inputs(graph.tensors)
-    return Inference(graph.native, trusts_bodies), operands, around
+    return GraphInference(graph.native, trusts_bodies), operands, around
 
 
 def bodies(graph: Graph, node: Node) -> Mapping[str, Graph]:
@@ -61,7 +61,7 @@ def is_expandable(graph: Graph, node: Node) -> bool:
 
 
 def _plan(
-    inference: Inference, node: Node, operands: list[Tensor | None], around: Mapping[str, Tensor]
+    inference: GraphInference, node: Node, operands: list[Tensor | None], around: Mapping[str, Tensor]
 ) -> Body | tuple[control.Repetition, int] | None:
     if inference.model.function(node) is not None:
         return inference.called(node)
@@ -106,7 +106,7 @@ def expand(graph: Graph, node: Node) -> Graph | None:
     def declared(name: str) -> Tensor | None:
         return graph.tensors.get(name) or (inliner.declared(name) if inference.trusts_bodies else None)
 
-    shaped = Inference(graph.native, inference.trusts_bodies).run(nodes, tensors, declared)
+    shaped = GraphInference(graph.native, inference.trusts_bodies).run(nodes, tensors, declared)
     return Graph("onnx", node.name, shaped, tensors, tuple(inputs), node.writes, graph.sizes, native=graph.native)
 
 

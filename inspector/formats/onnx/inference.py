@@ -26,7 +26,7 @@ _LITERALS: dict[str, type] = {"value_float": np.float32, "value_int": np.int64, 
 _LITERALS |= {f"{name}s": dtype for name, dtype in _LITERALS.items()}
 
 
-class Inference:
+class GraphInference:
     def __init__(self, model: Model, trusts_bodies: bool = True) -> None:
         self.model = model
         self.trusts_bodies = trusts_bodies

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from inspector.base.errors import InputError
 from inspector.base.text import count, shape_text, suggestion
-from inspector.formats.onnx.inference import Declared, Inference
+from inspector.formats.onnx.inference import Declared, GraphInference
 from inspector.formats.onnx.values import Container, check_size
 from inspector.graph import Dim, Graph, Shape, Tensor
 
@@ -19,7 +19,7 @@ def inferred(graph: Graph, shapes: Shapes, declared: Declared) -> Graph:
     if is_changed:
         declared = _rebound(declared, bound)
     trusts_bodies = not is_changed and graph.native.has_own_inputs(tensors)
-    nodes = Inference(graph.native, trusts_bodies).run(graph.nodes, tensors, declared)
+    nodes = GraphInference(graph.native, trusts_bodies).run(graph.nodes, tensors, declared)
     return replace(graph, nodes=nodes, tensors=tensors, sizes={**graph.sizes, **sizes})
 
 

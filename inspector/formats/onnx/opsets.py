@@ -9,7 +9,7 @@ from onnx import FunctionProto, ModelProto, TensorProto, defs, helper
 
 from inspector.base.names import Names
 from inspector.formats.onnx.body import make_node, standard
-from inspector.formats.onnx.inference import Inference
+from inspector.formats.onnx.inference import GraphInference
 from inspector.formats.onnx.model import FunctionKey, Model, attributes, standalone
 from inspector.formats.onnx.reader import metadata_of
 from inspector.formats.onnx.writer import lowest_ir
@@ -56,7 +56,7 @@ def upgraded(graph: Graph) -> Graph:
         return graph
     tensors = {name: tensor for name, tensor in graph.tensors.items() if name not in graph.producers}
     rewriter = _Rewriter(graph, tensors)
-    inference = Inference(replace(graph.native, opsets={**graph.native.opsets, "": RAISED_TO}))
+    inference = GraphInference(replace(graph.native, opsets={**graph.native.opsets, "": RAISED_TO}))
     nodes: list[Node] = []
     for node in graph.nodes:
         try:
