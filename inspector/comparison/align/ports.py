@@ -104,7 +104,7 @@ def pair_outputs(alignment: Alignment) -> Iterator[str]:
 
 
 def _end(alignment: Alignment, ours: str, theirs: str) -> None:
-    """An output may come channels last or reshaped. In any other arrangement it is wrong."""
+    """An output may be NHWC or reshaped. In any other arrangement it is wrong."""
     known, link = alignment.partners.get(theirs), alignment.link(ours, theirs)
     if known == link:
         return

@@ -167,7 +167,7 @@ def plain_type(op: str, opset: int, operands: Sequence[Any], index: int) -> np.d
 
 
 class Inference:
-    """Checks nodes against their schemas, and works out the types and shapes of their results."""
+    """Checks nodes against their schemas, and infers the types and shapes of their results."""
 
     def __init__(self, opset: int) -> None:
         self._model = Model({"": opset})

@@ -1,4 +1,4 @@
-"""Constant folding. A result is a recipe, and is worked out only when something reads it."""
+"""Constant folding. A result is a recipe, and is computed only when something reads it."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ SMALL = 4096
 """Elements of the largest constant that shapes may depend on."""
 
 _KEPT_BYTES = 1 << 16
-"""Results up to this size are worked out once. Larger ones are not kept, as weights are not."""
+"""Results up to this size are computed once. Larger ones are not kept, as weights are not."""
 
 _ALL_KEPT_BYTES = 1 << 27
 """Once a model's kept results take this much, only those as short as a shape are kept."""
@@ -50,7 +50,7 @@ class Recipe:
     operands: Sequence[Tensor | None]
     results: Sequence[Tensor]
     work: float
-    """What each reading takes, with all before it. Infinite if it is not to be worked out while a model opens."""
+    """What each reading takes, with all before it. Infinite if it is not to be computed while a model opens."""
     keeps: bool = False
     kept: list[np.ndarray] | None = None
 
@@ -116,7 +116,7 @@ def _apply(recipe: Recipe, operands: list[np.ndarray | None]) -> list[np.ndarray
                 for array, result in zip(arrays, results, strict=True)
             ]
     except (RunError, ValueError, TypeError, LookupError, OverflowError, AttributeError, MemoryError) as error:
-        raise InputError(f"The constant result of {node.name!r} ({node.op}) cannot be worked out: {error}") from error
+        raise InputError(f"The constant result of {node.name!r} ({node.op}) cannot be computed: {error}") from error
 
 
 def small_value(tensor: Tensor | None) -> np.ndarray | None:
@@ -223,7 +223,7 @@ class Folder:
 
 
 def _measured(recipe: Recipe) -> list[Tensor]:
-    """The results with the shapes that their values give them, if those can be worked out."""
+    """The results with the shapes that their values give them, if those can be computed."""
     try:
         arrays = _work_out(recipe)
     except InputError:

@@ -37,13 +37,13 @@ def read(source: Path | ModelProto, *, shapes: Shapes | None = None) -> Graph:
 
 
 def with_shapes(graph: Graph, shapes: Shapes) -> Graph:
-    """The same model, with all shapes and constants worked out again for these input shapes."""
+    """The same model, with all shapes and constants inferred again for these input shapes."""
     with _opening(graph.title):
         return inferred(graph, shapes, graph.tensors.get)
 
 
 def infer(graph: Graph) -> Graph:
-    """The graph with its shapes and constants worked out from its inputs and weights."""
+    """The graph with its shapes and constants inferred from its inputs and weights."""
     return with_shapes(graph, {})
 
 
