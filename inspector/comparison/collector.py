@@ -1,14 +1,11 @@
 """Gathering what every sample showed into a report's layers and culprits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from inspector.comparison import ops
 from inspector.comparison.findings import Clue, Culprit, Layer, Verdict
 from inspector.comparison.report import badness
 from inspector.comparison.segments import Link, Segment
-
-_NAMED_OPS = 4
 
 
 class ResultCollector:
@@ -18,10 +15,34 @@ class ResultCollector:
         self.places: list[tuple[Segment, Link]] = []
         """What each gathered layer was made from."""
         self._rows: dict[tuple[Segment, Link], Layer] = {}
+        self.errors: dict[str, float] = {}
+        """By side a's tensor, the largest relative error that was put down to rounding."""
+        self.has_faults = False
 
     def add(self, segment: Segment, link: Link, layer: Layer, *, is_edge: bool = False) -> None:
         known = self._rows.get((segment, link))
         self._rows[segment, link] = _worse(known, layer, is_edge) if known else layer
+        self.has_faults |= layer.verdict.is_fault
+        if layer.verdict is Verdict.OK and layer.isolated and layer.isolated.max_abs:
+            error = min(10 ** min(-layer.isolated.snr_db / 20, 0), layer.tolerance)
+            self.errors[link.a] = max(self.errors.get(link.a, 0.0), error)
+
+    def faults(self) -> Iterator[tuple[Segment, Layer]]:
+        return ((segment, layer) for (segment, _), layer in self._rows.items() if layer.verdict.is_fault)
+
+    def acquit(self, segment: Segment, note: str) -> None:
+        """Take back a segment's faults. What its figures were stays in the note."""
+        for link in segment.results:
+            if (layer := self._rows[segment, link]).verdict.is_fault:
+                alone = f"{note} Alone, its verdict is '{layer.verdict}'. {layer.note}".strip()
+                cleared = replace(layer, verdict=Verdict.OK, isolated=None, accumulated=None)
+                self._rows[segment, link] = replace(cleared, note=alone)
+        self.has_faults = any(self.faults())
+
+    def leave_uncompared(self, segment: Segment, reason: str) -> None:
+        for link in segment.results:
+            if (layer := self._rows[segment, link]).verdict is Verdict.OK:
+                self._rows[segment, link] = replace(layer, verdict=Verdict.NOT_COMPARED, note=reason)
 
     def gather(self, segments: Iterable[Segment]) -> tuple[tuple[Layer, ...], tuple[Culprit, ...]]:
         layers: list[Layer] = []
@@ -39,19 +60,13 @@ class ResultCollector:
         return tuple(layers), tuple(_merged(culprits))
 
 
-def blank_layer(segment: Segment, link: Link, verdict: Verdict, note: str) -> Layer:
-    """A layer without figures. It is named after the first of its ops that does more than rearrange."""
-    nodes, names = (segment.a, set(segment.names_a)) if segment.a else (segment.b, set(segment.names_b))
-    named = [node for node in nodes if node.name in names] or nodes
-    working = [node for node in named if node.op not in ops.MOVES] or named
-    name = working[0].name if working else link.a
-    op = " + ".join(node.op for node in named[:_NAMED_OPS]) + " + …" * (len(named) > _NAMED_OPS)
-    return Layer(0, name, op, segment.names_a, segment.names_b, link.a, link.b, verdict, note=note, step=segment.step)
-
-
 def _worse(known: Layer, new: Layer, is_edge: bool) -> Layer:
     """One row for a layer that has now been seen on another sample."""
-    if is_edge:
+    if {known.verdict, new.verdict} == {Verdict.OK, Verdict.NOT_COMPARED} and (known.weak or new.weak):
+        # A tensor that is all NaN on one sample has still been compared if another gave it telling values.
+        good, other = (known, new) if known.verdict is Verdict.OK else (new, known)
+        worse = good if (other.weak and not good.weak) or (is_edge and other is new) else other
+    elif is_edge:
         # A reference that cannot take an edge case says nothing about the other side.
         worse = new if new.verdict.is_fault and not known.verdict.is_fault else known
     else:

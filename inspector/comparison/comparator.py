@@ -1,124 +1,152 @@
-"""Running every segment on every sample, and any one again on demand."""
+"""Running every segment on every sample, then each model whole; and any one segment again on demand."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from inspector.base.errors import InputError, RunError
+from inspector.base.errors import RunError
 from inspector.base.progress import track
-from inspector.comparison.collector import ResultCollector, blank_layer
+from inspector.comparison.collector import ResultCollector
+from inspector.comparison.coverage import BodyCoverage
 from inspector.comparison.diagnose.clues import explain
-from inspector.comparison.execute.runner import Failure, Group, Runner, Value, computed, with_inputs
+from inspector.comparison.execute.runner import Failure, Group, Runner, Value, computed, standalone_part
 from inspector.comparison.execute.samples import Sample
-from inspector.comparison.findings import Clue, Culprit, Layer, Metrics, Verdict
-from inspector.comparison.numerics.detections import are_rows, measure_rows
-from inspector.comparison.numerics.metrics import Check, measure
-from inspector.comparison.report import Case
-from inspector.comparison.segments import Link, Pair, Segment, Sides, Trial, laid_out
+from inspector.comparison.execute.sides import ModelSide, Side
+from inspector.comparison.findings import Clue, Layer, Verdict
+from inspector.comparison.report import Case, Report
+from inspector.comparison.segments import Link, Segment, Sides, Trial, laid_out
+from inspector.comparison.whole import Outputs, WholeModels
+from inspector.graph import Graph
 
-_AT_ONCE = 5
+if TYPE_CHECKING:
+    from inspector.conversion.conversion import Conversion
+
+_AT_ONCE = 8
 """Samples that go through the models side by side, so that each op's weights are loaded once for all of them."""
-
-_DRIFTED_ROWS = 1e-3
-
-Outputs = dict[int, dict[str, Pair]]
-"""By the number of a sample, the accumulated values of side b's outputs."""
 
 
 @dataclass
 class Comparator:
     """A comparison that is ready to run. It stays with the report, to compute a layer's tensors again on demand."""
 
-    a: Runner
-    b: Runner
-    """For a dump, which runs nothing, it is `a` again."""
+    a: ModelSide
+    b: Side
     segments: Sequence[Segment]
-    samples: Sequence[Sample]
-    start: Callable[[Sample], Sides]
-    a_may_stop: bool = False
-    """Whether it is a finding when side a cannot be run. Otherwise the layer is not compared."""
-    _results: ResultCollector = field(default_factory=ResultCollector)
+    samples: list[Sample]
+    tolerance: float | None = None
+    conversion: "Conversion | None" = None
+    """If side b was converted from side a. An op of side a that cannot be run is then not compared, and no fault."""
+    results: ResultCollector = field(default_factory=ResultCollector)
 
-    def run(self, outputs: Outputs | None = None) -> tuple[tuple[Layer, ...], tuple[Culprit, ...]]:
-        """`outputs`, if given, is filled for the plain samples."""
-        numbers = range(len(self.samples))
-        batches = [numbers[first : first + _AT_ONCE] for first in numbers[::_AT_ONCE]]
-        running: dict[int, Sides] = {}
-        for batch, segment in track([(batch, s) for batch in batches for s in self.segments], "Comparing layers"):
-            if batch[0] not in running:
-                running = {n: self._sides(n, accumulates=self.samples[n].is_plain) for n in batch}
+    def __post_init__(self) -> None:
+        self.bodies = BodyCoverage(self.a.runner, self.b.runner)
+        self.whole = WholeModels(self)
+
+    @property
+    def graph_b(self) -> Graph | None:
+        return self.b.runner and self.b.runner.graph
+
+    def run(self, *, whole: bool = True) -> None:
+        """Unless side b is a `whole` model, with every output, only its segments are run."""
+        for first in range(0, len(self.samples), _AT_ONCE):
+            numbers = range(len(self.samples))[first : first + _AT_ONCE]
+            outputs = self._run_segments(numbers)
+            self.release()
+            for number in numbers if whole else ():
+                self.whole.check(number, outputs[number])
+        if whole:
+            self.whole.explain()
+        self.release()
+
+    def _run_segments(self, numbers: range) -> dict[int, Outputs]:
+        running = {number: self.start(self.samples[number]) for number in numbers}
+        outputs = {number: Outputs() for number in numbers}
+        for segment in track(self.segments, "Comparing layers"):
             if segment.known:
                 self._note(segment, *segment.known)
                 continue
             for number, sides in running.items():
                 if number == 0 or not segment.is_constant:
-                    self._observe(segment, segment.trial(sides), number, outputs)
-            if batch is batches[-1]:
-                self.a.release(segment.a)
-                self.b.release(segment.b)
-        self._release()
-        return self._results.gather(self.segments)
+                    self._observe(segment, sides, number, outputs[number])
+            if numbers.stop == len(self.samples):
+                self.release(segment)
+        return outputs
 
-    def _sides(self, number: int, *, accumulates: bool) -> Sides:
-        return replace(self.start(self.samples[number]), accumulates=accumulates)
+    def start(self, sample: Sample, *, accumulates: bool | None = None) -> Sides:
+        """Both sides, ready to run on a sample."""
+        reference = self.a.activations(sample.arrays)
+        accumulates = sample.is_plain if accumulates is None else accumulates
+        return Sides(reference, self.b.activations(sample.arrays, reference), self.tolerance, accumulates)
 
-    def _release(self) -> None:
-        self.a.release()
-        self.b.release()
+    def release(self, segment: Segment | None = None) -> None:
+        """Close the sessions of a segment's ops, or else all."""
+        self.a.runner.release(segment and segment.a)
+        if self.b.runner:
+            self.b.runner.release(segment and segment.b)
 
     def _note(self, segment: Segment, verdict: Verdict, reason: str) -> None:
         for link in segment.results:
-            self._results.add(segment, link, blank_layer(segment, link, verdict, reason))
-        self._results.clues[segment] = (Clue("wiring", reason),)
+            self.results.add(segment, link, segment.blank_layer(link, verdict, reason))
+        self.results.clues[segment] = (Clue("wiring", reason),)
 
-    def _observe(self, segment: Segment, trial: Trial, number: int, outputs: Outputs | None) -> None:
-        sample, graph_b = self.samples[number], None if self.b is self.a else self.b.graph
-        for link, pair in trial.isolated.items():
-            layer = self._layer(segment, link, trial, number)
-            if layer.verdict.is_fault and _is_overdriven(trial, sample.limit):
-                continue
-            if layer.verdict.is_fault and segment not in self._results.clues:
-                self._results.clues[segment] = explain(trial.judge.runner.graph, graph_b, segment, layer, *pair)
-            self._results.add(segment, link, layer, is_edge=sample.is_edge)
-            if outputs is not None and link in trial.accumulated and link.b in self.b.graph.outputs:
-                outputs.setdefault(number, {})[link.b] = trial.accumulated[link]
+    def _observe(self, segment: Segment, sides: Sides, number: int, outputs: Outputs) -> None:
+        sample, trial = self.samples[number], segment.trial(sides)
+        self.bodies.record(segment, trial)
+        for link, layer, outcome in trial.layers(segment, sample, a_may_stop=self.conversion is None):
+            is_nan = bool(outcome.metrics and outcome.metrics.nan_a and sample.is_edge)
+            outputs.is_undefined |= bool(outcome.undefined) or is_nan or trial.exceeds(sample.limit)
+            if not (layer.verdict.is_fault and trial.exceeds(sample.limit)):
+                self.add(segment, link, replace(layer, sample=number), trial)
+            if link.a in self.a.runner.graph.outputs and (self.graph_b is None or link.b in self.graph_b.outputs):
+                outputs.want[link] = sides.a[link.a]
+                if link in trial.accumulated:
+                    outputs.op_by_op[link] = trial.accumulated[link][1]
 
-    def _layer(self, segment: Segment, link: Link, trial: Trial, number: int) -> Layer:
-        want, got = trial.isolated[link]
-        if isinstance(want, Failure):
-            stops_here = self.a_may_stop and any(node.name == want.node for node in segment.a)
-            reason = f"A stops at {want.node!r}: {want.reason}"
-            outcome = Check(Verdict.STOPPED if stops_here else Verdict.NOT_COMPARED, note=reason)
-        elif isinstance(got, Failure):
-            stops_here = any(node.name == got.node for node in segment.b)
-            reason = f"B stops at {got.node!r}: {got.reason}"
-            outcome = Check(Verdict.STOPPED if stops_here else Verdict.NOT_COMPARED, note=reason)
-        else:
-            outcome = trial.judge.check(link.a, want, got)
-        is_same_run = trial.accumulated is trial.isolated
-        return replace(
-            blank_layer(segment, link, outcome.verdict, outcome.note),
-            accumulated=outcome.metrics if is_same_run else _drift(trial.accumulated.get(link), trial.judge.detects),
-            isolated=outcome.metrics,
-            tolerance=outcome.tolerance,
-            shape_a=getattr(want, "shape", None),
-            shape_b=getattr(got, "shape", None),
-            weak=outcome.weak,
-            sample=number,
+    def add(self, segment: Segment, link: Link, layer: Layer, trial: Trial) -> None:
+        if layer.verdict.is_fault and segment not in self.results.clues:
+            graph = trial.judge.runner.graph
+            self.results.clues[segment] = explain(graph, self.graph_b, segment, layer, *trial.isolated[link])
+        self.results.add(segment, link, layer, is_edge=self.samples[layer.sample].is_edge)
+
+    def report(
+        self,
+        titles: tuple[str, str],
+        problems: Sequence[str] = (),
+        notes: Sequence[str] = (),
+        differences: Sequence[str] = (),
+    ) -> Report:
+        for segment, reason in self.bodies.gaps():
+            self.results.leave_uncompared(segment, reason)
+        layers, culprits = self.results.gather([*self.segments, *self.whole.subgraphs])
+        problems = [*problems, *self.whole.problems]
+        if not (layers or problems):
+            problems.append("Nothing was compared: no op leads from the inputs to the outputs.")
+        return Report(
+            self.conversion.source if self.conversion else self.a.runner.graph,
+            self.graph_b,
+            titles,
+            (self.a.describe(), self.b.describe()),
+            tuple(sample.label for sample in self.samples),
+            layers,
+            culprits,
+            self,
+            tuple(problems),
+            tuple(dict.fromkeys((*notes, *self.whole.notes))),
+            self.conversion,
+            flipped=self.whole.flipped,
+            differences=tuple(differences),
         )
 
     def _again(self, layer: Layer, sample: int, *, accumulates: bool) -> tuple[Segment, Link, Trial]:
-        segment, link = self._results.places[layer.index]
+        segment, link = self.results.places[layer.index]
         if segment.known:
             raise RunError(f"{layer.name!r} was not run. {layer.note}")
-        sides = self._sides(sample, accumulates=accumulates)
-        sides.a.leap_to(segment.a)
-        sides.b.leap_to(segment.b)
         try:
-            return segment, link, segment.trial(sides)
+            return segment, link, segment.again(self.start(self.samples[sample], accumulates=accumulates))
         finally:
-            self._release()
+            self.release()
 
     def tensors(self, layer: Layer, isolated: bool, sample: int) -> tuple[np.ndarray, np.ndarray]:
         _, link, trial = self._again(layer, sample, accumulates=not isolated)
@@ -128,10 +156,11 @@ class Comparator:
     def cases(self, layer: Layer) -> Mapping[str, Case]:
         """Each side's ops with the same inputs. Both are expected to give what side a gives."""
         segment, _, trial = self._again(layer, layer.sample, accumulates=False)
-        want = {link: pair[0] for link, pair in trial.isolated.items() if isinstance(pair[0], np.ndarray)}
+        want = {link: pair[0] for link, pair in trial.isolated.items() if not isinstance(pair[0], Failure)}
+        expected_b = {link.b: laid_out(link, values) for link, values in want.items()}
         cases = {
             "a": _case(trial.judge.runner, segment.a, trial.judge.feeds, {link.a: x for link, x in want.items()}),
-            "b": _case(self.b, segment.b, trial.feeds_b, {link.b: laid_out(link, x) for link, x in want.items()}),
+            "b": trial.runner_b and _case(trial.runner_b, segment.b, trial.feeds_b, expected_b),
         }
         return {side: case for side, case in cases.items() if case}
 
@@ -142,23 +171,6 @@ def _case(runner: Runner, nodes: Group, feeds: Mapping[str, Value], expected: Ma
     if not outputs:
         return None
     arrays = {name: runner.typed(name, computed(values)) for name, values in feeds.items()}
-    try:
-        graph = with_inputs(runner.graph, nodes, arrays, outputs)
-    except InputError:  # Its shapes are the fault.
-        graph = runner.graph.part(nodes, outputs)
+    graph = standalone_part(runner.graph, nodes, arrays, outputs)
     results = {name: runner.typed(name, computed(expected[name])) for name in outputs if name in expected}
     return Case(graph, {name: arrays[name] for name in graph.inputs}, results)
-
-
-def _is_overdriven(trial: Trial, limit: float) -> bool:
-    feeds = (x for x in trial.judge.feeds.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f")
-    return limit < np.inf and not all(np.abs(x).max(initial=0) <= limit for x in feeds)
-
-
-def _drift(pair: Pair | None, detects: bool) -> Metrics | None:
-    if pair is None or isinstance(pair[0], Failure) or isinstance(pair[1], Failure):
-        return None
-    want, got = computed(pair[0]), computed(pair[1])
-    if detects and are_rows(want, got):
-        return measure_rows(want, got, _DRIFTED_ROWS)
-    return measure(want, got) if want.shape == got.shape else None

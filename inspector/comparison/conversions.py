@@ -1,29 +1,20 @@
 """Verifying a conversion: each step alone, the preparation before the steps, and the whole model that they make."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-import numpy as np
-
-from inspector.base.errors import RunError
 from inspector.base.text import count, shape_text
-from inspector.comparison import ops
 from inspector.comparison.align.by_provenance import Plan
-from inspector.comparison.comparator import Comparator, Outputs
-from inspector.comparison.execute.activations import ActivationCache
-from inspector.comparison.execute.runner import Failure, Runner, computed
-from inspector.comparison.execute.samples import Sample, edge_samples, plain_samples, resized_samples
-from inspector.comparison.findings import Verdict
-from inspector.comparison.numerics.detections import are_rows, measure_rows
-from inspector.comparison.numerics.metrics import measure
-from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
+from inspector.comparison.comparator import Comparator
+from inspector.comparison.execute.runner import Runner
+from inspector.comparison.execute.samples import samples_for
+from inspector.comparison.options import Choice, check_tolerance, side_for
 from inspector.comparison.report import Report
-from inspector.comparison.segments import Link, Segment, Sides
+from inspector.comparison.segments import Link, Segment
 from inspector.conversion.conversion import Conversion
-from inspector.graph import Graph, Tensor
+from inspector.graph import Tensor
 from inspector.runtimes.inputs import Inputs
 from inspector.runtimes.sizing import free_sizes
-
-_WHOLE_TOLERANCE = 1e-4
 
 
 def compare_conversion(
@@ -34,61 +25,33 @@ def compare_conversion(
     tolerance: float | None = None,
     seed: int = 0,
 ) -> Report:
-    """Hold a conversion's result to its source, step by step. With blockers, it goes as far as it can and is not ok.
+    """Compare a conversion's result with its source, step by step and as a whole. With blockers, it is not ok.
 
-    Without `inputs` it runs on seeded, all-zero and large ones. Where axes are free, it also runs at other sizes.
+    Without `inputs` it runs on seeded, zero, large and small ones. With dynamic axes, it also runs at other sizes.
     """
     check_tolerance(tolerance)
     source, result = conversion.source, conversion.result
     source.check_usable()
-    a = runner_for(conversion.prepared, runtimes[0], strict=True)
-    b = runner_for(result, runtimes[1], strict=True)
-    samples, notes = _samples(source, inputs, seed)
+    a, b = side_for(conversion.prepared, runtimes[0], strict=True), side_for(result, runtimes[1], strict=True)
+    b.adapt = lambda arrays: {name: values for name, values in arrays.items() if name in result.inputs}
+    b.groups = [step.emitted for step in conversion.steps]
+    samples, notes = samples_for(source, inputs, seed), []
+    if free_sizes(source) and len({tuple(sample.shapes) for sample in samples}) == 1:
+        notes.append("The dynamic axes were tried at one size only: the source took none of the others tried.")
     is_expanded = any(step.kind == "expand" for step in conversion.steps)
-    unexpanded = runner_for(source, runtimes[0], strict=True) if is_expanded else Runner(source, a.runtime)
+    unexpanded = side_for(source, runtimes[0], strict=True).runner if is_expanded else Runner(source, a.runner.runtime)
     segments = Plan(conversion, unexpanded).segments()
-
-    def start(sample: Sample) -> Sides:
-        reference = ActivationCache(a, sample.arrays, looks_back=False)
-        given = {name: values for name, values in sample.arrays.items() if name in result.inputs}
-        groups = (step.emitted for step in conversion.steps)
-        converted = ActivationCache(b, given, groups, fill=reference.__getitem__, looks_back=False)
-        return Sides(reference, converted, tolerance)
-
     problems = list(_port_problems(conversion, segments))
     if any(name not in conversion.prepared.tensors for name in result.inputs):
         segments = []  # Nothing can feed it; the problems say so.
-    comparator, outputs = Comparator(a, b, segments, samples, start), Outputs()
-    layers, culprits = comparator.run(outputs)
-    if not (problems or culprits or any(layer.verdict is Verdict.NOT_COMPARED for layer in layers)):
-        problems += _whole_model_problems(b, samples, outputs)
-    ran_a = " with ".join(dict.fromkeys(runner.runtime.describe() for runner in (a, unexpanded)))
+    comparator = Comparator(a, b, segments, samples, tolerance, conversion)
+    comparator.whole.a.runner = unexpanded
+    comparator.run(whole=not problems)
     if folded := sum(segment.is_quiet for segment in segments):
-        notes.append(f"{count(folded, 'op')} that became constants were held to the runtime's own values.")
-    return Report(
-        source,
-        result,
-        (source.title, f"its conversion to {conversion.target.name}"),
-        (ran_a, b.runtime.describe()),
-        tuple(sample.label for sample in samples),
-        layers,
-        culprits,
-        comparator,
-        tuple(problems),
-        (*notes, *drift_notes(source, layers)),
-        conversion,
-    )
-
-
-def _samples(source: Graph, inputs: Inputs | None, seed: int) -> tuple[list[Sample], list[str]]:
-    plain = plain_samples(source, inputs, seed)
-    edges = edge_samples(source, seed) if inputs is None else []
-    resized, notes = resized_samples(source, plain[0], seed), []
-    if free_sizes(source) and not resized:
-        notes.append("The free axes were tried at one size only: the source took none of the others that were tried.")
-    # Real Caffe loads a layer again whenever the size changes.
-    is_same_size = all(sample.shapes == plain[-1].shapes for sample in edges)
-    return plain + (edges + resized if is_same_size else resized + edges), notes
+        notes.append(f"{count(folded, 'constant-folded op')} were compared with the runtime's own values.")
+    report = comparator.report((source.title, f"its conversion to {conversion.target.name}"), problems, notes)
+    ran_a = " with ".join(dict.fromkeys(runner.runtime.describe() for runner in (a.runner, unexpanded)))
+    return replace(report, runtimes=(ran_a, b.describe()))
 
 
 def _port_problems(conversion: Conversion, segments: list[Segment]) -> Iterator[str]:
@@ -121,37 +84,3 @@ def _conflict(ours: Tensor, theirs: Tensor, is_input: bool) -> bool:
     return len(ours.shape) != len(theirs.shape) or any(
         isinstance(b, int) and a != b and (is_input or isinstance(a, int)) for a, b in sizes
     )
-
-
-def _whole_model_problems(runner: Runner, samples: list[Sample], outputs: Outputs) -> list[str]:
-    """The whole model must give what its steps gave one after another. Memory that layers share can break that.
-
-    How layers share memory depends on neither the sizes nor the values, so the plain samples are enough.
-    """
-    graph = runner.graph
-    detects = ops.any_of(ops.DETECTING, graph.nodes)
-    try:
-        session = runner.runtime.open(graph)
-        for number, sample in enumerate(samples):
-            stepwise = outputs.get(number, {})
-            if not sample.is_plain or any(isinstance(want, Failure) for want, _ in stepwise.values()):
-                continue
-            whole = dict(session({name: runner.typed(name, sample.arrays[name]) for name in graph.inputs}))
-            for name, pair in stepwise.items():
-                want, got = map(computed, pair)
-                # Rounding that differs between the two runs is magnified no more than that between the two models.
-                error = _error(got, whole[name], detects)
-                if error > _WHOLE_TOLERANCE and (error > 10 * _error(want, got, detects) or error == np.inf):
-                    return [f"Run as a whole on {sample.label}, the result gives another {name!r} than its steps do."]
-    except RunError as error:
-        return [f"The result does not run as a whole: {error}"]
-    return []
-
-
-def _error(want: np.ndarray, got: np.ndarray, detects: bool) -> float:
-    if detects and are_rows(want, got):
-        return measure_rows(want, got, _WHOLE_TOLERANCE).unmatched
-    if want.shape != got.shape:
-        return np.inf
-    metrics = measure(want, got)
-    return np.inf if metrics.unmatched else metrics.max_rel

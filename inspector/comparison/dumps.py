@@ -22,14 +22,15 @@ from inspector.comparison.align.topology import Topology
 from inspector.comparison.comparator import Comparator
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.dump_files import Reader, dump_names, open_dump
-from inspector.comparison.execute.runner import Group, Value
-from inspector.comparison.execute.samples import Sample, only_sample
-from inspector.comparison.numerics.tolerances import Judge
-from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
+from inspector.comparison.execute.runner import Group, Value, reads_of
+from inspector.comparison.execute.samples import only_sample
+from inspector.comparison.execute.sides import Activations, Side
+from inspector.comparison.options import Choice, check_tolerance, side_for
 from inspector.comparison.report import Report, some
-from inspector.comparison.segments import Link, Segment, Sides, Trial
+from inspector.comparison.segments import Link, Segment
 from inspector.graph import Graph, Tensor
 from inspector.runtimes.inputs import Inputs
+from inspector.runtimes.runtime import Arrays
 
 _CLOSE, _EQUAL = 0.3, 1e-5
 _FUSED = 3
@@ -50,28 +51,22 @@ def compare_dump(
     check_tolerance(tolerance)
     graph.check_usable()
     title = "the dump" if isinstance(dump, Mapping) else Path(dump).name
-    runner = runner_for(graph, runtime)
+    side = side_for(graph, runtime)
     readers, keys, unread = name_entries(graph, open_dump(dump), title)
     if not set(keys) - set(graph.inputs):
         example = next((name for tensor, name in dump_names(graph).items() if tensor not in graph.inputs), "conv1")
         raise InputError(f"{title}: nothing in it is named after a layer of {graph.title}, as {example}.npy would be.")
-    store = _Store(graph, readers, keys)
-    sample = only_sample(graph, store.inputs(title) if inputs is None else inputs)
-    store.find_layouts(ActivationCache(runner, sample.arrays))
-    _resolve_fused_names(store, ActivationCache(runner, sample.arrays))
-
-    def start(sample: Sample) -> Sides:
-        cache = ActivationCache(runner, sample.arrays)
-        return Sides(cache, cache, tolerance)
-
-    comparator = Comparator(runner, runner, list(_segments(store)), [sample], start)
-    layers, culprits = comparator.run()
-    titles, runtimes = (graph.title, title), (runner.runtime.describe(), "the device")
-    notes = (*drift_notes(graph, layers), *unread, *_notes(store))
-    return Report(graph, None, titles, runtimes, (sample.label,), layers, culprits, comparator, notes=notes)
+    store = DumpSide(graph, readers, keys)
+    sample = only_sample(graph, store.dumped_inputs(title) if inputs is None else inputs)
+    store.find_layouts(ActivationCache(side.runner, sample.arrays))
+    _resolve_fused_names(store, ActivationCache(side.runner, sample.arrays))
+    side.looks_back = True
+    comparator = Comparator(side, store, list(_segments(store)), [sample], tolerance)
+    comparator.run()
+    return comparator.report((graph.title, title), notes=(*unread, *_notes(store)))
 
 
-class _Store:
+class DumpSide(Side):
     """The dumped tensors, read on demand and arranged as the model has them."""
 
     def __init__(self, graph: Graph, readers: Mapping[str, Reader], keys: dict[str, str]) -> None:
@@ -79,6 +74,13 @@ class _Store:
         self.layouts: dict[str, Layout] = {}
         self.passed_over: dict[str, str] = {}
         """Entries that are named after a tensor, and the entry that was compared in place of each."""
+
+    def describe(self) -> str:
+        return "the device"
+
+    def activations(self, inputs: Arrays, reference: Activations | None = None) -> Activations:
+        assert reference is not None  # A raw file has no shape of its own.
+        return _DumpedTensors(self, {key: name for name, key in self.keys.items()}, reference)
 
     def raw(self, name: str, shape: Dims | None) -> np.ndarray:
         return self.readers[self.keys[name]](Tensor(name, self.graph.tensors[name].dtype, shape))
@@ -106,7 +108,7 @@ class _Store:
             self.keys[name] = key
         return nodes
 
-    def inputs(self, title: str) -> dict[str, np.ndarray]:
+    def dumped_inputs(self, title: str) -> dict[str, np.ndarray]:
         arrays = {}
         for name in self.graph.inputs:
             if name not in self.keys:
@@ -137,7 +139,7 @@ class _Store:
             self.layouts[name] = forms[int(np.argmax([votes[rank, form.axes] for form in forms]))]
 
 
-def _notes(store: _Store) -> Iterator[str]:
+def _notes(store: DumpSide) -> Iterator[str]:
     for key, other in store.passed_over.items():
         yield f"{other!r} was compared in place of {key!r}, which seems to hold only a part of that op's work."
     if unused := sorted(store.readers.keys() - store.keys.values() - store.passed_over.keys()):
@@ -157,7 +159,7 @@ class _Fit(NamedTuple):
     layout: Layout
 
 
-def _resolve_fused_names(store: _Store, cache: ActivationCache) -> None:
+def _resolve_fused_names(store: DumpSide, cache: ActivationCache) -> None:
     """A device's layer may be only part of the op that it is named after, or that op fused with the next.
 
     The op `bn` may end in the layer `bn/scale`, and the layer `conv` may hold the ReLU's result. A name moves only if
@@ -208,22 +210,21 @@ def _forms(want: np.ndarray, got: np.ndarray) -> list[Layout]:
     return forms
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Dumped(Segment):
-    store: _Store
+@dataclass(frozen=True)
+class _DumpedTensors:
+    store: DumpSide
+    names: Mapping[str, str]
+    reference: Activations
 
-    def trial(self, sides: Sides) -> Trial:
-        (link,), cache = self.results, sides.a
-        feeds = self.store.feeds(cache, self.a)
-        accumulated = cache[link.a]
-        want = cache.runner.run(self.a, feeds, [link.a])[link.a]
-        got = self.store.read(link.a, want)
-        judge = Judge(cache.runner, self.a, feeds, tolerance=sides.tolerance)
-        return Trial(judge, {link: (want, got)}, {link: (accumulated, got)})
+    def __getitem__(self, key: str) -> Value:
+        return self.store.read(self.names[key], self.reference[self.names[key]])
 
 
-def _segments(store: _Store) -> Iterator[Segment]:
-    topology = Topology(store.graph, everything=True)
-    for name in [name for node in topology.nodes for name in node.writes if name in store.keys]:
-        nodes, key = store.behind(topology, name), store.keys[name]
-        yield _Dumped(nodes, (), (), (Link(name, key),), tuple(node.name for node in nodes), (key,), store=store)
+def _segments(store: DumpSide) -> Iterator[Segment]:
+    graph, keys, topology = store.graph, store.keys, Topology(store.graph, everything=True)
+    for name in [name for node in topology.nodes for name in node.writes if name in keys]:
+        nodes = store.behind(topology, name)
+        feeds = tuple(
+            Link(read, keys[read]) for read in reads_of(graph, nodes) if read in keys and read in graph.producers
+        )
+        yield Segment(nodes, (), feeds, (Link(name, keys[name]),), tuple(node.name for node in nodes), (keys[name],))

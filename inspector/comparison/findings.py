@@ -65,7 +65,7 @@ class Layer:
     tensor_a: str
     tensor_b: str
     verdict: Verdict
-    """It rests on the isolated error. Accumulated drift alone is no fault."""
+    """It rests on the isolated error."""
     accumulated: Metrics | None = None
     """Both models run from the input. None when there are not two tensors of one shape to compare."""
     isolated: Metrics | None = None
@@ -108,6 +108,7 @@ ClueKind = Literal[
     "NaN",
     "shape",
     "stopped",
+    "together",
     "unknown",
 ]
 

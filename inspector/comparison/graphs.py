@@ -1,20 +1,24 @@
 """Comparing two models of any formats, or one model on two runtimes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
 
 from inspector.base.errors import InputError
 from inspector.comparison.align.by_names import given_pairs
 from inspector.comparison.align.layouts import SAME
 from inspector.comparison.align.models import align_models
-from inspector.comparison.align.ports import input_layout, input_names, sized_like
+from inspector.comparison.align.ports import input_layout, input_names
 from inspector.comparison.comparator import Comparator
 from inspector.comparison.diagnose.constants import traced
 from inspector.comparison.execute.activations import ActivationCache
-from inspector.comparison.execute.samples import Sample, plain_samples
-from inspector.comparison.options import Choice, check_tolerance, drift_notes, runner_for
+from inspector.comparison.execute.samples import Sample, plain_samples, samples_for
+from inspector.comparison.options import Choice, check_tolerance, side_for
 from inspector.comparison.report import Report
 from inspector.comparison.segments import Link, Segment, Sides, laid_out
+from inspector.comparison.suspects import unshown_differences
 from inspector.graph import Graph
 from inspector.runtimes.inputs import Inputs, read_inputs
 
@@ -29,7 +33,7 @@ def compare_graphs(
     seed: int = 0,
     pairs: Mapping[str, str] | None = None,
 ) -> Report:
-    """Hold `b` to `a`, layer by layer. They may differ in format, names, fusing and the order of their axes.
+    """Compare `b` with `a`, by layer and whole. They may differ in format, names, fusing and the order of their axes.
 
     `inputs` are for either, and default to seeded ones. Give one graph twice, and two `runtimes`, to compare those.
     `pairs` maps tensor or op names of `a` to those of `b`, and overrides the pairing by names and values.
@@ -37,44 +41,32 @@ def compare_graphs(
     check_tolerance(tolerance)
     a.check_usable()
     b.check_usable()
-    runner_a, runner_b = runner_for(a, runtimes[0]), runner_for(b, runtimes[1])
+    side_a, side_b = side_for(a, runtimes[0]), side_for(b, runtimes[1])
     given = given_pairs(a, b, pairs)
     names = input_names(a, b, given)
     samples = _samples(a, b, names, inputs, seed)
     first = samples[0].arrays
     links = [Link(ours, theirs, input_layout(b, theirs, first[ours].shape)) for theirs, ours in names.items()]
-
-    def start(sample: Sample, looks_back: bool = True) -> Sides:
-        fed = {link.b: laid_out(link, sample.arrays[link.a]) for link in links}
-        cache_a = ActivationCache(runner_a, sample.arrays, looks_back=looks_back)
-        return Sides(cache_a, ActivationCache(runner_b, fed, looks_back=looks_back), tolerance)
-
-    segments, lacking, looks_back = align_models(start(samples[0]), links, given)
-    begin = partial(start, looks_back=looks_back)
-    comparator = Comparator(runner_a, runner_b, segments, samples, begin, a_may_stop=True)
-    layers, culprits = comparator.run()
-    culprits = tuple(traced(a, b, culprit) for culprit in culprits)
-    notes = [*_port_notes(a, b, links, comparator.segments)]
-    if inputs is None and any(clue.kind == "quantization" for culprit in culprits for clue in culprit.clues):
-        notes.append("Seeded inputs may lie outside the range that the model was calibrated for. Give real ones.")
-    return Report(
-        a,
-        b,
-        _titles(a, b, (runner_a.runtime.name, runner_b.runtime.name)),
-        (runner_a.runtime.describe(), runner_b.runtime.describe()),
-        tuple(sample.label for sample in samples),
-        layers,
-        culprits,
-        comparator,
-        tuple(f"B has no output for {name!r}." for name in lacking),
-        (*notes, *drift_notes(a, layers)),
-    )
+    side_b.adapt = lambda arrays: {link.b: cast(np.ndarray, laid_out(link, arrays[link.a])) for link in links}
+    caches = (ActivationCache(side.runner, side.inputs(first)) for side in (side_a, side_b))
+    segments, lacking, looks_back = align_models(Sides(next(caches), next(caches), tolerance), links, given)
+    side_a.looks_back = side_b.looks_back = looks_back
+    comparator = Comparator(side_a, side_b, segments, samples, tolerance)
+    comparator.run()
+    differences = unshown_differences(comparator, search=inputs is None)
+    titles = _titles(a, b, (side_a.runner.runtime.name, side_b.runner.runtime.name))
+    problems, notes = [f"B has no output for {name!r}." for name in lacking], [*_port_notes(a, b, links, segments)]
+    report = comparator.report(titles, problems, notes, differences)
+    if inputs is None and any(clue.kind == "quantization" for culprit in report.culprits for clue in culprit.clues):
+        notes = ["Seeded inputs may lie outside the range that the model was calibrated for. Give real ones."]
+        report = replace(report, notes=(*report.notes, *notes))
+    return replace(report, culprits=tuple(traced(a, b, culprit) for culprit in report.culprits))
 
 
 def _samples(a: Graph, b: Graph, names: Mapping[str, str], inputs: Inputs | None, seed: int) -> list[Sample]:
     """Samples for side a, from inputs that are named and shaped for either side."""
     if inputs is None:
-        return plain_samples(sized_like(a, b, names), None, seed)
+        return samples_for(a, None, seed, None if a is b else b, names)
     try:
         return plain_samples(a, inputs, seed)
     except InputError as error:

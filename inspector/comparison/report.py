@@ -67,6 +67,10 @@ class Report:
     """The inputs and options that it was run with. `compare(other, **report.settings)` repeats it."""
     files: tuple[Path, ...] = ()
     """Every file that it read: models, inputs and dumps. Exporting never replaces one."""
+    flipped: int = 0
+    """Output elements that differ visibly because a tie went the other way, or the model magnified rounding."""
+    differences: tuple[str, ...] = ()
+    """How paired ops differ in type, attributes or constants, where no input showed it in their results."""
 
     @property
     def ok(self) -> bool:
@@ -128,7 +132,12 @@ class Report:
     def verdict(self) -> str:
         """The outcome in a few words."""
         if self.ok:
-            return f"{count(len(self.layers), 'layer')} compared, no difference"
+            caveats = [
+                (self.flipped, f"a tie or magnified rounding changes {count(self.flipped, 'output element')}"),
+                (self.differences, "some ops differ, though no input showed it"),
+            ]
+            said = " and ".join(text for found, text in caveats if found)
+            return f"{count(len(self.layers), 'layer')} compared, " + (f"no fault; {said}" if said else "no difference")
         parts = [
             (self.culprits, count(len(self.culprits), "culprit")),
             (self.problems, count(len(self.problems), "problem")),
@@ -153,6 +162,9 @@ class Report:
         rows = [("Not compared", f"{some(names)}. {reason}") for reason, names in list(reasons.items())[:SHOWN]]
         if self.weak:
             rows.append(("Weak evidence", f"{some([layer.name for layer in self.weak])}. Real inputs would say more."))
+        rows += [("Ops differ", text) for text in self.differences[:SHOWN]]
+        if len(self.differences) > SHOWN:
+            rows.append(("Ops differ", f"In {len(self.differences) - SHOWN:,} more ways: see `differences`."))
         return rows + [("Note", note) for note in self.notes]
 
     def _rows(self) -> list[tuple[str, str]]:
@@ -191,6 +203,8 @@ class Report:
             "ok": self.ok,
             "culprits": culprits,
             "problems": list(self.problems),
+            "flipped": self.flipped,
+            "differences": list(self.differences),
             "notes": list(self.notes),
             "models": dict(zip("ab", self.titles, strict=True)),
             "runtimes": dict(zip("ab", self.runtimes, strict=True)),

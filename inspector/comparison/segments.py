@@ -1,15 +1,20 @@
 """The pieces into which two models are cut, so that each piece of one can be held to its piece of the other."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from inspector.comparison.align.layouts import SAME, Layout
 from inspector.comparison.execute.activations import ActivationCache
-from inspector.comparison.execute.runner import Failure, Group, Value, reads_of
-from inspector.comparison.findings import Verdict
-from inspector.comparison.numerics.metrics import tolerance_of
+from inspector.comparison.execute.runner import Failure, Group, Runner, Value, reads_of
+from inspector.comparison.execute.samples import Sample
+from inspector.comparison.execute.sides import Activations
+from inspector.comparison.findings import Layer, Metrics, Verdict
+from inspector.comparison.numerics.detections import are_rows, measure_rows
+from inspector.comparison.numerics.drift import NOTABLE, DriftJudge
+from inspector.comparison.numerics.metrics import Check, measure, tolerance_of
 from inspector.comparison.numerics.tolerances import Judge, float_types
 
 
@@ -22,29 +27,76 @@ class Link:
     layout: Layout = SAME
 
 
-@dataclass(frozen=True, slots=True)
-class Sides:
-    """Both models, running on one sample."""
+B = TypeVar("B", bound=Activations)
+
+
+@dataclass(frozen=True)
+class Sides(Generic[B]):
+    """The activations of both sides on one sample."""
 
     a: ActivationCache
-    b: ActivationCache
+    b: B
     tolerance: float | None
     accumulates: bool = True
-    """Whether side b also runs on its own tensors. A verdict needs only side a's."""
+    """Whether side b also runs on its own tensors. A layer's verdict needs only side a's."""
 
 
 Pair = tuple[Value, Value]
 """What side a expects and what side b gives, in side a's layout."""
+
+Row = tuple[Link, Layer, Check]
+
+_NAMED_OPS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Trial:
     """What a segment gave on one sample, for each of its results."""
 
-    judge: Judge
+    judge: Judge | DriftJudge
     isolated: Mapping[Link, Pair]
     accumulated: Mapping[Link, Pair] = field(default_factory=dict)
     feeds_b: Mapping[str, Value] = field(default_factory=dict)
+    runner_b: Runner | None = None
+
+    def exceeds(self, limit: float) -> bool:
+        """Whether the ops were fed a larger magnitude."""
+        feeds = (x for x in self.judge.feeds.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f")
+        return limit < np.inf and not all(max(-x.min(initial=0), x.max(initial=0)) <= limit for x in feeds)
+
+    def layers(self, segment: "Segment", sample: Sample, *, a_may_stop: bool = False) -> Iterator[Row]:
+        """A row for each result. Unless `a_may_stop`, it is no finding when side a's ops cannot be run."""
+        for link, (want, got) in self.isolated.items():
+            if isinstance(want, Failure):
+                outcome = _stopped("A", want, segment.a if a_may_stop else ())
+            elif isinstance(got, Failure):
+                outcome = _stopped(segment.side.upper(), got, segment.b)
+            else:
+                outcome = self.judge.check(link.a, want, got, sample)
+            layer = replace(
+                segment.blank_layer(link, outcome.verdict, outcome.note),
+                accumulated=outcome.metrics if self.accumulated is self.isolated else self._drift(link),
+                isolated=outcome.metrics,
+                tolerance=outcome.tolerance,
+                shape_a=getattr(want, "shape", None),
+                shape_b=getattr(got, "shape", None),
+                weak=outcome.weak,
+            )
+            yield link, layer, outcome
+
+    def _drift(self, link: Link) -> Metrics | None:
+        want, got = self.accumulated.get(link, (None, None))
+        if not isinstance(want, np.ndarray) or not isinstance(got, np.ndarray):
+            return None
+        if self.judge.detects and are_rows(want, got):
+            return measure_rows(want, got, NOTABLE)
+        return measure(want, got) if want.shape == got.shape else None
+
+
+def _stopped(side: str, failure: Failure, own: Group) -> Check:
+    stops_here = any(node.name == failure.node for node in own)
+    reason = f"{side} stops at {failure.node!r}: {failure.reason}"
+    return Check(Verdict.STOPPED if stops_here else Verdict.NOT_COMPARED, note=reason)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +120,43 @@ class Segment:
     expected_error: float = 0.0
     """The relative error that a conversion's step brings by design."""
 
+    side: str = "b"
+    """The side whose ops `b` are."""
+
+    def blank_layer(self, link: Link, verdict: Verdict, note: str) -> Layer:
+        """A layer without figures. It is named after the first of its ops that does more than rearrange."""
+        nodes, names = (self.a, {*self.names_a, *self.names_b}) if self.a else (self.b, set(self.names_b))
+        named = [node for node in nodes if node.name in names] or nodes
+        working = [node for node in named if not node.traits.rearranges] or named
+        name = working[0].name if working else link.a
+        op = " + ".join(node.op for node in named[:_NAMED_OPS]) + " + …" * (len(named) > _NAMED_OPS)
+        return Layer(0, name, op, self.names_a, self.names_b, link.a, link.b, verdict, note=note, step=self.step)
+
+    def again(self, sides: Sides) -> Trial:
+        """A trial of this segment alone, for which the ops before it run in a few large groups."""
+        sides.a.leap_to(self.a)
+        if isinstance(sides.b, ActivationCache):
+            sides.b.leap_to(self.b)
+        return self.trial(sides)
+
     def trial(self, sides: Sides) -> Trial:
+        """A side that can run a part of itself is fed the other side's tensors: side b if it can, or else side a."""
+        return self._feeding_b(sides) if isinstance(sides.b, ActivationCache) else self._feeding_a(sides)
+
+    def _feeding_a(self, sides: Sides) -> Trial:
+        runner, feeds = sides.a.runner, sides.a.feeds(self.a)
+        for link in self.feeds:
+            own, given = paired(link, feeds[link.a], sides.b[link.b])
+            # A tensor of the wrong shape is its own layer's fault, and feeds nothing.
+            if isinstance(given, np.ndarray) and given.shape == getattr(own, "shape", given.shape):
+                feeds[link.a] = runner.typed(link.a, given)
+        got = {link: sides.b[link.b] for link in self.results}
+        accumulated = {link: paired(link, sides.a[link.a], got[link]) for link in self.results}
+        want = runner.run(self.a, feeds, [link.a for link in self.results])
+        isolated = {link: paired(link, want[link.a], got[link]) for link in self.results}
+        return Trial(Judge(runner, self.a, feeds, tolerance=sides.tolerance), isolated, accumulated)
+
+    def _feeding_b(self, sides: Sides[ActivationCache]) -> Trial:
         feeds_a = sides.a.feeds(self.a)
         own = self._own_feeds(sides)
         feeds_b = own | {link.b: laid_out(link, sides.a[link.a], own.get(link.b)) for link in self.feeds}
@@ -80,12 +168,12 @@ class Segment:
         judge = Judge(sides.a.runner, self.a, feeds_a, self.b, types, tolerance)
         accumulated = {}
         if sides.accumulates:
-            accumulated = {link: _pair(link, want[link], sides.b[link.b]) for link in self.results}
+            accumulated = {link: paired(link, want[link], sides.b[link.b]) for link in self.results}
             if all(_is_equal(own[name], feeds_b[name]) for name in own):
-                return Trial(judge, accumulated, accumulated, feeds_b)
+                return Trial(judge, accumulated, accumulated, feeds_b, sides.b.runner)
         got = feeds_b | sides.b.runner.run(self.b, feeds_b, [link.b for link in self.results])
-        isolated = {link: _pair(link, want[link], got[link.b]) for link in self.results}
-        return Trial(judge, isolated, accumulated, feeds_b)
+        isolated = {link: paired(link, want[link], got[link.b]) for link in self.results}
+        return Trial(judge, isolated, accumulated, feeds_b, sides.b.runner)
 
     def _own_feeds(self, sides: Sides) -> dict[str, Value]:
         """Side b's own values for what its ops read. Unless it accumulates, only where side a's cannot stand in."""
@@ -100,7 +188,7 @@ def laid_out(link: Link, value: Value, like: Value | None = None) -> Value:
     return link.layout.to_b(value, getattr(like, "shape", None)) if isinstance(value, np.ndarray) else value
 
 
-def _pair(link: Link, want: Value, got: Value) -> Pair:
+def paired(link: Link, want: Value, got: Value) -> Pair:
     if isinstance(want, np.ndarray) and isinstance(got, np.ndarray):
         return want, link.layout.to_a(got, want.shape)
     return _tensor(want), _tensor(got)

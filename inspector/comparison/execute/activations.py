@@ -1,7 +1,7 @@
 """A model's tensors on one sample, computed a few ops at a time and held only while they are needed."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from inspector.comparison.execute.runner import Group, Runner, Value, reads_of
 from inspector.graph import Node
@@ -28,12 +28,14 @@ class ActivationCache:
         fill: Callable[[str], Value] | None = None,
         *,
         looks_back: bool = True,
+        adjust: Callable[[str, Value], Value] | None = None,
     ) -> None:
-        """Each of `groups` runs as one. `fill` gives the values of further inputs.
+        """Each of `groups` runs as one. `fill` gives the values of further inputs, and `adjust` changes each result.
 
         Unless it `looks_back`, it will be asked for tensors in running order, and keeps only the latest spent ones.
         """
         self.runner, self.graph, self.inputs, self._fill = runner, runner.graph, inputs, fill
+        self._adjust = adjust
         self.pinned: dict[str, Value] = {}
         """Values that are held whatever happens, and stand in for the model's own."""
         self._groups = {node: group for group in groups for node in group}
@@ -54,6 +56,8 @@ class ActivationCache:
                 stack.append(missing)
                 continue
             results = self.runner.run(group, {read: self._get(read) for read in reads}, [stack.pop()])
+            if self._adjust:
+                results = {key: self._adjust(key, value) for key, value in results.items()}
             self._record(group, reads, results)
             if name in results:
                 return results[name]
@@ -61,6 +65,12 @@ class ActivationCache:
 
     def feeds(self, nodes: Group) -> dict[str, Value]:
         return {name: self[name] for name in reads_of(self.graph, nodes)}
+
+    def collect(self, nodes: Group, names: Collection[str]) -> dict[str, Value]:
+        """Tensors that these ops write, computed in their order, so that no op runs twice."""
+        return {name: self[name] for node in nodes for name in node.writes if name in names} | {
+            name: self[name] for name in names if name not in self.graph.producers
+        }
 
     def leap_to(self, nodes: Group) -> None:
         """Run what comes before these ops in a few large groups, as nobody will ask for the tensors in between."""
@@ -88,7 +98,7 @@ class ActivationCache:
         return twin
 
     def _has(self, name: str) -> bool:
-        if name in self._live or name in self._spent or name in self.pinned:
+        if name in self._live or name in self._spent or name in self.pinned or name in self.inputs:
             return True
         return name not in self.graph.producers or self.graph.tensors[name].is_constant
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from inspector import formats
 from inspector.base.errors import InputError, RunError
-from inspector.graph import Graph, Node, Shape, Tensor
+from inspector.graph import FORMATS, Graph, Node, Shape, Tensor
 from inspector.runtimes.runtime import Arrays, Runtime, Session
 
 Group = tuple[Node, ...]
@@ -48,16 +48,25 @@ def reads_of(graph: Graph, nodes: Group) -> list[str]:
 def with_inputs(graph: Graph, nodes: Group, feeds: Arrays, wanted: Iterable[str]) -> Graph:
     """These ops as a model that takes these arrays, and works out its results even if they are constant."""
     part = graph.part(nodes, wanted)
-    tensors = dict(part.tensors)
+    tensors, reshapes = dict(part.tensors), FORMATS[graph.format].reshapes_to_inputs
     for name in part.producers:
-        tensors[name] = replace(tensors[name], data=None, shape=None if graph.format == "onnx" else tensors[name].shape)
+        tensors[name] = replace(tensors[name], data=None, shape=tensors[name].shape if reshapes else None)
     for name in part.inputs:
         if isinstance(values := feeds[name], np.ndarray):
             tensors[name] = replace(tensors[name], shape=_shape_for(tensors[name], values), dtype=values.dtype)
     sized = replace(part, tensors=tensors)
-    if graph.format == "onnx" or all(part.tensors[name].shape == feeds[name].shape for name in part.inputs):
+    if not reshapes or all(part.tensors[name].shape == feeds[name].shape for name in part.inputs):
         return sized
     return formats.with_shapes(sized, {name: feeds[name].shape for name in part.inputs})
+
+
+def standalone_part(graph: Graph, nodes: Group, feeds: Arrays, outputs: Iterable[str]) -> Graph:
+    """These ops as a model that could be saved: it has no file yet, and its shapes are inferred as far as they fit."""
+    try:
+        part = formats.with_shapes(with_inputs(graph, nodes, feeds, outputs), {})
+    except InputError:  # Its shapes are the fault.
+        part = graph.part(nodes, outputs)
+    return replace(part, name=graph.title, files=())
 
 
 def _shape_for(tensor: Tensor, values: np.ndarray) -> Shape | None:

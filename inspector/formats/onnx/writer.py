@@ -47,7 +47,7 @@ def write(graph: Graph, path: Path) -> None:
 @contextmanager
 def model_file(graph: Graph, rewritten: Callable[[], Graph]) -> Iterator[Path]:
     """A file for a runtime to load: the graph's own while that still holds it, or else a scratch one of `rewritten`."""
-    if (own := graph.native.storage.file) and _is_in_file(graph):
+    if graph.files and (own := graph.native.storage.file) and _is_in_file(graph):
         with own.open():  # It raises if the file has changed.
             yield own.path
         return

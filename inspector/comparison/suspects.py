@@ -1,0 +1,107 @@
+"""Paired ops that differ in type, attributes or constants, and agreed on every sample all the same.
+
+Inputs of the model are searched for one that shows the difference. Feeding the ops directly would prove nothing: the
+ops before them may never give such values. What no input shows is listed in the report.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from inspector.base.progress import track
+from inspector.comparison.comparator import Comparator
+from inspector.comparison.diagnose.static import static_differences
+from inspector.comparison.execute.probing import probes
+from inspector.comparison.execute.runner import reads_of
+from inspector.comparison.execute.samples import Sample
+from inspector.comparison.findings import Clue, Verdict
+from inspector.comparison.numerics.tolerances import float_types
+from inspector.comparison.segments import Segment
+from inspector.graph import Graph
+from inspector.graph.traversal import ancestors
+from inspector.runtimes.runtime import Arrays
+
+_LARGEST = 1e12
+_MOST_SEARCHED = 16
+"""Of the ops that differ alike, as in every block of a transformer, the first stands for all. So many kinds are."""
+
+
+def unshown_differences(comparator: Comparator, *, search: bool) -> list[str]:
+    """With `search`, a difference that some input shows becomes a fault, and that input a further sample."""
+    a, b = comparator.a.runner.graph, comparator.graph_b
+    assert b is not None
+    faulty = {segment for segment, _ in comparator.results.faults()}
+    kinds: dict[str, list[Segment]] = {}
+    for segment in comparator.segments:
+        if segment not in faulty and not segment.known and (clues := _differences(a, b, segment)):
+            kinds.setdefault(" ".join(clue.text for clue in clues), []).append(segment)
+    for segments in track(list(kinds.values())[:_MOST_SEARCHED] if search else [], "Trying other inputs"):
+        if float_types(b, segments[0].b) <= float_types(a, segments[0].a):  # A narrower type would only overflow.
+            found = next(
+                (sample for sample in _samples(comparator, segments[0]) if _shows(comparator, segments[0], sample)),
+                None,
+            )
+            segments[:] = [
+                segment for segment in segments if not (found and _shows(comparator, segment, found, keep=True))
+            ]
+    comparator.release()
+    return [f"{_title(segments)}: {text}" for text, segments in kinds.items() if segments]
+
+
+def _differences(a: Graph, b: Graph, segment: Segment) -> tuple[Clue, ...]:
+    """Every sample meets all of a filter's weights, and perhaps only a few rows of a table."""
+    return static_differences(a, b, segment, weights=not any(node.traits.heavy for node in segment.a))
+
+
+def _title(segments: list[Segment]) -> str:
+    layer = segments[0].blank_layer(segments[0].results[0], Verdict.OK, "")
+    return layer.name + (f" and {len(segments) - 1:,} more" if len(segments) > 1 else "")
+
+
+def _samples(comparator: Comparator, segment: Segment) -> Iterator[Sample]:
+    a, b, first = comparator.a.runner.graph, comparator.graph_b, comparator.samples[0]
+    assert b is not None
+    names = [*reads_of(a, segment.a), *(link.a for link in segment.results)]
+    nodes = tuple(reversed(ancestors(a.nodes, names)))
+    for label, arrays in (*_changed_rows(a, b, segment, first.arrays), *probes(a, nodes, first.arrays, (b, segment.b))):
+        is_lenient = a.format != b.format
+        yield Sample(label, arrays, False, True, _LARGEST, is_lenient, is_lenient)  # type: ignore[arg-type]
+
+
+def _changed_rows(a: Graph, b: Graph, segment: Segment, inputs: Arrays) -> Iterator[tuple[str, Arrays]]:
+    """Indices of the rows in which two tables differ, for each input that may hold such indices."""
+    for node, twin in zip(segment.a, segment.b, strict=False):
+        if node.op != twin.op or node.traits.roles.get(1) != "index":
+            continue
+        ours, theirs = a.tensors[node.inputs[0]], b.tensors[twin.inputs[0]]
+        if ours.is_constant and theirs.is_constant and ours.shape == theirs.shape:
+            rows = np.unique(np.nonzero(ours.read() != theirs.read())[node.attrs.get("axis", 0)])
+            for name, values in inputs.items() if rows.size else ():
+                if values.dtype.kind in "iu":
+                    changed = np.resize(rows, values.shape).astype(values.dtype)
+                    yield f"{name!r} pointing at the rows that differ", {**inputs, name: changed}
+
+
+def _shows(comparator: Comparator, segment: Segment, sample: Sample, *, keep: bool = False) -> bool:
+    """Whether the segment is at fault on the sample. With `keep`, the report gets that finding."""
+    sides = comparator.start(sample)
+    trial = segment.again(sides)
+    comparator.bodies.record(segment, trial)
+    if trial.exceeds(sample.limit) or any(_is_nan(value) for value in trial.judge.feeds.values()):
+        return False
+    # An input that one model rejects, such as one of another size, may be none that it was made for.
+    rows = [row for row in trial.layers(segment, sample) if row[1].verdict in _SHOWN]
+    if keep and rows and not any(sample is known for known in comparator.samples):
+        comparator.samples.append(sample)
+    for link, layer, _ in rows if keep else ():
+        number = next(number for number, known in enumerate(comparator.samples) if known is sample)
+        comparator.add(segment, link, replace(layer, sample=number), trial)
+    return bool(rows)
+
+
+_SHOWN = (Verdict.DIFFERS, Verdict.NAN, Verdict.SHAPE)
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and bool(np.isnan(value).any())

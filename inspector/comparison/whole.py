@@ -1,0 +1,302 @@
+"""The verdict on each model as a whole: from its own file, as its runtime's users call it.
+
+Layers explain a verdict, and cannot give it alone. Runtimes go wrong where they fuse, which asking for a tensor in
+between prevents; and some reject a lone op that they run rightly within a model.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from inspector import runtimes
+from inspector.base.errors import InputError, RunError, VersionError
+from inspector.base.text import count
+from inspector.comparison.diagnose.patterns import pattern
+from inspector.comparison.diagnose.reduction import MOST_PATTERNS, Reducer, Subgraph
+from inspector.comparison.execute.runner import Failure, Runner, Value
+from inspector.comparison.findings import Clue, Verdict
+from inspector.comparison.numerics.drift import NOTABLE, DriftJudge
+from inspector.comparison.numerics.metrics import Check
+from inspector.comparison.segments import Link, Segment, paired
+from inspector.runtimes.runtime import Arrays, WholeModel
+
+if TYPE_CHECKING:
+    from inspector.comparison.comparator import Comparator
+
+_CHAOTIC = 1e-2
+"""Where rounding alone moves the outputs by this much, they could hide a fault, so parts of the model are run too."""
+
+
+@dataclass
+class Outputs:
+    """What one sample gave at the outputs while the layers were compared."""
+
+    want: dict[Link, Value] = field(default_factory=dict)
+    op_by_op: dict[Link, Value] = field(default_factory=dict)
+    """Side b's, if it ran from its inputs."""
+    is_undefined: bool = False
+    """Whether this made-up sample drove the reference itself to NaN or overflow, so that the outputs say nothing."""
+
+
+@dataclass(eq=False)
+class _Model:
+    """One side's file on one runtime."""
+
+    side: str
+    runner: Runner
+    is_chosen: bool
+    """Whether the user asked for this runtime."""
+    notes: list[str]
+    failure: tuple[int, str] | None = None
+    """The first sample on which it is wrong, and how."""
+    chaotic: int | None = None
+    is_excused: bool = False
+    _loaded: WholeModel | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.side.upper()} as a whole on {self.runner.runtime.name}"
+
+    def run(self, inputs: Arrays) -> Mapping[str, Value]:
+        graph = self.runner.graph
+        arrays = {name: self.runner.typed(name, inputs[name]) for name in graph.inputs}
+        try:
+            self._loaded = self._loaded or self._load()
+            return self._loaded(arrays)
+        except (RunError, InputError) as error:
+            failure = Failure(f"{str(error).rstrip('.')}.", "")
+            return {name: failure for name in graph.outputs if name in graph.producers}
+
+    def _load(self) -> WholeModel:
+        graph, runtime = self.runner.graph, self.runner.runtime
+        try:
+            return runtime.open_whole(graph)
+        except VersionError as error:
+            if self.is_chosen:
+                raise
+            self.notes.append(f"{runtime.describe()} is too old for {self.side.upper()}'s file; a copy ran. {error}.")
+            return runtime.open_whole(replace(graph, files=()))
+
+    def close(self) -> None:
+        self._loaded = None
+
+
+class WholeModels:
+    def __init__(self, comparator: "Comparator") -> None:
+        self.comparator, self.results = comparator, comparator.results
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+        self.subgraphs: list[Subgraph] = []
+        self.flipped = 0
+        """Output elements that rounding explains, and that differ visibly all the same."""
+        self._drift: tuple[int, str] | None = None
+        a, b = comparator.a.runner, comparator.b.runner
+        self.a = _Model("a", a, comparator.a.is_chosen, self.notes)
+        self.b = [_Model("b", b, comparator.b.is_chosen, self.notes)] if b else []
+        if b and comparator.conversion and (usual := runtimes.choose(b.graph, None)).optimises:
+            self.b += [_Model("b", Runner(b.graph, usual), False, self.notes)] * (usual.name != b.runtime.name)
+
+    def check(self, number: int, outputs: Outputs) -> None:
+        """Compare the outputs of each whole model with those of side a's ops."""
+        sample = self.comparator.samples[number]
+        if outputs.is_undefined or any(isinstance(want, Failure) for want in outputs.want.values()):
+            return
+        judge = self._judge(self.a.runner, sample.arrays, [link.a for link in outputs.want])
+        for model in (model for model in self.b if not model.failure):
+            runtime = model.runner.runtime
+            if not runtime.optimises and outputs.op_by_op:
+                continue
+            got = model.run(self.comparator.b.inputs(sample.arrays))
+            if self.results.has_faults and not runtime.needs_context:
+                # The outputs differ, of course. What is left to ask is whether the runtime adds a fault of its own.
+                model.failure = self._against_own_ops(model, number, got, outputs)
+            elif reason := self._mismatch(judge, outputs.want, _linked(outputs, got), number, model):
+                model.failure = None if self._is_as_in_a(model, number, got, outputs) else (number, reason)
+        is_faithful = not any(model.runner.runtime.needs_context for model in self.b[:1])
+        if is_faithful and not (self.results.has_faults or self._drift):
+            reason = self._mismatch(judge, outputs.want, outputs.op_by_op, number)
+            self._drift = (number, reason) if reason else None
+        if sample.is_plain and self.a.runner.runtime.optimises and not self.a.failure:
+            self._check_reference(judge, number, outputs)
+
+    def _check_reference(self, judge: DriftJudge, number: int, outputs: Outputs) -> None:
+        want = {Link(link.a, link.a): value for link, value in outputs.want.items()}
+        got = self.a.run(self.comparator.samples[number].arrays)
+        if reason := self._mismatch(judge, want, {link: got[link.a] for link in want if link.a in got}, number):
+            self.a.failure = number, reason
+
+    def _judge(self, runner: Runner, inputs: Arrays, results: list[str]) -> DriftJudge:
+        errors = self.results.errors if runner is self.comparator.a.runner else {}
+        feeds = {name: runner.typed(name, inputs[name]) for name in runner.graph.inputs}
+        return DriftJudge(runner, runner.graph.nodes, feeds, errors, self.comparator.tolerance, tuple(results))
+
+    def _mismatch(
+        self,
+        judge: DriftJudge,
+        want: Mapping[Link, Value],
+        got: Mapping[Link, Value],
+        number: int,
+        model: _Model | None = None,
+    ) -> str:
+        """How the outputs differ by more than rounding explains, if they do."""
+        flipped = 0
+        for link, value in got.items():
+            expected, value = paired(link, want[link], value)
+            if isinstance(value, Failure):
+                return f"it stops: {value.reason}"
+            if isinstance(expected, np.ndarray):
+                outcome = judge.check(link.a, expected, value)
+                if not outcome.ok:
+                    return f"the output {link.a!r} is wrong. {_described(outcome)}"
+                flipped += outcome.flipped
+                if model and outcome.metrics and outcome.metrics.max_rel > _CHAOTIC:
+                    model.chaotic = number
+        if self.comparator.samples[number].is_plain:
+            self.flipped = max(self.flipped, flipped)
+        return ""
+
+    def _against_own_ops(
+        self, model: _Model, number: int, got: Mapping[str, Value], outputs: Outputs
+    ) -> tuple[int, str] | None:
+        sample = self.comparator.samples[number]
+        ends = [link for link, x in outputs.op_by_op.items() if isinstance(x, np.ndarray) and link.b in got]
+        if not ends or len(ends) < len(outputs.want):
+            return None
+        want = {Link(k.b, k.b): k.layout.to_b(outputs.op_by_op[k]) for k in ends}  # type: ignore[arg-type]
+        judge = self._judge(model.runner, self.comparator.b.inputs(sample.arrays), [link.b for link in ends])
+        reason = self._mismatch(judge, want, {link: got[link.b] for link in want}, number)
+        return (number, reason) if reason else None
+
+    def _is_as_in_a(self, model: _Model, number: int, got: Mapping[str, Value], outputs: Outputs) -> bool:
+        """Whether one runtime changes the outputs of both models alike, so that the two files still agree."""
+        sample, runtime = self.comparator.samples[number], model.runner.runtime
+        if runtime.name != self.a.runner.runtime.name or any(isinstance(value, Failure) for value in got.values()):
+            return False
+        own = self.a.run(sample.arrays)
+        want = {link: own.get(link.a, value) for link, value in outputs.want.items()}
+        judge = self._judge(self.comparator.a.runner, sample.arrays, [])
+        if any(isinstance(x, Failure) for x in want.values()) or self._mismatch(judge, want, _linked(outputs, got), 0):
+            return False
+        self.a.is_excused = True
+        self.notes.append(f"Run whole, {runtime.name} gives other outputs than op by op, alike for both models.")
+        return True
+
+    # Explaining
+
+    def explain(self) -> None:
+        """Name the ops behind each model that fails as a whole."""
+        for model in (self.a, *self.b):
+            model.close()
+        for model in self.b:
+            if model.runner.runtime.needs_context and model.runner is self.comparator.b.runner:
+                self._acquit_lone_ops(model)
+            if model.failure or (model.chaotic is not None and model.runner.runtime.optimises):
+                self._reduce(model)
+        if self._drift and not (self.results.has_faults or self.problems):
+            number, reason = self._drift
+            if not self._blame_segments(number):
+                self.problems.append(f"On {self.comparator.samples[number].label}, no layer is at fault, yet {reason}")
+        if self.a.failure and not self.a.is_excused:
+            if self.comparator.conversion or not self.b:
+                self.notes.append(self._sentence(self.a))
+            else:
+                self._reduce(self.a)
+
+    def _sentence(self, model: _Model) -> str:
+        number, reason = model.failure or (0, "")
+        return f"{model.title} fails on {self.comparator.samples[number].label}: {reason}"
+
+    def _reducer(self, model: _Model, number: int) -> Reducer:
+        comparator, graph = self.comparator, model.runner.graph
+        reference = Runner(graph, runtimes.choose(graph, None))
+        errors = self.results.errors if graph is comparator.a.runner.graph else {}
+        sides = comparator.start(comparator.samples[number])
+        return Reducer.of_runtime(reference, model.runner.runtime, sides, model.side, errors)
+
+    def _acquit_lone_ops(self, model: _Model) -> None:
+        """Take back the faults that the runtime has only with ops that are cut out of their model."""
+        reducers: dict[int, Reducer] = {}
+        is_one_model = model.runner.graph is self.a.runner.graph
+        for segment, layer in list(self.results.faults()):
+            if segment.known or not (is_one_model or layer.verdict is Verdict.STOPPED):
+                continue
+            is_gross = layer.isolated is not None and not layer.isolated.max_rel <= NOTABLE
+            if model.failure or is_gross:  # Later ops may hide a gross error on these inputs, and not on others.
+                reducer = reducers[layer.sample] = reducers.get(layer.sample) or self._reducer(model, layer.sample)
+                if reducer.fails_in_context(reducer.segments_of(segment.b), reducer.segments):
+                    continue
+            name = model.runner.runtime.name
+            self.results.acquit(segment, f"Within the model, {name} runs it rightly.")
+            self.notes.append(
+                f"Some ops fail on {name} only when they are cut out of the model: see the layers' notes."
+            )
+
+    def _reduce(self, model: _Model) -> None:
+        number = model.failure[0] if model.failure else model.chaotic or 0
+        known = {node for segment, _ in self.results.faults() for node in getattr(segment, model.side)}
+        reducer, before = self._reducer(model, number), len(self.subgraphs)
+        for subgraph in reducer.reduce(known, sweep_only=not model.failure):
+            self._blame(self._renamed(subgraph, model.side), reducer, number, model.runner.runtime.name)
+        if reducer.patterns == MOST_PATTERNS:
+            self.notes.append(f"The search ended after {MOST_PATTERNS} kinds of fault. There may be more.")
+        if not model.failure or len(self.subgraphs) > before or known:
+            return
+        if model.side == "a" or not self._blame_segments(number):
+            self.problems.append(f"{self._sentence(model)} No part of it fails, so the file itself is at fault.")
+
+    def _blame_segments(self, number: int) -> bool:
+        """Errors that are each within the tolerance may still add up, or turn into NaN."""
+        comparator, before = self.comparator, len(self.subgraphs)
+        if comparator.b.runner:
+            segments = [s for s in comparator.segments if type(s) is Segment and not s.known and s.b]
+            sides = comparator.start(comparator.samples[number])
+            reducer = Reducer(comparator.b.runner, segments, sides, errors=self.results.errors)
+            for subgraph in reducer.reduce():
+                self._blame(subgraph, reducer, number, "")
+        return len(self.subgraphs) > before
+
+    def _renamed(self, subgraph: Subgraph, side: str) -> Subgraph:
+        """With the names of the other side's ops that these stand for."""
+        comparator, nodes, other = self.comparator, set(subgraph.b), "ab".replace(side, "")
+        own, others = subgraph.names_b, subgraph.names_b
+        touched = [segment for segment in comparator.segments if not nodes.isdisjoint(getattr(segment, side))]
+        if comparator.graph_b is not comparator.a.runner.graph:
+            others = tuple(dict.fromkeys(name for segment in touched for name in getattr(segment, f"names_{other}")))
+        names = {f"names_{side}": own, f"names_{other}": others}
+        return replace(subgraph, **names, step=touched[-1].step if touched else None, side=side)  # type: ignore[arg-type]
+
+    def _blame(self, subgraph: Subgraph, reducer: Reducer, number: int, runtime: str) -> None:
+        trial = subgraph.trial(reducer.sides)
+        found = [row for row in trial.layers(subgraph, self.comparator.samples[number]) if row[1].verdict.is_fault]
+        if not found:  # A runtime that reads memory which it never wrote does not fail every time.
+            return
+        link, layer, _ = found[0]
+        ops = count(len(subgraph.b), "op")
+        if not runtime:
+            text = f"These {ops} fail only together: each alone is within the tolerance."
+        elif len(subgraph.b) > 1:
+            text = f"These {ops} of {subgraph.side.upper()} fail only together, as when {runtime} fuses them."
+        else:
+            text = f"This op of {subgraph.side.upper()} fails when {runtime} runs it with its default options."
+        want, got = trial.isolated[link]
+        seen = Clue(_KINDS.get(layer.verdict, "unknown"), layer.note) if layer.note else None
+        if not seen and isinstance(want, np.ndarray) and isinstance(got, np.ndarray):
+            seen = pattern(want, got)
+        self.subgraphs.append(subgraph := replace(subgraph, results=(link,)))
+        self.results.clues[subgraph] = (Clue("together", text), *filter(None, [seen]))
+        self.results.add(subgraph, link, replace(layer, sample=number))
+
+
+_KINDS = {Verdict.SHAPE: "shape", Verdict.NAN: "NaN", Verdict.STOPPED: "stopped"}
+
+
+def _linked(outputs: Outputs, got: Mapping[str, Value]) -> dict[Link, Value]:
+    return {link: got[link.b] for link in outputs.want if link.b in got}
+
+
+def _described(outcome: Check) -> str:
+    if outcome.note or not outcome.metrics:
+        return outcome.note
+    return f"Its error of {outcome.metrics.max_rel:.2g} is more than rounding was measured to cause."
