@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
 from inspector.comparison.align.layouts import SAME, Layout
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.runner import Failure, Group, Runner, Value, reads_of
-from inspector.comparison.execute.samples import Sample
 from inspector.comparison.execute.sides import Activations
 from inspector.comparison.findings import Layer, Metrics, Verdict
 from inspector.comparison.numerics.detections import are_rows, measure_rows
 from inspector.comparison.numerics.drift import NOTABLE, DriftJudge
 from inspector.comparison.numerics.metrics import Check, measure, tolerance_of
 from inspector.comparison.numerics.tolerances import Judge, float_types
+
+if TYPE_CHECKING:
+    from inspector.comparison.execute.samples import Sample
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +66,7 @@ class Trial:
         feeds = (x for x in self.judge.feeds.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f")
         return limit < np.inf and not all(max(-x.min(initial=0), x.max(initial=0)) <= limit for x in feeds)
 
-    def layers(self, segment: "Segment", sample: Sample, *, a_may_stop: bool = False) -> Iterator[Row]:
+    def layers(self, segment: "Segment", sample: "Sample", *, a_may_stop: bool = False) -> Iterator[Row]:
         """A row for each result. Unless `a_may_stop`, it is no finding when side a's ops cannot be run."""
         for link, (want, got) in self.isolated.items():
             if isinstance(want, Failure):

@@ -37,14 +37,10 @@ def unshown_differences(comparator: Comparator, *, search: bool) -> list[str]:
         if segment not in faulty and not segment.known and (clues := _differences(a, b, segment)):
             kinds.setdefault(" ".join(clue.text for clue in clues), []).append(segment)
     for segments in track(list(kinds.values())[:_MOST_SEARCHED] if search else [], "Trying other inputs"):
-        if float_types(b, segments[0].b) <= float_types(a, segments[0].a):  # A narrower type would only overflow.
-            found = next(
-                (sample for sample in _samples(comparator, segments[0]) if _shows(comparator, segments[0], sample)),
-                None,
-            )
-            segments[:] = [
-                segment for segment in segments if not (found and _shows(comparator, segment, found, keep=True))
-            ]
+        first = segments[0]
+        if float_types(b, first.b) <= float_types(a, first.a):  # A narrower type would only overflow.
+            found = next((sample for sample in _samples(comparator, first) if _shows(comparator, first, sample)), None)
+            segments[:] = [other for other in segments if not (found and _shows(comparator, other, found, keep=True))]
     comparator.release()
     return [f"{_title(segments)}: {text}" for text, segments in kinds.items() if segments]
 

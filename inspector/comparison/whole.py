@@ -229,9 +229,7 @@ class WholeModels:
                     continue
             name = model.runner.runtime.name
             self.results.acquit(segment, f"Within the model, {name} runs it rightly.")
-            self.notes.append(
-                f"Some ops fail on {name} only when they are cut out of the model: see the layers' notes."
-            )
+            self.notes.append(f"Some ops fail on {name} only when cut out of the model: see the layers' notes.")
 
     def _reduce(self, model: _Model) -> None:
         number = model.failure[0] if model.failure else model.chaotic or 0

@@ -31,7 +31,7 @@ from inspector.base.progress import track
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.runner import computed
 from inspector.comparison.execute.samples import only_sample
-from inspector.comparison.options import Choice, runner_for
+from inspector.comparison.options import Choice, side_for
 from inspector.graph import FORMATS, Graph, Tensor
 from inspector.runtimes.array_files import reading_numpy
 from inspector.runtimes.inputs import Inputs
@@ -78,7 +78,7 @@ def write_dump(
     sample, path = only_sample(graph, inputs), as_path(path)
     keep = (*keep, *graph.files, *files_in(inputs))
     is_npz = path.suffix.lower() == ".npz"
-    cache = ActivationCache(runner_for(graph, runtime), sample.arrays)
+    cache = ActivationCache(side_for(graph, runtime).runner, sample.arrays)
     names = dump_names(graph, portable_name if is_npz else file_name)
     values = ((names[name], computed(cache[name])) for name in track(names, "Dumping layers"))
     arrays = ((name, savable(array)) for name, array in values if isinstance(array, np.ndarray))
