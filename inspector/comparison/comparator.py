@@ -38,11 +38,15 @@ class Comparator:
     tolerance: float | None = None
     conversion: "Conversion | None" = None
     """If side b was converted from side a. An op of side a that cannot be run is then not compared, and no fault."""
+    is_about_given_inputs: bool = False
+    """Whether the question is only what two runtimes make of one file on these inputs, whichever branches they take."""
     results: ResultCollector = field(default_factory=ResultCollector)
 
     def __post_init__(self) -> None:
         self.bodies = BodyCoverage(self.a.runner, self.b.runner)
         self.whole = WholeModels(self)
+        is_quantized = [any(n.traits.quantized for n in g.nodes) for g in (self.a.runner.graph, self.graph_b) if g]
+        self._is_quantized_in_b_only = is_quantized == [False, True]
 
     @property
     def graph_b(self) -> Graph | None:
@@ -94,10 +98,12 @@ class Comparator:
     def _observe(self, segment: Segment, sides: Sides, number: int, outputs: Outputs) -> None:
         sample, trial = self.samples[number], segment.trial(sides)
         self.bodies.record(segment, trial)
+        # A made-up edge case says nothing where it overflows, or leaves the range that a quantizer was calibrated for.
+        is_beyond = trial.exceeds(sample.limit) or (sample.is_edge and self._is_quantized_in_b_only)
         for link, layer, outcome in trial.layers(segment, sample, a_may_stop=self.conversion is None):
             is_nan = bool(outcome.metrics and outcome.metrics.nan_a and sample.is_edge)
-            outputs.is_undefined |= bool(outcome.undefined) or is_nan or trial.exceeds(sample.limit)
-            if not (layer.verdict.is_fault and trial.exceeds(sample.limit)):
+            outputs.is_undefined |= bool(outcome.undefined) or is_nan or is_beyond
+            if not (layer.verdict.is_fault and is_beyond):
                 self.add(segment, link, replace(layer, sample=number), trial)
             if link.a in self.a.runner.graph.outputs and (self.graph_b is None or link.b in self.graph_b.outputs):
                 outputs.want[link] = sides.a[link.a]
@@ -118,7 +124,10 @@ class Comparator:
         differences: Sequence[str] = (),
     ) -> Report:
         for segment, reason in self.bodies.gaps():
-            self.results.leave_uncompared(segment, reason)
+            if self.is_about_given_inputs:
+                notes = [*notes, f"Not compared: {reason}"]
+            else:
+                self.results.leave_uncompared(segment, reason)
         layers, culprits = self.results.gather([*self.segments, *self.whole.subgraphs])
         problems = [*problems, *self.whole.problems]
         if not (layers or problems):

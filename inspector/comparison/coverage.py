@@ -37,7 +37,7 @@ class BodyCoverage:
         for segment, unseen in self._unseen.items():
             if unseen and not self._is_identical(segment):
                 outermost = [path for path in unseen if path[:-1] not in unseen]
-                names = [" / ".join(f"{body} of {op!r}" for op, body in path) for path in outermost]
+                names = [f"the {path[-1][1]} of {path[-1][0]!r}" for path in outermost]
                 yield segment, f"No input led into {some(names)}. Give inputs that do."
 
     def _is_identical(self, segment: Segment) -> bool:

@@ -51,7 +51,9 @@ def compare_graphs(
     caches = (ActivationCache(side.runner, side.inputs(first)) for side in (side_a, side_b))
     segments, lacking, looks_back = align_models(Sides(next(caches), next(caches), tolerance), links, given)
     side_a.looks_back = side_b.looks_back = looks_back
-    comparator = Comparator(side_a, side_b, segments, samples, tolerance)
+    comparator = Comparator(
+        side_a, side_b, segments, samples, tolerance, is_about_given_inputs=a is b and inputs is not None
+    )
     comparator.run()
     differences = unshown_differences(comparator, search=inputs is None)
     titles = _titles(a, b, (side_a.runner.runtime.name, side_b.runner.runtime.name))

@@ -103,7 +103,7 @@ class WholeModels:
         sample = self.comparator.samples[number]
         if outputs.is_undefined or any(isinstance(want, Failure) for want in outputs.want.values()):
             return
-        judge = self._judge(self.a.runner, sample.arrays, [link.a for link in outputs.want])
+        judge = self._judge(self.comparator.a.runner, sample.arrays, [link.a for link in outputs.want])
         for model in (model for model in self.b if not model.failure):
             runtime = model.runner.runtime
             if not runtime.optimises and outputs.op_by_op:
@@ -218,7 +218,7 @@ class WholeModels:
     def _acquit_lone_ops(self, model: _Model) -> None:
         """Take back the faults that the runtime has only with ops that are cut out of their model."""
         reducers: dict[int, Reducer] = {}
-        is_one_model = model.runner.graph is self.a.runner.graph
+        is_one_model = model.runner.graph is self.comparator.a.runner.graph
         for segment, layer in list(self.results.faults()):
             if segment.known or not (is_one_model or layer.verdict is Verdict.STOPPED):
                 continue

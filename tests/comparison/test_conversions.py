@@ -171,13 +171,15 @@ def test_long_free_axes_are_verified_at_a_larger_size_and_in_another_batch():
 
 def test_a_model_that_gives_other_values_as_a_whole_is_caught():
     class Clobbering(Interpreter):
+        optimises = True
+
         def open(self, graph, tensors=None):
             session, is_whole = super().open(graph, tensors), len(graph.nodes) > 5
             return lambda inputs: ((name, values + is_whole) for name, values in session(inputs))
 
     report = inspector.compare(inspector.convert(residual_net(), "caffe"), runtimes=(None, Clobbering()))
-    assert not report.culprits
-    assert report.problems == ("Run as a whole on seeded inputs, the result gives another 'scores' than its steps do.",)
+    assert report.culprits
+    assert all(len(culprit.b) == 6 and culprit.clues[0].kind == "together" for culprit in report.culprits)
 
 
 def test_a_long_running_sum_may_round_more():

@@ -36,7 +36,7 @@ class Sample:
     label: str
     arrays: Arrays
     is_plain: bool = True
-    """Whether both models run on it from end to end. On the others, side b runs only a segment at a time."""
+    """Whether the accumulated errors are measured on it. On the others, side b runs only segment by segment, and whole."""
     is_edge: bool = False
     """An edge case can find a fault, but its errors do not stand for the model's usual ones."""
     limit: float = math.inf
@@ -140,14 +140,6 @@ def _edges(models: _Models, seed: int) -> list[Sample]:
         Sample(f"inputs {LOUD} times as large", loud, is_plain=False, is_edge=True, limit=_LOUDEST),
         Sample(f"inputs {QUIET:,} times as small", quiet, is_plain=False, is_edge=True),
     ]
-
-
-def edge_samples(graph: Graph, seed: int) -> list[Sample]:
-    return _edges(_Models(graph), seed)
-
-
-def resized_samples(graph: Graph, first: Sample, seed: int) -> list[Sample]:
-    return _resized(_Models(graph), first, seed)
 
 
 def _resized(models: _Models, first: Sample, seed: int) -> list[Sample]:

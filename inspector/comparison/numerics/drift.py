@@ -132,7 +132,9 @@ class DriftJudge:
         values = value.astype(np.promote_types(value.dtype, np.float32), copy=False)
         with np.errstate(all="ignore"):
             reach = np.abs(values)
-            if producer and (producer.approximated or not producer.pointwise):
+            if producer and producer.approximated:
+                reach = reach + 0.25
+            if producer and not producer.pointwise:
                 # A sum rounds at the size of its terms, however small the result.
                 reach = reach + (values != 0) * (local_scale(value) / 4)
             if breaks_ties:
