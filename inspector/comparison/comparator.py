@@ -50,7 +50,7 @@ class Comparator:
 
     @property
     def graph_b(self) -> Graph | None:
-        return self.b.runner and self.b.runner.graph
+        return self.b.runner.graph if self.b.runner else None
 
     def run(self, *, whole: bool = True) -> None:
         """Unless side b is a `whole` model, with every output, only its segments are run."""
@@ -86,9 +86,9 @@ class Comparator:
 
     def release(self, segment: Segment | None = None) -> None:
         """Close the sessions of a segment's ops, or else all."""
-        self.a.runner.release(segment and segment.a)
+        self.a.runner.release(segment.a if segment else None)
         if self.b.runner:
-            self.b.runner.release(segment and segment.b)
+            self.b.runner.release(segment.b if segment else None)
 
     def _note(self, segment: Segment, verdict: Verdict, reason: str) -> None:
         for link in segment.results:
@@ -128,7 +128,7 @@ class Comparator:
                 notes = [*notes, f"Not compared: {reason}"]
             else:
                 self.results.leave_uncompared(segment, reason)
-        layers, culprits = self.results.gather([*self.segments, *self.whole.subgraphs])
+        layers, culprits = self.results.gather(self.whole.among(self.segments))
         problems = [*problems, *self.whole.problems]
         if not (layers or problems):
             problems.append("Nothing was compared: no op leads from the inputs to the outputs.")

@@ -17,6 +17,7 @@ from inspector.comparison.findings import Culprit
 from inspector.comparison.graphs import compare_graphs
 from inspector.comparison.report import Case, Report
 from inspector.graph import FORMATS, Graph
+from inspector.runtimes import Runtime
 
 _README = "README.txt"
 
@@ -52,7 +53,7 @@ def export_culprit(report: Report, culprit: Culprit, folder: Path, *, force: boo
         }
         # A name from the model must not start a line, where it could pass for a command.
         lines = [f"{label}: {' '.join(printable(text).splitlines())}" for label, text in facts.items()]
-        lines += ["", *_instructions(report, models), "", f"Files: {' '.join(file.name for file in files)}"]
+        lines += ["", *_instructions(report, culprit, models), "", f"Files: {' '.join(file.name for file in files)}"]
         text = "\n".join([*lines, "Checksum: "]).encode()
         readme.write_bytes(text + _checksum(text, files) + b"\n")
     written = sorted(folder / file.name for file in (readme, *files))
@@ -70,34 +71,44 @@ def _write_case(case: Case, stem: Path) -> Path:
     return model
 
 
-def _instructions(report: Report, models: Mapping[str, Path]) -> list[str]:
+def _instructions(report: Report, culprit: Culprit, models: Mapping[str, Path]) -> list[str]:
     """The first command that, tried on the written files, shows the difference."""
     tolerance = report.settings.get("tolerance")
     chosen = dict(zip("ab", report.settings.get("runtimes", (None, None)), strict=True))
-    for side, other in _attempts(models):
+
+    def runtime_of(side: str, graph: Graph) -> Runtime:
+        return runtimes.choose(graph, chosen[side], strict=report.conversion is not None)
+
+    for side, other in _attempts(models, is_joint=culprit.clues[0].kind == "together"):
         model, inputs = models[side], models[side].with_name(f"{side}_inputs.npz")
-        is_pair = other in models.values()
         try:
-            graphs = {key: formats.load(models[key]) for key in ("ab" if is_pair else side)}
-            used = [runtimes.choose(g, chosen[key], strict=report.conversion is not None) for key, g in graphs.items()]
-            is_default = [r.name for r in used] == [runtimes.choose(g, None).name for g in graphs.values()]
-            if is_pair:
-                a, b = graphs.values()
-                again = compare_graphs(a, b, inputs, runtimes=(used[0], used[1]), tolerance=tolerance)
+            a = b = formats.load(model)
+            if other is None:
+                used = runtimes.choose(a, None), runtime_of(side, a)
+            elif other in models.values():
+                used = runtime_of("a", a), runtime_of("b", b := formats.load(other))
             else:
-                again = compare_dump(graphs[side], other, inputs, runtime=used[0], tolerance=tolerance)
+                used = runtime_of(side, a), runtime_of(side, a)
+            if other is None or b is not a:
+                again = compare_graphs(a, b, inputs, runtimes=used, tolerance=tolerance)
+            else:
+                again = compare_dump(a, other, inputs, runtime=used[0], tolerance=tolerance)
         except (InputError, RunError):
             continue
         if again.culprits or again.problems:
-            words = ["graph-inspector", "compare", model.name, other.name, "--inputs", inputs.name]
-            words += [] if is_default else ["--runtimes", used[0].name, used[-1].name]
+            names, usual = [runtime.name for runtime in used], [runtimes.choose(g, None).name for g in (a, b)]
+            files = [path.name for path in (model, other) if path]
+            words = ["graph-inspector", "compare", *files, "--inputs", inputs.name]
+            words += [] if other and names == usual else ["--runtimes", *names]
             words += [] if tolerance is None else ["--tolerance", str(tolerance)]
             return ["Run in this folder, this command shows the difference:", shlex.join(words)]
     return ["No command shows the difference on these files alone. Compare the arrays, or the whole models."]
 
 
-def _attempts(models: Mapping[str, Path]) -> Iterator[tuple[str, Path]]:
-    """A side's model, and the file to compare it with."""
+def _attempts(models: Mapping[str, Path], *, is_joint: bool) -> Iterator[tuple[str, Path | None]]:
+    """A side's model, and the file to compare it with; or none, to compare it with its own ops run one by one."""
+    if is_joint:
+        yield from ((side, None) for side in reversed([*models]))
     if "b" in models:
         yield "b", models["b"].with_name("b_expected.npz")
     if "a" in models:

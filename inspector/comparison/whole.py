@@ -4,7 +4,7 @@ Layers explain a verdict, and cannot give it alone. Runtimes go wrong where they
 between prevents; and some reject a lone op that they run rightly within a model.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ import numpy as np
 from inspector import runtimes
 from inspector.base.errors import InputError, RunError, VersionError
 from inspector.base.text import count
-from inspector.comparison.diagnose.patterns import pattern
+from inspector.comparison.diagnose.clues import explain
 from inspector.comparison.diagnose.reduction import MOST_PATTERNS, Reducer, Subgraph
 from inspector.comparison.execute.runner import Failure, Runner, Value
 from inspector.comparison.findings import Clue, Verdict
@@ -101,7 +101,7 @@ class WholeModels:
     def check(self, number: int, outputs: Outputs) -> None:
         """Compare the outputs of each whole model with those of side a's ops."""
         sample = self.comparator.samples[number]
-        if outputs.is_undefined or any(isinstance(want, Failure) for want in outputs.want.values()):
+        if outputs.is_undefined or not outputs.want or any(isinstance(want, Failure) for want in outputs.want.values()):
             return
         judge = self._judge(self.comparator.a.runner, sample.arrays, [link.a for link in outputs.want])
         for model in (model for model in self.b if not model.failure):
@@ -172,7 +172,8 @@ class WholeModels:
     def _is_as_in_a(self, model: _Model, number: int, got: Mapping[str, Value], outputs: Outputs) -> bool:
         """Whether one runtime changes the outputs of both models alike, so that the two files still agree."""
         sample, runtime = self.comparator.samples[number], model.runner.runtime
-        if runtime.name != self.a.runner.runtime.name or any(isinstance(value, Failure) for value in got.values()):
+        is_pair = model.runner.graph is not self.a.runner.graph and runtime.name == self.a.runner.runtime.name
+        if not is_pair or any(isinstance(value, Failure) for value in got.values()):
             return False
         own = self.a.run(sample.arrays)
         want = {link: own.get(link.a, value) for link, value in outputs.want.items()}
@@ -203,6 +204,13 @@ class WholeModels:
                 self.notes.append(self._sentence(self.a))
             else:
                 self._reduce(self.a)
+
+    def among(self, segments: Sequence[Segment]) -> list[Segment]:
+        """The segments, with each group that fails only together after the last that has one of its ops."""
+        places = {node: at for at, segment in enumerate(segments) for node in (*segment.a, *segment.b)}
+        placed = [(float(at), segment) for at, segment in enumerate(segments)]
+        placed += [(max(places.get(node, 0) for node in group.b) + 0.5, group) for group in self.subgraphs]
+        return [segment for _, segment in sorted(placed, key=lambda item: item[0])]
 
     def _sentence(self, model: _Model) -> str:
         number, reason = model.failure or (0, "")
@@ -278,16 +286,13 @@ class WholeModels:
             text = f"These {ops} of {subgraph.side.upper()} fail only together, as when {runtime} fuses them."
         else:
             text = f"This op of {subgraph.side.upper()} fails when {runtime} runs it with its default options."
-        want, got = trial.isolated[link]
-        seen = Clue(_KINDS.get(layer.verdict, "unknown"), layer.note) if layer.note else None
-        if not seen and isinstance(want, np.ndarray) and isinstance(got, np.ndarray):
-            seen = pattern(want, got)
+        seen = explain(trial.judge.runner.graph, None, subgraph, layer, *trial.isolated[link])
         self.subgraphs.append(subgraph := replace(subgraph, results=(link,)))
-        self.results.clues[subgraph] = (Clue("together", text), *filter(None, [seen]))
+        self.results.clues[subgraph] = (
+            Clue("together", text),
+            *(clue for clue in seen if clue.kind != "unknown" or layer.note),
+        )
         self.results.add(subgraph, link, replace(layer, sample=number))
-
-
-_KINDS = {Verdict.SHAPE: "shape", Verdict.NAN: "NaN", Verdict.STOPPED: "stopped"}
 
 
 def _linked(outputs: Outputs, got: Mapping[str, Value]) -> dict[Link, Value]:

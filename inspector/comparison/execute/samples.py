@@ -36,7 +36,7 @@ class Sample:
     label: str
     arrays: Arrays
     is_plain: bool = True
-    """Whether the accumulated errors are measured on it. On the others, side b runs only segment by segment, and whole."""
+    """Whether the accumulated errors are measured on it."""
     is_edge: bool = False
     """An edge case can find a fault, but its errors do not stand for the model's usual ones."""
     limit: float = math.inf
