@@ -7,9 +7,9 @@ import re
 
 import pytest
 
-from tests.manual import PAGES, ROOT, commands, run_examples, script
+from docs import make_api
+from tests.manual import PAGES, ROOT, SOURCES, commands, run_examples, script
 
-SOURCES = sorted(path for package in ("inspector", "widgets") for path in (ROOT / package).rglob("*.py"))
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     for path in SOURCES
@@ -27,6 +27,10 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_api_reference_is_current():
+    assert make_api.PAGE.read_text("utf-8") == make_api.page(), "Run: python docs/make_api.py"
 
 
 def test_the_readme_lists_every_page():
