@@ -104,7 +104,7 @@ def _brief(value: Any) -> str:
 def _decorator(conversion: Conversion, node: Node) -> str:
     source, to = conversion.source.format, conversion.target.format
     arguments = [literal(node.op), f'to="{to}"']
-    if source == to:
+    if source != FORMATS[to].usual_source:
         arguments.append(f'source="{source}"')
     if node.domain:
         arguments.append(f"domain={literal(node.domain)}")

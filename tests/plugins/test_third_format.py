@@ -168,6 +168,23 @@ def test_a_target_of_the_new_format_converts_and_verifies(added, tmp_path):
     assert [step.status for step in inspector.convert("model.onnx", "toy-chip").blockers] == [inspector.Status.NO_RULE]
 
 
+def test_rules_convert_it_to_onnx(added):
+    rules, same_ops = inspector.Registry(), {"dense": "MatMul", "rectify": "Relu", "plus": "Add"}
+    rules.rule(*same_ops, source="toy", to="onnx")(lambda node, b: b.op(same_ops[node.op], b.inputs(node)))
+    blocked = inspector.convert("good.toy", "onnx", rules=rules)
+    assert '@rules.rule("gain", to="onnx", source="toy")' in inspector.rule_template(blocked, "damp")
+    rules.rule("gain", source="toy", to="onnx")(lambda node, b: b.op("Mul", [*b.inputs(node), node.attrs["by"]]))
+    inspector.convert("good.toy", "onnx", rules=rules).save("good.onnx")
+    want = np.maximum(X @ W1, 0) / 2 @ W2 + X
+    np.testing.assert_allclose(inspector.run("good.onnx", X)["y"], want, atol=1e-5)
+
+
+def test_a_dynamic_axis_is_compared_at_several_sizes(added):
+    a, b = (inspector.load(path, shapes={"x": "N,8"}) for path in ("good.toy", "faulty.toy"))
+    assert inspector.compare(a, a).ok
+    assert culprits(inspector.compare(a, b).to_dict()) == [(["damp"], ["damp"])]
+
+
 def test_the_views_show_it(added):
     assert show("good.toy").graph.format == "toy"
     assert show(inspector.compare("good.toy", "faulty.toy")).session.tab == "Compare"

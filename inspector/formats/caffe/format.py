@@ -12,6 +12,7 @@ class CaffeFormat(Format):
     only_float32 = reshapes_to_inputs = True
     runtimes = ("numpy",)
     strict_runtimes = ("caffe",)
+    usual_source = "onnx"
 
     read = staticmethod(caffe.read)
     write = staticmethod(caffe.write)
