@@ -124,6 +124,12 @@ def _reading(parser: ArgumentParser) -> None:
     add("--no-weights", action="store_true", help="open the prototxt alone")
     add("--random-weights", type=int, nargs="?", const=0, metavar="SEED", help="give a prototxt seeded random weights")
     add("--dialect", metavar="NAME", help="the fork of Caffe that the file was written for")
+    add(
+        "--phase",
+        type=str.upper,
+        choices=("TRAIN", "TEST"),
+        help="the Caffe phase (default: TEST)",
+    )
     add("--stage", action="append", default=[], metavar="NAME", help="a Caffe stage to include; repeatable")
     add("--level", type=int, default=0, help="the Caffe level (default: 0)")
     add(

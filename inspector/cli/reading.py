@@ -45,7 +45,7 @@ def load_options(args: Namespace) -> dict[str, Any]:
 def _caffe_options(args: Namespace, weights: list[str]) -> dict[str, Any]:
     if len(weights) + args.no_weights > 1:
         raise InputError("A model takes one weights file, or --no-weights.")
-    options = {"dialect": args.dialect, "stages": args.stage, "level": args.level}
+    options = {"dialect": args.dialect, "phase": args.phase, "stages": args.stage, "level": args.level}
     options = {name: value for name, value in options.items() if value}
     if weights or args.no_weights:
         options["weights"] = weights[0] if weights else False

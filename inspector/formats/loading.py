@@ -28,6 +28,7 @@ def load(
     shapes: Shapes | None = None,
     dialect: str | None = None,
     random_weights: int | None = None,
+    phase: str = "TEST",
     stages: Sequence[str] | str = (),
     level: int = 0,
 ) -> Graph:
@@ -35,7 +36,7 @@ def load(
 
     `weights` defaults to the caffemodel beside the prototxt, and False opens the prototxt alone. `shapes` sets input
     shapes by name; a letter makes that axis dynamic. The rest is for Caffe: the fork that the file was written for, a
-    seed for random weights, and the stages and level that choose its layers.
+    seed for random weights, and the phase, stages and level that choose its layers.
     """
     given = parse_shapes(shapes) if shapes else None
     if isinstance(random_weights, bool):
@@ -59,7 +60,8 @@ def load(
         return _load_onnx(path, given) if kind == "onnx" else _load_added(FORMATS[kind], path, given)
 
     stages = [stages] if isinstance(stages, str) else stages
-    options = {"shapes": given, "dialect": dialect, "random_weights": random_weights, "stages": stages, "level": level}
+    options: dict[str, Any] = {"shapes": given, "dialect": dialect, "random_weights": random_weights}
+    options |= {"phase": phase, "stages": stages, "level": level}
     find_weights = weights in (None, True) and random_weights is None
     return _load_caffe(files.get("prototxt"), files.get("caffemodel"), find_weights, options)
 

@@ -47,10 +47,12 @@ class Node:
     """The format's own record of the op. The names above win over any in it, so `dataclasses.replace` can rewire."""
     format: str = ""
     """That of its graph, which fills it in where it is left out."""
+    acts_as: str = ""
+    """The op whose traits it has, where its own type does not tell them, as with Caffe's Python layers."""
 
     @property
     def traits(self) -> Traits:
-        return FORMATS[self.format].traits[self.op]
+        return FORMATS[self.format].traits[self.acts_as or self.op]
 
     @property
     def file_name(self) -> str:

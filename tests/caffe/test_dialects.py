@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import inspector
 from inspector.base.errors import InputError
 from inspector.formats import caffe, wire
 from inspector.formats.caffe.schema import scalar_of
@@ -22,7 +23,9 @@ PPL_ONLY = layer("HSwish", "x", "h")
         (layer("BN", fields="bn_param { var_eps: 0.1 }"), 4, "PPLBN"),
         (layer("BN", fields="bn_param { scale_filler { value: 1 } }"), 4, "PPLBN"),
         (PPL_ONLY + layer("BN"), 4, "PPLBN"),
-        (layer("Upsample"), 0, "Upsample"),
+        (layer("Upsample", fields="upsample_param { scale: 2.0 }"), 0, "Upsample"),
+        (layer("Upsample", fields="upsample_param { upsample_h: 7 }"), 0, "PytorchUpsample"),
+        (layer("Upsample", "x x", fields="upsample_param { mode: 0 }"), 0, "PlusUpsample"),
         (layer("Upsample", "x x"), 0, "Unpooling"),
         (layer("Crop", "x x"), 0, "Crop"),
         (layer("Crop", fields="crop_param { crop_h: 3 crop_w: 3 }"), 0, "PPLCrop"),
@@ -46,6 +49,7 @@ def test_the_file_settles_a_meaning(text, blobs, meaning, tmp_path):
     ("text", "blobs", "choices"),
     [
         (layer("BN"), 4, "pspnet or ppl"),
+        (layer("Upsample"), 0, "darknet2caffe or pytorch2caffe"),
         (PRIORS, 0, "ssd or ppl or opencv"),
         (layer("Interp", fields="interp_param { zoom_factor: 2 height: 3 width: 3 }"), 0, "deeplab or ppl"),
         (PPL_ONLY + layer("Eltwise", "x h", fields="eltwise_param { operation: MAX coeff: [1, 2] }"), 0, "ppl or bvlc"),
@@ -63,6 +67,40 @@ def test_what_a_fork_leaves_uncertain_blocks_until_the_dialect_is_named():
     assert "slope" in problems(caffe.parse(X + layer("HSigmoid")))
     [problem] = caffe.parse(X + layer("HSigmoid"), dialect="ppl").nodes[0].problems
     assert not problem.blocks
+
+
+def test_the_shapes_of_a_net_can_show_that_its_zoom_is_intels(tmp_path):
+    zoom = inputs_text(x=(1, 1, 4, 7), skip=(1, 1, 8, 14)) + layer(
+        "Interp", "x", "up", "interp_param { zoom_factor: 2 }"
+    )
+    assert caffe.parse(zoom).tensors["up"].shape == (1, 1, 7, 13)
+    graph = caffe.parse(zoom + layer("Eltwise", "up skip"))
+    assert (graph.tensors["y"].shape, problems(graph)) == ((1, 1, 8, 14), "")
+    assert "dialect intel" in graph.notes[0]
+    assert "must be alike" in problems(caffe.parse(zoom + layer("Eltwise", "up skip"), dialect="deeplab"))
+    caffe.write(graph.cut(outputs="up"), tmp_path / "part.prototxt")
+    assert caffe.read(tmp_path / "part.prototxt").tensors["up"].shape == (1, 1, 8, 14)
+
+
+@pytest.mark.parametrize(
+    ("text", "effect"),
+    [
+        (layer("Dropout", fields="dropout_param { sample_weights_test: true }"), "at random"),
+        (layer("ReLU", fields="quantization_param { bw_layer_in: 8 scale_in: 0.1 }"), "8-bit"),
+    ],
+)
+def test_chance_and_int8_at_test_time_block_until_the_plain_net_is_asked_for(text, effect):
+    said = problems(caffe.parse(X + text))
+    assert effect in said and "such as bvlc" in said
+    plain = caffe.parse(X + text, dialect="bvlc")
+    assert not problems(plain) and "plain float net" in plain.notes[0]
+    assert inspector.compare(inspector.convert(plain, "caffe")).ok
+
+
+def test_naming_the_fork_that_samples_does_not_ask_for_the_plain_net():
+    text = X + layer("Dropout", fields="dropout_param { sample_weights_test: true }")
+    assert "at random" in problems(caffe.parse(text, dialect="segnet"))
+    assert not problems(caffe.parse(text.replace("true", "false")))
 
 
 def test_an_unknown_dialect_lists_the_known_ones():

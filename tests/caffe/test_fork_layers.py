@@ -177,3 +177,82 @@ def test_no_detection_at_all_gives_a_row_of_minus_one_for_each_item():
 def test_an_index_out_of_range_stops_the_run():
     with pytest.raises(RunError, match="the index 2, outside 0 to 1"):
         one("BatchReindex", "", [1, 2], [2])
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "bottoms", "expected"),
+    [
+        ("Reverse", "reverse_param { axis: 1 }", [[[1, 2, 3], [4, 5, 6]]], [3, 2, 1, 6, 5, 4]),
+        ("CropCenter", "crop_center_param { crop_size: [0, 0, 1, 1] }", [IMAGE], [5, 6, 9, 10]),
+        ("Upsample", "upsample_param { upsample_h: 1 upsample_w: 5 }", [PAIR], [1, 1, 1, 3, 3]),
+        ("Upsample", "upsample_param { height: 1 width: 3 }", [PAIR], [1, 2, 3]),
+        ("Upsample", "upsample_param { height_scale: 1 width_scale: 2 mode: NEAREST }", [PAIR], [1, 1, 3, 3]),
+        (
+            "PassThrough",
+            "pass_through_param { block_height: 2 block_width: 2 }",
+            [IMAGE.reshape(1, 2, 2, 4)],
+            [0, 2, 8, 10, 1, 3, 9, 11, 4, 6, 12, 14, 5, 7, 13, 15],
+        ),
+        (
+            "Convolution",
+            f"convolution_param {{ num_output: 1 kernel_size: 2 hole: 3 }} {blobs_text(np.ones((1, 1, 2, 2)), [0])}",
+            [IMAGE],
+            [0 + 3 + 12 + 15],
+        ),
+        ("CTCGreedyDecoder", "", [np.eye(3)[[[1], [1], [0], [1], [2]]]], [1, 1, 2, -1, -1]),
+        ("CTCGreedyDecoder", "", [np.eye(3)[[[0], [0], [2], [0], [1]]], [[0], [1], [1], [1], [0]]], [0, 0, -1, -1, -1]),
+    ],
+)
+def test_the_layers_of_text_nets_and_converters(kind, fields, bottoms, expected):
+    np.testing.assert_allclose(one(kind, fields, *bottoms).ravel(), expected, 1e-6)
+
+
+def test_the_text_nets_lstm_has_its_gates_in_the_order_i_f_o_g():
+    weights = blobs_text([[1], [2], [3], [4]], [[0.4], [0.3], [0.2], [0.1]], [0, 0.5, 0, -1])
+    hidden, cell, expected = 0, 0, []
+    for x in (0.5, -0.25):
+        cell = sigmoid(2 * x + 0.3 * hidden + 0.5) * cell + sigmoid(x + 0.4 * hidden) * math.tanh(
+            4 * x + 0.1 * hidden - 1
+        )
+        expected.append(hidden := sigmoid(3 * x + 0.2 * hidden) * math.tanh(cell))
+    y = one("Lstm", f"lstm_param {{ num_output: 1 }} {weights}", [[[0.5]], [[-0.25]]])
+    np.testing.assert_allclose(y.ravel(), expected, 1e-5)
+
+
+def test_a_dense_block_mirrors_its_filters_and_groups_its_blobs_by_kind():
+    first, second = np.zeros((1, 1, 3, 3)), np.zeros((1, 2, 3, 3))
+    first[0, 0, 1, 0] = second[0, 1, 1, 1] = 1  # The pixel to the right, and a copy of the new channel.
+    # The scales, shifts, means and variances of both transitions. The last two are doubled, as the factor is.
+    channels = [[4], [1, 1], [0], [0, 5], [2], [0, 0], [8], [2, 2]]
+    blobs = blobs_text(first, second, *(np.reshape(each, (1, -1, 1, 1)) for each in channels), [2])
+    y = one("DenseBlock", f"denseblock_param {{ numTransition: 2 growthRate: 1 }} {blobs}", PAIR)
+    np.testing.assert_allclose(y.ravel(), [1, 3, 4, 0, 9, 5], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "rows"),
+    [
+        (
+            "YoloDetectionOutput",
+            "yolo_detection_output_param { biases: [6, 1] %s }",
+            [[0, 2, sigmoid(3) * sigmoid(5), -0.75, 0, 2.25, 0.5]],
+        ),
+        (
+            "Yolov3DetectionOutput",
+            "yolov3_detection_output_param { biases: [1, 1, 48, 8] mask: 1 anchors_scale: 8 mask_group_num: 1 %s }",
+            [[0, 2, sigmoid(3) * sigmoid(4), -0.75, 0, 2.25, 0.5]],
+        ),
+        (
+            "DetectionOutput",
+            "detection_output_param { biases: [6, 1] side: 2 %s }",
+            [[0, 0, sigmoid(1) * sigmoid(5), 0.25, 0.25, 3, 0.5]],
+        ),
+    ],
+)
+def test_yolos_boxes_suppress_each_other_across_classes(kind, fields, rows):
+    """Two wide boxes in the upper cells. The later one is better, and only caffe-yolov2 keeps the earlier."""
+    head = np.full((1, 7, 2, 2), -9.0)
+    head[0, :, 0, 0], head[0, :, 0, 1] = [0, 0, 0, 0, 1, 4, -1], [0, 0, 0, 0, 3, -1, 4]
+    settings = fields % "num_classes: 2 num_box: 1 confidence_threshold: 0.3"
+    np.testing.assert_allclose(one(kind, settings, head)[0, 0], rows, atol=1e-6)
+    assert one(kind, settings, head - 20).tolist() == [[[[0, *[-1] * 6]]]]

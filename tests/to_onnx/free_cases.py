@@ -64,6 +64,8 @@ HALVED = layer("Pooling", "x", "half mask", "pooling_param { kernel_size: 2 stri
 LABELLED = {"x": IMAGE, "label": ("N", 1, "H", "W")}
 ITEMS = {"x": ("N", 4), "label": ("N",)}
 SEQUENCE = {"x": ("T", "N", 2, 3), "flag": ("T", "N")}
+HEAD = {"x": (1, 16, "H", "W")}
+YOLO = "num_classes: 3 num_box: 2 biases: [1, 2, 4, 3]"
 STATE = (1, "N", 5)
 
 CASES = {
@@ -111,6 +113,31 @@ CASES = {
         "Interp", "interp_param { align_corners: false }", before=HALVED, bottoms="half x", dialect="ppl"
     ),
     "nearest": Case("Upsample", "upsample_param { scale: 3 }", dialect="darknet2caffe"),
+    "nearest-to-size": Case("Upsample", "upsample_param { upsample_h: 17 upsample_w: 5 }"),
+    "bilinear": Case("Upsample", "upsample_param { height_scale: 2 width_scale: 3 }"),
+    "nearest-like": Case("Upsample", "upsample_param { mode: NEAREST }", before=HALVED, bottoms="half x"),
+    "interp-intel": Case("Interp", "interp_param { zoom_factor: 2 }", dialect="intel"),
+    "pass-through": Case("PassThrough", "pass_through_param { block_height: 2 block_width: 2 }", sizes=EVEN),
+    "pass-through-rows": Case("PassThrough", "pass_through_param { block_height: 2 block_width: 1 }", sizes=EVEN),
+    "crop-center": Case("CropCenter", "crop_center_param { crop_size: [0, 0, 2, 1] }"),
+    "reverse": Case("Reverse", "reverse_param { axis: 3 }"),
+    "dense-block": Case("DenseBlock", "denseblock_param { numTransition: 3 growthRate: 2 }"),
+    "dense-bottlenecks": Case("DenseBlock", "denseblock_param { numTransition: 2 growthRate: 2 use_BC: true }"),
+    "text-lstm": Case("Lstm", "lstm_param { num_output: 5 }", {"x": ("T", "N", 3)}),
+    "greedy-decoder": Case("CTCGreedyDecoder", "", {"x": ("T", "N", 3), "flag": ("T", "N")}, tops="y score"),
+    "greedy-decoder-ocr": Case("CTCGreedyDecoder", "", {"x": ("T", "N", 3)}),
+    "priors-offset": Case(
+        "PriorBox", "prior_box_param { width: 2 height: 3 offset_h: [0, 1] offset_w: [1, 0.5] }", bottoms="x x"
+    ),
+    "detections-yolo": Case("YoloDetectionOutput", f"yolo_detection_output_param {{ {YOLO} }}", HEAD),
+    "detections-yolo-none": Case(
+        "YoloDetectionOutput", f"yolo_detection_output_param {{ {YOLO} confidence_threshold: 1 }}", HEAD
+    ),
+    "detections-yolo-3": Case(
+        "Yolov3DetectionOutput",
+        f"yolov3_detection_output_param {{ {YOLO} mask: [1, 0] anchors_scale: 1 mask_group_num: 1 }}",
+        HEAD,
+    ),
     "unpooling": Case("Upsample", "upsample_param { scale: 2 }", before=HALVED, bottoms="half mask", dialect="segnet"),
     "reorg": Case("Reorg", "reorg_param { stride: 2 }", sizes=EVEN),
     "subpixel-down": Case("SubpixelDown", "subpixel_down_param { downsample: 2 }", dialect="ppl", sizes=EVEN),

@@ -5,16 +5,19 @@ from inspector.conversion.to_onnx import (  # noqa: F401
     activations,
     arithmetic,
     convolution,
+    decoders,
     detection,
     from_onnx,
     losses,
     normalization,
     pooling,
     priors,
+    proposals,
     recurrent,
     regions,
     resizing,
     shaping,
+    yolo,
 )
 from inspector.conversion.to_onnx.builder import OnnxBuilder
 from inspector.conversion.to_onnx.sizes import Size

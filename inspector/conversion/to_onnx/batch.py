@@ -10,7 +10,9 @@ from dataclasses import replace
 from inspector.base.errors import InputError
 from inspector.base.names import Names
 from inspector.formats.caffe import with_shapes
-from inspector.formats.caffe.layers.recurrent import Recurrent
+from inspector.formats.caffe.layers.decoders import CTCGreedyDecoder
+from inspector.formats.caffe.layers.pooling import Regional
+from inspector.formats.caffe.layers.recurrent import Lstm, Recurrent
 from inspector.graph import Dim, Graph, Node, Shape
 
 Axes = Mapping[str, int]
@@ -49,7 +51,7 @@ def _shape(graph: Graph, name: str) -> Shape:
 
 
 def _recurrent(graph: Graph) -> list[Node]:
-    return [node for node in graph.nodes if isinstance(node.native, Recurrent)]
+    return [node for node in graph.nodes if isinstance(node.native, Recurrent | Lstm | CTCGreedyDecoder)]
 
 
 def _batch_axes(graph: Graph) -> dict[str, int]:
@@ -71,7 +73,9 @@ def _is_time_major(graph: Graph, name: str, sequences: set[Shape]) -> bool:
 
 def _region_lists(graph: Graph) -> list[str]:
     """The tensors that list regions of interest, whose number has nothing to do with the batch."""
-    return list(dict.fromkeys(node.inputs[-1] for node in graph.nodes if node.op == "ROIPooling" and node.inputs))
+    return list(
+        dict.fromkeys(node.inputs[-1] for node in graph.nodes if isinstance(node.native, Regional) and node.inputs)
+    )
 
 
 def _resized(graph: Graph, axes: Axes, size: Dim) -> Graph:

@@ -8,10 +8,13 @@ import numpy as np
 
 from inspector.conversion.registry import builtin
 from inspector.conversion.to_onnx.builder import OnnxBuilder
-from inspector.conversion.to_onnx.idioms import as_floats, counting, filled, padded, scalar
+from inspector.conversion.to_onnx.idioms import as_floats, counting, filled, padded
 from inspector.conversion.to_onnx.scan import scan
-from inspector.conversion.to_onnx.sizes import Extent, Size
+from inspector.conversion.to_onnx.suppression import at_most as _at_most
+from inspector.conversion.to_onnx.suppression import halves, survivors
+from inspector.conversion.to_onnx.yolo import yolo_output
 from inspector.formats.caffe.layers.detection import DetectionOutput, Suppression
+from inspector.formats.caffe.layers.yolo import YoloHead
 from inspector.graph import Node, Tensor
 
 
@@ -20,6 +23,9 @@ def detection_output(node: Node, b: OnnxBuilder) -> Tensor:
     """ONNX has only the middle of this layer, NonMaxSuppression. The ops before it decode the boxes and choose each
     class's best; those after it keep each image's best and lay them out in SSD's rows of seven numbers.
     """
+    if isinstance(node.native, YoloHead):
+        b.explain("This is caffe-yolov2's layer: the ops decode every box, and suppress them in the map's order.")
+        return yolo_output(node, b)
     layer, (locations, confidences, priors) = node.native, map(b.value, node.inputs[:3])
     batch = b.dims(locations)[0]
     items = b.reshape(counting(b, batch), [-1, 1])
@@ -51,16 +57,6 @@ def _floor(layer: DetectionOutput) -> float:
     return -np.inf if layer.confidence_threshold is None else layer.confidence_threshold
 
 
-def _at_most(b: OnnxBuilder, size: Extent, limit: int) -> Extent:
-    """The smaller of the two; a negative limit is none."""
-    if limit < 0:
-        return size
-    if not isinstance(size, Size):
-        return min(size, limit)
-    free = size
-    return Size(b, lambda: b.op("Where", [b.op("Less", [free.tensor, [limit]]), free.tensor, [limit]]))
-
-
 def _candidates(b: OnnxBuilder, layer: DetectionOutput, confidences: Tensor, classes: list[int]) -> list[Tensor]:
     """The top_k scores of each class, best first, and their priors' indices. Both are (batch, classes, top_k)."""
     scores = b.reshape(confidences, [b.dims(confidences)[0], -1, layer.num_classes])
@@ -68,10 +64,6 @@ def _candidates(b: OnnxBuilder, layer: DetectionOutput, confidences: Tensor, cla
     if len(classes) < layer.num_classes:
         scores = b.op("Gather", [scores, classes], axis=1)
     return b.op("TopK", [scores, [_at_most(b, b.dims(scores)[2], layer.nms_param.top_k)]], axis=2, outputs=2)
-
-
-def _halves(b: OnnxBuilder, boxes: Tensor) -> list[Tensor]:
-    return b.op("Split", [boxes], axis=b.rank(boxes) - 1, split=[2, 2], outputs=2)
 
 
 def _decoded(b: OnnxBuilder, layer: DetectionOutput, locations: Tensor, priors: Tensor) -> Tensor:
@@ -82,11 +74,11 @@ def _decoded(b: OnnxBuilder, layer: DetectionOutput, locations: Tensor, priors: 
         offsets = b.op("Mul", [offsets, variances])
     if layer.code_type == "CORNER":
         return b.op("Add", [offsets, corners])
-    low, high = _halves(b, corners)
+    low, high = halves(b, corners)
     sizes = b.op("Sub", [high, low])
     if layer.code_type == "CORNER_SIZE":
         return b.op("Add", [b.op("Mul", [offsets, b.op("Concat", [sizes, sizes], axis=3)]), corners])
-    moves, growths = _halves(b, offsets)
+    moves, growths = halves(b, offsets)
     centres = b.op("Add", [b.op("Mul", [moves, sizes]), b.op("Mul", [b.op("Add", [low, high]), 0.5])])
     reaches = b.op("Mul", [b.op("Exp", [growths]), b.op("Mul", [sizes, 0.5])])
     return b.op("Concat", [b.op("Sub", [centres, reaches]), b.op("Add", [centres, reaches])], axis=3)
@@ -113,20 +105,11 @@ def _suppressed(b: OnnxBuilder, layer: DetectionOutput, boxes: Tensor, scores: T
         return b.op("Where", [_survives_adaptively(b, layer.nms_param, boxes), scores, -np.inf])
     # To SSD a box that is flat or inside out overlaps nothing. ONNX would swap its corners, and OpenCV takes two flat
     # boxes to overlap wholly, so such boxes go round the suppression.
-    low, high = _halves(b, boxes)
+    low, high = halves(b, boxes)
     has_area = b.op("Greater", [b.op("ReduceMin", [b.op("Sub", [high, low])], axes=[2], keepdims=0), 0.0])
-    # The rows are sorted, so ranks can stand for the scores. They have no ties, and OpenCV takes no score below 0.
     each = b.dims(scores)[1]
     is_contested = b.op("And", [has_area, b.op("Greater", [scores, _floor(layer)])])
-    ranks = b.op("Where", [is_contested, b.op("Sub", [scalar(b, each), counting(b, each)]), 0.0])
-    selected = b.op(
-        "NonMaxSuppression",
-        [boxes, b.op("Unsqueeze", [ranks], axes=[1])],
-        max_output_boxes_per_class=[each],
-        iou_threshold=[min(layer.nms_param.nms_threshold, 1.0)],
-        score_threshold=[0.5],
-        main=True,
-    )
+    selected = survivors(b, boxes, is_contested, layer.nms_param.nms_threshold)
     row, column = (b.op("Gather", [selected, index], axis=1) for index in (0, 2))
     places = b.op("Add", [b.op("Mul", [row, [each]]), column])
     safe = b.reshape(b.op("Where", [has_area, -np.inf, scores]), [-1])
@@ -142,7 +125,7 @@ def _survives_adaptively(b: OnnxBuilder, settings: Suppression, boxes: Tensor) -
     def visit(boxes: Tensor, worst: Tensor, limit: Tensor, place: Tensor) -> list[Tensor]:
         """`worst` is each box's largest overlap with one that has been kept."""
         survives = b.op("Not", [b.op("Greater", [b.op("Gather", [worst, place], axis=1), limit])])
-        (low, high), (own_low, own_high) = _halves(b, boxes), _halves(b, b.op("Gather", [boxes, place], axis=1))
+        (low, high), (own_low, own_high) = halves(b, boxes), halves(b, b.op("Gather", [boxes, place], axis=1))
         shared = area(b.op("Max", [low, own_low]), b.op("Min", [high, own_high]))
         union = b.op("Sub", [b.op("Add", [area(low, high), area(own_low, own_high)]), shared])
         overlaps = b.op("And", [b.op("Greater", [shared, 0.0]), survives])

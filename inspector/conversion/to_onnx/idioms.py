@@ -80,6 +80,16 @@ def counting(b: OnnxBuilder, size: Extent, dtype: DTypeLike = np.float32) -> Ten
     return Tensor("", np.dtype(dtype), (size,), Computed(lambda: np.arange(size, dtype=dtype)))
 
 
+def cell_places(b: OnnxBuilder, rows: Extent, columns: Extent) -> Tensor:
+    """The column and the row of each cell of a map, as (cells, 1, 2)."""
+    if not (isinstance(rows, Size) or isinstance(columns, Size)):
+        shape, sizes = (rows * columns, 1, 2), (columns, rows)
+        return Tensor("", FLOAT, shape, Computed(lambda: np.indices(sizes, FLOAT).T.reshape(shape)), label="cells")
+    down = b.op("Mul", [b.reshape(counting(b, rows), [-1, 1, 1]), [0.0, 1.0]])
+    across = b.op("Mul", [b.reshape(counting(b, columns), [1, -1, 1]), [1.0, 0.0]])
+    return b.reshape(b.op("Add", [down, across]), [-1, 1, 2])
+
+
 def as_indices(b: OnnxBuilder, x: Tensor) -> Tensor:
     """Caffe holds indices and labels as floats."""
     return b.op("Cast", [x], to=np.int64)

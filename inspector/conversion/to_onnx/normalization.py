@@ -8,6 +8,7 @@ from inspector.conversion.registry import Refusal, builtin
 from inspector.conversion.to_onnx.builder import OnnxBuilder
 from inspector.conversion.to_onnx.idioms import affine, aligned, labelled, softmax_along, uniform
 from inspector.conversion.to_onnx.sizes import Extent
+from inspector.formats.caffe.layers import dense
 from inspector.formats.caffe.layers.arithmetic import Scale
 from inspector.formats.caffe.layers.normalization import NVBatchNorm, PPLNormalize, SegNetBN
 from inspector.graph import Node, Tensor
@@ -95,6 +96,22 @@ def bn(node: Node, b: OnnxBuilder) -> Tensor:
         return _batch_normalization(b, x, blobs[:2], blobs[2], blobs[3], layer.epsilon)
     b.explain("SegNet's BN stores no statistics, only a gain and a shift for each channel: a Mul and an Add.")
     return _scaled(b, _standardized_by_batch(b, x, layer.epsilon) if layer.bn_mode == "LEARN" else x, blobs)
+
+
+@builtin("DenseBlock", to="onnx")
+def dense_block(node: Node, b: OnnxBuilder) -> Tensor:
+    """Each transition is BatchNormalization, Relu, Conv and Concat. The filters are mirrored, as in the layer."""
+    layer, (x,), blobs = node.native, b.inputs(node), b.weights(node)
+    for transition in range(layer.numTransition):
+        y = x
+        for scale, shift, mean, variance, weight in layer.stages(blobs, transition):
+            statistics = _divided(mean, blobs[-1]), _divided(variance, blobs[-1])
+            y = b.op("Relu", [_batch_normalization(b, y, [scale, shift], *statistics, dense.EPSILON)])
+            side = weight.dims[-1]
+            mirrored = weight.derive(lambda values: values[..., ::-1, ::-1])
+            y = b.op("Conv", [y, mirrored], kernel_shape=[side] * 2, pads=[side // 2] * 4)
+        x = b.op("Concat", [x, y], axis=1)
+    return x
 
 
 @builtin("InstanceNorm", to="onnx")

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from inspector.conversion.registry import builtin
 from inspector.conversion.to_onnx.builder import OnnxBuilder
 from inspector.conversion.to_onnx.idioms import filled
@@ -29,6 +31,19 @@ def rnn(node: Node, b: OnnxBuilder) -> list[Tensor]:
     """
     hidden, *last = _recur(node, b, lambda gates, states, cont: [b.op("Tanh", [gates])])
     return [b.op("Tanh", [_at_every_step(b, hidden, *b.weights(node)[-2:])]), *last]
+
+
+@builtin("Lstm", to="onnx")
+def text_lstm(node: Node, b: OnnxBuilder) -> Tensor:
+    """ONNX's LSTM, with the gates put from the order i, f, o, g into its own i, o, f, c, and a second bias of zeros."""
+    (x,), (weight, hidden_weight, bias), size = b.inputs(node), b.weights(node), node.native.num_output
+
+    def reordered(values: np.ndarray) -> np.ndarray:
+        return values.reshape(4, -1)[[0, 2, 1, 3]]
+
+    matrices = [matrix.derive(reordered, (1, *matrix.dims)) for matrix in (weight, hidden_weight)]
+    biases = bias.derive(lambda values: np.pad(reordered(values), [(0, 4), (0, 0)]), (1, 8 * size))
+    return b.op("Squeeze", [b.op("LSTM", [x, *matrices, biases], hidden_size=size, main=True)], axes=[1])
 
 
 @builtin("LSTMUnit", to="onnx")

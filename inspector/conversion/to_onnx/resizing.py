@@ -6,7 +6,7 @@ import numpy as np
 
 from inspector.conversion.registry import builtin
 from inspector.conversion.to_onnx.builder import OnnxBuilder
-from inspector.conversion.to_onnx.idioms import as_indices, filled, sliced
+from inspector.conversion.to_onnx.idioms import as_indices, counting, filled, sliced
 from inspector.conversion.to_onnx.sizes import product
 from inspector.formats.caffe.layers.resizing import Unpooling
 from inspector.graph import Node, Tensor
@@ -26,7 +26,7 @@ def interp(node: Node, b: OnnxBuilder) -> Tensor:
     if layer.pad_beg or layer.pad_end:
         x = sliced(b, x, {2 + axis: (-layer.pad_beg, size + layer.pad_end) for axis, size in enumerate(image)})
     shrink, zoom = layer.factors
-    scaled = [(size - (1 - layer.pad_beg - layer.pad_end)) // shrink * zoom + 1 for size in image]
+    scaled = [(size - (1 - layer.pad_beg - layer.pad_end)) // shrink * zoom + layer.last for size in image]
     sizes = b.dims(like[0])[2:] if like else layer.target or scaled
     if not layer.aligns_corners:
         b.explain("A linear Resize that maps the outer edges of the pixels to each other, as the layer asks.")
@@ -40,13 +40,23 @@ def upsample(node: Node, b: OnnxBuilder) -> Tensor:
     layer = node.native
     if isinstance(layer, Unpooling):
         return _unpooled(b, layer, *b.inputs(node))
+    x, *like = b.inputs(node)
+    batch, channels, *image = b.dims(x)
+    given = b.dims(like[0])[2:] if like else layer.target
+    sizes = given or [size * factor for size, factor in zip(image, layer.factors, strict=True)]
+    if layer.is_linear:
+        b.explain("A linear Resize that maps corner pixels to corner pixels, which is not ONNX's default.")
+        mapping = "align_corners"
+        return _resize(b, x, sizes=[batch, channels, *sizes], mode="linear", coordinate_transformation_mode=mapping)
+    axes = list(zip(image, sizes, strict=True))
+    if given and not all(isinstance(old, int) and isinstance(new, int) and new % old == 0 for old, new in axes):
+        b.explain("The factor need not be whole, and Resize would round it, so a Gather picks the pixels of each axis.")
+        for axis, (old, new) in enumerate(axes, 2):
+            x = b.op("Gather", [x, b.op("Div", [b.op("Mul", [counting(b, new, np.int64), [old]]), [new]])], axis=axis)
+        return x
+    scales = [1, 1, *([new // old for old, new in axes] if given else layer.factors)]
     return _resize(
-        b,
-        b.value(node.inputs[0]),
-        scales=[1, 1, layer.factor, layer.factor],
-        mode="nearest",
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
+        b, x, scales=scales, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor"
     )
 
 
@@ -75,6 +85,19 @@ def reorg(node: Node, b: OnnxBuilder) -> Tensor:
     squares = b.reshape(x, [batch, channels // side**2, height, side, width, side])
     moved = b.op("Transpose", [squares], perm=[0, 3, 5, 1, 2, 4], main=True)
     return b.reshape(moved, [b.dims(moved)[0], channels * side**2, height // side, width // side])
+
+
+@builtin("PassThrough", to="onnx")
+def pass_through(node: Node, b: OnnxBuilder) -> Tensor:
+    """ONNX's SpaceToDepth has the same order of channels."""
+    (x,), rows, columns = b.inputs(node), node.native.block_height, node.native.block_width
+    if rows == columns:
+        return b.op("SpaceToDepth", [x], blocksize=rows)
+    b.explain("SpaceToDepth takes only square blocks, so this is a Transpose between two Reshapes.")
+    batch, channels, height, width = b.dims(x)
+    blocks = b.reshape(x, [batch, channels, height // rows, rows, width // columns, columns])
+    moved = b.op("Transpose", [blocks], perm=[0, 3, 5, 1, 2, 4], main=True)
+    return b.reshape(moved, [b.dims(moved)[0], channels * (rows * columns), height // rows, width // columns])
 
 
 @builtin("SubpixelUp", to="onnx")

@@ -106,6 +106,20 @@ def _centre(b: OnnxBuilder, x: Tensor, height: int, width: int) -> Tensor:
     return sliced(b, x, spans)
 
 
+@builtin("CropCenter", to="onnx")
+def crop_center(node: Node, b: OnnxBuilder) -> Tensor:
+    """A Slice that leaves out the margins."""
+    (x,) = b.inputs(node)
+    axes = enumerate(zip(b.dims(x), node.native.crop_size, strict=True))
+    return sliced(b, x, {axis: (margin, size - margin) for axis, (size, margin) in axes if margin})
+
+
+@builtin("Reverse", to="onnx")
+def reverse(node: Node, b: OnnxBuilder) -> Tensor:
+    """A Slice that steps backwards through the whole axis."""
+    return b.op("Slice", b.inputs(node), starts=[-1], ends=[-(2**31) + 1], axes=[node.native.axis], steps=[-1])
+
+
 @builtin("Tile", to="onnx")
 def tile(node: Node, b: OnnxBuilder) -> Tensor:
     """ONNX's Tile repeats whole blocks too, and takes a number of copies for every axis."""

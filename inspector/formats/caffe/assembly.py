@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from inspector.base.errors import InputError
+from inspector.base.text import count
 from inspector.formats.caffe.blobs import FLOAT
 from inspector.formats.caffe.caffemodel import Caffemodel, StoredLayer
 from inspector.formats.caffe.decoding import Counts, Decoded, Evidence, decode
@@ -14,10 +15,12 @@ from inspector.formats.caffe.evidence import STRIPPED_ROUNDING, is_nvcaffe, is_p
 from inspector.formats.caffe.inputs import Input, declared_inputs, fed_inputs, feeder_note, is_feeder
 from inspector.formats.caffe.layers import BUILTIN, LayerError
 from inspector.formats.caffe.layers.losses import Loss
+from inspector.formats.caffe.layers.sizes import replaced
 from inspector.formats.caffe.net import Net, Original, contents, outline
-from inspector.formats.caffe.problems import NO_OUTPUTS, NO_WEIGHTS
+from inspector.formats.caffe.problems import NO_OUTPUTS, NO_WEIGHTS, LeftOut, ShapeProblem
 from inspector.formats.caffe.schema import any_schema
 from inspector.formats.caffe.shapes import check_size, settle
+from inspector.formats.caffe.training import choose, stored_channels
 from inspector.formats.caffe.weights import Binding, match_layers
 from inspector.formats.caffe.wiring import Link, Wiring, names_beside
 from inspector.graph import Graph, Node, OpenedFile, Problem, Tensor
@@ -34,6 +37,7 @@ class Request:
     numbering: str | None = None
     """The dialect by whose numbers a caffemodel alone was decoded."""
     seed: int | None = None
+    phase: str = "TEST"
     stages: Collection[str] = ()
     level: int = 0
     outputs: Sequence[str] = ()
@@ -41,11 +45,24 @@ class Request:
 
 def assemble(definition: Definition, model: Caffemodel | None, request: Request) -> Graph:
     """The InputError that this may raise is for the caller to put after the file's name."""
-    return _Assembly(definition, model, request).graph()
+    first = _Assembly(definition, model, request)
+    graph = first.graph()
+    if first.evidence.dialect or not (misfits := _misfits(graph)):
+        return graph
+    for rival in dict.fromkeys(filter(None, (node.native.rival for node in graph.nodes))):
+        other = _Assembly(definition, model, request, rival).graph()
+        if _misfits(other) < misfits:
+            return replace(other, notes=(f"It is read in the dialect {rival}, which its shapes fit.", *other.notes))
+    return graph
+
+
+def _misfits(graph: Graph) -> set[str]:
+    return {node.name for node in graph.nodes for problem in node.problems if isinstance(problem, ShapeProblem)}
 
 
 class _Assembly:
-    def __init__(self, definition: Definition, model: Caffemodel | None, request: Request) -> None:
+    def __init__(self, definition: Definition, model: Caffemodel | None, request: Request, rival: str = "") -> None:
+        self.rival = rival
         self.definition, self.model, self.request = definition, model, request
         self.stored = model.layers if model else ()
         self.header = strictly_plain(definition.header, "NetParameter", "the net")
@@ -53,9 +70,11 @@ class _Assembly:
         self.inputs = {known.name: known for known in declared_inputs(self.header)}
         self.attrs: dict[Entry, Mapping[str, Any]] = {}
 
-        entries = self._test_phase()
+        stages = {*request.stages, *self.header.get("state", {}).get("stage", ())}
+        entries, self.dormant, notes = choose(definition.entries, request.phase, stages, request.level)
+        self.notes += notes
         stripped = stripped_fields(entries, self.stored)
-        settled = request.dialect or ("ppl" if is_ppq(stripped) else None)
+        settled = request.dialect or rival or ("ppl" if is_ppq(stripped) else None)
         if settled == "ppl" and stripped:
             self.notes.append("Dilations and rounding modes that the prototxt lacks are taken from the weights file.")
             entries = [restored(entry, stripped[entry]) if entry in stripped else entry for entry in entries]
@@ -68,13 +87,6 @@ class _Assembly:
         else:
             self.matched = match_layers(entries, self.stored)
         self.evidence = self._evidence(settled)
-
-    def _test_phase(self) -> list[Entry]:
-        stages = {*self.request.stages, *self.header.get("state", {}).get("stage", ())}
-        entries = [entry for entry in self.definition.entries if entry.runs("TEST", stages, self.request.level)]
-        if left_out := len(self.definition.entries) - len(entries):
-            self.notes.append(f"It is opened in its test phase, which leaves out {left_out:,} of the file's layers.")
-        return entries
 
     def _evidence(self, settled: str | None) -> Evidence:
         settled = settled or ("nvcaffe" if is_nvcaffe(self.entries, self.matched) else None)
@@ -103,11 +115,16 @@ class _Assembly:
             tensors[value.name] = Tensor(value.name, FLOAT, label="" if value.blob == value.name else value.blob)
         tensors |= binding.tensors
         dialect = self.evidence.dialect or self.request.numbering or (*self.evidence.possible, "bvlc")[0]
-        nodes = settle((self._node(link, weights.get(link, ())) for link in wiring.links), tensors, dialect)
+        unsettled = [self._node(link, weights.get(link, ())) for link in wiring.links]
+        for value in fed:
+            self._find_channels(self.inputs[value.name], unsettled, tensors, dialect)
+        nodes = settle(unsettled, tensors, dialect)
         self.notes += [
             f"The output {v.blob!r} has an input's name, so it is {v.name!r}." for v in outputs if v.name != v.blob
         ]
         self.notes += dict.fromkeys(filter(None, (node.native.caveat for node in nodes)))
+        found = ((node.op, problem) for node in nodes for problem in node.problems)
+        self.notes += dict.fromkeys(f"{op}: {problem.reason}" for op, problem in found if isinstance(problem, LeftOut))
 
         graph = Graph(
             format="caffe",
@@ -121,6 +138,15 @@ class _Assembly:
             problems=(NO_OUTPUTS,) * (not outputs) + self._problems(binding),
         )
         return replace(graph, native=self._net(graph, dialect, spare, binding))
+
+    def _find_channels(self, known: Input, nodes: Sequence[Node], tensors: dict[str, Tensor], dialect: str) -> None:
+        """Take the channels that a data layer does not state from the weights."""
+        shape = known.shape or ()
+        is_open = self.model and known.entry and len(shape) == 4 and shape[1] is None
+        if is_open and (channels := stored_channels(known.name, nodes, tensors, dialect)):
+            self.inputs[known.name] = known._replace(shape=replaced(shape, 1, channels))
+            tensors[known.name] = Tensor(known.name, FLOAT, replaced(shape, 1, channels))
+            self.notes.append(f"The weights give {known.name!r} {count(channels, 'channel')}.")
 
     def _wire(self) -> Wiring:
         overwrites = self.evidence.dialect not in READERS and self.evidence.possible != ("ppl",)
@@ -138,6 +164,9 @@ class _Assembly:
                 if entry.type != "Input":
                     self.notes.append(feeder_note(entry))
                 continue
+            for blob in entry.bottoms:
+                if blob not in wiring.blobs and blob in self.dormant:
+                    self._wake(wiring, entry, blob)
             is_loss = entry.type in BUILTIN and issubclass(BUILTIN[entry.type][0], Loss)
             # Caffe gives a loss that has no top a nameless one.
             tops = (blobs.fresh(entry.name or "loss"),) if is_loss and not entry.tops else entry.tops
@@ -150,6 +179,18 @@ class _Assembly:
                 entry, layer, tops, [*problems, STRIPPED_ROUNDING] if entry in self.unclear else [*problems]
             )
         return wiring
+
+    def _wake(self, wiring: Wiring, reader: Entry, blob: str) -> None:
+        """Make an input of a blob that only a data layer of another phase or stage writes."""
+        writer = self.dormant[blob]
+        if not is_feeder(writer, dummies=True):
+            raise InputError(
+                f"{reader.title} reads the blob {blob!r}, which only {writer.title} writes, in another phase or stage. "
+                "Choose that with --phase, --stage or --level (phase=, stages= or level= in Python)."
+            )
+        self._add_input(wiring, next(known for known in fed_inputs(writer) if known.name == blob))
+        if (note := f"{feeder_note(writer)} That layer is for another phase or stage.") not in self.notes:
+            self.notes.append(note)
 
     def _add_input(self, wiring: Wiring, known: Input) -> None:
         try:
@@ -173,6 +214,7 @@ class _Assembly:
             problems=tuple(link.problems),
             native=link.layer,
             format="caffe",
+            acts_as=link.layer.acts_as,
         )
 
     def _problems(self, binding: Binding) -> tuple[Problem, ...]:
@@ -193,15 +235,15 @@ class _Assembly:
 
     def _net(self, graph: Graph, dialect: str, spare: tuple[StoredLayer, ...], binding: Binding) -> Net:
         original = None
-        # With other stages or another level, the file that it came from would read back as another graph.
-        if not (self.request.stages or self.request.level):
+        # In another phase, stage or level, the file that it came from would read back as another graph.
+        if self.request.phase == "TEST" and not (self.request.stages or self.request.level):
             outputs, weights_file = tuple(self.request.outputs), self._copyable(graph, binding)
             original = Original(
                 self.definition, self.inputs, outputs, spare, outline(graph), contents(graph), weights_file
             )
         is_clear = not any(node.blocking for node in graph.nodes)
         is_only = self.evidence.possible == (dialect,) != ("bvlc",)
-        is_settled = self.evidence.named or self.evidence.dialect == "nvcaffe" or (is_only and is_clear)
+        is_settled = self.evidence.named or self.evidence.dialect in ("nvcaffe", self.rival) or (is_only and is_clear)
         fed = (self.inputs[name] for name in graph.inputs)
         labels = {known.name: known.items for known in fed if known.items and len(known.shape or ()) == 1}
         return Net(dialect, is_settled, labels, original)

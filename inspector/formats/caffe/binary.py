@@ -22,7 +22,7 @@ def is_undecoded(name: str) -> bool:
 
 @cache
 def _by_number(schema: Schema, kind: str) -> Mapping[int, Field]:
-    return {field.number: field for field in schema.fields(kind).values()}
+    return {field.number: field for field in schema.fields(kind).values() if field.number}
 
 
 def decode_message(content: bytes, kind: str, schema: Schema) -> Message:
@@ -68,7 +68,7 @@ def encode_message(message: Message, kind: str, schema: Schema) -> bytes:
     known = schema.fields(kind)
     for name, values in message.items():
         field = known.get(name)
-        if field is None or (len(values) > 1 and not field.repeated):
+        if field is None or not field.number or (len(values) > 1 and not field.repeated):
             raise wire.WireError(f"{name} has no number")
         if field.packed:
             pieces.append(wire.bytes_field(field.number, b"".join(_encoded(v, field, schema)[1] for v in values)))

@@ -33,7 +33,16 @@ def make_node(
     shapes, _ = fit(layer, [bottom.shape for bottom in bottoms], blobs)
     inputs, weights = tuple(bottom.name for bottom in bottoms), tuple(blob.name for blob in blobs)
     node = Node(
-        name, type, inputs, tuple(tops), attrs, weights=weights, problems=problems, native=layer, format="caffe"
+        name,
+        type,
+        inputs,
+        tuple(tops),
+        attrs,
+        weights=weights,
+        problems=problems,
+        native=layer,
+        format="caffe",
+        acts_as=layer.acts_as,
     )
     return node, [Tensor(top, FLOAT, shape) for top, shape in zip(tops, shapes, strict=True)]
 

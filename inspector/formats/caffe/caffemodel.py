@@ -13,7 +13,7 @@ from inspector.base.limits import MAX_NODES
 from inspector.formats import wire
 from inspector.formats.caffe.binary import decode_message, is_undecoded
 from inspector.formats.caffe.blobs import scan_blob
-from inspector.formats.caffe.dialects import dialect_named, every_dialect
+from inspector.formats.caffe.dialects import dialect_named, every_dialect, tells_dialect
 from inspector.formats.caffe.layers import BUILTIN
 from inspector.formats.caffe.schema import schema_of
 from inspector.formats.caffe.text import Message, as_text
@@ -140,7 +140,7 @@ def likely_dialects(model: Caffemodel) -> list[str]:
 
 def _misfits(layer_type: str, message: Message, dialect: str) -> Iterator[str]:
     """Signs that a layer was decoded by the wrong numbers."""
-    if layer_type in BUILTIN or layer_type == "Input":
+    if tells_dialect(layer_type):
         own = {block for cls in BUILTIN.get(layer_type, ()) for block in cls.blocks} or {f"{layer_type.lower()}_param"}
         yield from (name for name in message if name.endswith("_param") and name not in own)
         if layer_type in BUILTIN and layer_type not in dialect_named(dialect).layers:

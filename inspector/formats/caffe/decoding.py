@@ -9,6 +9,8 @@ from inspector.formats.caffe.layers import BUILTIN, Filler, Layer, LayerError
 from inspector.formats.caffe.layers.custom import DECLARED, Custom
 from inspector.formats.caffe.layers.detection import Suppression
 from inspector.formats.caffe.layers.layer import arity
+from inspector.formats.caffe.layers.python import recognised
+from inspector.formats.caffe.problems import LeftOut
 from inspector.formats.caffe.schema import any_schema, schema_of, to_plain
 from inspector.formats.caffe.text import Message
 from inspector.graph import Problem
@@ -19,6 +21,12 @@ HARMLESS = frozenset(
 """Fields of the forks that only choose a kernel or a precision."""
 
 NEUTRAL = {"top_data_type": "None", "forward_precision": "DEFAULT", "quantize_bits": 0}
+
+DEPARTURES = {
+    "sample_weights_test": "drops values at random in the test phase too, as Bayesian SegNet does to sample results",
+    "quantization_param": "makes Intel's Caffe or Ristretto compute it in 8-bit or other low precision",
+}
+"""Fields with which a fork departs from the plain float net, and how."""
 
 _NESTED: dict[str, Any] = {"FillerParameter": Filler, "NonMaximumSuppressionParameter": Suppression}
 _SHARED_BLOCKS = ("loss_param", "transform_param")
@@ -54,12 +62,13 @@ def decode(layer_type: str, written: Message, counts: Counts, evidence: Evidence
     plain = to_plain(written, "LayerParameter", faults)
     shared: dict[str, Any] = {"written": written, "stored_count": counts.stored}
     shared |= {"bottom_count": counts.bottoms, "top_count": counts.tops}
-    if layer_type in DECLARED or layer_type not in BUILTIN:
+    if not (classes := built_in(layer_type, plain)):
         blocks = [name for name in plain if name.endswith("_param") and name not in _SHARED_BLOCKS]
         attrs = _flattened(plain, tuple(blocks) if len(blocks) == 1 else ())
         return Decoded(Custom(type=layer_type, fields=attrs, **shared), attrs, ())
 
-    classes = _meanings(BUILTIN[layer_type], plain, counts, evidence)
+    plain, departures = _without_departures(plain)
+    classes = _meanings(classes, plain, counts, evidence)
     sound = _sound(written, "LayerParameter") if faults else plain
     readings = [cls(**shared, **_settings(cls, sound)) for cls in classes]
     layer, *others = [reading for reading in readings if reading.dialects or _is_valid(reading)] or readings
@@ -68,11 +77,40 @@ def decode(layer_type: str, written: Message, counts: Counts, evidence: Evidence
         problems.append(_unknown_problem(layer, unknown))
     if any(other.meaning() != layer.meaning() for other in others):
         problems.append(_ambiguity(layer_type, [layer, *others], evidence))
+    problems += [_departure(name, evidence) for name in departures]
     if layer.doubt:
         accepted = evidence.named and evidence.dialect in layer.dialects
         way_out = "" if accepted else f"Load it with the dialect {layer.dialects[0]} to accept that."
         problems.append(Problem(layer.doubt, way_out, blocks=not accepted))
     return Decoded(layer, _flattened(plain, layer.blocks), tuple(problems))
+
+
+def built_in(layer_type: str, plain: Mapping[str, Any]) -> list[type[Layer]]:
+    """The meanings that a layer can have, unless the user has declared another."""
+    if layer_type in DECLARED:
+        return []
+    if layer_type != "Python":
+        return BUILTIN.get(layer_type, [])
+    fields = plain.get("python_param")
+    return recognised(fields) if isinstance(fields, dict) and str(fields.get("layer")) not in DECLARED else []
+
+
+def _without_departures(plain: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    found = [name for name, value in plain.items() if name in DEPARTURES and value is not False]
+    kept = {name: value for name, value in plain.items() if name not in DEPARTURES}
+    if isinstance(block := kept.get("dropout_param"), dict):
+        kept["dropout_param"], inner = _without_departures(block)
+        found += inner
+    return kept, found
+
+
+def _departure(name: str, evidence: Evidence) -> Problem:
+    """It blocks the layer until the user names a dialect that lacks the field."""
+    reason = f"It sets {name}, which {DEPARTURES[name]}."
+    if evidence.named and not any(name in fields for fields in schema_of(evidence.dialect).messages.values()):
+        return LeftOut(f"{reason} That is left out, for the plain float net.", blocks=False)
+    way_out = "For the plain float net, load it with a dialect that lacks the field, such as bvlc."
+    return Problem(reason, way_out)
 
 
 def check(layer: Layer) -> None:
@@ -113,7 +151,8 @@ def _meanings(
         # BVLC's meaning holds, unless the rest of the net can only be from a fork that has another.
         return [cls for cls in fitting if possible and possible.issubset(cls.dialects)] + fitting[:1]
     likely = [cls for cls in fitting if not possible.isdisjoint(cls.dialects)]
-    return likely or fitting or [min(classes, key=lambda cls: len(list(_unknown(cls, plain))))]
+    usual = [cls for cls in likely or fitting if not cls.is_rare]
+    return usual or likely or fitting or [min(classes, key=lambda cls: len(list(_unknown(cls, plain))))]
 
 
 def _ambiguity(layer_type: str, readings: list[Layer], evidence: Evidence) -> Problem:

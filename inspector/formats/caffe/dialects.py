@@ -63,9 +63,14 @@ def every_dialect() -> list[Dialect]:
     return [dialect_named(name) for name in dialect_names()]
 
 
+def tells_dialect(layer_type: str) -> bool:
+    """Whether we know which dialects have a type. Any of them can run a Python layer."""
+    return layer_type == "Input" or (layer_type in BUILTIN and layer_type != "Python")
+
+
 def possible_dialects(header: Message, layers: Iterable[tuple[str, int, Message]]) -> tuple[str, ...]:
     """The dialects that have every known layer type and every field of a net; just `bvlc` if that is one of them."""
-    known = [layer for layer in layers if layer[0] in BUILTIN or layer[0] == "Input"]
+    known = [layer for layer in layers if tells_dialect(layer[0])]
 
     def fits(dialect: Dialect) -> bool:
         whole = not any(dialect.schema.unknown(header, "NetParameter"))

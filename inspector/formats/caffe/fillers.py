@@ -11,6 +11,7 @@ import numpy as np
 from inspector.base.errors import InputError
 from inspector.base.limits import MAX_GENERATED_BYTES
 from inspector.formats.caffe.layers import Filler, LayerError
+from inspector.formats.caffe.problems import UNSHAPED_WEIGHTS
 from inspector.graph import Computed
 
 Dims = tuple[int, ...]
@@ -24,8 +25,10 @@ class Pending:
 
     make: Callable[[Dims], Computed]
 
+    is_seeded: bool = False
+
     def read(self) -> np.ndarray:
-        raise InputError("The shape of these weights depends on that of the inputs. Give the inputs' shapes.")
+        raise InputError(str(UNSHAPED_WEIGHTS))
 
 
 def is_usable(fillers: list[Filler]) -> bool:
@@ -62,11 +65,11 @@ def seeded(seed: int, name: str, role: str) -> Pending:
     def values(shape: Dims) -> np.ndarray:
         is_matrix = role.endswith("weight") and len(shape) > 1
         limit = math.sqrt(6 / max(math.prod(shape[1:]), 1)) if is_matrix else 0.2
-        low, high = _RANDOM_RANGES.get(role, (-limit, limit))
+        low, high = _RANDOM_RANGES.get(role.rpartition("_")[2], (-limit, limit))
         generator = np.random.default_rng([abs(seed), zlib.crc32(name.encode())])
         array = generator.random(shape, np.float32)
         array *= high - low
         array += low
         return array
 
-    return Pending(lambda shape: Computed(partial(values, shape)))
+    return Pending(lambda shape: Computed(partial(values, shape)), is_seeded=True)

@@ -51,8 +51,8 @@ def is_feeder(entry: Entry, *, dummies: bool) -> bool:
         return False
     if entry.type in ("DummyData", "Python"):
         layer: Any = decode(entry.type, entry.written, Counts(0, len(entry.tops)), Evidence()).layer
-        if isinstance(layer, Custom):
-            return layer.key not in DECLARED
+        if entry.type == "Python":
+            return isinstance(layer, Custom) and layer.key not in DECLARED
         return dummies or any(filler.type != "constant" for filler in layer.data_filler)
     return entry.type == "Input" or entry.type.endswith("Data")
 

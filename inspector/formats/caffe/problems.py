@@ -24,3 +24,15 @@ class SourceProblem(Problem):
     """One that only the files that were read show. A saved copy would hide it, so none is written."""
 
     __slots__ = ()
+
+
+class LeftOut(Problem):
+    """A field that the user has chosen to do without. The whole model gets a note of it."""
+
+    __slots__ = ()
+
+
+UNSHAPED_WEIGHTS = ShapeProblem(
+    "The shape of its weights depends on sizes of the inputs that the file does not state.",
+    "Give the shape of each input, as in --shape data=1,3,224,224 (shapes= in Python).",
+)

@@ -34,11 +34,12 @@ def read(
     shapes: GivenShapes | None = None,
     dialect: str | None = None,
     random_weights: int | None = None,
+    phase: str = "TEST",
     stages: Collection[str] = (),
     level: int = 0,
 ) -> Graph:
-    """Open a net in its test phase. `random_weights` is a seed, for the layers that would otherwise lack weights."""
-    request = _request(dialect, random_weights, stages, level)
+    """Open a net to run it forward. `random_weights` is a seed, for the layers that would otherwise lack weights."""
+    request = _request(dialect, random_weights, phase, stages, level)
     model = scan(weights) if weights else None
     if prototxt:
         with reading(prototxt):
@@ -68,12 +69,18 @@ def parse(text: str, *, shapes: GivenShapes | None = None, **options: Any) -> Gr
 
 
 def _request(
-    dialect: str | None = None, random_weights: int | None = None, stages: Collection[str] = (), level: int = 0
+    dialect: str | None = None,
+    random_weights: int | None = None,
+    phase: str = "TEST",
+    stages: Collection[str] = (),
+    level: int = 0,
 ) -> Request:
     if dialect is not None:
         schema_of(dialect)
+    if str(phase).upper() not in ("TRAIN", "TEST"):
+        raise InputError(f"There is no Caffe phase named {phase!r}. The phases are TRAIN and TEST.")
     stages = (stages,) if isinstance(stages, str) else stages
-    return Request(dialect=dialect, seed=random_weights, stages=stages, level=level)
+    return Request(dialect=dialect, seed=random_weights, phase=phase.upper(), stages=stages, level=level)
 
 
 @contextmanager

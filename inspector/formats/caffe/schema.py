@@ -25,8 +25,9 @@ _NON_FINITE = ("inf", "infinity", "nan")
 class Field(NamedTuple):
     name: str
     number: int
+    """0 where it is not known: such a field is read and written only as text."""
     kind: str
-    """A protobuf scalar type, `enum` or `message`."""
+    """A protobuf scalar type, `enum` or `message`; or `number`, which some dialects take to be whole."""
     type: str
     """The name of the enum or the message."""
     repeated: bool
@@ -105,6 +106,8 @@ def any_schema() -> Schema:
         for message, *row in rows:
             if row[2] != "absent" and row[0] not in messages.setdefault(message, {}):
                 messages[message][row[0]] = _field(*row)
+            elif row[3] == "float" and (earlier := messages[message][row[0]]).kind in _RANGES:
+                messages[message][row[0]] = earlier._replace(kind="number")
     for rows in _table("enums.tsv").values():
         for enum, name, number in rows:
             enums.setdefault(enum, {}).setdefault(name, int(number))
@@ -153,6 +156,8 @@ def scalar_of(value: Any, field: Field, schema: Schema) -> Any:
         return value if isinstance(value, str) and not is_word else None
     if kind in _RANGES:
         return int(value) if isinstance(value, int) and int(value) in _RANGES[kind] else None
+    if kind == "number":
+        return (int(value) if value % 1 == 0 else value) if isinstance(value, int | float) else None
     if kind in ("float", "double"):
         return float(value) if isinstance(value, int | float) or (is_word and value.lower() in _NON_FINITE) else None
     if not (is_word or isinstance(value, int)) or kind == "message":

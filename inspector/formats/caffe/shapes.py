@@ -16,7 +16,7 @@ from inspector.formats.caffe.decoding import check
 from inspector.formats.caffe.fillers import Pending
 from inspector.formats.caffe.layers import Layer, LayerError
 from inspector.formats.caffe.layers.sizes import fixed, product
-from inspector.formats.caffe.problems import ShapeProblem
+from inspector.formats.caffe.problems import UNSHAPED_WEIGHTS, ShapeProblem
 from inspector.graph import Dim, Graph, Missing, Node, Shape, Tensor
 from inspector.graph.sizes import shapes_differ
 
@@ -109,7 +109,7 @@ def _fit_blob(role: str, blob: Tensor, wanted: Shape, loose: bool) -> Tensor:
 
 def settle(nodes: Iterable[Node], tensors: MutableMapping[str, Tensor], dialect: str) -> tuple[Node, ...]:
     """Put the shapes of the nodes' tops and blobs into `tensors`. Returns the nodes with their problems renewed."""
-    settled = []
+    settled, is_sound = [], True
     for node in nodes:
         problems = tuple(problem for problem in node.problems if not isinstance(problem, ShapeProblem))
         bottoms, blobs = [tensors[name].shape for name in node.inputs], [tensors[name] for name in node.weights]
@@ -118,6 +118,10 @@ def settle(nodes: Iterable[Node], tensors: MutableMapping[str, Tensor], dialect:
         except LayerError as error:
             tops = _despite_blobs(node, bottoms)
             problems += (ShapeProblem(error.reason, error.way_out),)
+        # After a layer with a problem, that is the cause of unknown sizes.
+        if is_sound and not problems and any(isinstance(b.data, Pending) and b.data.is_seeded for b in blobs):
+            problems = (UNSHAPED_WEIGHTS,)
+        is_sound = is_sound and not problems
         tensors.update(zip(node.weights, blobs, strict=True))
         for name, shape in zip(node.outputs, tops, strict=True):
             if (old := tensors[name]).shape != shape:

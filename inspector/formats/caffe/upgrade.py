@@ -44,7 +44,8 @@ def upgraded_layers(net: Message) -> list[tuple[int, Message]]:
 
 @cache
 def _types() -> dict[str, str]:
-    return {name.lower(): name for name in (*BUILTIN, *_DATA_BLOCKS)} | _OLD_TYPES
+    """Of two names that differ only in case, as LSTM and Lstm do, the earlier wins."""
+    return {name.lower(): name for name in (*reversed(BUILTIN), *_DATA_BLOCKS)} | _OLD_TYPES
 
 
 def _new_type(old: Any) -> Any:

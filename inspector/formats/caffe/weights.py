@@ -37,7 +37,7 @@ def match_layers(entries: Sequence[Entry], stored: Sequence[StoredLayer]) -> dic
 
 
 def _takes_weights(entry: Entry) -> bool:
-    return entry.type not in BUILTIN or any(cls.blobs for cls in BUILTIN[entry.type])
+    return entry.type not in BUILTIN or entry.type == "Python" or any(cls.blobs for cls in BUILTIN[entry.type])
 
 
 @dataclass(eq=False)
@@ -144,7 +144,8 @@ class Binding:
         kind = "zeros" if filler == Filler() else "random values"
         problem = Problem(
             f"{self.source} has no weights for {name!r}, so Caffe would run it with {kind}.{repeat}{near}",
-            "Name the layer as the weights file does, or ask for seeded random weights.",
+            "Name the layer as the weights file does, or give its values in the prototxt, as `blobs { shape { "
+            "dim: [...] } data: [...] }` in the layer. To try the net out, use --random-weights (random_weights=SEED).",
         )
         link.problems.append(problem)
         return Missing(str(problem))

@@ -103,7 +103,8 @@ def _dims(graph: Graph, name: str) -> Message:
     shape = graph.tensors[name].shape
     sizes = [graph.sizes.get(size) if isinstance(size, str) else size for size in shape or ()]
     if shape is None or None in sizes:
-        raise InputError(f"{graph.title}: Caffe needs the shape of {name!r}, which is {shape_text(shape)}. Give it.")
+        way_out = "Give it with --shape (shapes= in Python)."
+        raise InputError(f"{graph.title}: Caffe needs the shape of {name!r}, which is {shape_text(shape)}. {way_out}")
     return {"dim": sizes} if sizes else {}
 
 

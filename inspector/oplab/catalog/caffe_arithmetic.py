@@ -110,6 +110,15 @@ TABLE = [
         "LSTM RNN",
         {"x": [(3, 2, 4), (3, 2, 2, 2)], "cont": CONTINUES, "static": [None, (2, 3)], "num_output": 5},
     ),
+    caffe("Lstm", {"x": [(3, 2, 4), (1, 1, 2)], "num_output": [5, 1]}),
+    caffe(
+        "CTCGreedyDecoder",
+        {"cont": [[[0, 0], *[[1, 1]] * 7], [[1, 0], [1, 0], [1, 1], [0, 1], *[[1, 1]] * 4]], "score": [None, True]},
+        x=(8, 2, 3),
+        blank_index=[None, 1],
+        ctc_merge_repeated=[None, False],
+    ),
+    caffe("CTCGreedyDecoder", {"x": (8, 2, 3), "range": [(-2, 2), TIES], "dialect": "caffe_ocr"}),
     caffe(
         "LSTM",
         {"x": (3, 2, 4), "cont": [*CONTINUES, [[1, 1]] * 3], "h0": (1, 2, 5), "c0": (1, 2, 5), "h": True, "c": True},

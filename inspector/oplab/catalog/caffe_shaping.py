@@ -42,6 +42,8 @@ TABLE = [
     caffe("Tile", {"x": CUBE, "tiles": [2, 1], "axis": [None, 0, -1]}),
     caffe("Permute", {"x": (2, 3, 4, 5), "order": [[0, 2, 3, 1], [1], [3, 0], [0, 1, 2, 3], None]}),
     caffe("Transpose", {"x, dim": [(IMAGE, [0, 2, 3, 1]), ((2, 3), [1, 0]), (CUBE, [2, 0, 1])]}),
+    caffe("Reverse", {"x": CUBE, "axis": [None, 1, 2]}),
+    caffe("CropCenter", {"x": IMAGE, "crop_size": [[0, 0, 2, 1], [0, 1, 0, 0], [0, 0, 0, 0]]}),
     caffe("ShuffleChannel ChannelShuffle", {"x": (2, 6, 2, 3), "group": [2, 3, None, 6]}),
     caffe("BatchReindex", {"x": [(3, 2, 2), (3,)], "indices": [[2, 0, 0, 1], [1]], "constant": [None, "indices", "x"]}),
     caffe(

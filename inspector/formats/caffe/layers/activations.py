@@ -192,7 +192,6 @@ class Dropout(Activation):
     """A copy, outside training."""
 
     ignored = ("random_seed",)
-    neutral: ClassVar = {"sample_weights_test": False}
 
     dropout_ratio: float = setting(0.5, "The share of values that training sets to zero.")
     scale_train: bool = setting(True, "Fast R-CNN: when false, the result is x * (1 - dropout_ratio).")

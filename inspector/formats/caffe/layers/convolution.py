@@ -45,7 +45,7 @@ class Sliding(Layer):
         "cudnn_convolution_algo_seeker",
         "conv_algos_override",
     )
-    neutral: ClassVar = {"is_relu": False, "hole": 1, "ntile_width": 1, "ntile_height": 1}
+    neutral: ClassVar = {"is_relu": False, "ntile_width": 1, "ntile_height": 1}
     neutral |= {"out_pad": 0, "out_pad_h": 0, "out_pad_w": 0}
 
     kernel_size: tuple[int, ...] = setting((), "The kernel's size: one value, or one for each spatial axis.")
@@ -58,6 +58,7 @@ class Sliding(Layer):
     stride_w: int | None = setting(None, "The horizontal step.")
     pad_h: int | None = setting(None, "Rows of zeros above and below, in place of pad.")
     pad_w: int | None = setting(None, "Columns of zeros left and right.")
+    hole: int = setting(1, "DeepLab's first name for dilation.")
     hole_h: int | None = setting(None, "PPL: the vertical dilation.")
     hole_w: int | None = setting(None, "PPL: the horizontal dilation.")
     dilation_h: int | None = setting(None, "TSN: the vertical dilation.")
@@ -67,6 +68,9 @@ class Sliding(Layer):
     def windows(self, spatial: int) -> tuple[Window, ...]:
         """The settings in all their spellings, resolved for this many spatial axes."""
         dilations = _per_axis("dilation", self.dilation, self.dilation_h, self.dilation_w, spatial, 1)
+        if self.hole != 1:
+            require(set(dilations) == {1}, "hole comes in place of dilation.")
+            dilations = (self.hole,) * spatial
         if self.hole_h is not None or self.hole_w is not None:
             require(spatial == 2 and set(dilations) == {1}, "hole_h and hole_w are for 2-D, in place of dilation.")
             dilations = tuple(1 if hole is None else hole for hole in (self.hole_h, self.hole_w))

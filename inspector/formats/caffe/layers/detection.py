@@ -15,7 +15,7 @@ MAX_RATIOS = 256
 """The sizes and ratios of one PriorBox, whose boxes are their product. Real ones have under ten."""
 
 
-@layer("PriorBox", block="prior_box_param", dialects="ssd mobilenet_yolo ssd_relu6 nvcaffe ncnn")
+@layer("PriorBox", block="prior_box_param", dialects="ssd mobilenet_yolo ssd_relu6 nvcaffe ncnn intel")
 class PriorBox(Planar):
     """SSD's anchors for each cell of a feature map: (1, 2, 4 * boxes), corners and then variances.
 
@@ -84,12 +84,20 @@ class PriorBox(Planar):
             sizes += [(side * math.sqrt(ratio), side / math.sqrt(ratio)) for ratio in ratios[1:]]
         return sizes
 
-    def check(self) -> None:
+    @property
+    def box_offsets(self) -> list[tuple[float, float]]:
+        """Where the centre of each box is within its cell, across and down."""
+        return [(self.offset, self.offset)] * len(self.box_sizes)
+
+    def check_sizes(self) -> None:
         require(self.min_size, "It needs a min_size.")
         require(
             len(self.min_size) + len(self.aspect_ratio) <= MAX_RATIOS, f"It has over {MAX_RATIOS} sizes and ratios."
         )
         require(len(self.max_size) in (0, len(self.min_size)), "It needs a max_size for each min_size, or none.")
+
+    def check(self) -> None:
+        self.check_sizes()
         require(len(self.variance) in (0, 1, 4), "It needs one variance or four.")
         numbers = (*self.min_size, *self.max_size, *self.aspect_ratio, *self.variance)
         require(all(0 < number < 1e30 for number in numbers), "Its sizes, ratios and variances must be positive.")
@@ -108,8 +116,8 @@ class PriorBox(Planar):
         rows, columns = bottoms[0].shape[2:]
         height, width = self.image_size or bottoms[1].shape[2:]
         step_h, step_w = self.steps or (height / rows, width / columns)
-        grid = np.meshgrid((np.arange(columns) + self.offset) * step_w, (np.arange(rows) + self.offset) * step_h)
-        centres, halves = np.stack(grid, -1)[:, :, None], np.array(self.box_sizes) / 2
+        cells = np.indices((columns, rows)).T[:, :, None]
+        centres, halves = (cells + np.array(self.box_offsets)) * [step_w, step_h], np.array(self.box_sizes) / 2
         corners = np.concatenate([centres - halves, centres + halves], -1) / [width, height, width, height]
         both = [corners.clip(0, 1) if self.clip else corners, np.broadcast_to(self.variances, corners.shape)]
         return [np.stack(both).astype(np.float32).reshape(1, 2, -1)]
@@ -122,9 +130,56 @@ class PPLPriorBox(PriorBox):
     clip: bool = setting(True, "Keep the corners inside the image.")
 
 
+@layer()
+class ListedPriors(PriorBox):
+    width: tuple[float, ...] = setting((), "The width of each box of a cell in pixels, in place of sizes and ratios.")
+    height: tuple[float, ...] = setting((), "The height of each.")
+
+    @property
+    def box_sizes(self) -> list[tuple[float, float]]:
+        return list(zip(self.width, self.height, strict=False)) or super().box_sizes
+
+    def check_sizes(self) -> None:
+        if not (self.width or self.height):
+            super().check_sizes()
+            return
+        require(not (self.min_size or self.max_size or self.aspect_ratio), "It has sizes or ratios beside its widths.")
+        require(
+            len(self.width) == len(self.height) <= MAX_RATIOS, f"It needs a height for each width, up to {MAX_RATIOS}."
+        )
+        require(all(0 < side < 1e30 for side in self.width + self.height), "Its widths and heights must be positive.")
+
+
+@layer("PriorBoxClustered", block="prior_box_param", dialects="intel")
+class PriorBoxClustered(ListedPriors):
+    """Intel's anchors, whose widths and heights are listed. The rest is as in PriorBox."""
+
+    def check_sizes(self) -> None:
+        require(self.width, "It needs a width.")
+        super().check_sizes()
+
+
 @layer("PriorBox", block="prior_box_param", dialects="opencv")
-class OpenCVPriorBox(PPLPriorBox):
+class OpenCVPriorBox(ListedPriors):
     """SSD's anchors as OpenCV has them: clipped by default, with fractional sizes kept and `img_size` ignored."""
+
+    clip: bool = setting(True, "Keep the corners inside the image.")
+    offset_h: tuple[float, ...] = setting((), "In place of offset: one or two places down a cell, each with every box.")
+    offset_w: tuple[float, ...] = setting((), "The same places, across it.")
+
+    @property
+    def box_sizes(self) -> list[tuple[float, float]]:
+        return [size for size in super().box_sizes for _ in self.offset_h or [self.offset]]
+
+    @property
+    def box_offsets(self) -> list[tuple[float, float]]:
+        return list(zip(self.offset_w, self.offset_h, strict=True)) * len(super().box_sizes) or super().box_offsets
+
+    def check(self) -> None:
+        # With more, OpenCV counts boxes that it never writes.
+        require(len(self.offset_h) == len(self.offset_w) <= 2, "It needs an offset_w for each offset_h, up to two.")
+        require(not self.offset_h or self.offset == 0.5, "offset_h and offset_w come in place of offset.")
+        super().check()
 
     @property
     def image_size(self) -> tuple[int, int] | None:
@@ -142,8 +197,8 @@ class Suppression:
     top_k: int = -1
     eta: float = 1.0
 
-    def survivors(self, boxes: np.ndarray, scores: np.ndarray, above: float) -> np.ndarray:
-        """The indices of the boxes that are kept, best first."""
+    def survivors(self, boxes: np.ndarray, scores: np.ndarray, above: float, most: int = -1) -> np.ndarray:
+        """The indices of the boxes that are kept, best first, and no more than `most` if that is positive."""
         order = np.flatnonzero(scores > above)
         order = order[np.argsort(-scores[order], kind="stable")][: self.top_k if self.top_k >= 0 else None]
         low, high = boxes[order, :2].T.copy(), boxes[order, 2:].T.copy()
@@ -153,6 +208,8 @@ class Suppression:
         for index in range(len(order)):
             if worst[index] <= limit:
                 kept.append(index)
+                if len(kept) == most:
+                    break
                 here, later = slice(index, index + 1), slice(index + 1, None)
                 sides = np.minimum(high[:, here], high[:, later]) - np.maximum(low[:, here], low[:, later])
                 shared = np.maximum(sides, 0).prod(0)
@@ -163,7 +220,9 @@ class Suppression:
 
 
 @layer(
-    "DetectionOutput", block="detection_output_param", dialects="ssd ppl mobilenet_yolo ssd_relu6 nvcaffe opencv ncnn"
+    "DetectionOutput",
+    block="detection_output_param",
+    dialects="ssd ppl mobilenet_yolo ssd_relu6 nvcaffe opencv ncnn intel",
 )
 class DetectionOutput(Layer):
     """Decodes SSD's boxes and suppresses overlapping ones.

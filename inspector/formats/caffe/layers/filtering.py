@@ -184,3 +184,13 @@ def deconvolve(x: np.ndarray, weight: np.ndarray, groups: int, sweeps: Sequence[
             canvas[:, :, :, *map(Sweep.landing, ways, tap)] += stamps[:, :, :, *tap]
     cut = [sweep.before for sweep in sweeps]
     return region(y.reshape(len(x), -1, *reach), cut, [sweep.reach - 2 * sweep.before for sweep in sweeps])
+
+
+def interpolate(x: np.ndarray, axis: int, size: int, aligned: bool) -> np.ndarray:
+    """One axis of a batch of images, resized linearly. With `aligned`, corner pixels map to corner pixels."""
+    old, steps = x.shape[axis], np.arange(size, dtype=np.float32)
+    source = steps * ((old - 1) / max(size - 1, 1)) if aligned else (steps + 0.5) * (old / size) - 0.5
+    source = source.clip(0, old - 1)
+    low = source.astype(np.intp)
+    share = (source - low).astype(np.float32).reshape((-1,) + (1,) * (3 - axis))
+    return x.take(low, axis) * (1 - share) + x.take(np.minimum(low + 1, old - 1), axis) * share

@@ -66,8 +66,12 @@ class Layer:
     """Fields whose meaning we do not know, with the one value at which they do nothing."""
     dispute: ClassVar[str] = "the meaning"
     """What the forks disagree on, where its type has several meanings."""
-    doubt: ClassVar[str] = ""
-    """What its fork leaves uncertain. It blocks the layer until the user names the dialect."""
+    is_rare: ClassVar[bool] = False
+    """Whether this meaning needs evidence: where a usual one fits as well, that is taken and the user is not asked."""
+    is_usual: ClassVar[bool] = False
+    """Whether it is the most widely used meaning of its type, where that is not the first to be registered."""
+    acts_as: ClassVar[str] = ""
+    """The type whose traits it has, where its own type does not tell them."""
 
     bottom_count: int = 1
     top_count: int = 1
@@ -110,6 +114,16 @@ class Layer:
     @property
     def caveat(self) -> str:
         """What a user should know of how it is read, as a note on the whole model."""
+        return ""
+
+    @property
+    def doubt(self) -> str:
+        """What its fork leaves uncertain. It blocks the layer until the user names the dialect."""
+        return ""
+
+    @property
+    def rival(self) -> str:
+        """A dialect in which it has a rare meaning with other shapes, to be tried if the net's shapes do not fit."""
         return ""
 
     def check(self) -> None:
@@ -164,7 +178,8 @@ def layer(*types: str, block: str = "", dialects: str = "") -> Callable[[type[L]
             dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
         cls.types, cls.blocks, cls.dialects = types, tuple(block.split()), tuple(dialects.split())
         for name in types:
-            BUILTIN.setdefault(name, []).append(cls)
+            meanings = BUILTIN.setdefault(name, [])
+            meanings.insert(0 if cls.is_usual else len(meanings), cls)
         return cls
 
     return register

@@ -289,7 +289,7 @@ class Softmax(InPlace):
         return [softmax(bottoms[0], self.axis)]
 
 
-@layer("Normalize", block="norm_param", dialects="ssd mobilenet_yolo ssd_relu6 nvcaffe opencv ncnn")
+@layer("Normalize", block="norm_param", dialects="ssd mobilenet_yolo ssd_relu6 nvcaffe opencv ncnn intel nnie")
 class Normalize(InPlace):
     """SSD's L2 normalization: scale * x / sqrt(sum(x^2) + eps)."""
 

@@ -196,11 +196,33 @@ class SPP(Planar):
         return tops if len(tops) == 1 else [np.concatenate([top.reshape(len(top), -1) for top in tops], 1)]
 
 
-@layer("ROIPooling", block="roi_pooling_param", dialects="frcnn tsn ppl opencv ncnn")
-class ROIPooling(Planar):
-    """Fast R-CNN's pooling: the maximum of each bin of each region. A region is (item, x1, y1, x2, y2)."""
+class Regional(Planar):
+    """Pools each of a list of regions."""
 
     bottoms = ("x", "rois")
+
+    def region_count(self, bottoms: Shapes) -> Dim:
+        regions, *numbers = as_4d(bottoms[1])
+        require(not differ(product(numbers), 5), "Each of its regions must have five numbers.")
+        return regions
+
+    def regions(self, bottoms: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        """Each region's item, and its corners."""
+        rois = bottoms[1].reshape(-1, 5)
+        require(np.isfinite(rois).all(), "One of its regions is not finite.")
+        items = rois[:, 0]
+        require(((items > -1) & (items < len(bottoms[0]))).all(), "One of its regions names an item past the batch.")
+        return items.astype(int), rois[:, 1:]
+
+
+def half_away(x: np.ndarray) -> np.ndarray:
+    """Rounded as C does it, with halves away from zero."""
+    return np.trunc(x.astype(np.float64) + np.copysign(0.5, x))
+
+
+@layer("ROIPooling", block="roi_pooling_param", dialects="frcnn tsn ppl opencv ncnn intel nnie")
+class ROIPooling(Regional):
+    """Fast R-CNN's pooling: the maximum of each bin of each region. A region is (item, x1, y1, x2, y2)."""
 
     pooled_h: int = setting(0, "The rows of bins.")
     pooled_w: int = setting(0, "The columns of bins.")
@@ -210,18 +232,12 @@ class ROIPooling(Planar):
         require(self.pooled_h and self.pooled_w, "It needs pooled_h and pooled_w.")
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
-        regions, *numbers = as_4d(bottoms[1])
-        require(not differ(product(numbers), 5), "Each of its regions must have five numbers.")
-        return [(regions, with_rank(bottoms[0], 4)[1], self.pooled_h, self.pooled_w)]
+        return [(self.region_count(bottoms), with_rank(bottoms[0], 4)[1], self.pooled_h, self.pooled_w)]
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
-        x, rois = bottoms[0], bottoms[1].reshape(-1, 5)
-        require(np.isfinite(rois).all(), "One of its regions is not finite.")
-        require(((rois[:, 0] > -1) & (rois[:, 0] < len(x))).all(), "One of its regions names an item past the batch.")
-        scaled = (rois[:, 1:] * self.spatial_scale).astype(np.float64)
-        corners = np.trunc(scaled + np.copysign(0.5, scaled))
-        y = np.zeros((len(rois), x.shape[1], self.pooled_h, self.pooled_w), np.float32)
-        for bins, item, (x1, y1, x2, y2) in zip(y, rois[:, 0].astype(int), corners, strict=True):
+        x, (items, corners) = bottoms[0], self.regions(bottoms)
+        y = np.zeros(self.top_dims(bottoms)[0], np.float32)
+        for bins, item, (x1, y1, x2, y2) in zip(y, items, half_away(corners * self.spatial_scale), strict=True):
             columns = _bins(x1, x2, self.pooled_w, x.shape[3])
             for i, rows in _bins(y1, y2, self.pooled_h, x.shape[2]):
                 band = np.fmax.reduce(x[item, :, rows], 1, initial=LOWEST)

@@ -121,6 +121,37 @@ class RNN(Recurrent):
         return np.tanh(hidden @ blobs[0].T + blobs[1])
 
 
+@layer("Lstm", block="lstm_param", dialects="caffe_ocr")
+class Lstm(Layer):
+    """The text nets' LSTM, of (steps, batch, features), with gates in the order i, f, o, g. It starts from zeros."""
+
+    blobs = ("weight", "hidden_weight", "bias")
+    ignored = ("clipping_threshold",)  # It clips only gradients.
+    neutral: ClassVar = {"batch_size": 1}
+
+    num_output: int = setting(0, "The size of the hidden state.")
+    weight_filler: Filler = setting(ZEROS, "The weights before training.")
+    bias_filler: Filler = setting(ZEROS, "The biases before training.")
+
+    def check(self) -> None:
+        require(self.num_output > 0, "It needs a num_output.")
+
+    def fillers(self) -> Mapping[str, Filler]:
+        return {"weight": self.weight_filler, "hidden_weight": self.weight_filler, "bias": self.bias_filler}
+
+    def blob_shapes(self, bottoms: Shapes) -> list[Shape]:
+        rows = 4 * self.num_output
+        return [(rows, with_rank(bottoms[0], 3)[2]), (rows, self.num_output), (rows,)]
+
+    def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
+        return [(*with_rank(bottoms[0], 3)[:2], self.num_output)]
+
+    def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
+        (x,), (weight, hidden_weight, bias) = bottoms, blobs
+        stock = LSTM(num_output=self.num_output, bottom_count=2)
+        return stock.forward([x, np.ones(x.shape[:2], np.float32)], [weight, bias, hidden_weight])
+
+
 @layer("LSTMUnit")
 class LSTMUnit(Layer):
     """One step of an LSTM, from the last cell state (1, N, H), the gates' inputs (1, N, 4H) and `cont` (1, N)."""

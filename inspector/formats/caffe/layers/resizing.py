@@ -5,12 +5,14 @@ from typing import ClassVar
 import numpy as np
 
 from inspector.formats.caffe.layers.arithmetic import indices
+from inspector.formats.caffe.layers.filtering import interpolate
 from inspector.formats.caffe.layers.layer import Arrays, LayerError, Planar, Shapes, layer, require, setting
 from inspector.formats.caffe.layers.sizes import common, plus, product, quotient, with_rank
 from inspector.graph import Dim, Shape
+from inspector.graph.sizes import differ
 
 
-@layer("Interp", block="interp_param", dialects="deeplab pspnet opencv ncnn")
+@layer("Interp", block="interp_param", dialects="deeplab pspnet opencv ncnn caffe_ocr")
 class Interp(Planar):
     """Bilinear resizing with aligned corners, as in DeepLab and PSPNet.
 
@@ -39,8 +41,27 @@ class Interp(Planar):
         """Without a `target` or a second bottom: what to shrink by, and what then to zoom by."""
         return self.shrink_factor or 1, self.zoom_factor or 1
 
+    @property
+    def only_zooms(self) -> bool:
+        return self.shrink_factor is None and (self.zoom_factor or 1) > 1
+
+    @property
+    def last(self) -> int:
+        """What the last pixel of an axis becomes, where each of the others becomes as many as the zoom."""
+        return 1
+
+    @property
+    def rival(self) -> str:
+        return "intel" * self.only_zooms
+
+    @property
+    def caveat(self) -> str:
+        note = "Interp zooms n pixels to (n - 1) * zoom + 1, as in DeepLab. The dialect intel gives n * zoom."
+        return note * (self.only_zooms and type(self) is Interp)
+
     def meaning(self) -> object:
-        return self.target or self.factors, self.aligns_corners, type(self) if self.pad_beg or self.pad_end else None
+        crops = type(self) if self.pad_beg or self.pad_end else None
+        return self.target or self.factors, self.aligns_corners, self.last, crops
 
     def check(self) -> None:
         require(self.pad_beg <= 0 and self.pad_end <= 0, "Its pad_beg and pad_end must be zero or less.")
@@ -53,7 +74,7 @@ class Interp(Planar):
         if not isinstance(size, int):
             return size if shrink == zoom == 1 else None
         require(size > 0, "Its pad_beg and pad_end leave nothing of its bottom.")
-        return (size - 1) // shrink * zoom + 1
+        return (size - 1) // shrink * zoom + self.last
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         shape = with_rank(bottoms[0], 4)
@@ -67,17 +88,8 @@ class Interp(Planar):
         kept = slice(-self.pad_beg, self.pad_end or None)
         y = bottoms[0][..., kept, kept]
         for axis in (3, 2):
-            y = _interpolate(y, axis, top[axis], self.aligns_corners)
+            y = interpolate(y, axis, top[axis], self.aligns_corners)
         return [y]
-
-
-def _interpolate(x: np.ndarray, axis: int, size: int, aligned: bool) -> np.ndarray:
-    old, steps = x.shape[axis], np.arange(size, dtype=np.float32)
-    source = steps * ((old - 1) / max(size - 1, 1)) if aligned else (steps + 0.5) * (old / size) - 0.5
-    source = source.clip(0, old - 1)
-    low = source.astype(np.intp)
-    share = (source - low).astype(np.float32).reshape((-1,) + (1,) * (3 - axis))
-    return x.take(low, axis) * (1 - share) + x.take(np.minimum(low + 1, old - 1), axis) * share
 
 
 @layer("Interp", block="interp_param", dialects="ppl")
@@ -106,47 +118,18 @@ class PPLInterp(Interp):
         require(min(self.target or self.factors) > 0, "Its size and factors must be positive.")
 
 
-class Nearest(Planar):
-    """Repeats each pixel `factor` times along both axes."""
+@layer("Interp", block="interp_param", dialects="intel")
+class IntelInterp(Interp):
+    """Intel's bilinear resizing: DeepLab's, except that `zoom_factor` alone turns n pixels into n * zoom_factor."""
+
+    is_rare = True
 
     @property
-    def factor(self) -> int:
-        raise NotImplementedError
-
-    def check(self) -> None:
-        require(self.factor > 0, "Its factor must be positive.")
-
-    def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
-        batch, channels, height, width = with_rank(bottoms[0], 4)
-        return [(batch, channels, product([height, self.factor]), product([width, self.factor]))]
-
-    def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
-        return [bottoms[0].repeat(self.factor, 3).repeat(self.factor, 2)]
+    def last(self) -> int:
+        return self.factors[1] if self.only_zooms else 1
 
 
-@layer("Upsample", block="upsample_param", dialects="darknet2caffe mobilenet_yolo")
-class Upsample(Nearest):
-    """Nearest-neighbour enlargement, as in the ports of YOLO."""
-
-    scale: int = setting(1, "How many times each pixel is repeated along each axis.")
-
-    @property
-    def factor(self) -> int:
-        return self.scale
-
-
-@layer("NNUpsample", block="nn_upsample_param", dialects="ppl")
-class NNUpsample(Nearest):
-    """PPL's nearest-neighbour enlargement."""
-
-    resize: int = setting(2, "How many times each pixel is repeated along each axis.")
-
-    @property
-    def factor(self) -> int:
-        return self.resize
-
-
-@layer("Upsample", block="upsample_param", dialects="segnet")
+@layer("Upsample", block="upsample_param", dialects="segnet nnie")
 class Unpooling(Planar):
     """SegNet's Upsample: puts each value back where MAX pooling found it, by that layer's mask. The rest is zero."""
 
@@ -169,7 +152,8 @@ class Unpooling(Planar):
         return (self.scale, self.scale) if self.scale_h is None else (self.scale_h, self.scale_w or 0)
 
     def check(self) -> None:
-        require(min(self.target or self.factors) > 0, "Its size and factors must be positive.")
+        sizes = self.target or self.factors
+        require(all(isinstance(n, int) and n > 0 for n in sizes), "Its size and factors must be whole and positive.")
         for shortened, factor in zip((self.pad_out_h, self.pad_out_w), self.factors, strict=True):
             require(self.target or not shortened or factor == 2, "pad_out_h and pad_out_w need a factor of 2.")
 
@@ -187,6 +171,10 @@ class Unpooling(Planar):
         return [y]
 
 
+def _divided(size: Dim, by: int) -> Dim:
+    return quotient([size], [by], f"It needs an axis of {size} to divide by {by}.")
+
+
 class Blocks(Planar):
     """Trades the size of an image for channels, or the other way, in squares of side `side`."""
 
@@ -201,14 +189,11 @@ class Blocks(Planar):
     def check(self) -> None:
         require(self.side > 0, "It needs a positive factor.")
 
-    def divided(self, size: Dim, by: int) -> Dim:
-        return quotient([size], [by], f"It needs an axis of {size} to divide by {by}.")
-
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         batch, channels, *image = with_rank(bottoms[0], 4)
         if self.enlarges:
-            return [(batch, self.divided(channels, self.side**2), *(product([size, self.side]) for size in image))]
-        return [(batch, product([channels, self.side**2]), *(self.divided(size, self.side) for size in image))]
+            return [(batch, _divided(channels, self.side**2), *(product([size, self.side]) for size in image))]
+        return [(batch, product([channels, self.side**2]), *(_divided(size, self.side) for size in image))]
 
     def arrangement(self, channels: int, height: int, width: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The five axes as which to view an item, and the transpose of the six that gives the top's order."""
@@ -236,7 +221,7 @@ class Reorg(Blocks):
         return self.reverse
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
-        self.divided(with_rank(bottoms[0], 4)[1], self.side**2)
+        _divided(with_rank(bottoms[0], 4)[1], self.side**2)
         return super().shapes(bottoms, blobs)
 
     def arrangement(self, channels: int, height: int, width: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -280,6 +265,31 @@ class SubpixelDown(Blocks):
 
     def arrangement(self, channels: int, height: int, width: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
         return (channels, height // self.side, self.side, width // self.side, self.side), (0, 1, 3, 5, 2, 4)
+
+
+@layer("PassThrough", block="pass_through_param", dialects="nnie")
+class PassThrough(Planar):
+    """HiSilicon's passthrough for YOLO: SpaceToDepth, with blocks that need not be square."""
+
+    num_output: int = setting(0, "The top's channels, if they are to be checked.")
+    block_height: int = setting(0, "The rows of a block. Required.")
+    block_width: int = setting(0, "The columns of a block. Required.")
+
+    def check(self) -> None:
+        require(self.block_height and self.block_width, "It needs block_height and block_width.")
+
+    def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
+        batch, channels, height, width = with_rank(bottoms[0], 4)
+        channels = product([channels, self.block_height, self.block_width])
+        require(not differ(channels, self.num_output or None), f"It gives {channels} channels, not its num_output.")
+        axes = ((height, self.block_height), (width, self.block_width))
+        return [
+            (batch, channels, *(quotient([n], [by], f"It needs an axis of {n} to divide by {by}.") for n, by in axes))
+        ]
+
+    def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
+        rows, columns = self.block_height, self.block_width
+        return [np.concatenate([bottoms[0][..., i::rows, j::columns] for i, j in np.ndindex(rows, columns)], 1)]
 
 
 @layer("ReflectionPad", block="pad_param", dialects="ppl")

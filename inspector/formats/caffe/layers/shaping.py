@@ -296,7 +296,11 @@ class Reordering(Layer):
         return [bottoms[0].transpose(self.permutation(bottoms[0].ndim))]
 
 
-@layer("Permute", block="permute_param", dialects="ssd ppl mobilenet_yolo ssd_relu6 nvcaffe opencv ncnn")
+@layer(
+    "Permute",
+    block="permute_param",
+    dialects="ssd ppl mobilenet_yolo ssd_relu6 nvcaffe opencv ncnn intel caffe_plus nnie",
+)
 class Permute(Reordering):
     """SSD's transpose."""
 
@@ -310,14 +314,44 @@ class Permute(Reordering):
         return self.order + tuple(axis for axis in range(rank) if axis not in self.order)
 
 
-@layer("Transpose", block="transpose_param", dialects="ppl")
+@layer("Transpose", block="transpose_param", dialects="ppl caffe_ocr")
 class Transpose(Reordering):
-    """PPL's transpose."""
+    """The transpose of PPL and of the text nets."""
 
     dim: tuple[int, ...] = setting((), "All the bottom's axes, in their new order.")
 
     def permutation(self, rank: int) -> tuple[int, ...]:
         return self.dim
+
+
+@layer("Reverse", block="reverse_param", dialects="caffe_ocr intel ppl")
+class Reverse(Layer):
+    """Flips one axis, as bidirectional text nets do with time."""
+
+    axis: int = setting(0, "The axis, counted from the front.")
+
+    def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
+        require(0 <= self.axis < len(bottoms[0]), f"Its axis does not fit a bottom of {shape_text(bottoms[0])}.")
+        return [bottoms[0]]
+
+    def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
+        return [np.flip(bottoms[0], self.axis)]
+
+
+@layer("CropCenter", block="crop_center_param", dialects="waifu2x")
+class CropCenter(Layer):
+    """waifu2x's crop, which drops a margin from both ends of each axis."""
+
+    crop_size: tuple[int, ...] = setting((), "The margin of each axis.")
+
+    def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
+        shape = with_rank(bottoms[0], len(self.crop_size))
+        top = tuple(plus(size, -2 * margin) for size, margin in zip(shape, self.crop_size, strict=True))
+        require(all(size > 0 for size in top if isinstance(size, int)), f"It leaves nothing of {shape_text(shape)}.")
+        return [top]
+
+    def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
+        return [region(bottoms[0], self.crop_size, self.top_dims(bottoms)[0])]
 
 
 @layer("ShuffleChannel", block="shuffle_channel_param", dialects="shufflenet opencv ncnn")
