@@ -8,6 +8,7 @@ from itertools import islice
 
 from inspector.comparison.execute.runner import Group
 from inspector.graph import Graph, Node
+from inspector.graph.traversal import ancestors
 
 FAN_OUT = 24
 """How many readers of one tensor a search looks at, so that it takes the same time however many there are."""
@@ -24,11 +25,8 @@ class Topology:
         for node in graph.nodes:
             if not node.traits.reads_shape and not self.signals.isdisjoint(node.reads):
                 self.signals.update(name for name in node.writes if not graph.tensors[name].is_constant)
-        needed = set(graph.outputs)
-        for node in reversed(graph.nodes):
-            if any(name in needed and name in self.signals for name in node.writes):
-                needed.update(node.reads)
-        self.signals &= needed | set(graph.inputs)
+        needed = ancestors(graph.nodes, graph.outputs, stops=graph.tensors.keys() - self.signals)
+        self.signals &= {*graph.inputs, *graph.outputs, *(name for node in needed for name in node.reads)}
         if everything:
             self.signals = {name for name, tensor in graph.tensors.items() if not tensor.is_constant}
         self.nodes = tuple(node for node in graph.nodes if self.writes(node))

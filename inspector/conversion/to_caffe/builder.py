@@ -21,6 +21,7 @@ from inspector.conversion.to_caffe.precision import check_precision
 from inspector.conversion.to_caffe.ranges import Range, Ranges
 from inspector.formats import caffe
 from inspector.graph import Graph, Node, Tensor
+from inspector.graph.traversal import ancestors
 
 if TYPE_CHECKING:
     from inspector.conversion.to_caffe.target import CaffeTarget
@@ -276,12 +277,9 @@ class CaffeBuilder(Builder):
 
     def _drop_unused(self, values: Mapping[str, Tensor]) -> None:
         """Forms leave layers behind, such as a Reshape that a later one replaced."""
-        needed, kept = {value.name for value in values.values()}, []
-        for node in reversed(self.draft.nodes):
-            if not node.writes or not needed.isdisjoint(node.writes):
-                kept.append(node)
-                needed.update((node.name, *node.reads, *node.writes))
-        self.draft.nodes[:] = reversed(kept)
+        needed = {value.name for value in values.values()}
+        self.draft.nodes[:] = ancestors(self.draft.nodes, needed, keep=lambda node: not node.writes)
+        needed.update(name for node in self.draft.nodes for name in (node.name, *node.reads, *node.writes))
         self.draft.tensors[:] = [tensor for tensor in self.draft.tensors if tensor.name in needed]
         self.draft.main[:] = [name for name in self.draft.main if name in needed]
 
