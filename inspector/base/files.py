@@ -83,9 +83,10 @@ def staged(
     the destinations just before the move, and raises to stop it. Without one, only `path` may be replaced.
     """
     path, keep = as_path(path), tuple(keep)
-    check_replaceable(path, keep)
     try:
-        with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as scratch:
+        with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent, ignore_cleanup_errors=True) as scratch:
+            with locked(path.parent):  # On Windows even a stat opens the file, which would hinder another save's move.
+                check_replaceable(path, keep)
             new, old = Path(scratch, "new"), Path(scratch, "old")
             new.mkdir()
             old.mkdir()

@@ -42,11 +42,11 @@ def refuses(folder, write, match="--force"):
 def test_the_files_of_another_net_are_kept(folder, present, named):
     for name in present:
         shutil.copyfile("classifier" + Path(name).suffix.replace(".txt", ".prototxt"), name)
-    conversion = inspector.convert(one_op("Relu"), "caffe")
+    conversion = inspector.convert(one_op("Sigmoid"), "caffe")
     refuses(folder, lambda: conversion.save(named))
     refuses(folder, lambda: inspector.save(conversion.result, named))
     conversion.save(named, verify=False, force=True)
-    assert [op.op for op in inspector.load(named).nodes] == ["ReLU"]
+    assert [op.op for op in inspector.load(named).nodes] == ["Sigmoid"]
 
 
 @pytest.mark.parametrize("named", ["net.prototxt", "net.caffemodel", "net.txt"])
