@@ -135,9 +135,9 @@ clip = onnx.parser.parse_model('''<ir_version: 8, opset_import: ["" : 17]>
     net (float[1, 4] x) => (float[1, 4] y) <float low = {0}, float high = {6}> { y = Clip (x, low, high) }''')""")
     steps = Steps(notebook, "clip")
     turned_down = steps.details.locator("details", has_text="Forms that were turned down")
-    expect(turned_down).to_contain_text("the layer Clip, which caffe does not have")
-    steps.cell.get_by_label("Convert to").select_option("caffe-master")
-    expect(steps.details.locator(".gi-emitted")).to_contain_text('type: "Clip"')
+    expect(turned_down).to_contain_text("the layer ReLU6, which caffe does not have")
+    steps.cell.get_by_label("Convert to").select_option("caffe-ppl")
+    expect(steps.details.locator(".gi-emitted")).to_contain_text('type: "ReLU6"')
 
 
 def test_an_error_in_a_step_shows_in_the_view_and_the_next_step_works(steps, notebook):
