@@ -69,8 +69,7 @@ def convert(args: Namespace) -> Outcome:
 
 
 def run(args: Namespace) -> Outcome:
-    is_npz = as_path(args.output).suffix.lower() == ".npz"
-    if is_npz:
+    if as_path(args.output).suffix.lower() == ".npz":
         _check_outputs(args, args.output)
     elif not args.dump:
         raise InputError(

@@ -3,7 +3,6 @@
 from inspector.comparison.conversions import compare_conversion
 from inspector.comparison.dumps import compare_dump
 from inspector.comparison.execute.dump_files import write_dump
-from inspector.comparison.exporting import export_culprit
 from inspector.comparison.findings import Clue, Culprit, Layer, Metrics, Verdict
 from inspector.comparison.graph_diff import Change, Diff, diff
 from inspector.comparison.graphs import compare_graphs
@@ -25,7 +24,6 @@ __all__ = [
     "compare_dump",
     "compare_graphs",
     "diff",
-    "export_culprit",
     "measure",
     "tolerance_of",
     "write_dump",

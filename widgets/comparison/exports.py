@@ -19,7 +19,6 @@ def culprit_file(report: Report, culprit: Culprit) -> tuple[str, bytes]:
     """A zip of the culprit as a minimal model, with its real inputs and expected outputs."""
     stream = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
-        folder = Path(scratch, "culprit")
-        for path in report.export_culprit(folder, culprit):
-            archive.write(path, path.relative_to(folder))
+        for path in report.export_culprit(scratch, culprit):
+            archive.write(path, path.name)
     return f"culprit-{file_name(culprit.layer.name.replace('.', '_'), plain=True)}.zip", stream.getvalue()
