@@ -15,7 +15,7 @@ from inspector.comparison.execute.runner import Failure, Group, Runner, Value, c
 from inspector.comparison.execute.samples import Sample
 from inspector.comparison.execute.sides import ModelSide, Side
 from inspector.comparison.findings import Clue, Layer, Verdict
-from inspector.comparison.report import Case, Report
+from inspector.comparison.report import CulpritModel, Report
 from inspector.comparison.segments import Link, Segment, Sides, Trial, laid_out
 from inspector.comparison.whole import Outputs, WholeModels
 from inspector.graph import Graph
@@ -162,7 +162,7 @@ class Comparator:
         want, got = (trial.accumulated if link in trial.accumulated and not isolated else trial.isolated)[link]
         return computed(want), computed(got)
 
-    def cases(self, layer: Layer) -> Mapping[str, Case]:
+    def cases(self, layer: Layer) -> Mapping[str, CulpritModel]:
         """Each side's ops with the same inputs. Both are expected to give what side a gives."""
         segment, _, trial = self._again(layer, layer.sample, accumulates=False)
         want = {link: pair[0] for link, pair in trial.isolated.items() if not isinstance(pair[0], Failure)}
@@ -174,7 +174,9 @@ class Comparator:
         return {side: case for side, case in cases.items() if case}
 
 
-def _case(runner: Runner, nodes: Group, feeds: Mapping[str, Value], expected: Mapping[str, Value]) -> Case | None:
+def _case(
+    runner: Runner, nodes: Group, feeds: Mapping[str, Value], expected: Mapping[str, Value]
+) -> CulpritModel | None:
     written = [name for node in nodes for name in node.writes]
     outputs = [name for name in written if name in expected] or written[-1:]
     if not outputs:
@@ -182,4 +184,4 @@ def _case(runner: Runner, nodes: Group, feeds: Mapping[str, Value], expected: Ma
     arrays = {name: runner.typed(name, computed(values)) for name, values in feeds.items()}
     graph = standalone_part(runner.graph, nodes, arrays, outputs)
     results = {name: runner.typed(name, computed(expected[name])) for name in outputs if name in expected}
-    return Case(graph, {name: arrays[name] for name in graph.inputs}, results)
+    return CulpritModel(graph, {name: arrays[name] for name in graph.inputs}, results)

@@ -15,7 +15,7 @@ from inspector.base.text import printable
 from inspector.comparison.dumps import compare_dump
 from inspector.comparison.findings import Culprit
 from inspector.comparison.graphs import compare_graphs
-from inspector.comparison.report import Case, Report
+from inspector.comparison.report import CulpritModel, Report
 from inspector.graph import FORMATS, Graph
 from inspector.runtimes import Runtime
 
@@ -63,7 +63,7 @@ def export_culprit(report: Report, culprit: Culprit, folder: Path, *, force: boo
     return written
 
 
-def _write_case(case: Case, stem: Path) -> Path:
+def _write_case(case: CulpritModel, stem: Path) -> Path:
     model = stem.with_suffix(FORMATS[case.graph.format].suffixes[0])
     formats.write(_standalone(case), model)
     write_npz(stem.with_name(f"{stem.name}_inputs.npz"), case.inputs.items())
@@ -134,7 +134,7 @@ def _checksum(text: bytes, files: Iterable[Path]) -> bytes:
     return digest.hexdigest()[:32].encode()
 
 
-def _standalone(case: Case) -> Graph:
+def _standalone(case: CulpritModel) -> Graph:
     """In a model of its own, a tensor needs a name of its own, and ONNX's checker wants the shapes of outputs."""
     graph = case.graph
     tensors = {name: replace(tensor, label="") for name, tensor in graph.tensors.items()}

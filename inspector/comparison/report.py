@@ -28,7 +28,7 @@ _ERRORS = ("accumulated", "isolated")
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class CulpritModel:
     """Some ops as a model of their own, with real inputs and the outputs that the other side expects of them."""
 
     graph: Graph
@@ -41,7 +41,7 @@ class Probe(Protocol):
 
     def tensors(self, layer: Layer, isolated: bool, sample: int) -> tuple[np.ndarray, np.ndarray]: ...
 
-    def cases(self, layer: Layer) -> Mapping[str, Case]: ...
+    def cases(self, layer: Layer) -> Mapping[str, CulpritModel]: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
