@@ -1,4 +1,4 @@
-"""The records that a comparison is made of. Side `a` is the reference, and side `b` is held to it."""
+"""The records that a comparison is made of. Side `a` is the reference, and side `b` is compared with it."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -55,7 +55,7 @@ class Layer:
     """One pair of tensors, with the ops that compute it on each side. Over many samples, the figures are the worst."""
 
     index: int
-    """Its place in `report.layers`, which are in running order."""
+    """Its place in `report.layers`, which are in topological order."""
     name: str
     op: str
     a: tuple[str, ...]

@@ -49,7 +49,7 @@ class Report:
     a: Graph
     """The reference. For a conversion, its source."""
     b: Graph | None
-    """What was held to it. None for a dump."""
+    """What was compared with it. None for a dump."""
     titles: tuple[str, str]
     runtimes: tuple[str, str]
     """What ran each side, with versions."""
@@ -57,7 +57,7 @@ class Report:
     """What each set of inputs was."""
     layers: tuple[Layer, ...]
     culprits: tuple[Culprit, ...]
-    """In running order."""
+    """In topological order."""
     probe: Probe
     problems: tuple[str, ...] = ()
     """What is wrong with the pair as a whole, such as a missing output."""

@@ -32,7 +32,7 @@ class ActivationCache:
     ) -> None:
         """Each of `groups` runs as one. `fill` gives the values of further inputs, and `adjust` changes each result.
 
-        Unless it `looks_back`, it will be asked for tensors in running order, and keeps only the latest spent ones.
+        Unless it `looks_back`, it will be asked for tensors in topological order, and keeps only the latest spent ones.
         """
         self.runner, self.graph, self.inputs, self._fill = runner, runner.graph, inputs, fill
         self._adjust = adjust

@@ -12,7 +12,7 @@ from inspector.graph import FORMATS, Graph, Node, Shape, Tensor
 from inspector.runtimes.runtime import Arrays, Runtime, Session
 
 Group = tuple[Node, ...]
-"""Ops that run together, in running order."""
+"""Ops that run together, in topological order."""
 
 _Key = tuple[Group, tuple[str, ...], tuple[Shape | None, ...]]
 """A session's ops, its results and the shapes that it takes."""
@@ -46,7 +46,7 @@ def reads_of(graph: Graph, nodes: Group) -> list[str]:
 
 
 def with_inputs(graph: Graph, nodes: Group, feeds: Arrays, wanted: Iterable[str]) -> Graph:
-    """These ops as a model that takes these arrays, and works out its results even if they are constant."""
+    """These ops as a model that takes these arrays, and computes its results even if they are constant."""
     part = graph.part(nodes, wanted)
     tensors, reshapes = dict(part.tensors), FORMATS[graph.format].reshapes_to_inputs
     for name in part.producers:
@@ -70,7 +70,7 @@ def standalone_part(graph: Graph, nodes: Group, feeds: Arrays, outputs: Iterable
 
 
 def _shape_for(tensor: Tensor, values: np.ndarray) -> Shape | None:
-    """The shape of the values, with the tensor's free axes left free: one session then serves samples of any size."""
+    """The shape of the values, with the tensor's dynamic axes kept, so that one session serves any size."""
     if not isinstance(values, np.ndarray):
         return None
     if tensor.shape is None or len(tensor.shape) != values.ndim:

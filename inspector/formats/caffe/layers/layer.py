@@ -138,7 +138,7 @@ class Layer:
         return None
 
     def blob_shapes(self, bottoms: Shapes) -> list[Shape]:
-        """The shape that each of `fillers` must have. Like `shapes`, it takes free and unknown axes."""
+        """The shape that each of `fillers` must have. Like `shapes`, it takes dynamic and unknown axes."""
         return []
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> Sequence[Shape | None]:
