@@ -39,7 +39,8 @@ class OpMatcher:
             self._follow(node, others.popleft() if others else self.twins.get(node))
 
     def _sources(self, node: Node) -> list[str]:
-        return [place for name in self.b.reads(node) if (place := self.places.get(name))]
+        # A body of side b may capture a tensor that side a's does not.
+        return [place for name in self.b.reads(node) if (place := self.places.get(name, "")) in self.a.graph.tensors]
 
     def _follow(self, node: Node, twin: Node | None) -> None:
         self.places.update(dict.fromkeys(node.writes, max(self._sources(node), key=self.a.place, default="")))
