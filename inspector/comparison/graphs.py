@@ -9,6 +9,7 @@ import numpy as np
 from inspector.base.errors import InputError
 from inspector.comparison.align.by_names import given_pairs
 from inspector.comparison.align.layouts import SAME
+from inspector.comparison.align.merging import without_false_pairs
 from inspector.comparison.align.models import align_models
 from inspector.comparison.align.ports import input_layout, input_names
 from inspector.comparison.comparator import Comparator
@@ -42,7 +43,7 @@ def compare_graphs(
     a.check_usable()
     b.check_usable()
     side_a, side_b = side_for(a, runtimes[0]), side_for(b, runtimes[1])
-    given = given_pairs(a, b, pairs)
+    given, is_given = given_pairs(a, b, pairs), inputs is not None
     names = input_names(a, b, given)
     samples = _samples(a, b, names, inputs, seed)
     first = samples[0].arrays
@@ -51,11 +52,13 @@ def compare_graphs(
     caches = (ActivationCache(side.runner, side.inputs(first)) for side in (side_a, side_b))
     segments, lacking, looks_back = align_models(Sides(next(caches), next(caches), tolerance), links, given)
     side_a.looks_back = side_b.looks_back = looks_back
-    comparator = Comparator(
-        side_a, side_b, segments, samples, tolerance, is_about_given_inputs=a is b and inputs is not None
-    )
-    comparator.run()
-    differences = unshown_differences(comparator, search=inputs is None)
+    while True:
+        comparator = Comparator(side_a, side_b, segments, samples, tolerance, is_about_given_inputs=a is b and is_given)
+        comparator.run()
+        differences = unshown_differences(comparator, search=not is_given)
+        if pairs or (merged := without_false_pairs(comparator)) is None:
+            break
+        segments = merged
     titles = _titles(a, b, (side_a.runner.runtime.name, side_b.runner.runtime.name))
     problems, notes = [f"B has no output for {name!r}." for name in lacking], [*_port_notes(a, b, links, segments)]
     report = comparator.report(titles, problems, notes, differences)
