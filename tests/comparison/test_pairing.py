@@ -41,6 +41,8 @@ def test_numbered_names_that_have_shifted_are_not_trusted():
     report = inspector.compare(tower(KERNELS), tower([KERNELS[0], *KERNELS[2:]]))
     assert blamed(report) == [{"conv1", "relu1"}]
     assert ("conv5", "conv4") in pairs_of(report)
+    report = inspector.compare(tower([KERNELS[0], *KERNELS[2:]]), tower(KERNELS))
+    assert blamed(report, "b") == [{"conv1", "relu1"}]
 
 
 @pytest.mark.parametrize("factor", [1, 1.5])

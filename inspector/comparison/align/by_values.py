@@ -42,7 +42,8 @@ class Pairing:
         self.alignment, self.a, self.b = alignment, alignment.a, alignment.b
         self._expected = {**expected, **alignment.given}
         self._claims = {ours: theirs for theirs, ours in self._expected.items()}
-        self._is_as_deep = _heavy(self.a.nodes) == _heavy(self.b.nodes)
+        self._surplus = _heavy(self.b.nodes) - _heavy(self.a.nodes)
+        self._is_as_deep = not self._surplus
         self.open: dict[str, int] = {}
         """Side b's tensors that have been computed and have no partner yet, and how many ops from a pair each is."""
         self._seen = set(self.b.graph.inputs)
@@ -172,7 +173,8 @@ class Pairing:
             is_settled = expected and (self._is_as_deep or name in self.alignment.given)
             candidates = [] if is_settled else list(filter(self._is_allowed, self._candidates(name)))
             others = filter(self._is_allowed, (other for operand in earlier for other in self._other_partners(operand)))
-            if proved := self._best_proved(chain(others, filter(None, [expected]), candidates)):
+            extra = filter(self._is_allowed, self._past_extra_ops(name)) if self._surplus > 0 else ()
+            if proved := self._best_proved(chain(others, filter(None, [expected]), candidates, extra)):
                 return proved
             if expected:
                 return likely[0] if likely else expected
@@ -262,6 +264,12 @@ class Pairing:
                 if moves and producer and twin and twin.traits.family == producer.traits.family:
                     forms = list(dict.fromkeys((SAME, *forms)))
                 yield from (new for form in forms if (new := Link(other, name, form)) != link)
+
+    def _past_extra_ops(self, name: str) -> Iterator[Link]:
+        """If side b has an extra layer here, the result of its activation stands for the layer's operand."""
+        for node in islice(self._after(name, heavy=0), _CANDIDATES // 2):
+            for result in filter(self.open.__contains__, self.b.writes(node)):
+                yield from (link for link in self._candidates(result) if link.a in self.alignment.paired_a)
 
     def _is_free(self, node: Node) -> bool:
         return any(name not in self.alignment.paired_a for name in self.a.writes(node))
