@@ -85,7 +85,7 @@ def test_a_badly_quantized_transformer_is_paired_within_its_blocks(how, strip, t
     report = inspector.compare(plain, copy, normal(1, 8, 32))
     pairs = {(ours, own[theirs].partition("_")[0]) for ours, theirs in pairs_of(report)}
     assert all(ours == theirs if not strip else ours[0] == theirs[0] for ours, theirs in pairs)
-    assert {ours for ours, _ in pairs} >= {"0.p", "0.n", "0.y", "1.p", "1.n", "1.y"}
+    assert max(len(layer.a) for layer in report.layers) < 4
 
 
 def test_given_pairs_override_names_and_values():

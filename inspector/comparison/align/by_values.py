@@ -16,18 +16,18 @@ import numpy as np
 
 from inspector.base.progress import track
 from inspector.comparison.align.alignment import Alignment
-from inspector.comparison.align.fingerprints import Fingerprint, equal_layout, relative_l2_error
+from inspector.comparison.align.fingerprints import Fingerprint, equal_layout, is_saturated, relative_l2_error
 from inspector.comparison.align.layouts import SAME, layouts
 from inspector.comparison.align.topology import FAN_OUT
 from inspector.comparison.execute.activations import ActivationCache
-from inspector.comparison.execute.runner import Failure, Value
+from inspector.comparison.execute.runner import Value
 from inspector.comparison.segments import Link
 from inspector.graph import Node
 
 FAR, NEAR = 256, 10
 """How many ops deep side b runs on from its last pair before a guess is made; at first, and after many guesses."""
 
-_PATIENCE, _MANY = 4, 16
+_PATIENCE = 4
 _GUESSED_TENSORS = 96
 _CANDIDATES = 12
 _LOOKAHEAD = 40
@@ -43,7 +43,6 @@ class Pairing:
         self._expected = {**expected, **alignment.given}
         self._claims = {ours: theirs for theirs, ours in self._expected.items()}
         self._surplus = _heavy(self.b.nodes) - _heavy(self.a.nodes)
-        self._is_as_deep = not self._surplus
         self.open: dict[str, int] = {}
         """Side b's tensors that have been computed and have no partner yet, and how many ops from a pair each is."""
         self._seen = set(self.b.graph.inputs)
@@ -95,17 +94,16 @@ class Pairing:
             self.open[name] = depth
             self._enqueue(self.b.readers(name))
             link = self.alignment.find(name, self.alignment.cache_b[name])
-            if link and not self._is_in_later_block(link):
+            if link and not self._is_by_chance(link):
                 if hidden := self._hidden_in(link):
-                    self._accept(self._around_gap(hidden))
+                    self._accept(hidden)
                     return
                 self._pair(link)
 
-    def _is_in_later_block(self, link: Link) -> bool:
-        """A saturated tensor, such as one-hot attention, can equal that of another block by chance."""
-        if link.b in self.alignment.given or (not self._is_as_deep and self._expected.get(link.b, link.a) == link.a):
-            return False
-        return _heavy(self.alignment.group_a(link.a)[0]) - _heavy(self.alignment.group_b(link.b)[0]) >= _BLOCK
+    def _is_by_chance(self, link: Link) -> bool:
+        """Saturated tensors, such as one-hot attention, can be equal after whole blocks that differ."""
+        is_far = link.b not in self.alignment.given and _heavy(self.alignment.group_a(link.a)[0]) >= _BLOCK
+        return is_far and is_saturated(self.alignment.cache_b[link.b])
 
     def _pair(self, link: Link) -> None:
         segment = self.alignment.pair(link)
@@ -166,12 +164,11 @@ class Pairing:
         tried: set[str] = set()
         fresh = (name for name in sorted(self.open, key=self.b.place) if name not in spoiled)
         given = (name for name in self.alignment.given if name in self.open)
-        for name in chain(islice(fresh, _GUESSED_TENSORS if self._guesses < _MANY else _PATIENCE), given):
+        for name in chain(islice(fresh, _GUESSED_TENSORS), given):
             earlier = [operand for operand in self._paired_operands(name) if operand not in tried]
             tried.update(earlier)
             expected = self._expected_partner(name)
-            is_settled = expected and (self._is_as_deep or name in self.alignment.given)
-            candidates = [] if is_settled else list(filter(self._is_allowed, self._candidates(name)))
+            candidates = [] if expected else list(filter(self._is_allowed, self._candidates(name)))
             others = filter(self._is_allowed, (other for operand in earlier for other in self._other_partners(operand)))
             extra = filter(self._is_allowed, self._past_extra_ops(name)) if self._surplus > 0 else ()
             if proved := self._best_proved(chain(others, filter(None, [expected]), candidates, extra)):
@@ -180,6 +177,8 @@ class Pairing:
                 return likely[0] if likely else expected
             if (best := self._likeliest(name, candidates)) and not self._is_claimed(best):
                 likely.append(best)
+                if len(likely) == _PATIENCE:
+                    break
                 spoiled.update(n for node in self._after(name, math.inf) for n in node.writes)
         return likely[0] if likely else None
 
@@ -196,7 +195,7 @@ class Pairing:
         skipped = {name for name in claims if name != link.b and name not in alignment.partners}
         if any(name in alignment.given for name in (link.b, *skipped)):
             return False
-        return not self._is_as_deep or (not skipped and _heavy(nodes_a) == _heavy(alignment.group_b(link.b)[0]))
+        return bool(self._surplus) or (not skipped and _heavy(nodes_a) == _heavy(alignment.group_b(link.b)[0]))
 
     def _first_swap(self, link: Link) -> Link | None:
         """Axes that were wrongly swapped pass for a layout until an op minds them. The fault is where they began."""
@@ -279,8 +278,7 @@ class Pairing:
         alignment, value = self.alignment, self.alignment.cache_b[name]
         nodes_b, sources = alignment.group_b(name)[0], sorted(alignment.sources(name), key=self.a.place, reverse=True)
         heavy = max(1, _heavy(nodes_b))
-        ahead = dict.fromkeys(islice(self.a.ahead(sources, self._is_free, heavy), _LOOKAHEAD))
-        ahead |= dict.fromkeys(node for source in sources for node in self.a.readers(source)[:_CANDIDATES])
+        ahead = islice(self.a.ahead(sources, self._is_free, heavy), _LOOKAHEAD)
         links, misfits = [], []
         for other in [*(n for node in ahead for n in self.a.writes(node) if n not in alignment.paired_a), *sources]:
             known = alignment.index.prints.get(other)
@@ -375,8 +373,7 @@ class Pairing:
             if rounds or not (link.a in self.alignment.paired_a or self._is_moved(link)):
                 distance = self._relative_l2_error(link)
                 if distance < _ALIKE or (not rounds and self._is_alike(link)):
-                    has_failed = isinstance(self.alignment.cache_a[link.a], Failure)
-                    scored.append((has_failed, distance >= _ALIKE, not self._reads_alike(link), distance, order))
+                    scored.append((distance >= _ALIKE, not self._reads_alike(link), distance, order))
         return candidates[min(scored)[-1]] if scored else None
 
     def _is_claimed(self, link: Link) -> bool:

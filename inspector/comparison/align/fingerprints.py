@@ -49,6 +49,16 @@ def _is_numeric(value: Value) -> TypeGuard[np.ndarray]:
     return isinstance(value, np.ndarray) and value.size > 0 and value.dtype.kind not in "OSUc"
 
 
+def is_saturated(value: Value) -> bool:
+    """Whether nearly all of its elements are at its least or its greatest value."""
+    if not _is_numeric(value):
+        return False
+    values = value.astype(np.float32, copy=False)
+    with np.errstate(all="ignore"):
+        margins = np.minimum(values - values.min(), values.max() - values)
+        return bool(np.mean(margins <= 1e-3 * np.ptp(values)) > 0.9)
+
+
 class Index:
     """Tensors by their fingerprints."""
 

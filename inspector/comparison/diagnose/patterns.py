@@ -49,7 +49,8 @@ class _Error:
             return None
         if abs(ratio) < 1e-6:
             return Clue("factor", "B's values are all zero.")
-        return Clue("factor", f"B's values are A's times a constant factor of {ratio:.6g}.")
+        digits = 6 if abs(ratio - 1) > 1e-5 else 9
+        return Clue("factor", f"B's values are A's times a constant factor of {ratio:.{digits}g}.")
 
     def offset(self) -> Clue | None:
         shift = float(self.difference.mean(dtype=float))
