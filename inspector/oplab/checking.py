@@ -57,7 +57,7 @@ class GridRunner:
     def targets_for(self, format: str) -> list[Target]:
         if self.targets is None:
             return [find_target(other_format(format))]
-        return [target for target in self.targets if not format == target.format == "onnx"]
+        return list(self.targets)
 
     def routes(self, case: Case) -> Iterator[tuple[Route, Runtime, Target | None]]:
         for runtime in self._reading(case.format):
@@ -66,9 +66,9 @@ class GridRunner:
             for runtime in self._reading(target.format):
                 # OpenCV computes many stock layers differently, so it judges only what was written for it.
                 if runtime.name != "opencv4" or getattr(target, "dialect", None) == "opencv":
-                    yield Route("converted", runtime.name, _title(target)), runtime, target
+                    yield Route("converted", runtime.name, target_title(target)), runtime, target
             if self.gradients and target.format == "caffe":
-                yield Route("gradient", "caffe", _title(target)), runtime_room.get("caffe"), target
+                yield Route("gradient", "caffe", target_title(target)), runtime_room.get("caffe"), target
         if case.call is None and not case.invalid and case.data.saved:
             for runtime in self._reading(case.data.saved.format):
                 if runtime.name != "opencv4":
@@ -97,10 +97,10 @@ def listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
 
 
-def _title(target: Target) -> str:
+def target_title(target: Target) -> str:
     """Its name, followed by its opset if that is not the default one."""
     opset = getattr(target, "opset", None)
-    return f"onnx {opset}" if target.name == "onnx" and target != find_target("onnx") else target.name
+    return f"onnx {opset}" if target.name == "onnx" and opset else target.name
 
 
 def _with_known(checks: list[CaseCheck], known: Known) -> list[CaseCheck]:

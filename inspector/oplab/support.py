@@ -11,15 +11,17 @@ from inspector import schemas
 from inspector.base.errors import InputError
 from inspector.base.progress import track
 from inspector.base.text import escape, suggestion
-from inspector.conversion import ANY_OP, Registry, Status, Target
+from inspector.conversion import ANY_OP, Registry, Status, Target, targets
 from inspector.graph import FORMATS
 from inspector.oplab.case import Case
 from inspector.oplab.catalog import entries_of
 from inspector.oplab.catalog.entry import ALWAYS, IMAGE
-from inspector.oplab.checking import GridRunner, Targets, other_format
+from inspector.oplab.checking import GridRunner, Targets, other_format, target_title
 
 SAMPLES = 4
 """Cases converted for each op and target."""
+
+OPSETS = (13, 11)
 
 NO_SAMPLE = "no sample"
 
@@ -42,6 +44,9 @@ model ask `graph-inspector status`, and for a particular form use the [op lab](o
 | some refused | Some of those forms were refused, each with its reason. |
 | refused | All of them were. |
 | no sample | It has a rule, and no sample of the op alone. MaxUnpool converts straight after its MaxPool. |
+
+The column `onnx` is an ONNX op at its own opset, and a Caffe layer at opset 17. "Also refused" is about the default
+target of the other format.
 
 An ONNX op that is not listed is still converted if its operands are constants, or if ONNX defines it as a function of
 listed ops. A Caffe layer with several meanings is tried in more than one dialect.
@@ -108,7 +113,7 @@ def support(rules: Registry | None = None, targets: Targets = None, *, ops: Sequ
     'direct'
     """
     rules = rules or Registry()
-    runner = GridRunner.of(targets or "all", [], rules)
+    runner = GridRunner.of(targets or _every_target(), [], rules)
     keys = {(rule.key.source, rule.key.domain, rule.key.op) for rule in rules if rule.key.op != ANY_OP}
     keys -= {("caffe", "", "Alias")}  # No file has this layer.
     if ops is not None:
@@ -123,11 +128,17 @@ def support(rules: Registry | None = None, targets: Targets = None, *, ops: Sequ
     return Support(tuple(rows))
 
 
+def _every_target() -> list[Target]:
+    """The known ones, with `onnx` also at the opsets that toolchains most often ask for."""
+    first, *others = targets()
+    return [first, *(first.with_options(opset=opset) for opset in OPSETS), *others]
+
+
 def _row(format: str, domain: str, op: str, runner: GridRunner, rules: Registry) -> SupportRow:
     entries = [] if domain else entries_of(op, format)
     usual = [case for entry in entries if entry.refusal in ("", ALWAYS) for case in entry.grid]
     cases = _evenly_spaced(usual) if usual else _plain_case(format, domain, op)
-    cells = {target.name: _cell(cases, target, runner) for target in runner.targets_for(format)}
+    cells = {target_title(target): _cell(cases, target, runner) for target in runner.targets_for(format)}
     rule = rules.find(format, domain, op, other_format(format))
     refuses = [entry.refusal for entry in entries if entry.refusal not in ("", ALWAYS) and rule and rule.builtin]
     return SupportRow(f"{domain}.{op}" if domain else op, format, cells, tuple(dict.fromkeys(refuses)))

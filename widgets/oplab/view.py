@@ -85,16 +85,14 @@ class OpLab(VStack):
     def _start(self, schema: Schema) -> None:
         entries = entries_of(schema.op, schema.format) if not schema.domain else []
         self._form = Form(schema, entries[0].grid[0] if entries else None)
-        if schema.format == "onnx" and isinstance(self._to, Target) and self._to.format == "onnx":
-            self._to = None
         self._header.html = self._header_html(schema)
         self._fields.html = ""  # The page must drop what was typed, even if the new form reads the same.
         self._fields.html = self._form.html()
         self._run_form()
 
-    def _targets(self, schema: Schema) -> dict[str, Target]:
+    def _targets(self) -> dict[str, Target]:
         known = [*targets(), *([self._to] if isinstance(self._to, Target) else [])]
-        return {target.name: target for target in known if not schema.format == target.format == "onnx"}
+        return {target.name: target for target in known}
 
     def _header_html(self, schema: Schema) -> str:
         names = (_full_name(op, home) for home in schemas.namespaces() for op in schemas.names(home))
@@ -102,7 +100,7 @@ class OpLab(VStack):
         value, list_id = html.escape(_full_name(schema.op, schema.namespace)), f"gi-ops-{self.model_id}"
         op = f'<input {action("op")} list="{list_id}" placeholder="Type to pick another op" aria-label="Op">'
         chosen = GridRunner.of(self._to, []).targets_for(schema.format)
-        options = {name: name for name in self._targets(schema)} | {EVERY: "every target"}
+        options = {name: name for name in self._targets()} | {EVERY: "every target"}
         to = menu("Convert to", "target", options, chosen[0].name if len(chosen) == 1 else EVERY)
         return (
             f'<div class="gi-lab-header"><b>{value}</b>{op}<datalist id="{list_id}">{suggestions}</datalist>'
@@ -116,7 +114,7 @@ class OpLab(VStack):
 
     def _choose_target(self, name: str) -> None:
         assert self._form
-        self._to = "all" if name == EVERY else self._targets(self._form.schema)[name]
+        self._to = "all" if name == EVERY else self._targets()[name]
         self._run_form()
 
     def _edit(self, change: list[str]) -> None:

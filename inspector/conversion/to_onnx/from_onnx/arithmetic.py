@@ -86,6 +86,23 @@ def power(node: Node, b: OnnxBuilder) -> Results:
     return lower(node, b, in_one_type, by_multiplying)
 
 
+@rule("Expm1", "Log1p")
+def near_one(node: Node, b: OnnxBuilder) -> Results:
+    """The plain formula, corrected by how far its intermediate result near 1 was rounded."""
+    (x,) = b.inputs(node)
+
+    def corrected() -> Tensor | None:
+        if x.dtype == np.float16:  # It is computed in a wider type.
+            return None
+        u = b.op("Exp", [x]) if node.op == "Expm1" else b.op("Add", [x, 1])
+        less_one, logarithm = b.op("Sub", [u, 1]), b.op("Log", [u])
+        plain, rounded = (less_one, logarithm) if node.op == "Expm1" else (logarithm, less_one)
+        near = b.op("Where", [b.op("Equal", [u, 1]), x, b.op("Mul", [plain, b.op("Div", [x, rounded])])])
+        return b.op("Where", [b.op("Less", [b.op("Abs", [x]), 0.5]), near, plain])
+
+    return lower(node, b, corrected)
+
+
 @rule("Sum", "Mean")
 def total(node: Node, b: OnnxBuilder) -> Results:
     """The operands are added two at a time."""

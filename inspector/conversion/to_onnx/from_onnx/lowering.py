@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from onnx import defs
 
 from inspector.base.text import first_paragraph
 from inspector.conversion.builder import form_title
@@ -144,7 +145,8 @@ def in_a_wider_type(node: Node, b: OnnxBuilder) -> Results | None:
             for x, letter in zip(operands, letters, strict=True)
         ]
         is_allowed = b.target.types is None or np.dtype(dtype).name in b.target.types
-        if is_allowed and not any(operators.wrong_type(node.op, at, probe) for at in (opset, b.opset)):
+        opsets = (at for at in (opset, b.opset) if defs.has(node.op, at))
+        if is_allowed and not any(operators.wrong_type(node.op, at, probe) for at in opsets):
             cast = [x if x is wide else b.op("Cast", [x], to=dtype) for x, wide in zip(operands, probe, strict=True)]
             results = b.op(node.op, cast, opset=opset, outputs=len(node.outputs), **node.attrs)
             wanted = (b.source.tensors[name].dtype if name else None for name in node.outputs)

@@ -14,9 +14,11 @@ from inspector.graph import Node, Tensor
 def identity(node: Node, b: OnnxBuilder) -> Results:
     """Its result is its operand."""
 
-    def dropped() -> Tensor | None:
-        is_plain = not b.setting(node, "training_mode") and not any(map(b.is_used, node.outputs[1:]))
-        return b.value(node.inputs[0]) if is_plain else None
+    def dropped() -> Results | None:
+        x, has_mask = b.value(node.inputs[0]), any(map(b.is_used, node.outputs[1:]))
+        if b.setting(node, "training_mode") or (has_mask and b.source.native.opsets[""] < 12):
+            return None
+        return [x, b.op("ConstantOfShape", [b.vector(b.dims(x))], value=np.ones(1, bool)) if has_mask else None]
 
     return lower(node, b, dropped)
 
@@ -116,7 +118,6 @@ def split(node: Node, b: OnnxBuilder) -> Results:
     def as_slices() -> list[Tensor | None]:
         axis, count = b.axis(x, b.setting(node, "axis")), len(node.outputs)
         if given and not b.source.tensors[node.inputs[1]].is_constant:
-            sizes = b.dims(given)
             ends = b.op("CumSum", [given, np.array(0)])
             bounds = [[0], *(b.op("Gather", [ends, [at]]) for at in range(count))]
             return [b.op("Slice", [x, bounds[at], bounds[at + 1]], axes=[axis]) for at in range(count)]
@@ -196,32 +197,33 @@ def tile(node: Node, b: OnnxBuilder) -> Results:
 def pad(node: Node, b: OnnxBuilder) -> Results:
     """The padding is made apart, and joined on."""
     x, _, value = b.inputs(node, 3)[:3]
+    mode = b.setting(node, "mode")
+
+    def sides(y: Tensor, axis: int, before: int, after: int) -> list[Tensor | None]:
+        sizes = b.dims(y)
+        if mode == "constant":
+            fill = value or Tensor.of(node.attrs.get("value", 0), x.dtype)
+            return [
+                b.op("Expand", [fill, [*sizes[:axis], n, *sizes[axis + 1 :]]]) if n else None for n in (before, after)
+            ]
+        # On a dynamic axis, the places at the far end are counted back from it, and no side is longer than the axis.
+        size, reach = sizes[axis], max(before, after) + 1
+        line = np.arange(size) if isinstance(size, int) else np.r_[0:reach, -reach:0]
+        places = np.pad(line, (before, after), mode)
+        ends = places[:before], places[before + len(line) :]
+        return [b.op("Gather", [y, end], axis=axis) if end.size else None for end in ends]
 
     def by_joining() -> Tensor | None:
-        y, mode, pads = x, b.setting(node, "mode"), np.reshape(b.setting(node, "pads"), (2, -1))
-        for given, before, after in zip(b.setting(node, "axes") or range(b.rank(x)), *pads.tolist(), strict=True):
+        y, pads = x, np.reshape(b.setting(node, "pads"), (2, -1)).tolist()
+        for given, before, after in zip(b.setting(node, "axes") or range(b.rank(x)), *pads, strict=True):
             axis = b.axis(x, given)
-            size = b.dims(y)[axis]
-            if min(before, after) < 0:
-                y = sliced(b, y, {axis: (max(-before, 0), size + min(after, 0))})
-                before, after, size = max(before, 0), max(after, 0), b.dims(y)[axis]
-            if not (before or after):
-                continue
-            if mode == "constant":
-                fill = value or Tensor.of(node.attrs.get("value", 0), x.dtype)
-                shapes = ([*b.dims(y)[:axis], count, *b.dims(y)[axis + 1 :]] for count in (before, after))
-                head, tail = (b.op("Expand", [fill, sizes]) if sizes[axis] else None for sizes in shapes)
-            elif isinstance(size, int):
-                places = np.pad(np.arange(size), (before, after), mode)
-                sides = places[:before], places[before + size :]
-                head, tail = (b.op("Gather", [y, side], axis=axis) if side.size else None for side in sides)
-            else:
-                steps = np.arange(before, 0, -1), np.arange(after)
-                sides = {"edge": (0 * steps[0], 0 * steps[1] - 1), "reflect": (steps[0], -2 - steps[1])}.get(
-                    mode, (-steps[0], steps[1])
-                )
-                head, tail = (b.op("Gather", [y, side], axis=axis) if side.size else None for side in sides)
-            y = b.op("Concat", [part for part in (head, y, tail) if part], axis=axis)
+            start, end, size = max(-before, 0), min(after, 0), b.dims(y)[axis]
+            if isinstance(size, int) and start > size + end:
+                return None
+            y = sliced(b, y, {axis: (start, size + end)}) if start or end else y
+            if max(before, after) > 0:
+                head, tail = sides(y, axis, max(before, 0), max(after, 0))
+                y = b.op("Concat", [part for part in (head, y, tail) if part], axis=axis)
         return y
 
     return lower(node, b, by_joining)

@@ -282,8 +282,8 @@ def _batch_normalization(op: Restatement) -> None:
 def _dropout(op: Restatement) -> None:
     if not any(map(op.b.is_used, op.outputs[1:])):
         op.outputs = op.outputs[:1]
-    elif op.rises_to(10):
-        raise Refusal("The type of its mask differs between the opsets.")
+    elif op.rises_to(10) or op.rises_to(12) or op.falls_below(12):
+        raise Refusal("Its mask differs between the opsets.")
     if op.falls_below(12) and not op.setting("training_mode"):
         op.attrs.pop("seed", None)
         del op.operands[1:]

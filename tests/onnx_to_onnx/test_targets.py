@@ -1,0 +1,101 @@
+"""Targets as data: lists of ops, limits, and repairs."""
+
+from dataclasses import replace
+
+import pytest
+
+import inspector
+from inspector import Status, examples
+from inspector.base.errors import InputError
+from inspector.conversion.to_onnx import ONNX, Limit, Repair
+from tests.onnx_to_onnx.models import converted, model, ops
+
+IMAGE = "(float[1, 4, 6, 6] x) => (float[?, ?, ?, ?] y)"
+
+
+def test_rules_decompose_into_a_vendors_list(tmp_path):
+    (tmp_path / "ops.txt").write_bytes(b"\xef\xbb\xbf# Our chip\r\nMul\r\n  Add  # any rank\r\n\r\nMin\r\nai.onnx.Max")
+    conversion, proto = converted(model(IMAGE, "y = HardSwish (x)"), ops=tmp_path / "ops.txt")
+    assert ops(proto) == "Mul Add Max Min Mul"
+    (step,) = conversion.steps
+    assert step.status is Status.COMPOSED and "does not have Clip" in str(step.declined)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("Add\nRelU", "line 2: ONNX has no op 'RelU'. Did you mean 'Relu'"), ("# none", "names no op")],
+)
+def test_a_bad_list_is_bad_input(text, message, tmp_path):
+    (tmp_path / "ops.txt").write_text(text)
+    with pytest.raises(InputError, match=message):
+        inspector.convert(model(IMAGE, "y = Relu (x)"), "onnx", ops=tmp_path / "ops.txt")
+
+
+def test_every_op_that_cannot_be_is_named_with_a_cut():
+    source = model(IMAGE, "a = Relu (x)  b = Relu (a)  [wave] c = Sin (b)  [grow] y = Exp (c)")
+    conversion = inspector.convert(source, "onnx", ops=["Relu"])
+    assert [step.origins[0] for step in conversion.blockers] == ["wave", "grow"]
+    assert str(conversion.cut).endswith("--end b")
+
+
+def test_a_limit_on_attributes_picks_another_form():
+    undilated = Limit("Conv", "has no dilation", lambda attrs, shapes: set(attrs["dilations"]) == {1})
+    source = model(IMAGE, "y = Conv <dilations = [2, 2]> (x, w)", w=(2, 4, 2, 2))
+    conversion, proto = converted(source, ONNX.derive("chip", limits=[undilated]))
+    assert proto.graph.initializer[0].dims == [2, 4, 3, 3]
+    assert conversion.steps[0].declined[0].reason == "The Conv of chip has no dilation."
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["a = Reshape (x, five)  b = Transpose <perm = [0, 2, 1, 3, 4]> (a)  y = Reshape (b, four)"]
+    + [f"y = {op} <blocksize = 2> (x)" for op in ("DepthToSpace", "SpaceToDepth")],
+)
+def test_a_shuffle_takes_only_four_axes(body):
+    target = ONNX.derive("chip", max_rank=4, remove=["DepthToSpace", "SpaceToDepth"])
+    conversion, _ = converted(model(IMAGE, body, five=[1, 2, 2, 6, 6], four=[1, 4, 6, 6]), target)
+    assert max(len(tensor.shape) for tensor in conversion.result.tensors.values()) == 4
+
+
+def test_types_and_fixed_shapes():
+    chip = ONNX.derive("chip", types=["float32"], fixed_shapes=True)
+    conversion = inspector.convert(model("(float[N, 4] x) => (int64[?, ?] y)", "y = ArgMax (x)"), chip)
+    assert conversion.source.tensors["x"].shape == (1, 4)
+    assert "int64, which chip does not have" in conversion.blockers[0].reason
+    with pytest.raises(InputError, match="chip needs a fixed size"):
+        inspector.convert(model("(float[N, L] x) => (float[N, L] y)", "y = Relu (x)"), chip)
+
+
+def test_a_caffe_net_is_decomposed_too():
+    conversion = inspector.convert(
+        examples.classifier("caffe"), ONNX.derive("chip", remove=["Gemm", "Relu", "Flatten"])
+    )
+    assert {"MatMul", "Clip", "Reshape"} <= {node.op for node in conversion.result.nodes}
+    assert inspector.compare(conversion).ok
+
+
+def test_a_target_without_identity_still_names_its_outputs():
+    _, proto = converted(model(IMAGE, "y = Identity (x)"), ops=["Mul"])
+    assert ops(proto) == "Mul"
+
+
+@pytest.mark.parametrize(
+    ("repair", "emitted"),
+    [
+        ({"barriers": {"HardSigmoid"}}, "HardSigmoid Identity Mul"),
+        ({"avoid": {"HardSigmoid"}}, "Mul Add Clip Mul"),
+        ({"avoid": {"HardSigmoid", "Clip"}, "barriers": {"Max"}}, "Mul Add Max Identity Min Mul"),
+        ({"skip": 1}, "Mul Add Clip Mul"),
+    ],
+)
+def test_a_repair_changes_one_step(repair, emitted):
+    target = replace(ONNX, repairs={"gate": Repair("The runtime got it wrong.", **repair)})
+    conversion, proto = converted(model(IMAGE, "[gate] g = HardSigmoid (x)  y = Mul (g, x)"), target)
+    assert ops(proto) == emitted
+    assert "The runtime got it wrong." in conversion.steps[0].why
+
+
+def test_a_users_rule_replaces_ours():
+    rules = inspector.Registry()
+    rules.rule("Neg", to="onnx", source="onnx")(lambda node, b: b.op("Sub", [0, *b.inputs(node)]))
+    assert ops(converted(model(IMAGE, "y = Neg (x)"), rules=rules)[1]) == "Sub"
