@@ -27,6 +27,13 @@ from tests import manual
 RELEASE = Path(__file__).parent / "41a9052"
 INPUTS = dict(np.load(RELEASE / "inputs.npz"))
 
+WITHDRAWN = {
+    "inspector.conversion.to_caffe.rules.arithmetic._HAS_STEPS",
+    "inspector.conversion.to_caffe.rules.arithmetic._KEEPS_TIES",
+    "inspector.conversion.to_caffe.rules.arithmetic._LOOK_AHEAD",
+}
+"""Names that were removed on purpose. The changelog gives the upgrade step for each."""
+
 
 def exists(name):
     try:
@@ -40,8 +47,8 @@ def test_every_name_is_where_it_was():
     names = (RELEASE / "names.txt").read_text("utf-8").split()
     assert len(names) > 300
     changes = (RELEASE.parents[2] / "CHANGELOG.md").read_text("utf-8")
-    gone = [name for name in names if not exists(name)]
-    assert [name for name in gone if f"`{name.rpartition('.')[2]}`" not in changes] == [], "Give the upgrade step."
+    assert {name for name in names if not exists(name)} == WITHDRAWN
+    assert [name for name in WITHDRAWN if f"`{name.rpartition('.')[2]}`" not in changes] == []
 
 
 def rewritten_pages():
