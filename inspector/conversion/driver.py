@@ -64,6 +64,8 @@ class _Driver:
     def _convert(self, node: Node) -> Step:
         self.builder.draft = draft = Draft()
         rule = self.rules.find(self.graph.format, node.domain, node.op, self.target.format)
+        if rule and rule.builtin and rule.key.op == node.op and node.traits.scripted:
+            rule = None  # Ours is only for the scripts that the reader has recognised.
         # A user's rule is trusted to deal with whatever the reader could not.
         if node.blocking and (rule is None or rule.builtin):
             reasons = " ".join(problem.reason for problem in node.blocking)

@@ -29,7 +29,7 @@ class WireError(InputError):
     """Bytes that are not a protobuf message. The message is a clause, for the caller to put after the file's name."""
 
 
-class Field(NamedTuple):
+class WireField(NamedTuple):
     number: int
     kind: int
     value: int
@@ -62,7 +62,7 @@ def read_varint(buffer: Buffer, offset: int, end: int) -> tuple[int, int]:
     raise WireError(f"the number at byte {offset:,} does not end")
 
 
-def read_field(buffer: Buffer, start: int, end: int) -> Field:
+def read_field(buffer: Buffer, start: int, end: int) -> WireField:
     """The field at `start`, in a message that stops at `end`."""
     tag, at = buffer[start], start + 1
     if tag >= 0x80:
@@ -77,13 +77,13 @@ def read_field(buffer: Buffer, start: int, end: int) -> Field:
     else:
         size, at = read_varint(buffer, at, end)
     if kind == VARINT:
-        return Field(number, kind, size, start, at)
+        return WireField(number, kind, size, start, at)
     if at + size > end:
         raise WireError(f"the field at byte {start:,} needs {size:,} bytes, and only {end - at:,} are left")
-    return Field(number, kind, at, start, at + size)
+    return WireField(number, kind, at, start, at + size)
 
 
-def fields(buffer: Buffer, start: int = 0, end: int | None = None) -> Iterator[Field]:
+def fields(buffer: Buffer, start: int = 0, end: int | None = None) -> Iterator[WireField]:
     """The fields of the message in `buffer[start:end]`. Those of a nested one: `fields(buffer, f.value, f.end)`."""
     end = len(buffer) if end is None else end
     while start < end:

@@ -46,6 +46,8 @@ class Traits:
     """Its rows come in no particular order."""
     reads_shape: bool = False
     """It reads the shape of its operand and none of its values."""
+    scripted: bool = False
+    """It runs code that is not in the model. One that the reader recognises has the traits of its `acts_as`."""
     roles: Mapping[int, str] = field(default_factory=dict)
     """By position, the operands that cannot take just any values, and what they are: see `runtimes.seeding`."""
     filter_axis: "Callable[[Node], int]" = field(default=lambda node: 0)

@@ -47,6 +47,10 @@ def _load_caffe(graph: Graph, net: RemoteNet, header: str = "", files: Sequence[
     for node in graph.nodes:
         if node.blocking:  # Caffe would carry on with random weights, or with a field left out.
             raise RunError(str(node.blocking[0]), node.name)
+        if node.op == "Python":
+            raise RunError(
+                "It would import the module that the model names, and a model's code is never run", node.name
+            )
     with tempfile.TemporaryDirectory(prefix="graph-inspector-") as folder:
         model, weights = files or (Path(folder, "model.prototxt"), Path(folder, "model.caffemodel"))
         if not files:

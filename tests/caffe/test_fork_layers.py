@@ -256,3 +256,8 @@ def test_yolos_boxes_suppress_each_other_across_classes(kind, fields, rows):
     settings = fields % "num_classes: 2 num_box: 1 confidence_threshold: 0.3"
     np.testing.assert_allclose(one(kind, settings, head)[0, 0], rows, atol=1e-6)
     assert one(kind, settings, head - 20).tolist() == [[[[0, *[-1] * 6]]]]
+
+
+def test_a_dense_block_of_too_many_transitions_is_refused_at_once():
+    with pytest.raises(RunError, match="1 to 200 transitions"):
+        one("DenseBlock", "denseblock_param { numTransition: 2000000000 }", PAIR)

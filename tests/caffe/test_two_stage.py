@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import inspector
+from inspector.base.errors import RunError
 from inspector.formats import caffe
 from tests.caffe.nets import inputs_text, layer, problems, run
 from tests.to_onnx.nets import assert_same, converted, net, opencv_session, session
@@ -138,6 +139,11 @@ def test_the_conversion_is_verified(head, proposal, tmp_path):
     assert inspector.load(tmp_path / "net.onnx").outputs == ("boxes", "prob")
 
 
+def test_im_info_has_no_batch_axis():
+    graph = net(INPUTS, *two_stage("R-FCN", python()), shapes={"data": INPUTS["data"]})
+    assert inspector.convert(graph, "onnx").result.tensors["im_info"].shape == (1, 3)
+
+
 def two_boxes(kind, fields, info, dialect=None):
     """Two cells with a 16-pixel anchor each. The better box shrinks to a quarter of its width."""
     scores, deltas = np.reshape([0, 0, 0.9, 0.5], (1, 2, 1, 2)), np.zeros((1, 4, 1, 2))
@@ -203,7 +209,14 @@ def test_a_declaration_replaces_the_stock_algorithm():
         blockers = inspector.convert(graph, "onnx").blockers
     finally:
         caffe.forget_layer("ProposalLayer")
-    assert (graph.tensors["rois"].shape, [step.consumed[0].name for step in blockers]) == ((7, 5), ["rois"])
+    assert graph.tensors["rois"].shape == (7, 5)
+    assert [(step.consumed[0].name, step.rule) for step in blockers] == [("rois", None)]
+
+
+@pytest.mark.caffe
+def test_real_caffe_is_never_given_a_python_layer():
+    with pytest.raises(RunError, match="code is never run"):
+        inspector.run(net(INPUTS, *two_stage("R-FCN", python())).cut(outputs="rois"), runtime="caffe")
 
 
 def test_ctpn_moves_and_stretches_each_anchor_vertically():

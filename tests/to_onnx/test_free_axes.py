@@ -100,3 +100,16 @@ def test_what_is_exact_only_at_a_fixed_size_is_refused_at_a_free_one(type, field
     (blocker,) = convert(net(*arguments, dialect=dialect, shapes={"x": IMAGE}), "onnx").blockers
     assert cause in blocker.reason
     assert "fixed height and width" in blocker.way_out
+
+
+def test_yolos_saturated_classes_and_boxes_of_no_area_come_out_alike_everywhere():
+    head = np.zeros((1, 7, 1, 2), np.float32)
+    head[0, :, 0] = np.transpose([[0, 0, -200, -200, 2, 18, 30], [0, 0, -200, -200, 1, 30, 18]])
+    fields = "num_classes: 2 num_box: 1 biases: [1, 1] mask: 0 anchors_scale: 1 mask_group_num: 1"
+    graph = net(
+        {"x": head.shape}, layer("Yolov3DetectionOutput", fields=f"yolov3_detection_output_param {{ {fields} }}")
+    )
+    want = Interpreter().run(graph, {"x": head})
+    assert want["y"][0, 0, :, 1].tolist() == [2, 1]
+    assert_same(session(converted(graph))({"x": head}), want)
+    assert_same(opencv_session(converted(graph))({"x": head}, want), want)

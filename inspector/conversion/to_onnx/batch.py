@@ -12,6 +12,7 @@ from inspector.base.names import Names
 from inspector.formats.caffe import with_shapes
 from inspector.formats.caffe.layers.decoders import CTCGreedyDecoder
 from inspector.formats.caffe.layers.pooling import Regional
+from inspector.formats.caffe.layers.proposals import Anchored
 from inspector.formats.caffe.layers.recurrent import Lstm, Recurrent
 from inspector.graph import Dim, Graph, Node, Shape
 
@@ -55,9 +56,13 @@ def _recurrent(graph: Graph) -> list[Node]:
 
 
 def _batch_axes(graph: Graph) -> dict[str, int]:
-    """The batch axis of each input that has one. What feeds a recurrent layer has time first, then the batch."""
+    """The batch axis of each input that has one. What feeds a recurrent layer has time first, then the batch.
+
+    A Proposal's `im_info` describes one image.
+    """
     sequences = {_shape(graph, name)[:2] for node in _recurrent(graph) for name in node.inputs[:2]}
-    axes = {name: int(_is_time_major(graph, name, sequences)) for name in graph.inputs}
+    described = {node.inputs[2] for node in graph.nodes if isinstance(node.native, Anchored) and node.inputs[2:]}
+    axes = {name: int(_is_time_major(graph, name, sequences)) for name in graph.inputs if name not in described}
     return {name: axis for name, axis in axes.items() if axis < len(_shape(graph, name))}
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from inspector.conversion.registry import Refusal, builtin
+from inspector.conversion.registry import builtin
 from inspector.conversion.to_onnx.builder import FLOAT, OnnxBuilder
 from inspector.conversion.to_onnx.idioms import affine, cell_places, padded, sliced
 from inspector.conversion.to_onnx.suppression import best_apart, halves
@@ -26,9 +26,8 @@ def proposal(node: Node, b: OnnxBuilder) -> list[Tensor]:
     if layer.size_scales:
         low, high = halves(b, boxes)
         least = affine(b, b.op("Gather", [info, list(layer.size_scales)]), selection.min_size)
-        room = b.op(
-            "ReduceMin", [b.op("Sub", [affine(b, b.op("Sub", [high, low]), 1, 1), least])], axes=[1], keepdims=0
-        )
+        sides = affine(b, b.op("Sub", [high, low]), 1, 1)
+        room = b.op("ReduceMin", [b.op("Sub", [sides, least])], axes=[1], keepdims=0)
         scores = b.op("Where", [b.op("Less", [room, 0.0]), 0.0 if layer.keeps_small else -np.inf, scores])
     whole = b.op("Add", [boxes, np.array([0, 0, 1, 1], FLOAT)])  # A box holds the pixels at both its corners.
     kept = best_apart(b, whole, scores, -np.inf, selection.overlap, selection.before, selection.after)
@@ -67,9 +66,8 @@ def python(node: Node, b: OnnxBuilder) -> list[Tensor]:
         return proposal(node, b)
     if isinstance(layer, TextProposalLayer):
         return _text_proposals(b, layer, *b.inputs(node))
-    if isinstance(layer, SpatialDropoutLayer):
-        return [affine(b, b.value(node.inputs[0]), layer.factor)]
-    raise Refusal("No rule converts this Python layer.")
+    assert isinstance(layer, SpatialDropoutLayer)
+    return [affine(b, b.value(node.inputs[0]), layer.factor)]
 
 
 def _text_proposals(b: OnnxBuilder, layer: Anchored, scores: Tensor, deltas: Tensor, info: Tensor) -> list[Tensor]:

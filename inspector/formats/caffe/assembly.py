@@ -22,7 +22,7 @@ from inspector.formats.caffe.schema import any_schema
 from inspector.formats.caffe.shapes import check_size, settle
 from inspector.formats.caffe.training import choose, stored_channels
 from inspector.formats.caffe.weights import Binding, match_layers
-from inspector.formats.caffe.wiring import Link, Wiring, names_beside
+from inspector.formats.caffe.wiring import WiredLayer, Wiring, names_beside
 from inspector.graph import Graph, Node, OpenedFile, Problem, Tensor
 
 _HARMLESS = ("engine", "mem_param", "richness", "compile_net_state")
@@ -200,7 +200,7 @@ class _Assembly:
         wiring.add_input(known.name)
         self.inputs[known.name] = known
 
-    def _node(self, link: Link, weights: tuple[str, ...]) -> Node:
+    def _node(self, link: WiredLayer, weights: tuple[str, ...]) -> Node:
         entry = link.entry
         return Node(
             link.name,

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from inspector.formats import wire
-from inspector.formats.caffe.schema import Field, Schema, scalar_of, short_float
+from inspector.formats.caffe.schema import Field, ProtoSchema, scalar_of, short_float
 from inspector.formats.caffe.text import Message, as_text
 
 _FLOATS = {"float": (wire.FIXED32, struct.Struct("<f")), "double": (wire.FIXED64, struct.Struct("<d"))}
@@ -21,11 +21,11 @@ def is_undecoded(name: str) -> bool:
 
 
 @cache
-def _by_number(schema: Schema, kind: str) -> Mapping[int, Field]:
+def _by_number(schema: ProtoSchema, kind: str) -> Mapping[int, Field]:
     return {field.number: field for field in schema.fields(kind).values() if field.number}
 
 
-def decode_message(content: bytes, kind: str, schema: Schema) -> Message:
+def decode_message(content: bytes, kind: str, schema: ProtoSchema) -> Message:
     """A small message. A field that does not fit the schema is kept as `field_<number>`, with its bytes in hex."""
     message: Message = {}
     known = _by_number(schema, kind)
@@ -44,7 +44,7 @@ def decode_message(content: bytes, kind: str, schema: Schema) -> Message:
     return message
 
 
-def _values(content: bytes, found: wire.Field, field: Field, schema: Schema) -> Iterator[Any]:
+def _values(content: bytes, found: wire.WireField, field: Field, schema: ProtoSchema) -> Iterator[Any]:
     kind = wire.LENGTH if field.kind in _BY_LENGTH else _FLOATS[field.kind][0] if field.kind in _FLOATS else wire.VARINT
     if found.kind != kind and not (field.repeated and found.kind == wire.LENGTH):
         raise wire.WireError("it is of another kind")
@@ -62,7 +62,7 @@ def _values(content: bytes, found: wire.Field, field: Field, schema: Schema) -> 
             yield schema.enum_name(field.type, number) if field.kind == "enum" else value
 
 
-def encode_message(message: Message, kind: str, schema: Schema) -> bytes:
+def encode_message(message: Message, kind: str, schema: ProtoSchema) -> bytes:
     """The inverse of `decode_message`. Raises WireError for a field that the schema has no number for."""
     pieces = []
     known = schema.fields(kind)
@@ -79,7 +79,7 @@ def encode_message(message: Message, kind: str, schema: Schema) -> bytes:
     return b"".join(pieces)
 
 
-def _encoded(written: Any, field: Field, schema: Schema) -> tuple[int, bytes]:
+def _encoded(written: Any, field: Field, schema: ProtoSchema) -> tuple[int, bytes]:
     """A value's kind, and what follows its tag."""
     if field.kind == "message" and isinstance(written, dict):
         content = encode_message(written, field.type, schema)

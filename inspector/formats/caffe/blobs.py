@@ -129,7 +129,7 @@ def scan_blob(buffer: wire.Buffer, start: int, end: int, file: OpenedFile) -> Te
     return _checked(Tensor("", FLOAT, shape, data), sum(size for size, _ in sizes), bool(legacy))
 
 
-def _dims(buffer: wire.Buffer, shape: wire.Field) -> list[int]:
+def _dims(buffer: wire.Buffer, shape: wire.WireField) -> list[int]:
     if shape.end - shape.value > 12 * MAX_RANK:
         raise wire.WireError(f"the blob at byte {shape.start:,} has more than {MAX_RANK} axes")
     dims: list[int] = []
@@ -139,7 +139,7 @@ def _dims(buffer: wire.Buffer, shape: wire.Field) -> list[int]:
     return [wire.signed(size) for size in dims]
 
 
-def _run_end(buffer: wire.Buffer, first: wire.Field, end: int, expected: int) -> int:
+def _run_end(buffer: wire.Buffer, first: wire.WireField, end: int, expected: int) -> int:
     """Where the unpacked values that start with `first` end."""
     step, tag = first.end - first.start, buffer[first.start : first.start + 1]
     at = first.start + expected * step

@@ -20,7 +20,7 @@ from inspector.formats.caffe.text import Message, as_text
 from inspector.graph import OpenedFile, Tensor
 
 
-class Layout(NamedTuple):
+class FieldNumbers(NamedTuple):
     """The numbers of the fields that every dialect agrees on, in one generation of the layer message."""
 
     message: str
@@ -31,16 +31,16 @@ class Layout(NamedTuple):
     blobs: int
 
 
-V2 = Layout("LayerParameter", name=1, type=2, bottom=3, top=4, blobs=7)
-V1 = Layout("V1LayerParameter", name=4, type=0, bottom=2, top=3, blobs=6)
-V0 = Layout("V0LayerParameter", name=1, type=2, bottom=0, top=0, blobs=50)
+V2 = FieldNumbers("LayerParameter", name=1, type=2, bottom=3, top=4, blobs=7)
+V1 = FieldNumbers("V1LayerParameter", name=4, type=0, bottom=2, top=3, blobs=6)
+V0 = FieldNumbers("V0LayerParameter", name=1, type=2, bottom=0, top=0, blobs=50)
 NET_NAME, NET_V1_LAYERS, NET_LAYERS = 1, 2, 100
 V0_INSIDE_V1 = 1
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class StoredLayer:
-    layout: Layout
+    layout: FieldNumbers
     common: Message
     """Its name, bottoms and tops, and its type unless that is an enum."""
     rest: bytes
@@ -86,7 +86,7 @@ def scan(path: Path) -> Caffemodel:
     return Caffemodel(file, b"".join(header), tuple(layers))
 
 
-def _scan_layer(buffer: wire.Buffer, whole: wire.Field, layout: Layout, file: OpenedFile) -> StoredLayer:
+def _scan_layer(buffer: wire.Buffer, whole: wire.WireField, layout: FieldNumbers, file: OpenedFile) -> StoredLayer:
     names = {layout.name: "name", layout.type: "type", layout.bottom: "bottom", layout.top: "top"}
     common: Message = {}
     rest, blobs, inner = [], [], None

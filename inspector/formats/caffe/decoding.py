@@ -62,7 +62,7 @@ def decode(layer_type: str, written: Message, counts: Counts, evidence: Evidence
     plain = to_plain(written, "LayerParameter", faults)
     shared: dict[str, Any] = {"written": written, "stored_count": counts.stored}
     shared |= {"bottom_count": counts.bottoms, "top_count": counts.tops}
-    if not (classes := built_in(layer_type, plain)):
+    if not (classes := _built_in(layer_type, plain)):
         blocks = [name for name in plain if name.endswith("_param") and name not in _SHARED_BLOCKS]
         attrs = _flattened(plain, tuple(blocks) if len(blocks) == 1 else ())
         return Decoded(Custom(type=layer_type, fields=attrs, **shared), attrs, ())
@@ -85,7 +85,7 @@ def decode(layer_type: str, written: Message, counts: Counts, evidence: Evidence
     return Decoded(layer, _flattened(plain, layer.blocks), tuple(problems))
 
 
-def built_in(layer_type: str, plain: Mapping[str, Any]) -> list[type[Layer]]:
+def _built_in(layer_type: str, plain: Mapping[str, Any]) -> list[type[Layer]]:
     """The meanings that a layer can have, unless the user has declared another."""
     if layer_type in DECLARED:
         return []

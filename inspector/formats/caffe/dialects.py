@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 from inspector.formats.caffe.layers import BUILTIN, Layer
 from inspector.formats.caffe.layers.layer import arity
-from inspector.formats.caffe.schema import Field, Schema, dialect_names, schema_of
+from inspector.formats.caffe.schema import Field, ProtoSchema, dialect_names, schema_of
 from inspector.formats.caffe.text import Message
 from inspector.graph import Node
 
@@ -19,7 +19,7 @@ class Dialect:
     """`bvlc` is BVLC's master branch, and `bvlc-1.0` its last release."""
 
     name: str
-    schema: Schema
+    schema: ProtoSchema
 
     @cached_property
     def layers(self) -> Mapping[str, type[Layer]]:

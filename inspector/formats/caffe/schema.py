@@ -36,7 +36,7 @@ class Field(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Schema:
+class ProtoSchema:
     messages: Mapping[str, Mapping[str, Field]]
     enums: Mapping[str, Mapping[str, int]]
 
@@ -78,13 +78,13 @@ def _field(name: str, number: str, label: str, full_type: str, packed: str, defa
 
 
 @cache
-def schema_of(dialect: str) -> Schema:
+def schema_of(dialect: str) -> ProtoSchema:
     if dialect not in (names := dialect_names()):
         raise InputError(
             f"There is no Caffe dialect named {dialect!r}.{suggestion(dialect, names)} "
             f"The dialects are {', '.join(names)}."
         )
-    base = Schema({}, {}) if dialect == "bvlc" else schema_of("bvlc")
+    base = ProtoSchema({}, {}) if dialect == "bvlc" else schema_of("bvlc")
     messages = {name: dict(fields) for name, fields in base.messages.items()}
     enums = {name: dict(values) for name, values in base.enums.items()}
     for message, *row in _table("fields.tsv")[dialect]:
@@ -94,11 +94,11 @@ def schema_of(dialect: str) -> Schema:
             messages.setdefault(message, {})[row[0]] = _field(*row)
     for enum, name, number in _table("enums.tsv").get(dialect, ()):
         enums.setdefault(enum, {})[name] = int(number)
-    return Schema(messages, enums)
+    return ProtoSchema(messages, enums)
 
 
 @cache
-def any_schema() -> Schema:
+def any_schema() -> ProtoSchema:
     """Every dialect's fields by name, the earliest winning. It serves text only: its numbers collide."""
     messages: dict[str, dict[str, Field]] = {}
     enums: dict[str, dict[str, int]] = {}
@@ -111,7 +111,7 @@ def any_schema() -> Schema:
     for rows in _table("enums.tsv").values():
         for enum, name, number in rows:
             enums.setdefault(enum, {}).setdefault(name, int(number))
-    return Schema(messages, enums)
+    return ProtoSchema(messages, enums)
 
 
 def to_plain(message: Message, kind: str, faults: list[str]) -> dict[str, Any]:
@@ -149,7 +149,7 @@ def _typed(value: Any, field: Field, faults: list[str]) -> Any:
     return _untyped(value)
 
 
-def scalar_of(value: Any, field: Field, schema: Schema) -> Any:
+def scalar_of(value: Any, field: Field, schema: ProtoSchema) -> Any:
     """A written value as the field's type, or None if it is not one."""
     kind, is_word = field.kind, isinstance(value, Word)
     if kind in ("string", "bytes"):

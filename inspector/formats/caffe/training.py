@@ -5,13 +5,13 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from inspector.formats.caffe.decoding import built_in
+from inspector.formats.caffe.decoding import Counts, Evidence, decode
 from inspector.formats.caffe.definition import Entry
 from inspector.formats.caffe.inputs import is_feeder
 from inspector.formats.caffe.layers import LayerError
 from inspector.formats.caffe.layers.arithmetic import InnerProduct
 from inspector.formats.caffe.layers.convolution import Convolution
-from inspector.formats.caffe.layers.custom import DECLARED
+from inspector.formats.caffe.layers.custom import DECLARED, Custom
 from inspector.formats.caffe.layers.sizes import product
 from inspector.formats.caffe.shapes import settle
 from inspector.graph import Node, Shape, Tensor
@@ -63,11 +63,10 @@ def _is_of_phase(entry: Entry, phase: str) -> bool:
 
 def _only_evaluates(entry: Entry) -> bool:
     """Whether a layer is of a type that we do not know, and is a loss or a metric, or has no top."""
-    plain = entry.plain("python_param") if entry.type == "Python" else {}
-    name = plain.get("python_param", {}).get("layer", entry.type)
-    if not entry.bottoms or name in DECLARED or entry.type in DECLARED or built_in(entry.type, plain):
+    layer = decode(entry.type, entry.written, Counts(len(entry.bottoms), len(entry.tops)), Evidence()).layer
+    if not (entry.bottoms and isinstance(layer, Custom)) or layer.key in DECLARED:
         return False
-    return not entry.tops or bool(_EVALUATES.search(name))
+    return not entry.tops or bool(_EVALUATES.search(layer.key))
 
 
 def stored_channels(name: str, nodes: Sequence[Node], tensors: Mapping[str, Tensor], dialect: str) -> int | None:

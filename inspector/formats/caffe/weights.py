@@ -11,7 +11,7 @@ from inspector.formats.caffe.definition import Entry
 from inspector.formats.caffe.fillers import filled, is_usable, seeded
 from inspector.formats.caffe.layers import BUILTIN, Filler
 from inspector.formats.caffe.problems import NO_WEIGHTS, SourceProblem
-from inspector.formats.caffe.wiring import Link
+from inspector.formats.caffe.wiring import WiredLayer
 from inspector.graph import Data, Missing, Problem, Tensor
 
 MAX_SUGGESTIONS = 20
@@ -68,11 +68,13 @@ class Binding:
     randomized: list[str] = field(default_factory=list)
     lacking: list[str] = field(default_factory=list)
 
-    def bind(self, links: Sequence[Link], matched: Mapping[Entry, StoredLayer]) -> dict[Link, tuple[str, ...]]:
+    def bind(
+        self, links: Sequence[WiredLayer], matched: Mapping[Entry, StoredLayer]
+    ) -> dict[WiredLayer, tuple[str, ...]]:
         """The names of each layer's blobs, which are then in `tensors`."""
         ranks = {entry: rank for rank, entry in enumerate(matched, 1)}
         shared: dict[str, Slot] = {}
-        slots: dict[Link, list[Slot]] = {}
+        slots: dict[WiredLayer, list[Slot]] = {}
         for link in links:
             if entry := link.entry:
                 blobs = matched[entry].blobs if entry in matched else entry.blobs
@@ -81,7 +83,7 @@ class Binding:
                 self._load(link, found, blobs, ranks.get(entry, 0))
         return {link: self._complete(link, own) for link, own in slots.items()}
 
-    def _slots(self, link: Link, blobs: Sequence[Tensor], shared: dict[str, Slot]) -> list[Slot]:
+    def _slots(self, link: WiredLayer, blobs: Sequence[Tensor], shared: dict[str, Slot]) -> list[Slot]:
         fillers = link.layer.fillers()
         roles = [f"blob{index}" for index in range(len(blobs))] if fillers is None else list(fillers)
         specs = link.layer.written.get("param", [])
@@ -95,7 +97,7 @@ class Binding:
                 slots[-1].is_permissive |= spec.get("share_mode") in (["PERMISSIVE"], [1])
         return slots
 
-    def _load(self, link: Link, slots: list[Slot], blobs: Sequence[Tensor], rank: int) -> None:
+    def _load(self, link: WiredLayer, slots: list[Slot], blobs: Sequence[Tensor], rank: int) -> None:
         if blobs and len(blobs) != len(slots):
             reason = f"It takes {count(len(slots), 'blob')}, and its stored weights have {len(blobs)}."
             link.problems.append(SourceProblem(reason, "Check that the weights belong to this prototxt."))
@@ -106,7 +108,7 @@ class Binding:
             if slot.tensor is None or rank > slot.rank:
                 slot.tensor, slot.rank = blob, rank
 
-    def _complete(self, link: Link, slots: list[Slot]) -> tuple[str, ...]:
+    def _complete(self, link: WiredLayer, slots: list[Slot]) -> tuple[str, ...]:
         fillers = (link.layer.fillers() or {}).items()
         if empty := [(slot, *named) for slot, named in zip(slots, fillers, strict=False) if slot.tensor is None]:
             for (slot, _, _), stand_in in zip(empty, self._stand_ins(link, empty), strict=True):
@@ -122,7 +124,7 @@ class Binding:
             names.append(name)
         return tuple(names)
 
-    def _stand_ins(self, link: Link, empty: list[tuple[Slot, str, Filler]]) -> Sequence[Data]:
+    def _stand_ins(self, link: WiredLayer, empty: list[tuple[Slot, str, Filler]]) -> Sequence[Data]:
         """What the blobs hold that nothing was loaded into."""
         fillers = [filler for _, _, filler in empty]
         all_random = self.seed is not None and self.source is None
@@ -134,7 +136,7 @@ class Binding:
         self.randomized.append(link.name)
         return [seeded(self.seed, slot.name, role) for slot, role, _ in empty]
 
-    def _lack(self, link: Link, filler: Filler) -> Missing:
+    def _lack(self, link: WiredLayer, filler: Filler) -> Missing:
         self.lacking.append(link.name)
         if self.source is None:
             return Missing(f"Layer {link.name!r}: {NO_WEIGHTS}")

@@ -40,7 +40,7 @@ class Value:
 
 
 @dataclass(eq=False, slots=True)
-class Link:
+class WiredLayer:
     """A layer with the values that it reads and writes. An Alias has no entry."""
 
     entry: Entry | None
@@ -57,7 +57,7 @@ class Wiring:
     def __init__(self, layer_names: Iterable[str], *, overwrites: bool) -> None:
         self.blobs: dict[str, Value] = {}
         self.inputs: list[Value] = []
-        self.links: list[Link] = []
+        self.links: list[WiredLayer] = []
         self._overwrites = overwrites
         """Whether the net is for a Caffe, and not for a reader in which an in-place top is just a reused name."""
         self._node_names = names_beside(layer_names)
@@ -80,13 +80,13 @@ class Wiring:
         is_first = entry.name and entry.name not in self._used
         self._used.add(entry.name)
         name = entry.name if is_first else self._node_names.fresh(entry.name or entry.type)
-        link = Link(entry, layer, name, inputs, [], problems)
+        link = WiredLayer(entry, layer, name, inputs, [], problems)
         for index, blob in enumerate(tops):
             link.outputs.append(self._write(link, index, blob))
             self.blobs[blob] = link.outputs[-1]
         self.links.append(link)
 
-    def _write(self, link: Link, index: int, blob: str) -> Value:
+    def _write(self, link: WiredLayer, index: int, blob: str) -> Value:
         if index >= len(link.inputs) or link.inputs[index].blob != blob:
             if blob in self.blobs:
                 reason = f"It writes the blob {blob!r}, which is already written and is not its bottom {index}."
@@ -114,7 +114,7 @@ class Wiring:
             return value
         self.blobs[blob] = Value(blob, value.memory, changed, value.reads)
         name = self._node_names.fresh(f"{blob}/alias")
-        self.links.append(Link(None, Alias(bottom_count=2), name, [changed, value], [self.blobs[blob]], []))
+        self.links.append(WiredLayer(None, Alias(bottom_count=2), name, [changed, value], [self.blobs[blob]], []))
         return self.blobs[blob]
 
     def outputs(self, named: Sequence[str]) -> list[Value]:

@@ -16,7 +16,7 @@ from inspector.formats.caffe.layers.shaping import Alias
 from inspector.formats.caffe.naming import blob_names
 from inspector.formats.caffe.net import Net, Original, contents, outline
 from inspector.formats.caffe.problems import NO_WEIGHTS, SourceProblem
-from inspector.formats.caffe.schema import Schema, schema_of
+from inspector.formats.caffe.schema import ProtoSchema, schema_of
 from inspector.formats.caffe.text import Message, format_message, format_scalar
 from inspector.formats.caffe.wiring import names_beside
 from inspector.graph import Graph, Missing, Node, Tensor
@@ -159,7 +159,7 @@ def _restore(graph: Graph, original: Original) -> Definition:
 
 
 def _parts(
-    definition: Definition, spare: Sequence[Entry], schema: Schema, *, keep_doubles: bool
+    definition: Definition, spare: Sequence[Entry], schema: ProtoSchema, *, keep_doubles: bool
 ) -> Iterator[wire.Part]:
     """The caffemodel. Like Caffe's own it repeats the net, so that it opens alone, or else it holds only weights."""
     keep_doubles = keep_doubles and "double_data" in schema.fields("BlobProto")
@@ -175,7 +175,7 @@ def _parts(
         yield from wire.nested(NET_LAYERS, [fields, *blobs])
 
 
-def _whole_net(definition: Definition, schema: Schema) -> tuple[bytes, dict[Entry, bytes]] | None:
+def _whole_net(definition: Definition, schema: ProtoSchema) -> tuple[bytes, dict[Entry, bytes]] | None:
     """The net's own fields and each layer's, encoded; None if a copy of the net would do harm.
 
     Caffe stops at a stored layer that has no blobs and the name of one that needs some. And without a field that the

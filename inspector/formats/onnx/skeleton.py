@@ -77,7 +77,7 @@ class _Rewriter:
             start = field.end
         return [*parts, self.buffer[start:end]]
 
-    def _holders(self, kind: str, at: int, end: int) -> Iterator[wire.Field]:
+    def _holders(self, kind: str, at: int, end: int) -> Iterator[wire.WireField]:
         """The fields that can lead to a tensor, and are long enough."""
         buffer, node_tag, skips_short = self.buffer, _NODE_TAGS.get(kind), self.least > 0x7F
         last_tags = _LIST_TAGS if skips_short and kind == "attribute" else ()

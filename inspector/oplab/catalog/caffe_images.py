@@ -37,7 +37,7 @@ TABLE = [
         "Convolution Deconvolution",
         {"x, y": [(PICTURE, 1), ([PICTURE, PICTURE], 2)], "group": [2, 4], "bias_term": [None, False]},
         {"x": PICTURE, "hole_h": 2, "hole_w": 3, "dialect": "ppl"},
-        {"x": PICTURE, "hole": 2, "dialect": "ppl"},
+        {"x": PICTURE, "hole": 2, "dialect": "deeplab"},
         kernel_size=[[2]],
         num_output=4,
     ),

@@ -10,7 +10,7 @@ from inspector.formats.caffe.layers.layer import ZEROS, Arrays, Filler, Planar, 
 from inspector.formats.caffe.layers.sizes import plus, replaced, with_rank
 from inspector.graph import Shape
 
-MAX_TRANSITIONS = 1000
+MAX_TRANSITIONS = 200
 """Real blocks have under fifty."""
 
 EPSILON = 1e-5
@@ -42,11 +42,12 @@ class DenseBlock(Planar):
 
     def check(self) -> None:
         fits = 0 < self.numTransition <= MAX_TRANSITIONS and self.growthRate > 0
-        require(fits, f"It needs 1 to {MAX_TRANSITIONS:,} transitions, and a positive growthRate.")
+        require(fits, f"It needs 1 to {MAX_TRANSITIONS} transitions, and a positive growthRate.")
 
     def fillers(self) -> Mapping[str, Filler]:
         kinds = (*_ROLES, *(f"bottleneck_{role}" for role in _ROLES if self.use_BC))
-        names = [f"t{index}_{kind}" for kind in kinds for index in range(self.numTransition)]
+        count = min(self.numTransition, MAX_TRANSITIONS)  # Blobs are matched before `check` is called.
+        names = [f"t{index}_{kind}" for kind in kinds for index in range(count)]
         return dict.fromkeys([*names, "factor"], ZEROS)
 
     def blob_shapes(self, bottoms: Shapes) -> list[Shape]:

@@ -202,6 +202,7 @@ class Regional(Planar):
     bottoms = ("x", "rois")
 
     def region_count(self, bottoms: Shapes) -> Dim:
+        require(0 not in bottoms[0], "Its first bottom is empty.")
         regions, *numbers = as_4d(bottoms[1])
         require(not differ(product(numbers), 5), "Each of its regions must have five numbers.")
         return regions

@@ -7,13 +7,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from inspector.formats.caffe.layers.detection import MAX_RATIOS, Suppression
-from inspector.formats.caffe.layers.layer import Arrays, Planar, Shapes, layer, require, setting
+from inspector.formats.caffe.layers.layer import Arrays, LayerError, Planar, Shapes, layer, require, setting
 from inspector.formats.caffe.layers.sizes import common, product, with_rank
 from inspector.graph import Dim, Shape
 from inspector.graph.sizes import differ
 
 
-class Selection(NamedTuple):
+class BoxLimits(NamedTuple):
     """How many boxes go into the suppression and come out of it, and what drops one."""
 
     before: int = 6000
@@ -48,7 +48,9 @@ class Anchored(Planar):
         for name, found, each in (("scores", scores[1], 2), ("offsets", deltas[1], self.offsets)):
             require(not differ(found, each * count), f"It has {found} {name} for {count} anchors, not {each} each.")
         numbers = product(bottoms[2])
-        require(not isinstance(numbers, int) or numbers >= info, f"It reads {info} numbers of im_info, not {numbers}.")
+        if isinstance(numbers, int) and numbers < info:
+            way_out = f"If the net is for another fork, choose its dialect: {self.rival}." * bool(self.rival)
+            raise LayerError(f"It reads {info} numbers of im_info, not {numbers}.", way_out)
         return product([*common([scores[2:], deltas[2:]], "maps"), count])
 
     def rows(self, bottoms: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -78,7 +80,7 @@ class Proposing(Anchored):
     """Those of the second top, after the first."""
 
     @property
-    def selection(self) -> Selection:
+    def selection(self) -> BoxLimits:
         raise NotImplementedError
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> Sequence[Shape]:
@@ -152,8 +154,8 @@ class Proposal(Proposing):
         return anchors_of(self.base_size, self.ratio, self.scale, to_even=False)
 
     @property
-    def selection(self) -> Selection:
-        return Selection(self.pre_nms_topn, self.post_nms_topn, self.nms_thresh, self.min_size)
+    def selection(self) -> BoxLimits:
+        return BoxLimits(self.pre_nms_topn, self.post_nms_topn, self.nms_thresh, self.min_size)
 
     def check(self) -> None:
         check_anchors(self.ratio, self.scale)

@@ -8,7 +8,7 @@ import numpy as np
 
 from inspector.formats.caffe.layers.layer import BUILTIN, Arrays, Layer, LayerError, Names, Shapes, require, setting
 from inspector.formats.caffe.layers.layer import layer as register
-from inspector.formats.caffe.layers.proposals import Anchored, Proposing, Selection, anchors_of, check_anchors, clipped
+from inspector.formats.caffe.layers.proposals import Anchored, BoxLimits, Proposing, anchors_of, check_anchors, clipped
 from inspector.graph import Shape
 
 MAX_PARAM_STR = 400
@@ -98,8 +98,8 @@ class ProposalLayer(ScriptedAnchors, Proposing):
         return anchors_of(16, ratios, scales, to_even=True)
 
     @property
-    def selection(self) -> Selection:
-        return Selection()
+    def selection(self) -> BoxLimits:
+        return BoxLimits()
 
 
 @register("Python", block="python_param", dialects="frcnn")
@@ -141,6 +141,7 @@ class SpatialDropoutLayer(Scripted):
 
     source = ("spatial_dropout", "SpatialDropoutLayer")
     keys = ("phase", "p")
+    acts_as = "Scale"
 
     @property
     def caveat(self) -> str:

@@ -280,6 +280,7 @@ class PassThrough(Planar):
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         batch, channels, height, width = with_rank(bottoms[0], 4)
+        require(0 not in bottoms[0][1:], "Its bottom is empty.")
         channels = product([channels, self.block_height, self.block_width])
         require(not differ(channels, self.num_output or None), f"It gives {channels} channels, not its num_output.")
         axes = ((height, self.block_height), (width, self.block_width))

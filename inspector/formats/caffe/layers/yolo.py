@@ -60,6 +60,7 @@ class YoloHead(Planar):
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         needed = self.num_box * (5 + self.num_classes)
         for shape in bottoms:
+            require(0 not in shape, "One of its bottoms is empty.")
             batch, channels = with_rank(shape, 4)[:2]
             require(not differ(batch, 1), "It takes a batch of one image, as it would mix the boxes of several.")
             require(not differ(channels, needed), f"It needs {needed} channels for its anchors, not {channels}.")
@@ -67,8 +68,9 @@ class YoloHead(Planar):
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
         parts = zip(*(self._decoded(x[0], self.anchors(index)) for index, x in enumerate(bottoms)), strict=True)
-        centres, sizes, chances = map(np.concatenate, parts)
-        labels, scores = chances.argmax(1).astype(np.float32), chances.max(1)
+        centres, sizes, chances, logits = map(np.concatenate, parts)
+        # Where chances round to one value, Caffe's sort leaves the class open. The logits settle it.
+        labels, scores = logits.argmax(1).astype(np.float32), chances.max(1)
         corners = np.hstack([centres - sizes / 2, centres + sizes / 2])
         suppression = Suppression(self.overlap)
         if self.is_ranked:
@@ -80,14 +82,15 @@ class YoloHead(Planar):
         return [(rows[kept] if len(kept) else np.array([0, *[-1] * 6], np.float32)).reshape(1, 1, -1, 7)]
 
     def _decoded(self, x: np.ndarray, anchors: np.ndarray) -> list[np.ndarray]:
-        """Every box's centre and size, as fractions of the image, and its score for each class."""
+        """Every box's centre and size, as fractions of the image, and its score and logit for each class."""
         _, rows, columns = x.shape
         cells = x.transpose(1, 2, 0).reshape(rows, columns, self.num_box, -1)
         places = np.indices((columns, rows), np.float32).T[:, :, None]
         extent = np.array([columns, rows], np.float32)
         chances = softmax(cells[..., 5:], -1) if self.has_softmax else sigmoid(cells[..., 5:])
         centres, sizes = (places + sigmoid(cells[..., :2])) / extent, np.exp(cells[..., 2:4]) * anchors / extent
-        return [part.reshape(-1, part.shape[-1]) for part in (centres, sizes, chances * sigmoid(cells[..., 4:5]))]
+        parts = (centres, sizes, chances * sigmoid(cells[..., 4:5]), cells[..., 5:])
+        return [part.reshape(-1, part.shape[-1]) for part in parts]
 
 
 @layer("YoloDetectionOutput", block="yolo_detection_output_param", dialects="mobilenet_yolo")
