@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from inspector.base.errors import RunError
-from tests.caffe.nets import blobs_text, layer, run
+from inspector.formats import caffe
+from tests.caffe.nets import blobs_text, inputs_text, layer, problems, run
 
 IMAGE = np.arange(16).reshape(1, 1, 4, 4)
 PAIR = np.array([1.0, 3.0]).reshape(1, 1, 1, 2)
@@ -259,5 +260,5 @@ def test_yolos_boxes_suppress_each_other_across_classes(kind, fields, rows):
 
 
 def test_a_dense_block_of_too_many_transitions_is_refused_at_once():
-    with pytest.raises(RunError, match="1 to 200 transitions"):
-        one("DenseBlock", "denseblock_param { numTransition: 2000000000 }", PAIR)
+    text = inputs_text(x=PAIR.shape) + layer("DenseBlock", fields="denseblock_param { numTransition: 2000000000 }")
+    assert "1 to 200 transitions" in problems(caffe.parse(text))

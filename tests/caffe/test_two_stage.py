@@ -122,6 +122,28 @@ def test_with_the_python_layer_it_matches_opencv_4_while_no_box_is_small(head, t
         assert_same(got, {name: values[:count] for name, values in want.items()})
 
 
+@pytest.mark.opencv4
+def test_detections_in_pixels_end_the_net_as_in_opencvs_sample(tmp_path):
+    settings = "num_classes: 4 share_location: false background_label_id: 0 code_type: CENTER_SIZE keep_top_k: 40 "
+    settings += "variance_encoded_in_target: true normalized_bbox: false nms_param { nms_threshold: 0.3 }"
+    tail = [
+        layer("Slice", "rois", "items corners", "slice_param { slice_point: 1 }", name="split"),
+        layer("Silence", "items", ""),
+        reshape("corners", "priors", [1, 1, -1]),
+        layer("Power", "boxes", "moves", "power_param { scale: 0.05 }"),
+        reshape("moves", "locations", [1, -1]),
+        reshape("prob", "confidences", [1, -1]),
+        layer("DetectionOutput", "locations confidences priors", "y", f"detection_output_param {{ {settings} }}"),
+    ]
+    graph = net(INPUTS, *two_stage("Faster R-CNN", NATIVE, reach=0.1), *tail)
+    want = in_opencv_4(tmp_path, graph, image())["y"][0, 0]
+    want = want[want.any(1)]
+    assert len(want) > 10
+    for got in everywhere(graph, image()):
+        rows = got["y"][0, 0]
+        np.testing.assert_allclose(rows[rows[:, 3].argsort()], want[want[:, 3].argsort()], rtol=1e-4, atol=1e-3)
+
+
 @pytest.mark.parametrize("head", HEADS)
 @pytest.mark.parametrize("opset", [11, 17, 22])
 def test_one_model_serves_every_image_size_and_no_region_at_all(head, opset):

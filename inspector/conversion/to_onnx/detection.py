@@ -13,7 +13,7 @@ from inspector.conversion.to_onnx.scan import scan
 from inspector.conversion.to_onnx.suppression import at_most as _at_most
 from inspector.conversion.to_onnx.suppression import halves, survivors
 from inspector.conversion.to_onnx.yolo import yolo_output
-from inspector.formats.caffe.layers.detection import DetectionOutput, Suppression
+from inspector.formats.caffe.layers.detection import FAR_CORNER, DetectionOutput, Suppression
 from inspector.formats.caffe.layers.yolo import YoloHead
 from inspector.graph import Node, Tensor
 
@@ -37,7 +37,8 @@ def detection_output(node: Node, b: OnnxBuilder) -> Tensor:
     scores, places = _candidates(b, layer, confidences, classes)
     each = b.dims(scores)[2]
     boxes = _chosen(b, layer, _decoded(b, layer, locations, priors), places, classes)
-    kept = _suppressed(b, layer, b.reshape(boxes, [-1, each, 4]), b.reshape(scores, [-1, each]))
+    whole = boxes if layer.normalized_bbox else b.op("Add", [boxes, FAR_CORNER])
+    kept = _suppressed(b, layer, b.reshape(whole, [-1, each, 4]), b.reshape(scores, [-1, each]))
     kept = _best(b, b.reshape(kept, [batch, each * len(classes)]), layer.keep_top_k)
     is_kept = b.op("Greater", [b.reshape(kept, [-1]), _floor(layer)])
 
@@ -74,7 +75,7 @@ def _decoded(b: OnnxBuilder, layer: DetectionOutput, locations: Tensor, priors: 
         offsets = b.op("Mul", [offsets, variances])
     if layer.code_type == "CORNER":
         return b.op("Add", [offsets, corners])
-    low, high = halves(b, corners)
+    low, high = halves(b, corners if layer.normalized_bbox else b.op("Add", [corners, FAR_CORNER]))
     sizes = b.op("Sub", [high, low])
     if layer.code_type == "CORNER_SIZE":
         return b.op("Add", [b.op("Mul", [offsets, b.op("Concat", [sizes, sizes], axis=3)]), corners])
@@ -88,6 +89,8 @@ def _parts_of(b: OnnxBuilder, priors: Tensor) -> list[Tensor]:
     """The priors' corners and variances, each (1, priors, 1, 4). The first set of priors serves the whole batch."""
     if b.dims(priors)[0] != 1:
         priors = b.op("Gather", [priors, [0]])
+    if b.dims(priors)[1] == 1:  # Proposals have no variances, and none are read.
+        return [b.reshape(priors, [1, -1, 1, 4])] * 2
     return b.op("Split", [b.reshape(priors, [2, -1, 1, 4])], axis=0, split=[1, 1], outputs=2)
 
 

@@ -3,9 +3,10 @@
 import numpy as np
 
 from inspector.conversion.registry import builtin
-from inspector.conversion.to_onnx.builder import FLOAT, OnnxBuilder
+from inspector.conversion.to_onnx.builder import OnnxBuilder
 from inspector.conversion.to_onnx.idioms import affine, cell_places, padded, sliced
 from inspector.conversion.to_onnx.suppression import best_apart, halves
+from inspector.formats.caffe.layers.detection import FAR_CORNER
 from inspector.formats.caffe.layers.proposals import Anchored, Proposing
 from inspector.formats.caffe.layers.python import SpatialDropoutLayer, TextProposalLayer
 from inspector.graph import Node, Tensor
@@ -29,7 +30,7 @@ def proposal(node: Node, b: OnnxBuilder) -> list[Tensor]:
         sides = affine(b, b.op("Sub", [high, low]), 1, 1)
         room = b.op("ReduceMin", [b.op("Sub", [sides, least])], axes=[1], keepdims=0)
         scores = b.op("Where", [b.op("Less", [room, 0.0]), 0.0 if layer.keeps_small else -np.inf, scores])
-    whole = b.op("Add", [boxes, np.array([0, 0, 1, 1], FLOAT)])  # A box holds the pixels at both its corners.
+    whole = b.op("Add", [boxes, FAR_CORNER])
     kept = best_apart(b, whole, scores, -np.inf, selection.overlap, selection.before, selection.after)
     tops = [padded(b, b.op("Gather", [boxes, kept]), [1], [0])]
     if len(node.outputs) > 1:

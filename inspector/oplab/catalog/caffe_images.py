@@ -160,6 +160,7 @@ TABLE = [
         ),
         detections(2, confidence_threshold=[None, 0.8, 1.5], keep_top_k=[None, 3], background_label_id=[None, -1, 1]),
         detections(variance_encoded_in_target=True),
+        detections(normalized_bbox=False, code_type="CENTER_SIZE", dialect="opencv"),
         detections(2, locations=tensor((2, 96), range=(-0.5, 0.5)), share_location=False),
     ),
     caffe(

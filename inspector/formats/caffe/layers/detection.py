@@ -14,6 +14,9 @@ from inspector.graph.sizes import differ
 MAX_RATIOS = 256
 """The sizes and ratios of one PriorBox, whose boxes are their product. Real ones have under ten."""
 
+FAR_CORNER = np.array([0, 0, 1, 1], np.float32)
+"""What to add to a box that holds the pixels at both its corners, for its area to be right."""
+
 
 @layer("PriorBox", block="prior_box_param", dialects="ssd mobilenet_yolo ssd_relu6 nvcaffe ncnn intel")
 class PriorBox(Planar):
@@ -233,7 +236,7 @@ class DetectionOutput(Layer):
 
     bottoms = ("locations", "confidences", "priors", "image?")
     ignored = ("save_output_param", "visualize", "visualize_threshold", "save_file")
-    neutral: ClassVar = {"normalized_bbox": True, "clip": False}
+    neutral: ClassVar = {"clip": False}
 
     num_classes: int = setting(0, "The number of classes, with the background. Required.")
     share_location: bool = setting(True, "All classes share one box for each prior.")
@@ -245,6 +248,7 @@ class DetectionOutput(Layer):
     keep_top_k: int = setting(-1, "How many detections to keep for each item; -1 for all.")
     variance_encoded_in_target: bool = setting(False, "The offsets are already scaled by the variances.")
     confidence_threshold: float | None = setting(None, "The score that a detection must exceed.")
+    normalized_bbox: bool = setting(True, "OpenCV: when false, boxes are in pixels and hold those at both corners.")
 
     @property
     def location_classes(self) -> int:
@@ -257,10 +261,13 @@ class DetectionOutput(Layer):
         require(self.num_classes > 0, "It needs num_classes.")
         require(self.nms_param.nms_threshold >= 0, "Its nms_threshold must not be negative.")
         require(0 < self.nms_param.eta <= 1, "Its eta must be above 0 and at most 1.")
+        require(self.normalized_bbox or self.code_type == "CENTER_SIZE", "Boxes in pixels need CENTER_SIZE.")
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         locations, confidences, priors = bottoms[:3]
-        require(len(priors) >= 3 and not differ(priors[1], 2), "Its priors must be (1, 2, 4 * boxes).")
+        # Faster R-CNN's priors are its proposals, which have no variances.
+        is_bare = self.variance_encoded_in_target and not self.normalized_bbox and priors[1:2] == (1,)
+        require(len(priors) >= 3 and (is_bare or not differ(priors[1], 2)), "Its priors must be (1, 2, 4 * boxes).")
         common([(None,), locations[:1], confidences[:1]], "batches")
         boxes = quotient(priors[2:], [4], "Its priors must be (1, 2, 4 * boxes).")
         for name, shape, each in [
@@ -281,13 +288,16 @@ class DetectionOutput(Layer):
         sizes = priors[..., 2:] - priors[..., :2]
         if self.code_type == "CORNER_SIZE":
             return priors + offsets * np.tile(sizes, 2)
-        centres = (priors[..., :2] + priors[..., 2:]) / 2 + offsets[..., :2] * sizes
+        middles = (priors[..., :2] + priors[..., 2:]) / 2
+        if not self.normalized_bbox:
+            middles, sizes = middles + 0.5, sizes + 1
+        centres = middles + offsets[..., :2] * sizes
         halves = np.exp(offsets[..., 2:]) * sizes / 2
         return np.concatenate([centres - halves, centres + halves], -1)
 
     def forward(self, bottoms: Arrays, blobs: Arrays) -> Arrays:
         batch = len(bottoms[0])
-        priors, variances = bottoms[2][0].reshape(2, -1, 1, 4)
+        priors, variances = bottoms[2][0, [0, -1]].reshape(2, -1, 1, 4)
         boxes = self.decode(bottoms[0].reshape(batch, len(priors), self.location_classes, 4), priors, variances)
         scores = bottoms[1].reshape(batch, len(priors), self.num_classes)
         rows = np.concatenate([self._detect(item, boxes[item], scores[item]) for item in range(batch)])
@@ -302,7 +312,8 @@ class DetectionOutput(Layer):
         for label in range(self.num_classes if len(scores) else 0):
             if label != self.background_label_id:
                 own = boxes[:, 0 if self.share_location else label]
-                kept = self.nms_param.survivors(own, scores[:, label], above)
+                whole = own if self.normalized_bbox else own + FAR_CORNER
+                kept = self.nms_param.survivors(whole, scores[:, label], above)
                 names = np.full((len(kept), 2), (item, label), np.float32)
                 found.append(np.column_stack([names, scores[kept, label], own[kept]]))
         rows = np.concatenate(found)

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from inspector.formats.caffe.layers.detection import MAX_RATIOS, Suppression
+from inspector.formats.caffe.layers.detection import FAR_CORNER, MAX_RATIOS, Suppression
 from inspector.formats.caffe.layers.layer import Arrays, LayerError, Planar, Shapes, layer, require, setting
 from inspector.formats.caffe.layers.sizes import common, product, with_rank
 from inspector.graph import Dim, Shape
@@ -97,8 +97,7 @@ class Proposing(Anchored):
             least = selection.min_size * bottoms[2].flat[list(self.size_scales)]
             is_large = (boxes[:, 2:] - boxes[:, :2] + 1 >= least).all(1)
             scores = np.where(is_large, scores, np.float32(0 if self.keeps_small else -np.inf))
-        # A box holds the pixels at both its corners.
-        whole = boxes + np.array([0, 0, 1, 1], np.float32)
+        whole = boxes + FAR_CORNER
         kept = Suppression(selection.overlap, selection.before).survivors(whole, scores, -np.inf, selection.after)
         rows = np.zeros((selection.after if self.is_padded else len(kept), 6), np.float32)
         rows[: len(kept), 1:5], rows[: len(kept), 5] = boxes[kept], scores[kept]
