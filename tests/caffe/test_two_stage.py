@@ -141,7 +141,7 @@ def test_detections_in_pixels_end_the_net_as_in_opencvs_sample(tmp_path):
     assert len(want) > 10
     for got in everywhere(graph, image()):
         rows = got["y"][0, 0]
-        np.testing.assert_allclose(rows[rows[:, 3].argsort()], want[want[:, 3].argsort()], rtol=1e-4, atol=1e-3)
+        np.testing.assert_allclose(rows[rows.sum(1).argsort()], want[want.sum(1).argsort()], rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize("head", HEADS)
