@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from inspector.comparison.align.layouts import Layout
 from inspector.comparison.execute.runner import Group, Runner, reads_of
 from inspector.comparison.findings import Verdict
 from inspector.comparison.numerics.tolerances import Judge
@@ -101,11 +102,11 @@ class Plan:
         if step.constants:
             yield self._constant(step, step.consumed, step.constants, names)
         written = {name for node in step.emitted for name in node.writes}
-        results = tuple(Link(*names) for names in step.tensors.items())
+        results = tuple(self._link(*names) for names in step.tensors.items())
         if step.kind == "finish":
             results = tuple(Link(name, name) for name in self.prepared.outputs if name in written)
         needed = [*reads_of(self.result, step.emitted), *(link.b for link in results if link.b not in written)]
-        feeds = tuple(Link(step.inputs[name], name) for name in dict.fromkeys(needed) if name in step.inputs)
+        feeds = tuple(self._link(step.inputs[name], name) for name in dict.fromkeys(needed) if name in step.inputs)
         segment = Segment(step.consumed, step.emitted, feeds, results, *names, step.index)
         segment = replace(segment, expected_error=step.expected_error)
         # A step alone is fed by the record. That proves something only if the model is wired as the record says.
@@ -114,6 +115,19 @@ class Plan:
                 reason = f"It reads {name!r}, which does not stand for any operand of the source op."
                 segment = replace(segment, known=(Verdict.WIRING, reason))
         yield segment
+
+    def _link(self, source: str, name: str) -> Link:
+        """A target with few axes holds some tensors in another shape. It never does so with an output."""
+        ours, theirs = self.prepared.tensors[source], self.result.tensors.get(name)
+        if (
+            theirs
+            and ours.is_fixed
+            and theirs.is_fixed
+            and ours.dims != theirs.dims
+            and name not in self.result.outputs
+        ):
+            return Link(source, name, Layout(shape=theirs.dims))
+        return Link(source, name)
 
     def _stands_for(self, name: str, source: str) -> bool:
         if name == self.became.get(source):

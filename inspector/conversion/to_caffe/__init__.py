@@ -2,12 +2,21 @@
 
 from inspector.conversion.to_caffe import rules as rules
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.target import CaffeTarget, Fence, Limit
-from inspector.conversion.to_caffe.targets import CAFFE, CAFFE_MASTER, CAFFE_NPU, CAFFE_OPENCV, CAFFE_PPL, CAFFE_SSD
+from inspector.conversion.to_caffe.target import CaffeTarget, Fence, Limit, Required
+from inspector.conversion.to_caffe.targets import (
+    CAFFE,
+    CAFFE_MASTER,
+    CAFFE_NNIE,
+    CAFFE_NPU,
+    CAFFE_OPENCV,
+    CAFFE_PPL,
+    CAFFE_SSD,
+)
 
 __all__ = [
     "CAFFE",
     "CAFFE_MASTER",
+    "CAFFE_NNIE",
     "CAFFE_NPU",
     "CAFFE_OPENCV",
     "CAFFE_PPL",
@@ -16,4 +25,5 @@ __all__ = [
     "CaffeTarget",
     "Fence",
     "Limit",
+    "Required",
 ]

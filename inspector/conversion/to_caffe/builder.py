@@ -74,20 +74,22 @@ class CaffeBuilder(Builder):
         keyword too. A constant bottom gets a layer that holds it. With `main=True` this layer takes the op's name,
         which otherwise goes to the last. Raises Refusal if the target cannot have the layer, or Caffe would reject it.
         """
-        main, blobs = fields.pop("main", False), fields.pop("blobs", blobs)
         given = [_tensor(bottom) for bottom in ([bottoms] if isinstance(bottoms, Tensor) else bottoms)]
-        self._check_allowed(type, fields, given)
-        count = fields.pop("tops", None)
-        self.budget.spend_links(len(given) + (count or 1))
-        operands = [self.computed(bottom) for bottom in given]
+        tops = self._layer(type, given, [_tensor(blob) for blob in fields.pop("blobs", blobs)], fields)
+        return tops if "tops" in fields else tops[0]
+
+    def _layer(self, type: str, bottoms: list[Tensor], blobs: list[Tensor], fields: dict[str, Any]) -> list[Tensor]:
+        fields = self.target.spelled_out(type, fields)
+        main = fields.pop("main", False)
+        self._check_allowed(type, fields, bottoms)
+        self.budget.spend_links(len(bottoms) + fields.get("tops", 1))
+        operands = [self.computed(bottom) for bottom in bottoms]
         fences = {fence.side for fence in self.target.fences if fence.layer == type and fence.applies(fields)}
         if "before" in fences and len(operands) == 1:
             operands = [self.layer("Split", operands)]
-        weights = [self._blob(_tensor(blob), index) for index, blob in enumerate(blobs)]
-        emit = partial(self._emit, type, operands, weights, fields, 1 if count is None else count, main=main)
-        tops = emit() if weights else self.once((type, *(x.name for x in operands), repr(fields), count), emit)
-        tops = [self.layer("Split", [top]) if "after" in fences else top for top in tops]
-        return tops[0] if count is None else tops
+        emit = partial(self._emit, type, operands, blobs, fields, main=main)
+        tops = emit() if blobs else self.once((type, *(x.name for x in operands), repr(fields)), emit)
+        return [self.layer("Split", [top]) if "after" in fences else top for top in tops]
 
     def has(self, layer: str, field: str = "") -> bool:
         """Whether the target has the layer, and that field of it."""
@@ -102,6 +104,14 @@ class CaffeBuilder(Builder):
         """Refuse unless the target has the layer."""
         if layer not in self.target.layers:
             raise Refusal(f"It needs the layer {layer}, which {self.target.name} does not have.", _OTHER_TARGET)
+
+    def need_float32(self, trick: str) -> None:
+        """Refuse a form that counts on float32's rounding or range, if the target may compute in float16."""
+        if self.target.float16:
+            raise Refusal(
+                f"It {trick}, which does not survive the float16 that {self.target.name} may compute in.",
+                "Export the model without it, or cut the model there. A chip's toolchain quantizes the float model.",
+            )
 
     def attrs(self, node: Node) -> dict[str, Any]:
         """An ONNX op's attributes, with the defaults of those that it does not set."""
@@ -180,18 +190,25 @@ class CaffeBuilder(Builder):
         """The layer that computes `x`, if this step emitted it."""
         return self.draft.made.get(x.name)
 
-    def _emit(
-        self, layer: str, bottoms: list[Tensor], blobs: list[Tensor], fields: dict[str, Any], count: int, *, main: bool
-    ) -> list[Tensor]:
-        names = [self.scratch_name() for _ in range(count)]
+    def _make(
+        self, layer: str, bottoms: list[Tensor], blobs: list[Tensor], fields: Mapping[str, Any]
+    ) -> tuple[Node, list[Tensor]]:
+        names = [self.scratch_name() for _ in range(fields.get("tops", 1))]
+        settings = {name: value for name, value in fields.items() if name not in ("main", "tops")}
         try:
-            node, tops = caffe.make_node(self.scratch_name(), layer, bottoms, names, blobs, fields, self.target.dialect)
+            return caffe.make_node(self.scratch_name(), layer, bottoms, names, blobs, settings, self.target.dialect)
         except InputError as error:
             raise Refusal(f"Caffe would reject the {layer} layer that it needs: {error}") from error
+
+    def _emit(
+        self, layer: str, bottoms: list[Tensor], blobs: list[Tensor], fields: dict[str, Any], *, main: bool
+    ) -> list[Tensor]:
+        blobs = [self._blob(blob, index) for index, blob in enumerate(blobs)]
+        node, tops = self._make(layer, bottoms, blobs, fields)
         for top in tops:
             self._check_blob(top)
         self.add(node, [*blobs, *tops], main=main)
-        self.draft.made.update(dict.fromkeys(names, Emitted(node, bottoms, fields)))
+        self.draft.made.update(dict.fromkeys(node.outputs, Emitted(node, bottoms, fields)))
         return tops
 
     def _blob(self, blob: Tensor, index: int) -> Tensor:

@@ -25,8 +25,11 @@ def finished(graph: Graph, target: "CaffeTarget") -> Graph:
     if unread and target.has("Silence"):
         name = Names(graph.by_name).fresh("silence")
         silence, _ = caffe.make_node(name, "Silence", unread, [], dialect=target.dialect)
-        # Where results are asked for by layer, the last layer is the default one.
-        nodes = (silence, *nodes) if target.outputs_are_layers else (*nodes, silence)
+        # Where results are asked for by layer, the last layer is the default one. So it is for Rockchip's importer.
+        place = 0 if target.outputs_are_layers else len(nodes)
+        if target.keeps_batch and nodes and set(nodes[-1].writes).isdisjoint(silence.inputs):
+            place -= 1
+        nodes = (*nodes[:place], silence, *nodes[place:])
     elif unread:
         names = ", ".join(repr(tensor.name) for tensor in unread[:5])
         notes.append(f"{target.name} has no Silence layer, so it may list as outputs what nothing reads: {names}.")

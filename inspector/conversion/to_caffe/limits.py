@@ -1,4 +1,4 @@
-"""Where OpenCV 4 and PPQ read or compute a Caffe layer differently. Each was found by running them on random nets."""
+"""Where runtimes and importers read or compute a Caffe layer differently. Each was found by running them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from inspector.conversion.to_caffe.target import EVERY_LAYER, Fence, Limit
+from inspector.conversion.to_caffe.target import EVERY_LAYER, Fence, Limit, Required
 
 Fields = Mapping[str, Any]
 Shapes = Sequence[tuple[int, ...]]
@@ -89,6 +89,8 @@ _IN_BOTH = (
 
 OPENCV_LIMITS = (
     *_IN_BOTH,
+    Limit("DetectionOutput", "cannot parse CORNER_SIZE", lambda fields, _: fields["code_type"] != "CORNER_SIZE"),
+    Limit("DetectionOutput", "ignores eta", lambda fields, _: fields["nms_param"].get("eta", 1) == 1),
     Limit("BatchNorm", "has no exact batch statistics", lambda fields, _: fields.get("use_global_stats", True)),
     Limit("Concat", "needs two bottoms or more", lambda _, shapes: len(shapes) > 1),
     Limit("Deconvolution", "ignores the pad of a 1×1 kernel", _has_kernel_or_no_pad),
@@ -108,6 +110,15 @@ OPENCV_LIMITS = (
         "Permute",
         "needs every axis in its order",
         lambda fields, shapes: len(fields.get("order", ())) == len(shapes[0]),
+    ),
+)
+
+OPENCV_REQUIRED = (
+    Required("PriorBox", {"variance": [0.1]}),
+    Required(
+        "DetectionOutput",
+        {"share_location": True, "background_label_id": 0, "code_type": "CORNER", "keep_top_k": -1}
+        | {"nms_param": {"nms_threshold": 0.3}},
     ),
 )
 
@@ -132,4 +143,91 @@ PPL_LIMITS = (
     Limit("Pooling", "has one top", lambda fields, _: fields.get("tops", 1) == 1),
     Limit("Pooling", "needs one pad for both axes, of at most half the kernel", _is_lightly_padded),
     Limit("Slice", "needs slice_point", lambda fields, _: "slice_point" in fields),
+)
+
+
+def _overhangs(fields: Fields, shapes: Shapes) -> list[int]:
+    """Along each axis, how far a pooling's last window reaches past the padding, as its size is rounded up."""
+    if fields.get("global_pooling"):
+        return [0, 0]
+    return [-_room(fields, shapes, side) % _along(fields, side, "stride", 1) for side in (0, 1)]
+
+
+def _ends_in_the_image(fields: Fields, shapes: Shapes) -> bool:
+    beyond = (_along(fields, side, "pad", 0) + overhang for side, overhang in enumerate(_overhangs(fields, shapes)))
+    return "global_pooling" in fields or all(
+        n < _along(fields, side, "kernel_size", 1) for side, n in enumerate(beyond)
+    )
+
+
+def _has_no_lists(fields: Fields, _: Shapes) -> bool:
+    return all(len(_numbers(fields, name)) < 2 for name in ("kernel_size", "stride", "pad", "dilation"))
+
+
+def _is_plain_deconvolution(fields: Fields, _: Shapes) -> bool:
+    return all(
+        _along(fields, side, "stride", 1) > 1
+        and _along(fields, side, "pad", 0) < _along(fields, side, "kernel_size", 1)
+        for side in (0, 1)
+    )
+
+
+def _is_plain_eltwise(fields: Fields, shapes: Shapes) -> bool:
+    if fields.get("operation") == "MAX":
+        return "coeff" not in fields
+    return len(shapes) == 2 and _numbers(fields, "coeff") in ([], [1, -1])
+
+
+def window_limit(largest: int) -> Limit:
+    """For a target whose pooling windows are at most this wide and high. Larger ones are split."""
+
+    def allows(fields: Fields, shapes: Shapes) -> bool:
+        return max(shapes[0][2:] if fields.get("global_pooling") else _kernel(fields), default=0) <= largest
+
+    return Limit("Pooling", f"has windows of at most {largest}×{largest}", allows)
+
+
+# What Rockchip's toolkit 2.5 or MNN 3.6 rejects, aborts on or misreads.
+NPU_LIMITS = (
+    *images_only("Convolution", "Crop", "Deconvolution", "LRN", "Pooling"),
+    *(
+        Limit(kind, "takes one bottom", lambda _, shapes: len(shapes) == 1)
+        for kind in ("Convolution", "Deconvolution", "Scale")
+    ),
+    *(Limit(kind, "needs a kernel that fits its bottom", _kernel_fits) for kind in ("Convolution", "Pooling")),
+    *(Limit(kind, "reads only the first value of a list", _has_no_lists) for kind in ("Convolution", "Deconvolution")),
+    Limit(EVERY_LAYER, "needs its axis counted from the front", lambda fields, _: fields.get("axis", 0) >= 0),
+    Limit("BatchNorm", "uses only stored statistics", lambda fields, _: fields.get("use_global_stats", True)),
+    Limit("Concat", "needs two bottoms or more", lambda _, shapes: len(shapes) > 1),
+    Limit("Deconvolution", "needs a stride above 1, and a pad below its kernel", _is_plain_deconvolution),
+    Limit("Eltwise", "only adds, subtracts or multiplies two bottoms, or takes a maximum", _is_plain_eltwise),
+    Limit("InnerProduct", "ignores transpose", lambda fields, _: not fields.get("transpose")),
+    Limit("InnerProduct", "keeps the first axis", lambda fields, _: fields.get("axis", 1) > 0),
+    Limit("LRN", "works only across channels", lambda fields, _: fields.get("norm_region") != "WITHIN_CHANNEL"),
+    Limit("Pooling", "has one top", lambda fields, _: fields.get("tops", 1) == 1),
+    Limit("Pooling", "differs from Caffe's when the last window starts past the image", _ends_in_the_image),
+    Limit(
+        "Pooling",
+        "has another divisor for a window that overhangs",
+        lambda fields, shapes: fields.get("pool") != "AVE" or not any(_overhangs(fields, shapes)),
+    ),
+    Limit(
+        "Power",
+        "may compute in float16, which ends at 65,504",
+        lambda fields, _: all(abs(n) <= 65504 or math.isinf(n) for n in _numbers(fields, "scale", "shift")),
+    ),
+    Limit("PReLU", "takes two axes or four", lambda _, shapes: len(shapes[0]) in (2, 4)),
+    Limit(
+        "Scale",
+        "works only along the channels",
+        lambda fields, shapes: len(shapes[0]) > 1 and fields.get("axis", 1) == fields.get("num_axes", 1) == 1,
+    ),
+    Limit("Slice", "needs slice_point", lambda fields, _: bool(_numbers(fields, "slice_point"))),
+)
+
+# From users' reports. They give no size for the windows, and splitting one changes nothing, so it is a small one.
+NNIE_LIMITS = (
+    Limit("Permute", "only moves the channels last", lambda fields, _: _numbers(fields, "order") == [0, 2, 3, 1]),
+    Limit("Reshape", "gives four axes", lambda fields, _: len(fields["shape"]["dim"]) == 4),
+    window_limit(16),
 )

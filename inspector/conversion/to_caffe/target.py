@@ -11,6 +11,7 @@ from inspector.conversion.registry import ANY_OP, Registry
 from inspector.conversion.target import Limit as Limit
 from inspector.conversion.target import Target
 from inspector.conversion.to_caffe.builder import CaffeBuilder
+from inspector.conversion.to_caffe.views import ViewBuilder
 from inspector.formats.caffe import dialect_named
 from inspector.formats.caffe.schema import Field
 from inspector.graph import Graph
@@ -25,6 +26,13 @@ class Fence(NamedTuple):
     side: Literal["before", "after"]
     applies: Callable[[Mapping[str, Any]], bool]
     """Takes the fields that a rule sets."""
+
+
+class Required(NamedTuple):
+    """Fields that the target has no default for, with the values to write where a rule gives none."""
+
+    layer: str
+    fields: Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -53,6 +61,11 @@ class CaffeTarget(Target):
     outputs_are_layers: bool = False
     """Whether results are asked for by layer. Each output then gets a layer of its name, and spare tops do no harm."""
     fences: tuple[Fence, ...] = ()
+    required: tuple[Required, ...] = ()
+    keeps_batch: bool = False
+    """Whether a Reshape must leave the first axis alone. A tensor that no blob can match is held in another shape."""
+    float16: bool = False
+    """Whether it may compute in float16."""
 
     def __post_init__(self) -> None:
         dialect_named(self.dialect)
@@ -77,6 +90,13 @@ class CaffeTarget(Target):
             return known.repeated or known.kind == "message" or not isinstance(value, list | tuple) or len(value) == 1
         return not own or self.has(layer, field)
 
+    def spelled_out(self, layer: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields, with those that it requires."""
+        result = dict(fields)
+        for name, value in (item for entry in self.required if entry.layer == layer for item in entry.fields.items()):
+            result[name] = {**value, **result.get(name, {})} if isinstance(value, dict) else result.get(name, value)
+        return result
+
     def objection(self, layer: str, fields: Mapping[str, Any], shapes: Sequence[tuple[int, ...]]) -> str | None:
         """Why it cannot have one of its layers with these fields and bottoms, as the end of a sentence about it."""
         for field, value in fields.items():
@@ -98,7 +118,7 @@ class CaffeTarget(Target):
         """A target like this one. `add` and `remove` take layers, and fields as in "Pooling.round_mode"."""
         added, removed = ({names} if isinstance(names, str) else set(names) for names in (add, remove))
         fields = {entry for entry in added | removed if "." in entry}
-        if unknown := removed - fields - self.layers:
+        if unknown := removed - fields - self.layers - dialect_named(self.dialect).layers.keys():
             raise InputError(f"The target {self.name!r} has no layer {min(unknown)!r} to remove.")
         return replace(
             self,
@@ -115,7 +135,7 @@ class CaffeTarget(Target):
         return with_fixed_inputs(graph, "Caffe")
 
     def builder(self, source: Graph, rules: Registry) -> CaffeBuilder:
-        return CaffeBuilder(source, rules, self)
+        return (ViewBuilder if self.keeps_batch else CaffeBuilder)(source, rules, self)
 
     def __repr__(self) -> str:
         return f"<CaffeTarget {self.name!r}: {len(self.layers)} layers, dialect {self.dialect}>"

@@ -1,8 +1,15 @@
 """The Caffes that we know."""
 
 from inspector.conversion.target import add_target
-from inspector.conversion.to_caffe.limits import OPENCV_FENCES, OPENCV_LIMITS, PPL_LIMITS, images_only
-from inspector.conversion.to_caffe.target import CaffeTarget, Limit
+from inspector.conversion.to_caffe.limits import (
+    NNIE_LIMITS,
+    NPU_LIMITS,
+    OPENCV_FENCES,
+    OPENCV_LIMITS,
+    OPENCV_REQUIRED,
+    PPL_LIMITS,
+)
+from inspector.conversion.to_caffe.target import CaffeTarget
 
 
 def _names(text: str) -> frozenset[str]:
@@ -55,19 +62,29 @@ CAFFE_OPENCV = CaffeTarget(
     min_rank=2,
     limits=OPENCV_LIMITS,
     fences=OPENCV_FENCES,
+    required=OPENCV_REQUIRED,
     outputs_are_layers=True,
 )
 
 CAFFE_NPU = CaffeTarget(
     name="caffe-npu",
-    description="The common CNN layers and at most four axes, for accelerators. It is no vendor's official list.",
-    layers=_COMMON | _names("AbsVal Bias Crop Dropout ELU Exp Log LRN Silence Split"),
-    absent_fields=CAFFE.absent_fields,
+    description="What Rockchip's and MNN's Caffe importers both read rightly, in forms that survive float16.",
+    layers=_COMMON | _names("BNLL Crop LRN Silence"),
+    absent_fields=CAFFE.absent_fields
+    | _names("Concat.concat_dim Convolution.axis Deconvolution.axis Deconvolution.dilation LRN.k Slice.slice_dim"),
+    min_rank=1,
     max_rank=4,
-    limits=(
-        *images_only("Convolution", "Deconvolution"),
-        Limit("BatchNorm", "uses only stored statistics", lambda fields, _: fields.get("use_global_stats", True)),
-    ),
+    limits=NPU_LIMITS,
+    keeps_batch=True,
+    float16=True,
+)
+
+CAFFE_NNIE = CAFFE_NPU.derive(
+    "caffe-nnie",
+    "For HiSilicon's NNIE: caffe-npu with the rules and the layers that its users report. Its mapper was not run.",
+    add=_names("Normalize PassThrough Permute PSROIPooling ROIPooling Upsample"),
+    limits=NNIE_LIMITS,
+    dialect="nnie",
 )
 
 # The layers whose meaning is certain and that PPQ's importer reads. That lists NNUpsample, ReflectionPad and Tile too,
@@ -89,5 +106,5 @@ CAFFE_PPL = CaffeTarget(
     limits=PPL_LIMITS,
 )
 
-for _target in (CAFFE, CAFFE_MASTER, CAFFE_SSD, CAFFE_OPENCV, CAFFE_NPU, CAFFE_PPL):
+for _target in (CAFFE, CAFFE_MASTER, CAFFE_SSD, CAFFE_OPENCV, CAFFE_NPU, CAFFE_NNIE, CAFFE_PPL):
     add_target(_target)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,15 @@ def negate(b: CaffeBuilder, x: Tensor) -> Tensor:
 def weighted_sum(b: CaffeBuilder, terms: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
     """The sum of tensors of one shape, each times a number that is not 0."""
     fields: dict[str, Any] = {"coeff": [float(w) for w in weights]} if any(w != 1 for w in weights) else {}
-    return b.layer("Eltwise", terms, operation="SUM", **fields)
+
+    def one_layer() -> Tensor:
+        return b.layer("Eltwise", terms, operation="SUM", **fields)
+
+    def two_at_a_time() -> Tensor:
+        scaled = (affine(b, term, weight) for term, weight in zip(terms, weights, strict=True))
+        return reduce(lambda left, right: b.layer("Eltwise", [left, right], operation="SUM"), scaled)
+
+    return b.first(one_layer, two_at_a_time)
 
 
 def add(b: CaffeBuilder, left: Operand, right: Operand) -> Tensor:

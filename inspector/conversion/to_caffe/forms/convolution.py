@@ -10,8 +10,8 @@ import numpy as np
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms.arithmetic import add
-from inspector.conversion.to_caffe.forms.indexing import flip, pad, take
-from inspector.conversion.to_caffe.forms.layout import on_axis, reshape, uniform
+from inspector.conversion.to_caffe.forms.indexing import crop, flip, pad, take
+from inspector.conversion.to_caffe.forms.layout import around, folded, on_axis, reshape, resized, uniform
 from inspector.conversion.to_caffe.forms.linear import matmul
 from inspector.conversion.to_caffe.forms.transposition import permute
 from inspector.conversion.to_caffe.forms.windows import STILL, Window, keep_places, window_fields
@@ -28,6 +28,8 @@ def convolve(
         return _add_bias(b, _by_matrix_product(b, x, weight, windows, group), bias)
     if bias and not bias.is_constant:
         return _add_bias(b, convolve(b, x, weight, None, windows, group), bias)
+    if any(w.dilation > 1 for w in windows) and not _takes_dilations(b, "Convolution", windows):
+        return convolve(b, x, *_undilated(weight, bias, windows), group)
     pads, extras = zip(*(window.even_pad() for window in windows), strict=True)
     counts = [window.count for window in windows]
 
@@ -54,6 +56,8 @@ def deconvolve(
     """A transposed convolution. Its pads remove elements, and Caffe has no output padding to put some back."""
     if not weight.is_constant:
         return _add_bias(b, _by_spreading(b, x, weight, windows, group), bias)
+    if any(w.dilation > 1 for w in windows) and not _takes_dilations(b, "Deconvolution", windows):
+        return deconvolve(b, x, *_undilated(weight, bias, windows), group)
     most = [max(0, min(window.before, window.overhang)) for window in windows]
 
     def with_pads(pads: list[int]) -> Tensor:
@@ -68,7 +72,39 @@ def deconvolve(
     def cut_afterwards() -> Tensor:
         return with_pads([0] * len(most))
 
-    return b.first(a_pad_for_each_axis, cut_afterwards)
+    def as_a_convolution() -> Tensor:
+        return _add_bias(b, _by_spreading(b, x, weight, windows, group), bias)
+
+    return b.first(a_pad_for_each_axis, cut_afterwards, as_a_convolution)
+
+
+def _takes_dilations(b: CaffeBuilder, layer: str, windows: Sequence[Window]) -> bool:
+    dilations = sorted({window.dilation for window in windows} | ({1} if len(windows) == 1 else set()))
+    fields = {"kernel_size": 1, "stride": 2, "dilation": dilations}
+    return b.has(layer, "hole_h") or not b.target.objection(layer, fields, [(1, 1, 2, 2)])
+
+
+def _undilated(
+    weight: Tensor, bias: Tensor | None, windows: Sequence[Window]
+) -> tuple[Tensor, Tensor | None, list[Window]]:
+    """The same convolution with zeros between the elements of its kernel."""
+    dims = (*weight.dims[:2], *(window.span for window in windows))
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        kernel = np.zeros(dims, np.float32)
+        kernel[(..., *(slice(None, None, window.dilation) for window in windows))] = values
+        return kernel
+
+    return folded(spread, [weight], dims), bias, [replace(w, kernel=w.span, dilation=1) for w in windows]
+
+
+def pick_from_blocks(b: CaffeBuilder, x: Tensor, block: Sequence[int], places: np.ndarray) -> Tensor:
+    """One Convolution that makes a channel of each of these places in a block of channels × rows × columns."""
+    dims = (len(places), x.dims[1], *block)
+    weight = folded(lambda: np.arange(math.prod(dims[1:])) == places[:, None], [], dims)
+    b.explain("One Convolution picks the pixels of each block, with kernels that each hold a single 1.")
+    windows = [Window(size, size // step, step, step) for size, step in zip(x.dims[2:], block, strict=True)]
+    return convolve(b, x, weight, None, windows)
 
 
 def _layer(
@@ -123,8 +159,7 @@ def _by_spreading(b: CaffeBuilder, x: Tensor, weight: Tensor, windows: Sequence[
     """A transposed convolution is an ordinary one, with the kernel reversed, over an input spread out with zeros."""
     channels, outputs, *kernel = weight.dims
     if any(window.stride > 1 for window in windows):
-        spread = [Window((w.count - 1) * w.stride + 1, w.count, stride=w.stride) for w in windows]
-        x = deconvolve(b, x, uniform([channels, 1, *[1] * len(kernel)], 1), None, spread, channels)
+        x = _spread(b, x, windows)
     x = pad(b, x, _UNPADDED + [(w.span - 1 - w.before, w.span - 1 - w.overhang) for w in windows])
     view = (group, channels // group, outputs, math.prod(kernel))
     reversed_kernel = flip(b, reshape(b, weight, view), 3)
@@ -133,4 +168,23 @@ def _by_spreading(b: CaffeBuilder, x: Tensor, weight: Tensor, windows: Sequence[
         replace(w, size=size, count=w.size, stride=1, before=0, after=0)
         for w, size in zip(windows, x.dims[2:], strict=True)
     ]
-    return _by_matrix_product(b, x, weight, plain, group)
+    return convolve(b, x, weight, None, plain, group)
+
+
+def _spread(b: CaffeBuilder, x: Tensor, windows: Sequence[Window]) -> Tensor:
+    """`x` with zeros between its elements, so that they lie a stride apart."""
+    spread = [Window((w.count - 1) * w.stride + 1, w.count, stride=w.stride) for w in windows]
+
+    def deconvolution() -> Tensor:
+        ones = uniform([x.dims[1], 1, *[1] * len(windows)], 1)
+        return _layer(b, "Deconvolution", x, ones, None, spread, [0] * len(windows), x.dims[1])
+
+    def joined_zeros() -> Tensor:
+        y = x
+        for axis, window in enumerate(spread, 2):
+            outer, size, inner = around(y.dims, axis)
+            rows = pad(b, reshape(b, y, [outer * size, 1, inner]), [(0, 0), (0, window.stride - 1)])
+            y = crop(b, reshape(b, rows, resized(y.dims, axis, size * window.stride)), axis, 0, window.size)
+        return y
+
+    return b.first(deconvolution, joined_zeros)

@@ -110,6 +110,7 @@ def halves(b: CaffeBuilder, x: Tensor) -> tuple[Tensor, Tensor]:
 
 def leading_bits(b: CaffeBuilder, x: Tensor, bits: int) -> Tensor:
     """`x` rounded to this many significant bits, by Veltkamp's splitting."""
+    b.need_float32("splits a number into its upper and lower bits")
     spread = affine(b, x, 2 ** (24 - bits) + 1)
     return subtract(b, spread, subtract(b, spread, x))
 

@@ -13,6 +13,7 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
     affine,
     clip,
     divide,
+    maximum,
     minimum,
     multiply,
     negate,
@@ -65,7 +66,27 @@ def log(b: CaffeBuilder, x: Tensor) -> Tensor:
 
 
 def exp(b: CaffeBuilder, x: Tensor) -> Tensor:
-    return b.layer("Exp", [x])
+    def exp_layer() -> Tensor:
+        return b.layer("Exp", [x])
+
+    def ratio_of_sigmoids() -> Tensor:
+        rising, falling = (b.layer("Sigmoid", [side]) for side in (x, negate(b, x)))
+        b.emulate("exp(x) is sigmoid(x) / sigmoid(-x), which holds as far as the runtime's small sigmoids do.")
+        return divide(b, rising, falling)
+
+    return b.first(exp_layer, ratio_of_sigmoids)
+
+
+def elu(b: CaffeBuilder, x: Tensor, alpha: float = 1) -> Tensor:
+    def elu_layer() -> Tensor:
+        return b.layer("ELU", [x], alpha=alpha)
+
+    def by_tanh() -> Tensor:
+        """With t the tanh of x / 2, exp(x) - 1 is 2t / (1 - t)."""
+        t = tanh(b, affine(b, minimum(b, x, 0), 0.5))
+        return add(b, maximum(b, x, 0), affine(b, multiply(b, t, power(b, t, -1, -1, 1)), 2 * alpha))
+
+    return b.first(elu_layer, by_tanh)
 
 
 def softsign(b: CaffeBuilder, x: Tensor) -> Tensor:

@@ -70,6 +70,7 @@ def _unless_nan(b: CaffeBuilder, result: Tensor, x: Tensor, y: Tensor) -> Tensor
 
 def sign(b: CaffeBuilder, x: Tensor) -> Tensor:
     """Scaled up twice, even the smallest float is where tanh gives exactly 1. NaN stays NaN."""
+    b.need_float32("finds the sign by scaling with 2^100")
     for _ in range(2):
         x = b.layer("TanH", [affine(b, x, 2.0**100)])
     return x
@@ -77,6 +78,7 @@ def sign(b: CaffeBuilder, x: Tensor) -> Tensor:
 
 def round_half_even(b: CaffeBuilder, x: Tensor) -> Tensor:
     """Adding 2^23 with the sign of `x` leaves no room for a fraction. Larger values are whole, and get 0 added."""
+    b.need_float32("rounds by adding a large constant")
     steps = [above(b, x, threshold) for threshold in (-_ALL_WHOLE, 0, _ALL_WHOLE - 0.5)]
     offset = weighted_sum(b, steps, [-_ALL_WHOLE, 2 * _ALL_WHOLE, -_ALL_WHOLE])
     return subtract(b, add(b, x, offset), offset)
@@ -87,6 +89,7 @@ def round_small(b: CaffeBuilder, x: Tensor, unit: float = 1) -> Tensor:
 
     The ReLU changes nothing. It keeps a runtime from merging the two shifts into none.
     """
+    b.need_float32("rounds by adding a large constant")
     offset = 1.5 * _ALL_WHOLE * unit
     return affine(b, b.layer("ReLU", [affine(b, x, 1, offset)]), 1, -offset)
 

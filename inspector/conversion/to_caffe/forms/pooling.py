@@ -12,6 +12,7 @@ from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms.arithmetic import multiply, tensor
 from inspector.conversion.to_caffe.forms.convolution import convolve
 from inspector.conversion.to_caffe.forms.division import divide_exactly
+from inspector.conversion.to_caffe.forms.global_pooling import global_pooling, is_too_large
 from inspector.conversion.to_caffe.forms.indexing import take
 from inspector.conversion.to_caffe.forms.layout import as_column, folded, reshape, resized, split, uniform
 from inspector.conversion.to_caffe.forms.windows import Window, keep_places, window_fields
@@ -25,7 +26,21 @@ def max_pool(b: CaffeBuilder, x: Tensor, windows: Sequence[Window]) -> Tensor:
     def one_axis_at_a_time() -> Tensor:
         return _separately(b, x, windows, _column_max)
 
+    if any(w.kernel > 2 and is_too_large(b, "MAX", w.kernel) for w in windows):
+        b.explain(f"The window is too large for {b.target.name}, and the maximum of smaller maxima is the same.")
+        first, second = zip(*map(_halved, windows), strict=True)
+        return max_pool(b, max_pool(b, x, first), second)
     return b.first(pooling_layer, one_axis_at_a_time)
+
+
+def _halved(w: Window) -> tuple[Window, Window]:
+    """Two windows of about half the size. The second slides over the results of the first, which takes every place."""
+    kernel = min(w.kernel // 2 | 1, w.kernel) if w.kernel > 4 else (w.kernel + 1) // 2
+    before, after = (min(pad, (kernel - 1) * w.dilation // 2) for pad in (w.before, max(w.overhang, 0)))
+    size = w.size + before + after - (kernel - 1) * w.dilation
+    first = Window(w.size, size, kernel, 1, w.dilation, before, after)
+    rest = Window(size, w.count, w.kernel - kernel + 1, w.stride, w.dilation, w.before - before)
+    return first, replace(rest, after=max(rest.overhang, 0))
 
 
 def average_pool(
@@ -49,10 +64,17 @@ def average_pool(
         raise _empty_window(windows)
     if exactly:
         return divide_exactly(b, sum_pool(b, x, windows), _outer_product(divisors))
+    is_whole = len(windows) == 2 and all(w == Window(w.size, 1, w.size, w.stride) for w in windows)
+    if is_whole and is_too_large(b, "AVE", max(x.dims[2:])):
+        return global_pooling(b, x, "AVE")
     return b.first(pooling_layer, sums_divided)
 
 
 def sum_pool(b: CaffeBuilder, x: Tensor, windows: Sequence[Window]) -> Tensor:
+    if b.target.keeps_batch and len(windows) == 2:
+        reaching = [replace(window, after=max(window.overhang, 0)) for window in windows]
+        ones = uniform([x.dims[1], 1, *(window.kernel for window in windows)], 1)
+        return convolve(b, x, ones, None, reaching, x.dims[1])
     return _separately(b, x, windows, _column_sum)
 
 

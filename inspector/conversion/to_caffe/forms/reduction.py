@@ -9,6 +9,7 @@ from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms.arithmetic import add, affine, maximum, multiply, power, subtract, tensor
 from inspector.conversion.to_caffe.forms.division import divide_exactly
+from inspector.conversion.to_caffe.forms.global_pooling import global_pooling
 from inspector.conversion.to_caffe.forms.indexing import crop, flip
 from inspector.conversion.to_caffe.forms.layout import Dims, around, as_column, concat, reshape, split, uniform
 from inspector.conversion.to_caffe.forms.tables import check_countable
@@ -62,7 +63,7 @@ def _reduction_layer(b: CaffeBuilder, x: Tensor, start: int, stop: int, operatio
 def _global_pooling(b: CaffeBuilder, x: Tensor, start: int, stop: int, pool: str) -> Tensor:
     if (len(x.dims), start, stop) != (4, 2, 4):
         raise Refusal("The axes are not the height and width of an image.")
-    return b.layer("Pooling", [x], pool=pool, global_pooling=True)
+    return global_pooling(b, x, pool)
 
 
 def _sum_run(b: CaffeBuilder, x: Tensor, start: int, stop: int) -> Tensor:
@@ -80,7 +81,7 @@ def _sum_run(b: CaffeBuilder, x: Tensor, start: int, stop: int) -> Tensor:
 
 
 def _mean_run(b: CaffeBuilder, x: Tensor, start: int, stop: int) -> Tensor:
-    def global_pooling() -> Tensor:
+    def one_window() -> Tensor:
         return _global_pooling(b, x, start, stop, "AVE")
 
     def reduction_layer() -> Tensor:
@@ -90,7 +91,13 @@ def _mean_run(b: CaffeBuilder, x: Tensor, start: int, stop: int) -> Tensor:
         column = as_column(b, x, start, stop)
         return b.layer("Pooling", [column], pool="AVE", kernel_h=column.dims[2], kernel_w=1)
 
-    return b.first(global_pooling, reduction_layer, pooling)
+    def in_several_layers() -> Tensor:
+        outer, size, inner = around(x.dims, start, stop)
+        if inner > 1:
+            return affine(b, _sum_run(b, x, start, stop), 1 / size)
+        return global_pooling(b, reshape(b, x, [outer, 1, size, 1]), "AVE")
+
+    return b.first(one_window, reduction_layer, pooling, in_several_layers)
 
 
 def _max_run(b: CaffeBuilder, x: Tensor, start: int, stop: int) -> Tensor:
@@ -99,13 +106,13 @@ def _max_run(b: CaffeBuilder, x: Tensor, start: int, stop: int) -> Tensor:
         view, axis = (x, start) if stop == start + 1 else (reshape(b, x, around(x.dims, start, stop)), 1)
         return b.layer("ArgMax", [view], axis=axis, out_max_val=True)
 
-    def global_pooling() -> Tensor:
+    def one_window() -> Tensor:
         return _global_pooling(b, x, start, stop, "MAX")
 
     def half_against_half() -> Tensor:
         return _by_halves(partial(maximum, nan=False), b, x, start, stop)
 
-    return b.first(argmax_value, global_pooling, half_against_half)
+    return b.first(argmax_value, one_window, half_against_half)
 
 
 def _by_halves(combine: Binary, b: CaffeBuilder, x: Tensor, start: int, stop: int) -> Tensor:

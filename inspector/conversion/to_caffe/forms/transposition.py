@@ -46,6 +46,12 @@ def permute(
             y = _shuffle(b, y, swap)
         return y
 
+    def channels_last() -> Tensor:
+        """Some targets have only this order, which exchanges the channels with all that follows them."""
+        if len(swaps) > 1 or swaps[0].inner > 1:
+            raise Refusal("It is not one exchange of the last axes.")
+        return _permute_layer(b, reshape(b, x, (*swaps[0][:3], 1)), [0, 2, 3, 1])
+
     def slices(limit: int) -> Tensor:
         small = [part for swap in swaps for part in _factored(swap)]
         if (pieces := sum(min(swap.first, swap.second) for swap in small)) > limit:
@@ -74,7 +80,9 @@ def permute(
         return slices(MANY_PIECES)
 
     forms = [one_layer, channel_shuffles] if dims == x.dims or len(swaps) > 1 else [channel_shuffles, one_layer]
-    return reshape(b, b.first(*forms, few_slices, index_table, many_slices), wanted)
+    return reshape(
+        b, b.first(*forms, *([channels_last] if b.has("Permute") else []), few_slices, index_table, many_slices), wanted
+    )
 
 
 def move_axis(b: CaffeBuilder, x: Tensor, origin: int, destination: int) -> Tensor:

@@ -121,10 +121,10 @@ def elu(node: Node, b: CaffeBuilder) -> Tensor:
     (x,), attrs = b.inputs(node), b.attrs(node)
     alpha = attrs["alpha"]
     if node.op != "Celu":
-        return affine(b, b.layer("ELU", [x], alpha=alpha), attrs.get("gamma", 1))
+        return affine(b, functions.elu(b, x, alpha), attrs.get("gamma", 1))
     if alpha <= 0:
         raise unsupported("alpha", alpha, "and runtimes differ unless that is positive", "Use a positive alpha.")
-    return affine(b, b.layer("ELU", [affine(b, x, 1 / alpha)]), alpha)
+    return affine(b, functions.elu(b, affine(b, x, 1 / alpha)), alpha)
 
 
 @rule("Gelu")
@@ -145,7 +145,8 @@ def clip_(node: Node, b: CaffeBuilder) -> Tensor:
     x, low, high = b.inputs(node, 3)
     held = b.ranges[node.inputs[0]]
     # A bound that is left out is the end of the finite floats, which only an infinity passes.
-    ends = -FLOAT_MAX if held.has_minus_infinity else -math.inf, FLOAT_MAX if held.has_plus_infinity else math.inf
+    end = math.inf if b.target.float16 else FLOAT_MAX
+    ends = -end if held.has_minus_infinity else -math.inf, end if held.has_plus_infinity else math.inf
     bounds = [node.attrs.get("min", ends[0]), node.attrs.get("max", ends[1])]
     if all(bound is None or bound.is_constant for bound in (low, high)):
         lowest, highest = (float(t.read().item()) if t else v for t, v in zip((low, high), bounds, strict=True))

@@ -11,6 +11,7 @@ from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms import pooling, reduction
 from inspector.conversion.to_caffe.forms.arithmetic import absolute, add, power
 from inspector.conversion.to_caffe.forms.convolution import convolve, deconvolve
+from inspector.conversion.to_caffe.forms.global_pooling import global_pooling
 from inspector.conversion.to_caffe.forms.indexing import take
 from inspector.conversion.to_caffe.forms.layout import folded, reshape, with_rank
 from inspector.conversion.to_caffe.forms.logic import equal, positions, select
@@ -122,7 +123,7 @@ def global_pool(node: Node, b: CaffeBuilder) -> Tensor:
     if node.op == "GlobalAveragePool" and last_bit_counts(b, node):
         return reduction.mean(b, x, range(2, len(x.dims)), exactly=True)
     image = x if len(x.dims) == 4 else reshape(b, x, [*x.dims[:2], math.prod(x.dims[2:]), 1])
-    y = b.layer("Pooling", [image], pool="MAX" if node.op == "GlobalMaxPool" else "AVE", global_pooling=True)
+    y = global_pooling(b, image, "MAX" if node.op == "GlobalMaxPool" else "AVE")
     return reshape(b, y, b.output(node).dims)
 
 

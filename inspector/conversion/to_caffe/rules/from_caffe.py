@@ -23,7 +23,7 @@ def any_layer(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
         if node.op == "SoftmaxWithLoss" and len(node.outputs) > 1:
             raise Refusal("Caffe 1.0 aborts on a SoftmaxWithLoss that has two tops, whatever its loss weights.")
         tops = b.layer(node.op, b.inputs(node), b.weights(node), tops=len(node.outputs), main=True, **fields)
-        emitted = next(layer for layer in reversed(b.draft.nodes) if layer.op == node.op)
+        emitted = next((layer for layer in reversed(b.draft.nodes) if layer.op == node.op), node)
         if emitted.native.meaning() != node.native.meaning():
             raise Refusal(f"{node.op} means something else in {b.target.name}.")
         b.explain(f"{b.target.name} has this layer, so it passes through.")

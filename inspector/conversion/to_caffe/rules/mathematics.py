@@ -33,7 +33,7 @@ def abs_(node: Node, b: CaffeBuilder) -> Tensor:
 @rule("Exp", "Log")
 def exp_or_log(node: Node, b: CaffeBuilder) -> Tensor:
     """Caffe's layer of the same name has the base e by default."""
-    return b.layer(node.op, b.inputs(node))
+    return (functions.exp if node.op == "Exp" else functions.log)(b, *b.inputs(node))
 
 
 @rule("Sqrt", "Reciprocal")

@@ -6,6 +6,7 @@ from inspector.conversion.to_caffe.forms.arithmetic import (
     absolute,
     add,
     divide,
+    maximum,
     multiply,
     power,
     scale_and_shift,
@@ -117,7 +118,7 @@ def lp_normalization(node: Node, b: CaffeBuilder) -> Tensor:
     axes = [axis_of(x, attrs["axis"])]
     terms = absolute(b, x) if attrs["p"] == 1 else power(b, x, 2)
     norm = power(b, reduction.total(b, terms, axes), 1 / attrs["p"])
-    divisor = add(b, norm, subtract(b, 1, sign(b, norm)))
+    divisor = maximum(b, norm, 2.0**-126) if b.target.float16 else add(b, norm, subtract(b, 1, sign(b, norm)))
     if last_bit_counts(b, node):
         return divide_exactly(b, x, divisor)
     return divide(b, x, divisor, keep_nan=b.ranges[node.inputs[0]].infinite)

@@ -89,8 +89,8 @@ def _repeating_layer(b: CaffeBuilder, x: Tensor, plane: list[Taps]) -> Tensor:
     if b.has("NNUpsample") and factors[0] == factors[1]:
         b.explain("NNUpsample repeats each pixel.")
         return b.layer("NNUpsample", [x], resize=factors[0])
-    if b.has("Upsample") and factors[0] == factors[1]:
-        b.explain("Upsample repeats each pixel.")
+    if b.has("Upsample") and not b.has("Upsample", "pad_out_h") and factors[0] == factors[1]:
+        b.explain("Upsample repeats each pixel.")  # SegNet's, which has pad_out_h, undoes a pooling instead.
         return b.layer("Upsample", [x], scale=factors[0])
     b.explain("A Deconvolution of each channel alone, with a kernel of ones as wide as its stride, repeats each pixel.")
     windows = [Window(taps.count, taps.size, factor, factor) for taps, factor in zip(plane, factors, strict=True)]

@@ -1,6 +1,7 @@
 """Ops that only move elements, to places that the shapes and attributes decide."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -9,14 +10,17 @@ from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms import indexing, layout
 from inspector.conversion.to_caffe.forms.arithmetic import scalar, tensor
+from inspector.conversion.to_caffe.forms.convolution import pick_from_blocks
 from inspector.conversion.to_caffe.forms.layout import reshape
 from inspector.conversion.to_caffe.forms.logic import select
 from inspector.conversion.to_caffe.forms.tables import check_countable, counting
 from inspector.conversion.to_caffe.forms.transposition import permute
 from inspector.conversion.to_caffe.rules.convolution import padded_conv
+from inspector.conversion.to_caffe.rules.focus import focus
 from inspector.conversion.to_caffe.rules.support import (
     axis_of,
     is_used,
+    kept_by_slice,
     number,
     require_fixed,
     rule,
@@ -88,6 +92,9 @@ def space_to_depth(node: Node, b: CaffeBuilder) -> Tensor:
     (x,), block = b.inputs(node), node.attrs["blocksize"]
     batch, channels, height, width = x.dims
     order = [0, 3, 5, 1, 2, 4] if node.attrs.get("mode", "DCR") == "DCR" else [0, 1, 3, 5, 2, 4]
+    if b.target.keeps_batch:
+        places = np.arange(channels * block**2).reshape(1, channels, 1, block, 1, block).transpose(order)
+        return pick_from_blocks(b, x, [block, block], places.ravel())
     return permute(b, x, order, [batch, channels, height // block, block, width // block, block], b.output(node).dims)
 
 
@@ -117,18 +124,20 @@ def split(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
 @rule("Slice")
 def slice_(node: Node, b: CaffeBuilder) -> Tensor:
     """Caffe's Slice cuts one axis into pieces and has no steps, so each axis is cut and the wanted pieces are kept."""
-    x = b.value(node.inputs[0])
-    starts = setting(b, node, "starts", 1)
-    require_fixed(b, node, "ends", 2)
-    axes, steps = setting(b, node, "axes", 3, range(len(starts))), setting(b, node, "steps", 4, [1] * len(starts))
-    for axis, start, step in zip(axes, starts, steps, strict=True):
-        axis = axis_of(x, axis)
-        kept = range(x.dims[axis])[max(start, -x.dims[axis]) :: step][: b.output(node).dims[axis]]
-        if step == 1:
-            x = indexing.crop(b, x, axis, kept.start, kept.stop)
-        else:
-            x = indexing.take(b, x, axis, counting(len(kept)) * (step if len(kept) > 1 else 0) + kept.start)
-    return x
+    kept = kept_by_slice(b, node)
+
+    def one_axis_at_a_time() -> Tensor:
+        x = b.value(node.inputs[0])
+        for axis, part in kept.items():
+            if part.step == 1:
+                x = indexing.crop(b, x, axis, part.start, part.stop)
+            else:
+                x = indexing.take(b, x, axis, counting(len(part)) * (part.step if len(part) > 1 else 0) + part.start)
+        return x
+
+    if b.target.keeps_batch and any(part.step > 1 for part in kept.values()):
+        return b.first(partial(focus, node, b), one_axis_at_a_time)
+    return one_axis_at_a_time()
 
 
 @rule("Tile")

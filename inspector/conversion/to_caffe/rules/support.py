@@ -66,6 +66,17 @@ def number(b: CaffeBuilder, node: Node, name: str, index: int, default: int | No
     return int(np.ravel(setting(b, node, name, index, default))[0])
 
 
+def kept_by_slice(b: CaffeBuilder, node: Node) -> dict[int, range]:
+    """The positions that a Slice keeps along each axis that it names."""
+    x, starts = b.source.tensors[node.inputs[0]], setting(b, node, "starts", 1)
+    require_fixed(b, node, "ends", 2)
+    axes, steps = setting(b, node, "axes", 3, range(len(starts))), setting(b, node, "steps", 4, [1] * len(starts))
+    kept = {}
+    for axis, start, step in zip((axis_of(x, axis) for axis in axes), starts, steps, strict=True):
+        kept[axis] = range(x.dims[axis])[max(start, -x.dims[axis]) :: step][: b.output(node).dims[axis]]
+    return kept
+
+
 def is_used(b: CaffeBuilder, node: Node, index: int) -> bool:
     """Whether anything reads this optional result."""
     return index < len(node.outputs) and b.is_used(node.outputs[index])
