@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 # Importing is most of a short command's time, so each name is imported when it is first used.
 _HOMES = {
     "api.comparing": ("compare", "diff", "dump"),
-    "api.converting": ("convert",),
+    "api.converting": ("convert", "repair"),
     "api.models": ("draw", "run"),
     "api.saving": ("save",),
     "base.errors": ("BlockedError", "InputError", "InspectorError", "RunError", "VerificationError"),
@@ -36,7 +36,7 @@ _PACKAGES = ("examples", "oplab", "runtimes", "schemas")
 if TYPE_CHECKING:
     from inspector import examples, oplab, runtimes, schemas
     from inspector.api.comparing import compare, diff, dump
-    from inspector.api.converting import convert
+    from inspector.api.converting import convert, repair
     from inspector.api.models import draw, run
     from inspector.api.saving import save
     from inspector.base.errors import BlockedError, InputError, InspectorError, RunError, VerificationError

@@ -1,6 +1,9 @@
-"""Converting, and saving a conversion only once its files have been checked."""
+"""Converting, and saving a conversion only once its files have been checked, and repaired if need be."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +12,7 @@ from inspector.api.models import as_graph
 from inspector.api.saving import staged_model
 from inspector.base.errors import InputError, RunError, VerificationError
 from inspector.base.files import PathLike, files_in
+from inspector.base.text import printable
 from inspector.conversion import Conversion, Registry, Target, driver, find_target
 from inspector.graph import FORMATS
 
@@ -19,11 +23,29 @@ if TYPE_CHECKING:
 _SKIP = "To write it unchecked, use --no-verify (verify=False in Python)."
 
 
-def save_conversion(conversion: Conversion, path: PathLike, verify: bool, force: bool, settings: dict[str, Any]) -> str:
+class _Unverified(Exception):
+    """Leaves a file where it was staged."""
+
+
+def save_conversion(
+    conversion: Conversion, path: PathLike, verify: bool, force: bool, settings: dict[str, Any]
+) -> tuple[Conversion, str]:
+    """The conversion that was written, with any repairs that it needed, and what the comparison found."""
     conversion.check_complete()
+    conversion = replace(conversion, settings=(settings := {**conversion.settings, **settings}))
     keep = (*conversion.source.files, *files_in(settings.get("inputs")))
-    with staged_model(conversion.result, path, keep=keep, force=force) as scratch:
-        return _verify(conversion, scratch, settings).summary() if verify else "Not verified."
+    if not verify:
+        with staged_model(conversion.result, path, keep=keep, force=force):
+            return conversion, "Not verified."
+
+    def save_if_right(candidate: Conversion) -> "Report":
+        with suppress(_Unverified), staged_model(candidate.result, path, keep=keep, force=force) as scratch:
+            if not (report := _verify(candidate, scratch, settings)).ok:
+                raise _Unverified
+        return report
+
+    conversion, report = _repaired(conversion, save_if_right, "Nothing was written. ")
+    return conversion, printable("\n".join([report.summary(), *(f"Repair: {x}" for x in conversion.repair_lines)]))
 
 
 def _verify(conversion: Conversion, path: Path, settings: dict[str, Any]) -> "Report":
@@ -35,13 +57,41 @@ def _verify(conversion: Conversion, path: Path, settings: dict[str, Any]) -> "Re
     except InputError as error:
         raise VerificationError(f"Nothing was written: the converted model is not valid. {error}") from error
     try:
-        report = compare(conversion.with_result(written), **settings)
+        return compare(conversion.with_result(written), **settings)
     except RunError as error:
         raise VerificationError(f"Nothing was written: it could not be verified. {error} {_SKIP}") from error
+
+
+def _repaired(
+    conversion: Conversion, check: Callable[[Conversion], "Report"], lead: str
+) -> tuple[Conversion, "Report"]:
+    """The conversion that passes the check, and its report."""
+    report = check(conversion)
+    advice = "" if report.culprits or not lead else f"\n{_SKIP}"
+    if conversion.target.runtime and not report.ok:
+        from inspector.api.repairing import refusal_advice, repair_until_right
+
+        conversion, report = repair_until_right(conversion, report, check)
+        advice = refusal_advice(report) or advice
     if not report.ok:
-        advice = "" if report.culprits else f"\n{_SKIP}"
-        raise VerificationError(f"Nothing was written. {report.summary()}{advice}")
-    return report
+        raise VerificationError(f"{lead}{report.summary()}{advice}", conversion)
+    return conversion, report
+
+
+def repair(conversion: Conversion, **settings: Any) -> Conversion:
+    """The conversion with other forms for the ops that its target's runtime gets wrong; see its `repairs`.
+
+    The whole model runs on that runtime, which must be installed. The settings are those of `save`, which repairs too.
+    Raises VerificationError if nothing helps.
+    """
+    from inspector import runtimes
+    from inspector.api.comparing import compare
+
+    if not isinstance(conversion, Conversion) or not conversion.target.runtime:
+        raise InputError('Repair takes a conversion for a target that has a runtime, such as "onnx-opencv".')
+    conversion.check_complete()
+    runtimes.choose(conversion.result, conversion.target.runtime)
+    return _repaired(conversion, partial(compare, **{**conversion.settings, **settings}), "")[0]
 
 
 def convert(

@@ -1,6 +1,7 @@
 """The errors that users see. Each message is a sentence or two: the file, the place, the cause and a way out."""
 
 import traceback
+from typing import Any
 
 
 class InspectorError(Exception):
@@ -37,6 +38,11 @@ class VerificationError(InspectorError):
     """A converted model differs from its source, or could not be compared with it."""
 
     exit_status = 1
+
+    def __init__(self, message: str, conversion: Any = None) -> None:
+        super().__init__(message)
+        self.conversion = conversion
+        """What failed, with the repairs that did help. `compare` gives its report."""
 
 
 class Objection(Exception):

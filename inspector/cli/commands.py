@@ -10,7 +10,7 @@ import numpy as np
 
 import inspector
 from inspector.api.saving import model_files
-from inspector.base.errors import InputError
+from inspector.base.errors import InputError, VerificationError
 from inspector.base.files import as_path, check_replaceable, staged
 from inspector.base.npz import write_npz
 from inspector.base.text import count, printable, shape_text
@@ -58,13 +58,26 @@ def _aligned(rows: list[list[str]]) -> list[str]:
 
 
 def convert(args: Namespace) -> Outcome:
+    from inspector.api.converting import save_conversion
+
     conversion = reading.conversion(args, reading.model(args))
     written = model_files(args.output, FORMATS[conversion.result.format])
     _check_outputs(args, *map(str, written))
     _notes(conversion.notes)
     conversion.check_complete()
     settings = {"inputs": reading.inputs(args, conversion.source), **reading.settings(args)}
-    finding = conversion.save(args.output, verify=not args.no_verify, force=args.force, **settings)
+    try:
+        conversion, finding = save_conversion(conversion, args.output, not args.no_verify, args.force, settings)
+    except VerificationError as error:
+        if not (args.export_culprit and error.conversion):
+            raise
+        report = inspector.compare(error.conversion, **settings)
+        if report.culprits:
+            replace(report, files=(*report.files, *reading.other_files(args))).export_culprit(
+                args.export_culprit, force=args.force
+            )
+            raise VerificationError(f"{error}\nWrote the first culprit to {args.export_culprit}.") from error
+        raise
     return f"{finding}\nWrote {' and '.join(map(str, written))}: {conversion.summary}.", True
 
 

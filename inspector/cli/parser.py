@@ -8,7 +8,7 @@ from inspector.base.errors import InputError
 
 _MODEL = "an .onnx, .prototxt or .caffemodel file"
 _TARGET = "onnx, caffe (BVLC 1.0), caffe-master, caffe-ssd, caffe-opencv, caffe-npu or caffe-ppl"
-_RUNTIME = "onnxruntime, onnxruntime-optimised, reference or opencv; for Caffe, numpy, caffe or opencv4"
+_RUNTIME = "onnxruntime, onnxruntime-optimised, reference, opencv, opencv4 or rknn; for Caffe, numpy, caffe or opencv4"
 
 
 class _CommandParser(ArgumentParser):
@@ -62,7 +62,10 @@ def _convert(parser: ArgumentParser) -> None:
     _target(parser, required=True)
     parser.add_argument("-o", "--output", required=True, metavar="OUT", help="an .onnx or .prototxt file")
     parser.add_argument("--no-verify", action="store_true", help="write it without comparing it to the source")
-    _force(parser, "a weights file that belongs to another model")
+    parser.add_argument(
+        "--export-culprit", metavar="FOLDER", help="if it fails, write the first culprit as a minimal model"
+    )
+    _force(parser, "a weights file that belongs to another model, or files in the folder of --export-culprit")
     _inputs(parser)
     _settings(parser)
 

@@ -51,7 +51,9 @@ def compare_conversion(
         notes.append(f"{count(folded, 'constant-folded op')} were compared with the runtime's own values.")
     report = comparator.report((source.title, f"its conversion to {conversion.target.name}"), problems, notes)
     ran_a = " with ".join(dict.fromkeys(runner.runtime.describe() for runner in (a.runner, unexpanded)))
-    return replace(report, runtimes=(ran_a, b.describe()))
+    whole = (model.runner.runtime for model in comparator.whole.b if model.is_chosen)
+    ran_b = ", and whole on ".join(dict.fromkeys((b.describe(), *(runtime.describe() for runtime in whole))))
+    return replace(report, runtimes=(ran_a, ran_b))
 
 
 def _port_problems(conversion: Conversion, segments: list[Segment]) -> Iterator[str]:

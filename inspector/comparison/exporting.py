@@ -75,11 +75,14 @@ def _instructions(report: Report, culprit: Culprit, models: Mapping[str, Path]) 
     """The first command that, tried on the written files, shows the difference."""
     tolerance = report.settings.get("tolerance")
     chosen = dict(zip("ab", report.settings.get("runtimes", (None, None)), strict=True))
+    is_joint = culprit.clues[0].kind == "together"
+    if is_joint and report.conversion and (own := report.conversion.target.runtime) and not runtimes.get(own).absence():
+        chosen["b"] = own
 
     def runtime_of(side: str, graph: Graph) -> Runtime:
         return runtimes.choose(graph, chosen[side], strict=report.conversion is not None)
 
-    for side, other in _attempts(models, is_joint=culprit.clues[0].kind == "together"):
+    for side, other in _attempts(models, is_joint=is_joint):
         model, inputs = models[side], models[side].with_name(f"{side}_inputs.npz")
         try:
             a = b = formats.load(model)

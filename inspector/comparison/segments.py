@@ -163,7 +163,8 @@ class Segment:
         own = self._own_feeds(sides)
         feeds_b = own | {link.b: laid_out(link, sides.a[link.a], own.get(link.b)) for link in self.feeds}
         want = {link: sides.a[link.a] for link in self.results}
-        types = frozenset(float_types(sides.b.graph, self.b))
+        precision = sides.b.runner.runtime.precision
+        types = frozenset(float_types(sides.b.graph, self.b) | ({precision} if precision is not None else set()))
         tolerance = sides.tolerance
         if tolerance is None and self.expected_error > tolerance_of(np.float32, *types):
             tolerance = self.expected_error

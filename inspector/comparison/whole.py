@@ -17,10 +17,10 @@ from inspector.comparison.diagnose.clues import explain
 from inspector.comparison.diagnose.reduction import MOST_PATTERNS, Reducer, Subgraph
 from inspector.comparison.execute.runner import Failure, Runner, Value
 from inspector.comparison.findings import Clue, Verdict
-from inspector.comparison.numerics.drift import NOTABLE, DriftJudge
+from inspector.comparison.numerics.drift import COARSE_LIMIT, NOTABLE, DriftJudge, allowance
 from inspector.comparison.numerics.metrics import Check
 from inspector.comparison.segments import Link, Segment, paired
-from inspector.runtimes.runtime import Arrays, WholeModel
+from inspector.runtimes.runtime import Arrays, Runtime, WholeModel
 
 if TYPE_CHECKING:
     from inspector.comparison.comparator import Comparator
@@ -97,6 +97,13 @@ class WholeModels:
         self.b = [_Model("b", b, comparator.b.is_chosen, self.notes)] if b else []
         if b and comparator.conversion and (usual := runtimes.choose(b.graph, None)).optimises:
             self.b += [_Model("b", Runner(b.graph, usual), False, self.notes)] * (usual.name != b.runtime.name)
+        if b and comparator.conversion and (target := comparator.conversion.target).runtime:
+            if absence := (own := runtimes.get(target.runtime)).absence():
+                self.notes.append(
+                    f"Not run on the runtime of {target.name}, so only its known faults are avoided. {absence}"
+                )
+            elif all(model.runner.runtime.name != own.name for model in self.b):
+                self.b.append(_Model("b", Runner(b.graph, own), True, self.notes))
 
     def check(self, number: int, outputs: Outputs) -> None:
         """Compare the outputs of each whole model with those of side a's ops."""
@@ -106,13 +113,14 @@ class WholeModels:
         judge = self._judge(self.comparator.a.runner, sample.arrays, [link.a for link in outputs.want])
         for model in (model for model in self.b if not model.failure):
             runtime = model.runner.runtime
-            if not runtime.optimises and outputs.op_by_op:
+            # Made-up edge cases are beyond the range of a coarse type.
+            if (not runtime.optimises and outputs.op_by_op) or (runtime.precision is not None and sample.is_edge):
                 continue
             got = model.run(self.comparator.b.inputs(sample.arrays))
             if self.results.has_faults and not runtime.needs_context:
                 # The outputs differ, of course. What is left to ask is whether the runtime adds a fault of its own.
                 model.failure = self._against_own_ops(model, number, got, outputs)
-            elif reason := self._mismatch(judge, outputs.want, _linked(outputs, got), number, model):
+            elif reason := self._mismatch(_for(runtime, judge), outputs.want, _linked(outputs, got), number, model):
                 model.failure = None if self._is_as_in_a(model, number, got, outputs) else (number, reason)
         is_faithful = not any(model.runner.runtime.needs_context for model in self.b[:1])
         if is_faithful and not (self.results.has_faults or self._drift):
@@ -152,10 +160,22 @@ class WholeModels:
                     return f"the output {link.a!r} is wrong. {_described(outcome)}"
                 flipped += outcome.flipped
                 if model and outcome.metrics and outcome.metrics.max_rel > _CHAOTIC:
-                    model.chaotic = number
+                    if model.runner.runtime.precision is None:
+                        model.chaotic = number
+                    elif expected.dtype.kind == "f":
+                        self._check_coarse(model, link.a, outcome.metrics.max_rel, number)
         if self.comparator.samples[number].is_plain:
             self.flipped = max(self.flipped, flipped)
         return ""
+
+    def _check_coarse(self, model: _Model, output: str, error: float, number: int) -> None:
+        limit = COARSE_LIMIT if self.comparator.tolerance is None else self.comparator.tolerance
+        if error > limit:
+            self.problems.append(
+                f"{model.title}: on {self.comparator.samples[number].label}, rounding to {model.runner.runtime.precision} "
+                f"moves the output {output!r} by {error:.2g} of its largest magnitude, and the limit is {limit:.2g}. "
+                "Try real inputs, or a larger tolerance."
+            )
 
     def _against_own_ops(
         self, model: _Model, number: int, got: Mapping[str, Value], outputs: Outputs
@@ -166,7 +186,7 @@ class WholeModels:
             return None
         want = {Link(k.b, k.b): k.layout.to_b(outputs.op_by_op[k]) for k in ends}  # type: ignore[arg-type]
         judge = self._judge(model.runner, self.comparator.b.inputs(sample.arrays), [link.b for link in ends])
-        reason = self._mismatch(judge, want, {link: got[link.b] for link in want}, number)
+        reason = self._mismatch(_for(model.runner.runtime, judge), want, {link: got[link.b] for link in want}, number)
         return (number, reason) if reason else None
 
     def _is_as_in_a(self, model: _Model, number: int, got: Mapping[str, Value], outputs: Outputs) -> bool:
@@ -293,6 +313,14 @@ class WholeModels:
             *(clue for clue in seen if clue.kind != "unknown" or layer.note),
         )
         self.results.add(subgraph, link, replace(layer, sample=number))
+
+
+def _for(runtime: Runtime, judge: DriftJudge) -> DriftJudge:
+    """The judge, with what the runtime's precision allows."""
+    if runtime.precision is None:
+        return judge
+    errors, tolerance = allowance(runtime, judge.runner.graph, judge.errors, judge.tolerance)
+    return replace(judge, errors=errors, tolerance=tolerance, _runs={})
 
 
 def _linked(outputs: Outputs, got: Mapping[str, Value]) -> dict[Link, Value]:

@@ -32,6 +32,7 @@ class Draft:
     inputs: list[tuple[str, str]] = field(default_factory=list)
     why: list[str] = field(default_factory=list)
     emulations: list[str] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)
     expected_errors: list[float] = field(default_factory=list)
     declined: list[Declined] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -36,6 +36,11 @@ class Conversion:
         return tuple(step for step in self.steps if step.status.is_blocker)
 
     @cached_property
+    def repairs(self) -> tuple[Step, ...]:
+        """The steps that work around a fault of the target's runtime, each with its `repair`."""
+        return tuple(step for step in self.steps if step.repair)
+
+    @cached_property
     def cut(self) -> Cut | None:
         """Where to cut the source so that the blockers are left outside, if there are any and a part remains."""
         return cut_without(self.source, {self.source.by_name[step.origins[0]] for step in self.blockers})
@@ -74,6 +79,14 @@ class Conversion:
         tally = Counter(self.status.values())
         return ", ".join(f"{tally[status]:,} {status}" for status in Status if tally[status]) or "no ops"
 
+    @property
+    def repair_lines(self) -> list[str]:
+        """One line for each kind of repair, with the ops that got it."""
+        ops: dict[str, list[str]] = {}
+        for step in self.repairs:
+            ops.setdefault(step.repair, []).append(step.title)
+        return [f"{first}{f' and {len(rest):,} more' * bool(rest)}: {why}" for why, (first, *rest) in ops.items()]
+
     def check_complete(self) -> None:
         """Raise unless the result is a whole model, with weights."""
         if self.blockers:
@@ -88,11 +101,11 @@ class Conversion:
 
         Returns what the comparison found. It takes `inputs`, `tolerance`, `runtimes` and `seed`, as `compare` does.
         `force` replaces a weights file that belongs to another model. Raises BlockedError or VerificationError, and
-        then leaves earlier files as they were.
+        then leaves earlier files as they were. What the target's runtime gets wrong is repaired first, as by `repair`.
         """
         from inspector.api.converting import save_conversion
 
-        return save_conversion(self, path, verify, force, {**self.settings, **settings})
+        return save_conversion(self, path, verify, force, settings)[1]
 
     def with_result(self, written: Graph) -> Self:
         """This conversion, with the steps pointing at `written`: the result as it was read back from its files."""
@@ -135,6 +148,11 @@ class Conversion:
             for step in self.blockers
         ]
         notes = [*self.notes, *map(str, self.source.problems)]
+        if runtime := self.target.runtime:
+            notes.append(
+                f"A status runs nothing, so it allows only for the known faults of {runtime}. "
+                "`convert` tries the file on that runtime where it is installed, and repairs what fails."
+            )
         cut = self.cut and asdict(self.cut)
         return {"ok": self.ok, "target": self.target.name, "ops": ops, "blockers": blockers, "cut": cut, "notes": notes}
 
@@ -152,6 +170,7 @@ class Conversion:
         rows = [
             ("Ops", self.summary),
             ("Result", f"{count(len(self.result.nodes), 'op')} in {count(len(self.steps), 'step')}"),
+            *(("Repair", line) for line in self.repair_lines),
             *(("Note", note) for note in self.notes),
             *(("Blocker", f"{step.title}: {step.outcome}") for step in self.blockers[:20]),
             *([("Cut", self.cut)] if self.cut else []),

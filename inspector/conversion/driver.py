@@ -27,7 +27,10 @@ def convert(graph: Graph, to: str | Target, rules: Registry | None = None) -> Co
     if not graph.outputs:
         graph.check_usable()
     source = target.shaped(FORMATS[graph.format].upgraded(graph))
-    return _Driver(source, target, Registry() if rules is None else rules).run()
+    conversion = _Driver(source, target, Registry() if rules is None else rules).run()
+    while revised := conversion.target.revised(conversion.result, conversion.steps):
+        conversion = _Driver(source, revised, conversion.rules).run()
+    return conversion
 
 
 class _Driver:
@@ -108,6 +111,7 @@ class _Driver:
             tensors={name: value.name for name, value in values.items() if not value.is_constant} | copies,
             constants={name: value for name, value in values.items() if value.is_constant},
             why=why,
+            repair=" ".join(draft.repairs),
             added_bytes=added,
             expected_error=max(draft.expected_errors, default=0.0),
         )

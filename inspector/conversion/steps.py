@@ -70,6 +70,8 @@ class Step:
     rule: Rule | None = None
     why: str = ""
     """Why it emits what it does, in a sentence or two."""
+    repair: str = ""
+    """If the target's runtime gets its usual form wrong: what fails, and what is done about it."""
     declined: tuple[Declined, ...] = ()
     added_bytes: int = 0
     """The size of the constants that it writes, beyond those that it read."""
@@ -92,7 +94,8 @@ class Step:
         ops = [node.op for node in self.emitted]
         if self.status is Status.EMULATED:
             return f"{self.cost}. {self.why}"
-        return " + ".join(ops[:8]) + " + …" * (len(ops) > 8) or self.why
+        emitted = " + ".join(ops[:8]) + " + …" * (len(ops) > 8)
+        return f"{emitted or 'No op'}. {self.repair}" if self.repair else emitted or self.why
 
     def __repr__(self) -> str:
         return f"<Step {self.index}, {self.title}: {self.status}. {self.outcome}>"
@@ -102,6 +105,7 @@ class Step:
             ("Status", self.status.value),
             ("Rule", self.rule.name if self.rule else ""),
             ("Why", self.why),
+            ("Repair", self.repair),
             ("Emits", "\n".join(f"{node.op} {node.name}" for node in self.emitted[:12])),
             ("Cost", self.cost if self.status is Status.EMULATED else ""),
             ("Expected error", f"{self.expected_error:.2g}" if self.expected_error else ""),

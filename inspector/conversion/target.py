@@ -10,6 +10,7 @@ from inspector.base.plugins import Plugins
 from inspector.conversion.builder import Builder
 from inspector.conversion.preparation import Pass, drop_unused, expand, fold_constants, is_constant
 from inspector.conversion.registry import ANY_OP, Registry, Rule, load_builtins
+from inspector.conversion.steps import Step
 from inspector.graph import FORMATS, Graph, Node
 
 
@@ -37,6 +38,8 @@ class Target(ABC):
     """What is done to the model, in order, before the rules run."""
     rules: Registry | None = None
     """Its own rules, which come before the built-in ones and after a user's."""
+    runtime: str = ""
+    """The runtime that its files are for. Where that is installed, verification also runs the whole file on it."""
 
     def with_options(self, *, opset: int | None = None, ops: Any = None, simplify: bool = True) -> Self:
         """This target as the options of `convert` change it. A subclass that has any of them overrides this."""
@@ -58,6 +61,10 @@ class Target(ABC):
     def foldable(self, graph: Graph, nodes: Sequence[Node]) -> list[Node]:
         """Those of the nodes that constant folding removes."""
         return [node for node in nodes if is_constant(graph, node)]
+
+    def revised(self, result: Graph, steps: Sequence[Step]) -> Self | None:
+        """The target to convert for again, if this result has a pattern that its runtime is known to get wrong."""
+        return None
 
     @abstractmethod
     def builder(self, source: Graph, rules: Registry) -> Builder: ...

@@ -32,6 +32,7 @@ RUNTIMES.add_lazily(
         "numpy": "inspector.runtimes.interpreter:Interpreter",
         "caffe": "inspector.runtimes.external:Caffe",
         "opencv4": "inspector.runtimes.external:OpenCV4",
+        "rknn": "inspector.runtimes.external:Rknn",
     }
 )
 

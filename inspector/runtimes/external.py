@@ -1,4 +1,4 @@
-"""The runtimes that users install themselves: real Caffe, OpenCV 4 for Caffe models, and OpenCV 5 for ONNX."""
+"""The runtimes that users install themselves: real Caffe, OpenCV 4 and 5, and Rockchip's simulator."""
 
 import importlib.util
 import os
@@ -60,12 +60,37 @@ def _load_caffe(graph: Graph, net: RemoteNet, header: str = "", files: Sequence[
         net.call("load", model=str(model.absolute()), weights=str(weights.absolute()), **options)
 
 
-def _load_onnx(graph: Graph, net: RemoteNet) -> None:
+def _load_onnx(graph: Graph, net: RemoteNet, **options: str) -> None:
     from inspector.formats.onnx.model import standalone
     from inspector.formats.onnx.writer import model_file
 
     with model_file(graph, lambda: standalone(graph)) as path:
-        net.call("load", model=str(path))
+        net.call("load", model=str(path), **options)
+
+
+class _ExternalOnnx(_External):
+    formats: tuple[str, ...] = ("onnx",)
+    needs_context = True
+
+    def open_whole(self, graph: Graph) -> WholeModel:
+        self.check(graph)
+        loaded, outputs = self.load(graph), [name for name in graph.outputs if name in graph.producers]
+        return lambda inputs: dict(zip(outputs, loaded(inputs), strict=True))
+
+
+def _check_ports(graph: Graph) -> None:
+    from inspector.formats.onnx.values import is_foreign
+
+    for name in (*graph.inputs, *graph.outputs):
+        dtype = graph.tensors[name].dtype
+        if dtype is None or dtype.kind not in "biuf" or is_foreign(dtype):
+            raise RunError(f"it cannot exchange {name!r}, whose type is {dtype or 'not a known tensor type'}")
+
+
+def _load_in_opencv(graph: Graph, process: Process) -> Loaded:
+    _check_ports(graph)
+    outputs = {name: name for name in graph.outputs if name in graph.producers}
+    return partial(_run_opencv, RemoteNet(process, partial(_load_onnx, graph)), graph, "tensors", outputs)
 
 
 def _top(graph: Graph, name: str) -> tuple[str, int]:
@@ -77,7 +102,7 @@ def _has_state(graph: Graph) -> bool:
 
 
 class _ExternalCaffe(_External):
-    formats = ("caffe",)
+    formats: tuple[str, ...] = ("caffe",)
 
     @abstractmethod
     def outputs(self, net: RemoteNet, graph: Graph, blobs: Mapping[str, str], inputs: Arrays) -> list[np.ndarray]:
@@ -160,14 +185,19 @@ class Caffe(_ExternalCaffe):
             raise RunError(f"{graph.title}: Caffe's backward pass fails: {error}.", error.node) from error
 
 
-class OpenCV4(_ExternalCaffe):
+class OpenCV4(_ExternalCaffe, _ExternalOnnx):
     name = "opencv4"
+    formats = ("caffe", "onnx")
     title = "OpenCV 4"
     library = "cv2"
     variable = "OPENCV4_PYTHON"
-    needs_context = True
+
+    def open_whole(self, graph: Graph) -> WholeModel:
+        return (_ExternalOnnx if graph.format == "onnx" else _ExternalCaffe).open_whole(self, graph)
 
     def load(self, graph: Graph) -> Loaded:
+        if graph.format == "onnx":
+            return _load_in_opencv(graph, self.process)
         # OpenCV calls some layers after their tops, so both get the same new name. No layer then works in place.
         names = {name: name for name in graph.inputs}
         for index, node in enumerate(graph.nodes):
@@ -195,12 +225,10 @@ def _renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
     )
 
 
-class OpenCV(_External):
+class OpenCV(_ExternalOnnx):
     name = "opencv"
-    formats = ("onnx",)
     title = "OpenCV"
     library = "cv2"
-    needs_context = True
 
     @property
     def process(self) -> Process:
@@ -210,20 +238,33 @@ class OpenCV(_External):
         return None if importlib.util.find_spec("cv2") else "OpenCV is absent: install opencv-python-headless."
 
     def load(self, graph: Graph) -> Loaded:
-        from inspector.formats.onnx.values import is_foreign
+        return _load_in_opencv(graph, self.process)
 
-        for name in (*graph.inputs, *graph.outputs):
-            dtype = graph.tensors[name].dtype
-            if dtype is None or dtype.kind not in "biuf" or is_foreign(dtype):
-                raise RunError(f"it cannot exchange {name!r}, whose type is {dtype or 'not a known tensor type'}")
-        net = RemoteNet(self.process, partial(_load_onnx, graph))
-        outputs = {name: name for name in graph.outputs if name in graph.producers}
-        return partial(_run_opencv, net, graph, "tensors", outputs)
 
-    def open_whole(self, graph: Graph) -> WholeModel:
-        self.check(graph)
-        loaded, outputs = self.load(graph), [name for name in graph.outputs if name in graph.producers]
-        return lambda inputs: dict(zip(outputs, loaded(inputs), strict=True))
+class Rknn(_ExternalOnnx):
+    """The simulator of rknn-toolkit2, for an RK3588 and without quantization."""
+
+    name = library = "rknn"
+    title = "RKNN"
+    variable = "RKNN_PYTHON"
+    precision = np.dtype(np.float16)
+
+    def load(self, graph: Graph) -> Loaded:
+        def send(net: RemoteNet) -> None:
+            with tempfile.TemporaryDirectory(prefix="graph-inspector-") as folder:
+                _load_onnx(graph, net, folder=folder)
+
+        def run(inputs: Arrays) -> list[np.ndarray]:
+            net.prepare()
+            results = net.call("outputs", inputs=[inputs[name] for name in graph.inputs])
+            if len(results) != len(graph.outputs):
+                raise RunError(f"it gives {len(results)} outputs, not {len(graph.outputs)}")
+            named = zip(graph.outputs, results, strict=True)
+            return [_restored(graph.tensors[name], values) for name, values in named if name in graph.producers]
+
+        _check_ports(graph)
+        net = RemoteNet(self.process, send)
+        return run
 
 
 def _run_opencv(
@@ -236,11 +277,13 @@ def _run_opencv(
 
 
 def _restored(tensor: Tensor, values: np.ndarray) -> np.ndarray:
-    """OpenCV adds and drops axes of size 1, and widens some types. Any other difference is its own, and stays."""
+    """Runtimes add and drop axes of size 1, and widen some types. Any other difference is a fault, and stays."""
     if tensor.dtype is not None and (values.dtype.kind == tensor.dtype.kind or tensor.dtype == bool or not values.size):
         values = values.astype(tensor.dtype, copy=False)
     if tensor.is_fixed and (
         values.squeeze().shape == tuple(n for n in tensor.dims if n != 1) or values.size == tensor.size == 0
     ):
         return values.reshape(tensor.dims)
+    if tensor.shape is not None and len(tensor.shape) == 1 and values.ndim == 2 and 1 in values.shape:
+        return values.ravel()
     return values

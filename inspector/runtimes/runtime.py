@@ -29,6 +29,8 @@ class Runtime(ABC):
     """Whether a whole model may run otherwise than its ops do one by one: fused, say, or in shared memory."""
     needs_context = False
     """Whether it may reject or miscompute a lone op that it gets right within a model."""
+    precision: np.dtype | None = None
+    """The type that it computes float32 ops in, if that is a coarser one."""
 
     def describe(self) -> str:
         """The name and version, as reports give them."""

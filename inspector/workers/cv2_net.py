@@ -1,4 +1,4 @@
-"""OpenCV, in its own process: version 4 for Caffe's files, and 5 for ONNX."""
+"""OpenCV, in its own process: version 4 reads Caffe's files and ONNX, and 5 only ONNX."""
 
 from typing import Any
 

@@ -17,7 +17,7 @@ from inspector.comparison.align.topology import Topology
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.runner import Failure, Group, Runner, Value, reads_of, standalone_part
 from inspector.comparison.findings import Verdict
-from inspector.comparison.numerics.drift import DriftJudge
+from inspector.comparison.numerics.drift import DriftJudge, allowance
 from inspector.comparison.segments import Link, Segment, Sides, Trial, laid_out, paired
 from inspector.graph import Node
 from inspector.runtimes.runtime import Runtime
@@ -105,10 +105,11 @@ class Reducer:
         errors: Mapping[str, float],
     ) -> "Reducer":
         """For faults of `runtime` itself: the model is compared with its own ops, run one by one by `reference`."""
+        errors, tolerance = allowance(runtime, reference.graph, errors, sides.tolerance)
 
         def start(sides: Sides) -> Sides:
             cache = ActivationCache(reference, getattr(sides, side).inputs)
-            return replace(sides, a=cache, b=cache)
+            return replace(sides, a=cache, b=cache, tolerance=tolerance)
 
         topology, segments = Topology(reference.graph), []
         for node in topology.nodes:
@@ -125,7 +126,7 @@ class Reducer:
         firsts = range(0, max(len(self.segments) - _WINDOW + _STRIDE, 1), _STRIDE)
         windows = [self.segments[first : first + _WINDOW] for first in firsts]
         for window in track(windows + [self.segments] * (not sweep_only), "Reducing the model"):
-            while self.patterns < MOST_PATTERNS and (found := self._smallest([s for s in window if s in left])):
+            while self.patterns < MOST_PATTERNS and (found := self.smallest([s for s in window if s in left])):
                 # A part that is cut out of a model may fail for that very reason.
                 if window is not self.segments and not self.fails_in_context(found, left):
                     break
@@ -134,20 +135,23 @@ class Reducer:
                     if all(segment in left for segment in group):
                         for segment in group:
                             del left[segment]
-                        yield self._with_fewest_constants(group)
+                        yield self.with_fewest_constants(group)
 
     def fails(self, segments: Sequence[Segment]) -> bool:
         return self._verdict(self._subgraph(segments)).is_fault
 
     def fails_in_context(self, group: Sequence[Segment], among: Collection[Segment]) -> bool:
         """Whether the ops still fail together with the few before them and those that read them."""
+        return self.fails(self.with_context(group, among))
+
+    def with_context(self, group: Sequence[Segment], among: Collection[Segment]) -> list[Segment]:
         near, nodes = set(group), [node for segment in group for node in segment.b]
         readers = (reader for node in nodes for name in node.writes for reader in self.graph.readers[name][:_CONTEXT])
         near.update(self._segments_of(readers))
         for _ in range(_CONTEXT):
             nodes = [self.graph.producers[n] for node in nodes for n in node.reads if n in self.graph.producers]
             near.update(self._segments_of(nodes := list(dict.fromkeys(nodes))))
-        return self.fails(sorted((s for s in near if s in among or s in group), key=self._place.__getitem__))
+        return sorted((s for s in near if s in among or s in group), key=self._place.__getitem__)
 
     def segments_of(self, nodes: Iterable[Node]) -> list[Segment]:
         return sorted(self._segments_of(nodes), key=self._place.__getitem__)
@@ -155,7 +159,7 @@ class Reducer:
     def _segments_of(self, nodes: Iterable[Node]) -> set[Segment]:
         return {self._segment_of[node] for node in nodes if node in self._segment_of}
 
-    def _smallest(self, segments: list[Segment]) -> list[Segment] | None:
+    def smallest(self, segments: list[Segment]) -> list[Segment] | None:
         first = self._verdict(self._subgraph(segments))
         if not first.is_fault:
             return None
@@ -167,7 +171,7 @@ class Reducer:
 
         return minimised(segments, fails)
 
-    def _with_fewest_constants(self, segments: Sequence[Segment]) -> Subgraph:
+    def with_fewest_constants(self, segments: Sequence[Segment]) -> Subgraph:
         """Ops on constants matter where a runtime fuses them, as it does a DequantizeLinear. The rest are folded."""
         whole = self._subgraph(segments)
         others = [node for node in whole.b if node not in self._segment_of]

@@ -26,9 +26,15 @@ from inspector.comparison.numerics.metrics import (
     tolerance_of,
     verdict_on,
 )
+from inspector.graph import Graph
+from inspector.runtimes.runtime import Runtime
 
 NOTABLE = 1e-3
 """From this relative error on, an output is not called the same, even where rounding explains the error."""
+
+COARSE_RTOL, COARSE_LIMIT = 1e-2, 5e-2
+"""A runtime that computes in float16 may be off by the first, plus what rounding every tensor to float16 is measured to
+cause. Whatever the cause, no output may be off by more than the second, relative to its largest magnitude."""
 
 _PERTURBATIONS = ((4, 0), (-4, 0), (4, None), (-4, None), (16, 1), (-16, 1), (16, None), (-16, None))
 """Each run's size in rounding errors, and the seed of its signs. Opposite runs cross a threshold from either side, and
@@ -143,6 +149,16 @@ class DriftJudge:
                 start = len(name) + sum(name.encode(errors="replace")) * 31
                 reach = reach * np.resize(np.roll(signs, start), value.shape)
             return np.where(np.isfinite(reach), values + step * reach, values).astype(value.dtype)
+
+
+def allowance(
+    runtime: Runtime, graph: Graph, errors: Mapping[str, float], tolerance: float | None
+) -> tuple[Mapping[str, float], float | None]:
+    """A judge's `errors` and `tolerance` for this runtime. One that computes in a coarser type rounds every tensor."""
+    if runtime.precision is None:
+        return errors, tolerance
+    rounding = float(np.finfo(runtime.precision).eps)
+    return dict.fromkeys(graph.tensors, rounding), COARSE_RTOL if tolerance is None else tolerance
 
 
 def _signs(seed: int) -> np.ndarray:

@@ -17,10 +17,12 @@ from inspector.conversion.to_onnx import (  # noqa: F401
     regions,
     resizing,
     shaping,
+    targets,
     yolo,
 )
 from inspector.conversion.to_onnx.builder import OnnxBuilder
+from inspector.conversion.to_onnx.known_faults import KnownFault, Repair
 from inspector.conversion.to_onnx.sizes import Size
-from inspector.conversion.to_onnx.target import ONNX, OnnxTarget, Repair
+from inspector.conversion.to_onnx.target import ONNX, OnnxTarget
 
-__all__ = ["ONNX", "Limit", "OnnxBuilder", "OnnxTarget", "Repair", "Size"]
+__all__ = ["ONNX", "KnownFault", "Limit", "OnnxBuilder", "OnnxTarget", "Repair", "Size"]

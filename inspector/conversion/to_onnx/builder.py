@@ -23,7 +23,8 @@ from inspector.graph import Graph, Node, Shape, Tensor
 from inspector.graph.traversal import ancestors
 
 if TYPE_CHECKING:
-    from inspector.conversion.to_onnx.target import OnnxTarget, Repair
+    from inspector.conversion.to_onnx.known_faults import Repair
+    from inspector.conversion.to_onnx.target import OnnxTarget
 
 FLOAT = np.dtype(np.float32)
 
@@ -254,8 +255,8 @@ class OnnxBuilder(Builder):
             values = super().apply(node)
         finally:
             self.lowering.pop()
-        if self.repair:
-            self.explain(self.repair.why)
+        if self.repair and not self._inlining:
+            self.draft.repairs.append(self.repair.why)
         return {name: self.known_as(value, self.source.tensors[name].shape) for name, value in values.items()}
 
     def follower(self, node: Node, *ops: str) -> Node | None:

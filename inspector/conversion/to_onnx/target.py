@@ -13,10 +13,12 @@ from inspector.base.text import shape_text
 from inspector.conversion.fixed_inputs import with_fixed_inputs
 from inspector.conversion.preparation import Pass, Preparation, drop_unused, expand, fold_constants
 from inspector.conversion.registry import ANY_OP, Registry, Rule
+from inspector.conversion.steps import Step
 from inspector.conversion.target import Limit, Target, add_target
 from inspector.conversion.to_onnx import operators
 from inspector.conversion.to_onnx.batch import with_free_batch
 from inspector.conversion.to_onnx.builder import OnnxBuilder
+from inspector.conversion.to_onnx.known_faults import KnownFault, Repair
 from inspector.conversion.to_onnx.op_lists import checked_names, read_op_list, standard_ops
 from inspector.formats import onnx
 from inspector.graph import Graph, Node, Tensor
@@ -26,20 +28,6 @@ DEFAULT_OPSET = 17
 
 MAX_FOLDED_BYTES = 2**20
 """An op that makes a constant larger than this, and larger than its operands, is not folded."""
-
-
-@dataclass(frozen=True)
-class Repair:
-    """What the step of one op does differently, because a runtime got its usual form wrong."""
-
-    why: str
-    """What failed. The step shows it."""
-    avoid: frozenset[str] = frozenset()
-    """Op types that the step may not emit, so that they are decomposed."""
-    barriers: frozenset[str] = frozenset()
-    """Op types after which the step puts an Identity, so that the runtime cannot fuse them with what follows."""
-    skip: int = 0
-    """How many of the forms of an ONNX op to pass over. The first is the op as it is."""
 
 
 def _drop_unused(work: Preparation) -> None:
@@ -75,6 +63,8 @@ class OnnxTarget(Target):
     functions: bool = True
     """Whether a model may have local functions. They are inlined anyway if the target restricts ops."""
     simplify: bool = True
+    faults: tuple[KnownFault, ...] = ()
+    """Patterns of ops that its runtime gets wrong. Wherever the converted model has one, it is repaired."""
     repairs: Mapping[str, Repair] = field(default_factory=dict, hash=False)
     """By the name of the op in `conversion.prepared`."""
 
@@ -184,6 +174,24 @@ class OnnxTarget(Target):
             else:
                 folded.append(node)
         return folded
+
+    def with_repairs(self, repairs: Iterable[tuple[str, Repair]]) -> Self:
+        """With these repairs, by the names of their ops, on top of those that it has."""
+        merged = dict(self.repairs)
+        for name, repair in repairs:
+            merged[name] = merged[name].then(repair) if name in merged else repair
+        return replace(self, repairs=merged)
+
+    def revised(self, result: Graph, steps: Sequence[Step]) -> Self | None:
+        """Faults are looked for in the result, since simplifying and decomposing ops can make their patterns."""
+        found = [
+            (step.consumed[0].name, fault.repair)
+            for fault in self.faults
+            for step in steps
+            for node in step.emitted
+            if node.op == fault.op and step.consumed and not step.repair and fault.matches(result, node)
+        ]
+        return self.with_repairs(found) if found else None
 
     def builder(self, source: Graph, rules: Registry) -> OnnxBuilder:
         return OnnxBuilder(source, rules, self)
