@@ -17,6 +17,8 @@ class ResultCollector:
         self._rows: dict[tuple[Segment, Link], Layer] = {}
         self.errors: dict[str, float] = {}
         """By side a's tensor, the largest relative error that was put down to rounding."""
+        self.errors_b: dict[str, float] = {}
+        """The same, by side b's tensor."""
         self.has_faults = False
 
     def add(self, segment: Segment, link: Link, layer: Layer, *, is_edge: bool = False) -> None:
@@ -24,8 +26,11 @@ class ResultCollector:
         self._rows[segment, link] = _worse(known, layer, is_edge) if known else layer
         self.has_faults |= layer.verdict.is_fault
         if layer.verdict is Verdict.OK and layer.isolated and layer.isolated.max_abs:
-            error = min(10 ** min(-layer.isolated.snr_db / 20, 0), layer.tolerance)
-            self.errors[link.a] = max(self.errors.get(link.a, 0.0), error)
+            self.add_rounding(link, min(10 ** min(-layer.isolated.snr_db / 20, 0), layer.tolerance))
+
+    def add_rounding(self, link: Link, error: float) -> None:
+        if error > self.errors.get(link.a, 0.0):
+            self.errors[link.a] = self.errors_b[link.b] = error
 
     def faults(self) -> Iterator[tuple[Segment, Layer]]:
         return ((segment, layer) for (segment, _), layer in self._rows.items() if layer.verdict.is_fault)

@@ -103,6 +103,7 @@ class Comparator:
         for link, layer, outcome in trial.layers(segment, sample, a_may_stop=self.conversion is None):
             is_nan = bool(outcome.metrics and outcome.metrics.nan_a and sample.is_edge)
             outputs.is_undefined |= bool(outcome.undefined) or is_nan or is_beyond
+            self.results.add_rounding(link, outcome.summation_error)
             if not (layer.verdict.is_fault and is_beyond):
                 self.add(segment, link, replace(layer, sample=number), trial)
             if link.a in self.a.runner.graph.outputs and (self.graph_b is None or link.b in self.graph_b.outputs):

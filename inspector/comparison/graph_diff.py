@@ -70,7 +70,8 @@ def diff(a: Graph, b: Graph) -> Diff:
         elif ours and theirs:
             unchanged += 1
         elif node := ours or theirs:
-            changes.append(Change("removed" if ours else "added", ours and ours.name, theirs and theirs.name, node.op))
+            kind, names = ("removed", (node.name, None)) if ours else ("added", (None, node.name))
+            changes.append(Change(kind, *names, node.op))
     return Diff((a.title, b.title), tuple(changes), unchanged)
 
 

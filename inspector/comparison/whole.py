@@ -239,7 +239,7 @@ class WholeModels:
     def _reducer(self, model: _Model, number: int) -> Reducer:
         comparator, graph = self.comparator, model.runner.graph
         reference = Runner(graph, runtimes.choose(graph, None))
-        errors = self.results.errors if graph is comparator.a.runner.graph else {}
+        errors = self.results.errors if graph is comparator.a.runner.graph else self.results.errors_b
         sides = comparator.start(comparator.samples[number])
         return Reducer.of_runtime(reference, model.runner.runtime, sides, model.side, errors)
 

@@ -186,6 +186,13 @@ def test_a_long_running_sum_may_round_more():
     verify(model([node("CumSum", "x axis", "y")], {"x": (1, 1_000_000)}, weights={"axis": 1})).assert_ok()
 
 
+@pytest.mark.caffe
+def test_a_long_sum_in_real_caffe_is_excused_at_the_outputs_too():
+    nodes = [node("Add", "x blank", "scores"), node("Softmax", "scores", "y", axis=2)]
+    graph = model(nodes, {"x": (1, 12, 20_000)}, weights={"blank": 17.0 * (np.arange(20_000) == 0)})
+    verify(graph).assert_ok()
+
+
 def test_a_detector_verifies():
     verify(examples.detector(), to="onnx").assert_ok()
 

@@ -111,7 +111,9 @@ def test_rounded_weights_are_called_that(name, dtype):
 
 
 def test_weights_that_barely_differ_are_not_called_permuted():
-    (change,) = inspector.diff(residual_net(), residual_net({"w2": WEIGHTS["w2"] + normal(6, 6, 3, 3, seed=1) * 1e-7})).changes
+    (change,) = inspector.diff(
+        residual_net(), residual_net({"w2": WEIGHTS["w2"] + normal(6, 6, 3, 3, seed=1) * 1e-7})
+    ).changes
     assert "values, by up to" in change.details[0]
 
 

@@ -51,6 +51,8 @@ class Check:
     """Elements or detections that differ only because a tie or a rounding went the other way."""
     undefined: int = 0
     """Elements that differ and were left out, because the reference's own value means nothing there."""
+    summation_error: float = 0.0
+    """The relative error beyond the tolerance that long sums were measured to explain."""
 
     @property
     def ok(self) -> bool:

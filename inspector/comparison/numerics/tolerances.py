@@ -148,6 +148,7 @@ class Judge:
         drift = max(drift, 2 * reruns.summation_error()) if rtol > tolerance_of(np.float64) else 0
         if tolerance_of(want.dtype):
             mismatches.allow(drift * mismatches.scale)
+            mismatches.drift = drift
         mismatches.allow_movement(reruns.nudged(max(rtol, 4 * drift)), breaks_ties=reruns.ranks)
         # A nudged weight may be a setting, such as a Resize's scale, so it excuses only what the overall scale would.
         if mismatches.left and mismatches.errors[mismatches.beyond].max() <= _overall_tolerance(mismatches.outcome):
@@ -162,7 +163,7 @@ class _Mismatches:
         self.want, self.got, self.outcome, self.scale, self.allowed = want, got, outcome, scale, allowed
         self.errors = distance(want, got)
         self.beyond = np.asarray(self.errors > allowed)
-        self.total, self.flipped, self.undefined = self.left, 0, 0
+        self.total, self.flipped, self.undefined, self.drift = self.left, 0, 0, 0.0
 
     @property
     def left(self) -> int:
@@ -217,7 +218,8 @@ class _Mismatches:
         }
         note = " ".join(f"The error in {count(n, 'element')} comes from {why}." for why, n in reasons.items() if n)
         is_weak = self.total > self.want.size / 2 and metrics.max_rel > 0.01
-        return Check(Verdict.OK, metrics, outcome.tolerance, note, is_weak, self.flipped, self.undefined)
+        summed = min(self.drift, metrics.max_rel)
+        return Check(Verdict.OK, metrics, outcome.tolerance, note, is_weak, self.flipped, self.undefined, summed)
 
 
 def _overall_tolerance(outcome: Check) -> float:
