@@ -171,8 +171,9 @@ class WholeModels:
     def _check_coarse(self, model: _Model, output: str, error: float, number: int) -> None:
         limit = COARSE_LIMIT if self.comparator.tolerance is None else self.comparator.tolerance
         if error > limit:
+            label, precision = self.comparator.samples[number].label, model.runner.runtime.precision
             self.problems.append(
-                f"{model.title}: on {self.comparator.samples[number].label}, rounding to {model.runner.runtime.precision} "
+                f"{model.title}: on {label}, rounding to {precision} "
                 f"moves the output {output!r} by {error:.2g} of its largest magnitude, and the limit is {limit:.2g}. "
                 "Try real inputs, or a larger tolerance."
             )

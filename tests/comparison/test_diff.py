@@ -29,7 +29,8 @@ def nested(slope=0.1, source="s", last="Neg", name="s"):
     """An If inside a Loop, whose else branch reads a tensor of the main graph."""
     return parsed(
         f"""n = Constant <value = int64 {{2}}> () r = Abs (x) go = Constant <value = bool {{1}}> ()
-        [loop] y = Loop (n, go, x) <body = inner (int64 i, bool c, float[3, 3, 3] {name}) => (bool d, float[3, 3, 3] t) {{
+        [loop] y = Loop (n, go, x) <
+            body = inner (int64 i, bool c, float[3, 3, 3] {name}) => (bool d, float[3, 3, 3] t) {{
             d = Identity (c) later = Cast <to = 9> (i)
             [choose] t = If (later) <
                 then_branch = yes () => (float[3, 3, 3] u) {{ [leaky] u = LeakyRelu <alpha = {slope}> ({name}) }},
