@@ -72,8 +72,9 @@ def refusal_advice(report: Report) -> str:
         return ""
     source = report.conversion.source
     is_dynamic = not all(source.tensors[name].is_fixed for name in source.inputs)
+    runtime = runtimes.get(report.conversion.target.runtime)
     return (
-        f"\nThe fault is in {runtimes.get(report.conversion.target.runtime).describe()}, and no other form of these ops helped."
+        f"\nThe fault is in {runtime.describe()}, and no other form of these ops helped."
         + " Fixed input shapes (--shape) may." * is_dynamic
         + "\nFor a bug report, --export-culprit FOLDER writes them as a minimal model. "
         "In Python: inspector.compare(error.conversion).export_culprit(folder)."

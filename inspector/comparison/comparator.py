@@ -43,7 +43,7 @@ class Comparator:
     results: ResultCollector = field(default_factory=ResultCollector)
 
     def __post_init__(self) -> None:
-        self.bodies = BodyCoverage(self.a.runner, self.b.runner)
+        self.bodies = BodyCoverage(self.a.runner, self.b.runner, forces=self.conversion is not None)
         self.whole = WholeModels(self)
         is_quantized = [any(n.traits.quantized for n in g.nodes) for g in (self.a.runner.graph, self.graph_b) if g]
         self._is_quantized_in_b_only = is_quantized == [False, True]
@@ -97,7 +97,7 @@ class Comparator:
 
     def _observe(self, segment: Segment, sides: Sides, number: int, outputs: Outputs) -> None:
         sample, trial = self.samples[number], segment.trial(sides)
-        self.bodies.record(segment, trial)
+        self.bodies.record(segment, trial, sample)
         # A made-up edge case says nothing where it overflows, or leaves the range that a quantizer was calibrated for.
         is_beyond = trial.exceeds(sample.limit) or (sample.is_edge and self._is_quantized_in_b_only)
         for link, layer, outcome in trial.layers(segment, sample, a_may_stop=self.conversion is None):
@@ -130,7 +130,7 @@ class Comparator:
             else:
                 self.results.leave_uncompared(segment, reason)
         layers, culprits = self.results.gather(self.whole.among(self.segments))
-        problems = [*problems, *self.whole.problems]
+        problems, notes = [*problems, *self.bodies.problems, *self.whole.problems], [*notes, *self.bodies.notes]
         if not (layers or problems):
             problems.append("Nothing was compared: no op leads from the inputs to the outputs.")
         return Report(

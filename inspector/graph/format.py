@@ -70,6 +70,10 @@ class Format(ABC):
         """The subgraphs of an op, by name."""
         return {}
 
+    def captures(self, node: "Node") -> tuple[str, ...]:
+        """What the op's subgraphs call each of `node.captures`."""
+        return node.captures
+
     def meaning(self, graph: "Graph", node: "Node") -> str:
         """What the op does, as a clause, where that depends on the model's version and not only on the op."""
         return ""

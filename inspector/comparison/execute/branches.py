@@ -8,7 +8,7 @@ import numpy as np
 from inspector import formats
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.runner import Runner, Value
-from inspector.graph import Graph, Node
+from inspector.graph import FORMATS, Graph, Node
 
 BodyPath = tuple[tuple[str, str], ...]
 """The way to a body, from the outermost op inwards: each op's name, and the name of its body."""
@@ -23,9 +23,7 @@ def all_bodies(graph: Graph, node: Node) -> list[BodyPath]:
 
 def bodies_run(runner: Runner, node: Node, feeds: Mapping[str, Value]) -> set[BodyPath]:
     """Those of `all_bodies` that run when the op gets these feeds."""
-    tensors = runner.graph.tensors
-    values = {name: tensors[name].read() if tensors[name].is_constant else feeds[name] for name in node.reads}
-    bodies = _bodies(runner.graph, node)
+    values, bodies = _operands(runner.graph, node, feeds), _bodies(runner.graph, node)
     if node.op == "If":
         bodies = {name: body for name, body in bodies.items() if name == _branch(values[node.inputs[0]])}
     found: set[BodyPath] = set()
@@ -39,6 +37,21 @@ def bodies_run(runner: Runner, node: Node, feeds: Mapping[str, Value]) -> set[Bo
                 break
         inner.release()
     return found
+
+
+def forced_into(runner: Runner, node: Node, name: str, feeds: Mapping[str, Value]) -> ActivationCache | None:
+    """The tensors of one of the op's bodies on its first run, whatever the condition or the trip count says."""
+    values, bodies = _operands(runner.graph, node, feeds), formats.bodies(runner.graph, node)
+    if node.op == "Loop":
+        values.update(zip(node.inputs[:2], (np.array(1), np.array(True)), strict=False))
+        values.pop("", None)
+    body = bodies.get(name) or next(iter(bodies.values()), None)  # A converted function may have another name.
+    return body and next(_iterations(runner.graph, node, Runner(body, runner.runtime), values), None)
+
+
+def _operands(graph: Graph, node: Node, feeds: Mapping[str, Value]) -> dict[str, Value]:
+    tensors = graph.tensors
+    return {name: tensors[name].read() if tensors[name].is_constant else feeds[name] for name in node.reads}
 
 
 def _bodies(graph: Graph, node: Node) -> Mapping[str, Graph]:
@@ -64,6 +77,8 @@ def _branch(condition: Value) -> str | None:
 
 def _iterations(graph: Graph, node: Node, body: Runner, values: Mapping[str, Value]) -> Iterator[ActivationCache]:
     """The body's tensors, each time that it runs."""
+    inner = zip(FORMATS[graph.format].captures(node), node.captures, strict=True)
+    values = {**values, **{name: values[outer] for name, outer in inner}}
     if node.op == "If":
         yield ActivationCache(body, values)
     elif "body" not in node.attrs:  # A function. It has an input for each operand that is not constant.

@@ -6,10 +6,12 @@ from onnx import checker, shape_inference
 
 from inspector.base.errors import InputError
 from inspector.formats import onnx
+from inspector.formats.onnx.attrs import Attributes
+from inspector.formats.onnx.body import captures_of
 from inspector.formats.onnx.meanings import meaning
 from inspector.formats.onnx.opsets import upgraded
 from inspector.formats.onnx.traits import TRAITS
-from inspector.graph import Format
+from inspector.graph import Format, Node
 
 
 class OnnxFormat(Format):
@@ -27,6 +29,9 @@ class OnnxFormat(Format):
     expand = staticmethod(onnx.expand)
     upgraded = staticmethod(upgraded)
     node_text = staticmethod(onnx.node_text)
+
+    def captures(self, node: Node) -> tuple[str, ...]:
+        return captures_of(node.attrs) if isinstance(node.attrs, Attributes) else node.captures
 
     def validate(self, path: Path) -> None:
         try:
