@@ -32,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _carry_out(args: Namespace) -> tuple[str, bool]:
+    if args.command in ("compare", "run", "mix") or (args.command == "convert" and not args.no_verify):
+        _start_onnxruntime(args)
     from inspector.cli import commands
 
     try:
@@ -43,6 +45,14 @@ def _carry_out(args: Namespace) -> tuple[str, bool]:
         raise InputError(f"{args.model}: there is not enough memory for this model. {advice}") from None
     except OSError as error:
         raise InputError(f"{error.filename or args.model}: {error.strerror or error}.") from error
+
+
+def _start_onnxruntime(args: Namespace) -> None:
+    """Its process then imports it while we import the rest."""
+    if any(str(name).endswith(".onnx") for name in vars(args).values()):
+        from inspector.workers import process_for
+
+        process_for("onnxruntime").launch()
 
 
 def _fail(message: str, status: int, as_json: bool) -> int:

@@ -19,6 +19,7 @@ from inspector.comparison.report import CulpritModel, Report
 from inspector.comparison.segments import Link, Segment, Sides, Trial, laid_out
 from inspector.comparison.whole import Outputs, WholeModels
 from inspector.graph import Graph
+from inspector.workers.background import background
 
 if TYPE_CHECKING:
     from inspector.conversion.conversion import Conversion
@@ -56,10 +57,12 @@ class Comparator:
         """Unless side b is a `whole` model, with every output, only its segments are run."""
         for first in range(0, len(self.samples), _AT_ONCE):
             numbers = range(len(self.samples))[first : first + _AT_ONCE]
-            outputs = self._run_segments(numbers)
-            self.release()
-            for number in numbers if whole else ():
-                self.whole.check(number, outputs[number])
+            with background() as submit:
+                if whole:
+                    self.whole.run_ahead(submit, numbers)
+                outputs = self._run_segments(numbers)
+                for number in numbers if whole else ():
+                    self.whole.check(number, outputs[number])
         if whole:
             self.whole.explain()
         self.release()
@@ -74,7 +77,7 @@ class Comparator:
             for number, sides in running.items():
                 if number == 0 or not segment.is_constant:
                     self._observe(segment, sides, number, outputs[number])
-            if numbers.stop == len(self.samples):
+            if numbers.stop == len(self.samples) and not self.a.runner.fits:
                 self.release(segment)
         return outputs
 

@@ -5,6 +5,8 @@ between prevents; and some reject a lone op that they run rightly within a model
 """
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -21,9 +23,13 @@ from inspector.comparison.numerics.drift import COARSE_LIMIT, NOTABLE, DriftJudg
 from inspector.comparison.numerics.metrics import Check
 from inspector.comparison.segments import Link, Segment, paired
 from inspector.runtimes.runtime import Arrays, Runtime, WholeModel
+from inspector.workers.background import Submit
 
 if TYPE_CHECKING:
     from inspector.comparison.comparator import Comparator
+
+_BACKGROUND_BYTES = 1 << 24
+"""A model with fewer bytes of tensors has run before a second process could start."""
 
 _CHAOTIC = 1e-2
 """Where rounding alone moves the outputs by this much, they could hide a fault, so parts of the model are run too."""
@@ -54,20 +60,40 @@ class _Model:
     chaotic: int | None = None
     is_excused: bool = False
     _loaded: WholeModel | None = None
+    _ahead: Future[dict[int, Mapping[str, Value]]] | None = None
 
     @property
     def title(self) -> str:
         return f"{self.side.upper()} as a whole on {self.runner.runtime.name}"
 
-    def run(self, inputs: Arrays) -> Mapping[str, Value]:
+    def run_ahead(self, submit: Submit, samples: Mapping[int, Arrays]) -> None:
+        """Start on these samples in the background. Only successes are kept: `run` meets any failure for itself."""
+
+        def run_all() -> dict[int, Mapping[str, Value]]:
+            done: dict[int, Mapping[str, Value]] = {}
+            with suppress(RunError, InputError):
+                loaded = self._load()
+                for number, inputs in samples.items():
+                    done[number] = loaded(self._typed(inputs))
+            return done
+
+        is_long = sum(tensor.nbytes for tensor in self.runner.graph.tensors.values()) > _BACKGROUND_BYTES
+        is_wanted = is_long and samples and self.runner.runtime.runs_in_background and not self.failure
+        self._ahead = submit(run_all) if is_wanted else None
+
+    def run(self, number: int, inputs: Arrays) -> Mapping[str, Value]:
+        if self._ahead and number in self._ahead.result():
+            return self._ahead.result()[number]
         graph = self.runner.graph
-        arrays = {name: self.runner.typed(name, inputs[name]) for name in graph.inputs}
         try:
             self._loaded = self._loaded or self._load()
-            return self._loaded(arrays)
+            return self._loaded(self._typed(inputs))
         except (RunError, InputError) as error:
             failure = Failure(f"{str(error).rstrip('.')}.", "")
             return {name: failure for name in graph.outputs if name in graph.producers}
+
+    def _typed(self, inputs: Arrays) -> Arrays:
+        return {name: self.runner.typed(name, inputs[name]) for name in self.runner.graph.inputs}
 
     def _load(self) -> WholeModel:
         graph, runtime = self.runner.graph, self.runner.runtime
@@ -80,7 +106,7 @@ class _Model:
             return runtime.open_whole(replace(graph, files=()))
 
     def close(self) -> None:
-        self._loaded = None
+        self._loaded = self._ahead = None
 
 
 class WholeModels:
@@ -105,6 +131,13 @@ class WholeModels:
             elif all(model.runner.runtime.name != own.name for model in self.b):
                 self.b.append(_Model("b", Runner(b.graph, own), True, self.notes))
 
+    def run_ahead(self, submit: Submit, numbers: range) -> None:
+        """Let the whole models run on these samples while the layers are compared."""
+        samples = {number: self.comparator.samples[number] for number in numbers}
+        for model in self.b:
+            model.run_ahead(submit, {number: self.comparator.b.inputs(x.arrays) for number, x in samples.items()})
+        self.a.run_ahead(submit, {number: sample.arrays for number, sample in samples.items() if sample.is_plain})
+
     def check(self, number: int, outputs: Outputs) -> None:
         """Compare the outputs of each whole model with those of side a's ops."""
         sample = self.comparator.samples[number]
@@ -116,7 +149,7 @@ class WholeModels:
             # Made-up edge cases are beyond the range of a coarse type.
             if (not runtime.optimises and outputs.op_by_op) or (runtime.precision is not None and sample.is_edge):
                 continue
-            got = model.run(self.comparator.b.inputs(sample.arrays))
+            got = model.run(number, self.comparator.b.inputs(sample.arrays))
             if self.results.has_faults and not runtime.needs_context:
                 # The outputs differ, of course. What is left to ask is whether the runtime adds a fault of its own.
                 model.failure = self._against_own_ops(model, number, got, outputs)
@@ -131,7 +164,7 @@ class WholeModels:
 
     def _check_reference(self, judge: DriftJudge, number: int, outputs: Outputs) -> None:
         want = {Link(link.a, link.a): value for link, value in outputs.want.items()}
-        got = self.a.run(self.comparator.samples[number].arrays)
+        got = self.a.run(number, self.comparator.samples[number].arrays)
         if reason := self._mismatch(judge, want, {link: got[link.a] for link in want if link.a in got}, number):
             self.a.failure = number, reason
 
@@ -196,7 +229,7 @@ class WholeModels:
         is_pair = model.runner.graph is not self.a.runner.graph and runtime.name == self.a.runner.runtime.name
         if not is_pair or any(isinstance(value, Failure) for value in got.values()):
             return False
-        own = self.a.run(sample.arrays)
+        own = self.a.run(number, sample.arrays)
         want = {link: own.get(link.a, value) for link, value in outputs.want.items()}
         judge = self._judge(self.comparator.a.runner, sample.arrays, [])
         if any(isinstance(x, Failure) for x in want.values()) or self._mismatch(judge, want, _linked(outputs, got), 0):

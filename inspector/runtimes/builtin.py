@@ -29,6 +29,7 @@ class OnnxRuntime(StagedRuntime):
         if provider in _REMOTE:
             raise RunError(f"{provider} runs models on another machine, and is never used.")
         self.provider, self.optimised = provider, optimised
+        self.runs_in_background = provider == ort.CPU
         self.device = provider.removesuffix("ExecutionProvider")
         self.name = "onnxruntime" + f"-{self.device.lower()}" * (provider != ort.CPU) + "-optimised" * optimised
         if optimised:

@@ -229,6 +229,7 @@ class OpenCV(_ExternalOnnx):
     name = "opencv"
     title = "OpenCV"
     library = "cv2"
+    runs_in_background = True
 
     @property
     def process(self) -> Process:

@@ -31,6 +31,8 @@ class Runtime(ABC):
     """Whether it may reject or miscompute a lone op that it gets right within a model."""
     precision: np.dtype | None = None
     """The type that it computes float32 ops in, if that is a coarser one."""
+    runs_in_background = False
+    """Whether a whole model may run on another thread while the same runtime runs single ops."""
 
     def describe(self) -> str:
         """The name and version, as reports give them."""

@@ -18,7 +18,7 @@ from inspector.base.text import shape_text
 from inspector.formats import with_shapes
 from inspector.graph import FORMATS, Graph, Node, Tensor
 from inspector.graph.sizes import shapes_differ
-from inspector.graph.traversal import ReadsLeft
+from inspector.graph.traversal import ReadsLeft, ancestors
 from inspector.runtimes.runtime import Arrays, Runtime, Session
 
 Loaded = Callable[[Arrays], Iterable[Any]]
@@ -55,11 +55,11 @@ class StagedRuntime(Runtime):
 class _StagedSession:
     def __init__(self, runtime: StagedRuntime, graph: Graph, wanted: Sequence[str]) -> None:
         self.runtime, self.wanted = runtime, dict.fromkeys(graph.tensor(name).name for name in wanted)
-        self.graph = graph.part(graph.cut(outputs=self.wanted).nodes if self.wanted else (), self.wanted)
+        self.graph = graph.part(ancestors(graph.nodes, self.wanted), self.wanted)
         self.shaped, self.title = self.graph, runtime.title or runtime.name
         self.reshapes = FORMATS[graph.format].reshapes_to_inputs
-        self._kept: Loaded | None = None
-        """The model stays loaded between calls if it is one stage."""
+        self._kept: tuple[Loaded, tuple[str, ...]] | None = None
+        """The model stays loaded between calls if it is one stage. With it are the names of its inputs."""
 
     def __call__(self, inputs: Arrays) -> Iterator[tuple[str, np.ndarray]]:
         live = fitted(self.graph, inputs)
@@ -110,13 +110,16 @@ class _StagedSession:
         outputs = [name for node in nodes for name in node.writes if name in later or name in self.wanted]
         if not outputs:
             return
-        part = _fed_from(graph.part(nodes, outputs), live)
-        loaded = (keep and self._kept) or self.runtime.load(part)
-        self._kept = loaded if keep else None
-        for name, values in zip(outputs, loaded({name: live[name] for name in part.inputs}), strict=True):
+        loaded, inputs = (keep and self._kept) or self._load(graph.part(nodes, outputs), live)
+        self._kept = (loaded, inputs) if keep else None
+        for name, values in zip(outputs, loaded({name: live[name] for name in inputs}), strict=True):
             if name in later:
                 live[name] = values
             yield name, values
+
+    def _load(self, part: Graph, live: Arrays) -> tuple[Loaded, tuple[str, ...]]:
+        part = _fed_from(part, live)
+        return self.runtime.load(part), part.inputs
 
     def _blame(self, graph: Graph, nodes: Sequence[Node], live: Arrays, error: RunError) -> Iterator[tuple[str, Any]]:
         """Yield what the nodes give one at a time, and then raise for the one that fails, or else for them all."""

@@ -5,6 +5,7 @@ fields: `dims`, `data_type` and `raw_data`.
 """
 
 import ctypes
+import math
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,9 @@ class OrtNet:
     def hold(self, inputs: dict[str, Any]) -> None:
         """Keep these inputs for every run."""
         self.held |= _feeds(inputs)
+
+    def hold_from_file(self, name: str, path: str, offset: int, dtype: str, shape: list[int]) -> None:
+        self.held[name] = np.fromfile(path, dtype, math.prod(shape), offset=offset).reshape(shape)
 
     def run(self, inputs: dict[str, Any], outputs: list[str], raw: list[str]) -> list[Any]:
         """Those of the outputs that are in `raw` come back as raw memory."""

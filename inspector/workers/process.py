@@ -13,6 +13,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ class _Child:
     """One life of a library's process."""
 
     def __init__(self, python: str, library: str) -> None:
-        self.owner = os.getpid()
+        self.owner, self.has_answered = os.getpid(), False
         self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         (their_input, requests), (answers, their_output) = _pipe(), _pipe()
         self.requests, self.answers = os.fdopen(requests, "wb"), os.fdopen(answers, "rb")
@@ -161,9 +162,19 @@ class Process:
         with self._lock:
             self._running()
 
+    def launch(self) -> None:
+        """Let it start while we do something else. If it cannot, its first use says so."""
+        with self._lock, contextlib.suppress(RunError):
+            self._launched()
+
     def stop(self) -> None:
         if self._child is not None:
             self._child.stop()
+
+    def kill(self) -> None:
+        """End it from another thread, whose own request then fails."""
+        if self._child is not None and self._child.is_alive:
+            self._child.process.kill()
 
     def request(self, net: int, call: str, arguments: dict[str, Any]) -> Any:
         with self._lock:
@@ -182,20 +193,41 @@ class Process:
     def _drain(self) -> list[int]:
         return [self._forgotten.pop() for _ in range(len(self._forgotten))]
 
-    def _running(self) -> _Child:
+    def _launched(self) -> _Child:
         if self._child is None or not self._child.is_alive:
             self.stop()
             self._child = _Child(self.python, self.library)
             self.starts += 1
+        return self._child
+
+    def _running(self) -> _Child:
+        if not (child := self._launched()).has_answered:
             try:
-                self._about = self._child.ask(None)
+                self._about = child.ask(None)
             except RunError as error:
                 raise RunError(f"{self.python} cannot import {self.library}: {error}") from error
-        return self._child
+            child.has_answered = True
+        return child
+
+
+_on_use: ContextVar[Callable[[Process], None] | None] = ContextVar("on_use", default=None)
+
+
+def use_second_processes(on_use: Callable[[Process], None]) -> None:
+    """From now on, this thread has its own process of each library. `on_use` is told of each."""
+    _on_use.set(on_use)
+
+
+def process_for(library: str, python: str = sys.executable) -> Process:
+    on_use = _on_use.get()
+    process = _process(library, python, on_use is not None)
+    if on_use:
+        on_use(process)
+    return process
 
 
 @cache
-def process_for(library: str, python: str = sys.executable) -> Process:
+def _process(library: str, python: str, is_second: bool) -> Process:
     return Process(python, library)
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import onnx
@@ -11,8 +12,9 @@ from onnx import helper
 import inspector
 from inspector import runtimes
 from inspector.base.errors import RunError
-from inspector.comparison import Verdict
+from inspector.comparison import Verdict, whole
 from inspector.runtimes.builtin import OnnxRuntime
+from inspector.workers.background import background
 from tests.comparison.models import blamed, kinds, model, node, normal, proto, residual_net
 
 ON_OPENCV = {"runtimes": ("onnxruntime", "opencv")}
@@ -54,7 +56,9 @@ def saved(path, nodes, inputs=X, **options):
     return path
 
 
-def test_a_crash_does_not_hide_the_wrong_values_around_it(tmp_path):
+@pytest.mark.parametrize("background_bytes", [0, whole._BACKGROUND_BYTES])
+def test_a_crash_does_not_hide_the_wrong_values_around_it(tmp_path, monkeypatch, background_bytes):
+    monkeypatch.setattr(whole, "_BACKGROUND_BYTES", background_bytes)
     nodes = [*gate("x", "a"), node("Conv", "a v", "b"), *gelu("b", "c"), *gate("c", "d"), node("Tanh", "d", "y")]
     path, x = saved(tmp_path / "m.onnx", nodes), normal(1, 4, 6, 6)
     assert not is_right_in_plain_opencv(path, x, inspector.run(path, x)["y"])
@@ -62,6 +66,34 @@ def test_a_crash_does_not_hide_the_wrong_values_around_it(tmp_path):
     assert blamed(report) == [{"a_gate", "a"}, {"c_div", "c_erf", "c_add", "c_half", "c"}, {"d_gate", "d"}]
     assert [culprit.layer.verdict for culprit in report.culprits] == [Verdict.DIFFERS, Verdict.STOPPED, Verdict.DIFFERS]
     assert all("only together" in culprit.explanation for culprit in report.culprits)
+
+
+def test_wrong_values_from_the_background_are_judged(tmp_path, monkeypatch):
+    monkeypatch.setattr(whole, "_BACKGROUND_BYTES", 0)
+    path = saved(tmp_path / "m.onnx", [*gate("x", "a"), node("Tanh", "a", "y")])
+    assert blamed(inspector.compare(path, **ON_OPENCV)) == [{"a_gate", "a"}]
+    inspector.compare(path, path).assert_ok()
+
+
+def test_an_interrupt_ends_a_run_in_the_background():
+    endless = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 17]> g (float[1] x, bool go) => (float[1] y) {
+        y = Loop ("", go, x) <body = b (int64 i, bool c, float[1] v) => (bool d, float[1] w) {
+            d = Identity (c) w = Neg (v)
+        }> }"""
+    )
+    graph, started = inspector.load(endless), threading.Event()
+
+    def run():
+        loaded = runtimes.get("onnxruntime").open_whole(graph)
+        started.set()
+        loaded({"x": np.ones(1, np.float32), "go": np.array(True)})
+
+    with pytest.raises(KeyboardInterrupt), background() as submit:
+        future = submit(run)
+        assert started.wait(60)
+        raise KeyboardInterrupt
+    assert isinstance(future.exception(), RunError)
 
 
 def test_the_exported_ops_fail_in_plain_opencv(tmp_path):

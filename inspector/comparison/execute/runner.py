@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -86,6 +87,12 @@ class Runner:
         self._outputs = frozenset(graph.outputs)
         self._sessions: OrderedDict[_Key, tuple[Session, int]] = OrderedDict()
         self._weight_bytes = 0
+
+    @cached_property
+    def fits(self) -> bool:
+        """Whether the model is so small that all its sessions may stay open, for further runs to use."""
+        tensors = self.graph.tensors.values()
+        return all(tensor.is_fixed for tensor in tensors) and sum(tensor.nbytes for tensor in tensors) <= _KEPT_WEIGHTS
 
     def typed(self, name: str, values: np.ndarray) -> np.ndarray:
         """The values in the type that this model has for the tensor. Caffe holds indices as floats, for one."""

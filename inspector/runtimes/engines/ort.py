@@ -14,7 +14,7 @@ from inspector.formats.onnx.body import make_node
 from inspector.formats.onnx.model import make_graph, ops_used, standalone
 from inspector.formats.onnx.values import code_of, is_foreign, variable
 from inspector.formats.onnx.writer import model_file, to_bytes
-from inspector.graph import Graph, Node, Tensor
+from inspector.graph import Graph, Node, Stored, Tensor
 from inspector.runtimes.engines.feeding import weights_as_inputs, with_untyped_results
 from inspector.workers import Process, RemoteNet, process_for
 
@@ -47,7 +47,12 @@ class GraphSession:
         def load(net: RemoteNet) -> None:
             _load(net, standalone(fed, opset), provider, optimised, threads=1 if is_small else 0, profile=profile)
             for name, weight in weights.items():
-                net.call("hold", inputs={name: _to_runtime(weight.read())})
+                if isinstance(data := weight.data, Stored) and not is_foreign(data.dtype):
+                    with data.file.open():  # It raises if the file has changed.
+                        place = {"path": data.file.path, "offset": data.offset, "dtype": data.dtype.str}
+                        net.call("hold_from_file", name=name, shape=data.shape, **place)
+                else:
+                    net.call("hold", inputs={name: _to_runtime(weight.read())})
 
         self.net = RemoteNet(process(), load)
         self.net.prepare()
