@@ -1,6 +1,6 @@
 """Finding the ops of mobilenet_v3_small that OpenCV gets wrong, beside Polygraphy's `debug reduce`.
 
-Both are whole processes. Polygraphy needs a script that says whether a model is wrong, and finds one place. We find all.
+Both are whole processes. Polygraphy needs a check script, and finds one place; we find them all.
 """
 
 import json
