@@ -6,6 +6,7 @@ ops before them may never give such values. What no input shows is listed in the
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -56,13 +57,17 @@ def _title(segments: list[Segment]) -> str:
 
 
 def _samples(comparator: Comparator, segment: Segment) -> Iterator[Sample]:
-    a, b, first = comparator.a.runner.graph, comparator.graph_b, comparator.samples[0]
+    """They start from each seeded sample, as each takes other branches."""
+    a, b = comparator.a.runner.graph, comparator.graph_b
     assert b is not None
     names = [*reads_of(a, segment.a), *(link.a for link in segment.results)]
     nodes = tuple(reversed(ancestors(a.nodes, names)))
-    for label, arrays in (*_changed_rows(a, b, segment, first.arrays), *probes(a, nodes, first.arrays, (b, segment.b))):
-        is_lenient = a.format != b.format
-        yield Sample(label, arrays, False, True, _LARGEST, is_lenient, is_lenient)  # type: ignore[arg-type]
+    is_lenient = a.format != b.format
+    for number, start in enumerate([sample for sample in comparator.samples if sample.is_plain]):
+        found = chain(_changed_rows(a, b, segment, start.arrays), probes(a, nodes, start.arrays, (b, segment.b)))
+        for label, arrays in found:
+            label += f", in {start.label}" * bool(number)
+            yield Sample(label, arrays, False, True, _LARGEST, is_lenient, is_lenient)  # type: ignore[arg-type]
 
 
 def _changed_rows(a: Graph, b: Graph, segment: Segment, inputs: Arrays) -> Iterator[tuple[str, Arrays]]:
@@ -83,7 +88,7 @@ def _shows(comparator: Comparator, segment: Segment, sample: Sample, *, keep: bo
     """Whether the segment is at fault on the sample. With `keep`, the report gets that finding."""
     sides = comparator.start(sample)
     trial = segment.again(sides)
-    comparator.bodies.record(segment, trial)
+    comparator.bodies.record(segment, trial, sample)
     if trial.exceeds(sample.limit) or any(_is_nan(value) for value in trial.judge.feeds.values()):
         return False
     # An input that one model rejects, such as one of another size, may be none that it was made for.
