@@ -82,6 +82,8 @@ def _port_problems(conversion: Conversion, segments: list[Segment]) -> Iterator[
 def _conflict(ours: Tensor, theirs: Tensor, is_input: bool) -> bool:
     if ours.shape is None or theirs.shape is None:
         return False
+    if is_input and (ours.shape, theirs.shape) == ((), (1,)):
+        return False  # Some targets have no scalars.
     sizes = zip(ours.shape, theirs.shape, strict=False)
     return len(ours.shape) != len(theirs.shape) or any(
         isinstance(b, int) and a != b and (is_input or isinstance(a, int)) for a, b in sizes

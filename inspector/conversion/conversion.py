@@ -43,7 +43,14 @@ class Conversion:
     @cached_property
     def cut(self) -> Cut | None:
         """Where to cut the source so that the blockers are left outside, if there are any and a part remains."""
-        return cut_without(self.source, {self.source.by_name[step.origins[0]] for step in self.blockers})
+        blockers = {self.source.by_name[step.origins[0]] for step in self.blockers}
+        return cut_without(self.source, blockers, self._reshaped()) if blockers else None
+
+    def _reshaped(self) -> set[str]:
+        """The source's tensors that the target holds in another shape, and so cannot give as outputs."""
+        names = (pair for step in self.steps for pair in step.tensors.items() if pair[0] in self.source.producers)
+        pairs = ((self.source.tensors[theirs], self.result.tensors[ours]) for theirs, ours in names)
+        return {a.name for a, b in pairs if a.is_fixed and b.is_fixed and a.dims != b.dims}
 
     @property
     def ok(self) -> bool:

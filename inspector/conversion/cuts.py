@@ -26,22 +26,23 @@ class Cut:
         return printable(f"To leave the blockers outside and keep {count(self.kept, 'op')}, cut the model: {flags}")
 
 
-def cut_without(graph: Graph, unwanted: Collection[Node]) -> Cut | None:
-    """The largest part that ends before these ops, starts after them, or lies in the widest gap between them."""
+def cut_without(graph: Graph, unwanted: Collection[Node], never_outputs: Collection[str] = ()) -> Cut | None:
+    """The largest part that ends before these ops, starts after them, or lies in the widest gap between them.
+
+    It ends earlier where it would end at one of the tensors `never_outputs`.
+    """
     places = sorted(graph.order[node.name] for node in unwanted)
     gaps = [(later - earlier, at + 1) for at, (earlier, later) in enumerate(pairwise(places))]
     nodes = [graph.nodes[place] for place in places]
     splits = dict.fromkeys((0, max(gaps, default=(0, 0))[1], len(nodes)) if nodes else ())
-    cuts = (_between(graph, set(nodes[:split]), set(nodes[split:])) for split in splits)
+    cuts = (_between(graph, set(nodes[:split]), set(nodes[split:]), never_outputs) for split in splits)
     return max(filter(None, cuts), key=lambda cut: cut.kept, default=None)
 
 
-def _between(graph: Graph, before: set[Node], after: set[Node]) -> Cut | None:
+def _between(graph: Graph, before: set[Node], after: set[Node], never_outputs: Collection[str]) -> Cut | None:
     """The part that follows the ops `before`, and leads up to the ops `after`."""
     unwanted = before | after
-    for node in graph.nodes:
-        if any(graph.producers.get(name) in after for name in node.reads):
-            after.add(node)
+    _leave_out(graph, after, before, never_outputs)
     computed = (name for node in graph.nodes if node not in after and node not in before for name in node.writes)
     ends = [name for name in computed if name in graph.outputs or not after.isdisjoint(graph.readers[name])]
     ends = [name for name in ends if not graph.tensors[name].is_constant]
@@ -55,3 +56,14 @@ def _between(graph: Graph, before: set[Node], after: set[Node]) -> Cut | None:
     except InputError:
         return None
     return Cut(*cut, len(part.nodes)) if unwanted.isdisjoint(part.nodes) else None
+
+
+def _leave_out(graph: Graph, after: set[Node], before: set[Node], never_outputs: Collection[str]) -> None:
+    """Add to `after` the ops that follow them, and those whose results would be ends that cannot be outputs."""
+    pending = list(after)
+    while pending:
+        node = pending.pop()
+        readers = {reader for name in node.writes for reader in graph.readers[name]}
+        producers = {graph.producers[name] for name in node.reads if name in never_outputs} - before
+        pending += (found := (readers | producers) - after)
+        after |= found

@@ -231,7 +231,7 @@ class CaffeBuilder(Builder):
             return
         if not self.target.min_rank <= len(blob.dims) <= self.target.max_rank:
             reason = f"those of {self.target.name} have {self.target.min_rank} to {self.target.max_rank} axes"
-            way_out = "Choose another target, such as caffe."
+            way_out = "Cut the model before this op, or choose another target, such as caffe."
         elif not blob.size:
             reason, way_out = "Caffe's layers do not work on empty blobs", "Remove the op, or give it other shapes."
         elif blob.size > _MAX_COUNT:

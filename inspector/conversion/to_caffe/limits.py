@@ -70,6 +70,8 @@ def _has_own_size(fields: Fields, _: Shapes) -> bool:
     return set(fields) - {"tops"} in ({"height", "width"}, {"zoom_factor"})
 
 
+_NO_MASK = Limit("Pooling", "has one top", lambda fields, _: fields.get("tops", 1) == 1)
+
 _IN_BOTH = (
     *images_only("Convolution", "Deconvolution", "Pooling"),
     *(Limit(kind, "needs a kernel that fits its bottom", _kernel_fits) for kind in ("Convolution", "Pooling")),
@@ -140,7 +142,7 @@ PPL_LIMITS = (
     Limit("Flatten", "gives two axes, whatever its axis", lambda fields, _: fields.get("axis", 1) == 1),
     Limit("InstanceNorm", "needs num_features", lambda fields, _: "num_features" in fields),
     Limit("InstanceNorm", "needs several values a channel", lambda _, shapes: math.prod(shapes[0][2:]) > 1),
-    Limit("Pooling", "has one top", lambda fields, _: fields.get("tops", 1) == 1),
+    _NO_MASK,
     Limit("Pooling", "needs one pad for both axes, of at most half the kernel", _is_lightly_padded),
     Limit("Slice", "needs slice_point", lambda fields, _: "slice_point" in fields),
 )
@@ -204,7 +206,7 @@ NPU_LIMITS = (
     Limit("InnerProduct", "ignores transpose", lambda fields, _: not fields.get("transpose")),
     Limit("InnerProduct", "keeps the first axis", lambda fields, _: fields.get("axis", 1) > 0),
     Limit("LRN", "works only across channels", lambda fields, _: fields.get("norm_region") != "WITHIN_CHANNEL"),
-    Limit("Pooling", "has one top", lambda fields, _: fields.get("tops", 1) == 1),
+    _NO_MASK,
     Limit("Pooling", "differs from Caffe's when the last window starts past the image", _ends_in_the_image),
     Limit(
         "Pooling",
@@ -227,6 +229,7 @@ NPU_LIMITS = (
 
 # From users' reports. They give no size for the windows, and splitting one changes nothing, so it is a small one.
 NNIE_LIMITS = (
+    *(limit for limit in NPU_LIMITS if limit is not _NO_MASK),  # Its Upsample takes the mask.
     Limit("Permute", "only moves the channels last", lambda fields, _: _numbers(fields, "order") == [0, 2, 3, 1]),
     Limit("Reshape", "gives four axes", lambda fields, _: len(fields["shape"]["dim"]) == 4),
     window_limit(16),

@@ -1,5 +1,7 @@
 """The Caffes that we know."""
 
+from dataclasses import replace
+
 from inspector.conversion.target import add_target
 from inspector.conversion.to_caffe.limits import (
     NNIE_LIMITS,
@@ -83,9 +85,9 @@ CAFFE_NNIE = CAFFE_NPU.derive(
     "caffe-nnie",
     "For HiSilicon's NNIE: caffe-npu with the rules and the layers that its users report. Its mapper was not run.",
     add=_names("Normalize PassThrough Permute PSROIPooling ROIPooling Upsample"),
-    limits=NNIE_LIMITS,
     dialect="nnie",
 )
+CAFFE_NNIE = replace(CAFFE_NNIE, limits=NNIE_LIMITS)
 
 # The layers whose meaning is certain and that PPQ's importer reads. That lists NNUpsample, ReflectionPad and Tile too,
 # but fails on them; the rules write them for a target that adds them.

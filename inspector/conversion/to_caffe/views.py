@@ -45,6 +45,15 @@ class ViewBuilder(CaffeBuilder):
         self._blobs: dict[str, Tensor] = {}
         self._batches = {size for name in source.inputs for size in (source.tensors[name].shape or ())[:1]}
 
+    def declare(self, tensor: Tensor) -> Tensor:
+        return replace(super().declare(tensor), shape=(1,)) if tensor.shape == () else super().declare(tensor)
+
+    def finish(self, graph: Graph) -> Graph:
+        net = super().finish(graph)
+        scalars = (name for name in self.source.inputs if self.source.tensors[name].shape == ())
+        notes = (f"The scalar input {name!r} has the shape [1], as importers need a batch axis." for name in scalars)
+        return replace(net, notes=(*net.notes, *notes))
+
     def value(self, name: str) -> Tensor:
         value, seen = super().value(name), self.source.tensors[name]
         return self._view(value, seen.dims) if value.is_fixed and seen.is_fixed and not value.is_constant else value
@@ -58,7 +67,7 @@ class ViewBuilder(CaffeBuilder):
     def copy(self, value: Tensor) -> Tensor:
         self.budget.next_op()
         self.draft.made.clear()
-        blob = self._reshaped(self.computed(value), value.dims)
+        blob = self._as_output(self.computed(value))
         try:
             return self._emit_reshape(blob, blob.dims)
         except Refusal:
@@ -79,9 +88,22 @@ class ViewBuilder(CaffeBuilder):
             return blob
         if dims[:1] != blob.dims[:1]:
             raise _changes_the_batch(self, blob, f"the shape {shape_text(dims)}")
-        if len(dims) == 2 < len(blob.dims) and self.has("Flatten"):
+        try:
+            return self._emit_reshape(blob, dims)
+        except Refusal:
+            # MNN's Flatten keeps four axes, so it is only for a target whose Reshape cannot give two.
+            if not len(dims) == 2 < len(blob.dims):
+                raise
             return super()._layer("Flatten", [blob], [], {})[0]
-        return self._emit_reshape(blob, dims)
+
+    def _as_output(self, x: Tensor) -> Tensor:
+        """An output must have its own shape, even three axes on a target whose Reshape cannot give them."""
+        try:
+            return self._reshaped(x, x.dims)
+        except Refusal:
+            if len(x.dims) != 3 or x.dims[0] != self._held(x).dims[0]:
+                raise
+            return super()._layer("Flatten", [self._reshaped(x, (*x.dims, 1))], [], {"axis": 2})[0]
 
     def _emit_reshape(self, blob: Tensor, dims: Dims) -> Tensor:
         return super()._layer("Reshape", [blob], [], {"shape": {"dim": (0, *dims[1:])}})[0]
@@ -102,6 +124,9 @@ class ViewBuilder(CaffeBuilder):
         for call in self._calls(node, bottoms, _Call([x.dims for x in bottoms], blobs, fields), seen):
             try:
                 shaped = [self._reshaped(*pair) for pair in zip(bottoms, call.shapes, strict=True)]
+                if type == "InnerProduct" and call.fields.get("axis", 1) != 1:
+                    # MNN deletes the Reshape before an InnerProduct, so it gets one that changes nothing.
+                    shaped = [self._emit_reshape(shaped[0], shaped[0].dims)]
                 tops = super()._layer(type, shaped, list(call.blobs), dict(call.fields))
             except Refusal as error:
                 refusal = error
@@ -149,7 +174,10 @@ class ViewBuilder(CaffeBuilder):
         for name, value in values.items():
             if self._inlining or value.is_constant or not value.is_fixed:
                 continue
-            with suppress(*([] if name in self.outputs else [Refusal])):
+            if name in self.outputs:
+                values[name] = self._as_output(value)
+                continue
+            with suppress(Refusal):
                 values[name] = self._reshaped(value, value.dims)
             if values[name].dims != self._held(values[name]).dims and not self.draft.nodes:
                 self.explain(

@@ -92,6 +92,9 @@ def space_to_depth(node: Node, b: CaffeBuilder) -> Tensor:
     (x,), block = b.inputs(node), node.attrs["blocksize"]
     batch, channels, height, width = x.dims
     order = [0, 3, 5, 1, 2, 4] if node.attrs.get("mode", "DCR") == "DCR" else [0, 1, 3, 5, 2, 4]
+    if order[1] == 3 and b.has("PassThrough"):
+        b.explain("HiSilicon's PassThrough is the same function.")
+        return b.layer("PassThrough", [x], num_output=channels * block**2, block_height=block, block_width=block)
     if b.target.keeps_batch:
         places = np.arange(channels * block**2).reshape(1, channels, 1, block, 1, block).transpose(order)
         return pick_from_blocks(b, x, [block, block], places.ravel())
