@@ -1,5 +1,6 @@
 """Running and drawing one model."""
 
+import warnings
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -33,11 +34,14 @@ def run(
     stacked along a new first axis.
     """
     from inspector import runtimes
+    from inspector.runtimes.filling import filling_notes
     from inspector.runtimes.inputs import read_inputs, seeded_inputs
 
     graph = as_graph(model)
     graph.check_usable()
     samples = [seeded_inputs(graph)] if inputs is None else read_inputs(graph, inputs)
+    for note in filling_notes(samples):
+        warnings.warn(note, stacklevel=2)
     keys = _layer_keys(graph) if all_layers else {name: graph.tensors[name].file_name for name in graph.outputs}
     session = runtimes.choose(graph, runtime).open(graph, list(keys))
     results = [dict(session(sample)) for sample in samples]

@@ -94,6 +94,11 @@ def run(args: Namespace) -> Outcome:
     inputs = reading.inputs(args, graph)
     if inputs is None:
         _notes(["No --inputs were given, so seeded ones are used."])
+    else:
+        from inspector.runtimes.filling import filling_notes
+
+        _notes(filling_notes(inputs))
+        inputs = list(map(dict, inputs))  # Plain samples, of which `run` does not warn again.
     if args.dump:
         from inspector.comparison import write_dump
 

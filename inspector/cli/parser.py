@@ -173,7 +173,7 @@ def _settings(parser: ArgumentParser) -> None:
 
 def _inputs(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("input data").add_argument
-    add("--inputs", action="append", metavar="PATH", help=".npz, .npy, ONNX test data or images (default: seeded)")
+    add("--inputs", action="append", metavar="PATH", help="arrays, raw or text files, or images (default: seeded)")
     add("--image-size", type=_image_size, metavar="H,W", help="resize images (default: to the model's input)")
     add("--channel-order", choices=["rgb", "bgr"], default="rgb", help="of images (default: rgb)")
     add("--mean", type=_numbers, default=(0.0,), metavar="M[,M,M]", help="subtracted from images' values of 0 to 255")

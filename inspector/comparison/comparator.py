@@ -19,6 +19,7 @@ from inspector.comparison.report import CulpritModel, Report
 from inspector.comparison.segments import Link, Segment, Sides, Trial, laid_out
 from inspector.comparison.whole import Outputs, WholeModels
 from inspector.graph import Graph
+from inspector.runtimes.filling import filling_notes
 from inspector.workers.background import background
 
 if TYPE_CHECKING:
@@ -146,7 +147,7 @@ class Comparator:
             culprits,
             self,
             tuple(problems),
-            tuple(dict.fromkeys((*notes, *self.whole.notes))),
+            tuple(dict.fromkeys((*notes, *filling_notes(s.arrays for s in self.samples), *self.whole.notes))),
             self.conversion,
             flipped=self.whole.flipped,
             differences=tuple(differences),

@@ -140,9 +140,9 @@ def parse_shape(name: str, shape: Sequence[int | str] | str) -> tuple[int | str,
     elif not isinstance(shape, Iterable):
         raise InputError(f"The shape of {name!r} is {shape!r}. Give a size for each axis, as in (1, 3, 224, 224).")
     for size in shape:
-        if not (size.isidentifier() if isinstance(size, str) else isinstance(size, Integral) and size > 0):
+        if not (size.isidentifier() if isinstance(size, str) else isinstance(size, Integral) and size >= 0):
             raise InputError(
-                f"The shape of {name!r} has the size {size!r}. Each is a whole number above 0, or a letter for a "
+                f"The shape of {name!r} has the size {size!r}. Each is a whole number from 0 up, or a letter for a "
                 "dynamic axis, as in N,3,224,224."
             )
     return tuple(size if isinstance(size, str) else int(size) for size in shape)

@@ -14,6 +14,11 @@ from inspector.base.files import reading
 ARRAY_SUFFIXES = frozenset({".npy", ".npz", ".pb"})
 
 
+def is_litter(path: Path) -> bool:
+    """Whether a file browser left it, as macOS does `._a.png` and Windows `Thumbs.db`."""
+    return path.name.startswith(".") or path.name.lower() in ("thumbs.db", "desktop.ini", "__macosx")
+
+
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """The arrays of an .npy, .npz or .pb file, by name. One that has no name is under ""."""
     if path.suffix.lower() == ".pb":

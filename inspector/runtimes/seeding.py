@@ -1,7 +1,7 @@
 """Seeded inputs that are valid for a model. The ops that read an input tell what it means."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -25,8 +25,15 @@ def seeded_inputs(
     Up to a gain of 1 they stay in the domains of later ops. Above it they do not, and integers span a wide range.
     """
     shapes = input_shapes(graph, {**free_sizes(graph), **(sizes or {})})
+    return seeded_values(graph, shapes, graph.inputs, seed, gain)
+
+
+def seeded_values(
+    graph: Graph, shapes: Mapping[str, tuple[int, ...]], names: Iterable[str], seed: int = 0, gain: float = 1.0
+) -> dict[str, np.ndarray]:
+    """Values for some of the inputs. `shapes` are those of them all."""
     seeder = _Seeder(graph, shapes, np.random.default_rng(seed), gain)
-    return {name: seeder.values(graph.tensors[name]) for name in graph.inputs}
+    return {name: seeder.values(graph.tensors[name]) for name in names}
 
 
 class _Seeder:
@@ -38,7 +45,7 @@ class _Seeder:
         self.sizes = {
             key: size
             for name in shapes
-            for key, size in zip(named_axes(graph.tensors[name]), shapes[name], strict=True)
+            for key, size in zip(named_axes(graph.tensors[name]), shapes[name], strict=False)
         }
 
     def values(self, tensor: Tensor) -> np.ndarray:

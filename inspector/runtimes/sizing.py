@@ -1,6 +1,6 @@
 """Sizes for a model's dynamic axes, at which it can be run on seeded inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product
 from weakref import WeakKeyDictionary
 
@@ -11,9 +11,13 @@ from inspector.base.errors import InputError
 from inspector.base.text import bytes_text, shape_text
 from inspector.formats import with_shapes
 from inspector.graph import Graph, Tensor
+from inspector.runtimes.decoders import TokenInputs
 
 _PICTURES = list(product((224, 32, 28, 227, 256, 299, 64, 128), (3, 1, 2, 4, 6)))
 """Sides and channels to try, in turn, for a model that does not say which it takes."""
+
+_PAST = 4
+"""The length of a seeded KV cache."""
 
 _FOUND_SIZES: WeakKeyDictionary[Graph, dict[str, int]] = WeakKeyDictionary()
 
@@ -30,10 +34,12 @@ def free_sizes(graph: Graph) -> dict[str, int]:
 
 def _guess(graph: Graph, side: int, channels: int) -> dict[str, int]:
     sizes: dict[str, int] = {}
+    past = parts.past if (parts := TokenInputs.of(graph)) else {}
     for tensor in (graph.tensors[name] for name in graph.inputs):
         for axis, key in enumerate(named_axes(tensor)):
             if isinstance(key, str):
-                sizes.setdefault(key, graph.sizes.get(key) or _usual_size(graph, tensor, axis, side, channels))
+                usual = _PAST if past.get(tensor.name) == axis else _usual_size(graph, tensor, axis, side, channels)
+                sizes.setdefault(key, graph.sizes.get(key) or usual)
     return sizes
 
 
@@ -54,9 +60,10 @@ def complaints_at(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> set[st
         return {""}
 
 
-def input_shapes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+def input_shapes(graph: Graph, sizes: Mapping[str, int], names: Sequence[str] = ()) -> dict[str, tuple[int, ...]]:
+    """The shapes of the inputs in `names`; or else of all, in which a mask then covers the KV cache and the tokens."""
     shapes = {}
-    for name in graph.inputs:
+    for name in names or graph.inputs:
         tensor = graph.tensors[name]
         if tensor.shape is None:
             raise InputError(f"{graph.title}: the shape of the input {name!r} is not known. Give a shape, or inputs.")
@@ -66,6 +73,8 @@ def input_shapes(graph: Graph, sizes: Mapping[str, int]) -> dict[str, tuple[int,
                 f"{graph.title}: the input {name!r} ({shape_text(shapes[name])}) would take {bytes_text(nbytes)}, "
                 f"past the limit of {bytes_text(limits.MAX_SEEDED_BYTES)} on made-up inputs. Give a smaller shape."
             )
+    if not names and (parts := TokenInputs.of(graph)) and parts.past:
+        return parts.agreeing(graph, shapes, parts.past_length(shapes))
     return shapes
 
 

@@ -67,7 +67,7 @@ def test_a_bad_file_gets_one_error_that_names_it(name, tmp_path):
 @pytest.mark.parametrize(
     ("graph", "arrays", "message"),
     [
-        (TWO, {"p": [[1, 2]]}, "also needs the input 'q'"),
+        (TWO, {}, "also needs the input 'p'"),
         (taking(2), {"xx": [1, 2]}, "Did you mean 'x'"),
         (taking(1, 2), {"x": [[1, 2, 3]]}, "takes the shape 1×2, not 1×3"),
         (taking(1, dtype=np.int64), {"x": [1.5]}, "cannot hold 1.5"),
