@@ -106,7 +106,7 @@ class Costs:
 
     def _multiply_adds(self, node: Node) -> int | None:
         if (formula := node.traits.multiply_adds) is None:
-            return None if node.traits.category == "control" or node.domain else 0
+            return None if node.traits.category == "control" or (node.domain and not node.traits.no_products) else 0
         shapes = [self._dims(self.graph.tensors[name]) for name in (*node.reads, *node.writes[:1])]
         known = [dims for dims in shapes if dims is not None]
         if known != shapes or node.problems:

@@ -54,6 +54,8 @@ class Traits:
     """For a heavy op, the axis of its weights that runs over the output channels."""
     multiply_adds: "Callable[[Node, Sequence[Dims], Dims], int] | None" = None
     """Counts them from the op, the shapes that it reads and that of its first result, if it multiplies matrices."""
+    no_products: bool = False
+    """It multiplies no matrices. That is taken for granted only of a format's own ops, and not of other domains'."""
 
 
 class TraitTable(dict[str, Traits]):

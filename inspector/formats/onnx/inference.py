@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from inspector.base import limits
 from inspector.base.errors import InputError
-from inspector.formats.onnx import control, sequences, sizes
+from inspector.formats.onnx import contrib, control, sequences, sizes
 from inspector.formats.onnx.attrs import Attributes
 from inspector.formats.onnx.body import Body, attributes_of, captures_of
-from inspector.formats.onnx.folding import Folder
+from inspector.formats.onnx.folding import Folder, small_value
 from inspector.formats.onnx.functions import definition, fits, function_body
 from inspector.formats.onnx.model import Model
 from inspector.formats.onnx.op_inference import OpInference
-from inspector.formats.onnx.values import Container, Sizes, check_depth, check_size, renamed
+from inspector.formats.onnx.values import Container, Sizes, check_depth, check_size, renamed, variable
 from inspector.graph import Node, Problem, Tensor
 
 Declared = Callable[[str], Tensor | None]
@@ -39,6 +40,7 @@ class GraphInference:
         self._folder = Folder(model.opsets[""])
         self._bodies: dict[Hashable, Body] = {}
         self._calls: dict[Hashable, tuple[Outcome, Sequence[Tensor | None]]] = {}
+        self._defined: dict[Hashable, list[Tensor] | None] = {}
 
     def run(self, nodes: Iterable[Node], tensors: dict[str, Tensor], declared: Declared) -> tuple[Node, ...]:
         """Add the nodes' results to `tensors`, which holds all that they read. Returns them with their problems."""
@@ -55,6 +57,10 @@ class GraphInference:
                     tensors[name] = tensor
             done.append(node if problems == node.problems else replace(node, problems=problems))
         return tuple(done)
+
+    def add(self, node: Node, tensors: dict[str, Tensor]) -> Node:
+        """`run` for one node, of which no file says anything."""
+        return self.run([node], tensors, lambda name: None)[0]
 
     def enter(
         self, body: Body, inputs: Sequence[Tensor], around: Mapping[str, Tensor]
@@ -102,6 +108,8 @@ class GraphInference:
         if self.model.function(node) is not None:
             results, problems = self._call(node, operands)
             return _written(node, results), problems, all(result.shape is not None for result in results)
+        if (node.domain, node.op) in contrib.DEFINITIONS and (found := self._by_contrib(node, attrs, operands)):
+            return _named(node, found), (), all(x.shape is not None for x in found if x.dtype is not None)
         if not node.domain:
             if node.op == "Constant" and (constant := _constant(node, attrs)):
                 return [constant], (), True
@@ -118,6 +126,25 @@ class GraphInference:
                 return results, (valued,), True
             results = valued
         return results, inferred.problems, inferred.is_known
+
+    @cached_property
+    def _standard(self) -> "GraphInference":
+        return GraphInference(Model({"": contrib.OPSET}))
+
+    def _by_contrib(self, node: Node, attrs: Attributes, operands: list[Tensor | None]) -> list[Tensor] | None:
+        """The results of the op's definition in standard ops, if that covers it. Ops that are alike share them."""
+        if node.domain not in self.model.opsets:
+            return None
+        wanted = tuple(map(bool, node.outputs))
+        key = (node.domain, node.op, attrs.key(), wanted, *(x and _shaping_key(x) for x in operands))
+        if key not in self._defined:
+            f = contrib.Function(self._standard.add, operands, wanted)
+            try:
+                results = contrib.DEFINITIONS[node.domain, node.op].apply(f, node, operands)
+                self._defined[key] = [variable(result or Tensor(""), "") for result in results]
+            except contrib.NotCovered:
+                self._defined[key] = None
+        return self._defined[key]
 
     def _with_values(self, node: Node, operands: list[Tensor | None], results: list[Tensor]) -> list[Tensor] | Problem:
         first = operands[0] if operands else None
@@ -152,6 +179,14 @@ def _operand_key(tensor: Tensor) -> Hashable:
     if type(tensor) is Tensor:
         return tensor.dtype, tensor.shape, id(tensor.data)
     return id(tensor)
+
+
+def _shaping_key(tensor: Tensor) -> Hashable:
+    """Equal for operands that lead to results of the same shapes, which only a single integer's value can change."""
+    is_number = tensor.shape in ((), (1,)) and tensor.dtype in (np.int32, np.int64)
+    value = small_value(tensor) if is_number else None
+    held = tensor.sizes if isinstance(tensor, Sizes) else None if value is None else value.item()
+    return tensor.dtype, tensor.shape, tensor.is_constant, held
 
 
 def captured(node: Node, attrs: Attributes, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

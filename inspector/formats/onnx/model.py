@@ -32,6 +32,8 @@ class Model:
     def schema(self, node: Node) -> defs.OpSchema | None:
         """Users can declare an op at any time, so no answer is kept."""
         version = self.opsets.get(node.domain, 1)
+        if node.op == "LayerNormalization" and not node.domain:  # onnxruntime's optimiser writes it at any opset.
+            version = max(version, 17)
         if 0 <= version < 2**31 and defs.has(node.op, version, node.domain):
             return defs.get_schema(node.op, version, node.domain)
         return None

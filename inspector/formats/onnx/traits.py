@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
+from inspector.formats.onnx.contrib.fused import operand_order
 from inspector.graph import Node, TraitTable
 from inspector.graph.traits import Dims
 
@@ -17,9 +18,33 @@ def _einsum(node: Node, operands: Sequence[Dims], result: Dims) -> int:
 
 
 def _attention(node: Node, operands: Sequence[Dims], result: Dims) -> int:
-    if node.domain:
-        raise ValueError("onnxruntime's op of this name takes other operands")
-    return (prod(operands[0]) + prod(result)) * operands[1][-2]
+    if not node.domain:
+        return (prod(operands[0]) + prod(result)) * operands[1][-2]
+    (batch, tokens, _), weights = operands[0], operands[1]
+    width = node.attrs.get("qkv_hidden_sizes", [weights[1] // 3])[0]
+    past = _operand(node, operands, 8 if node.op == "QAttention" else 4)
+    return batch * tokens * (prod(weights) + (width + result[2]) * (tokens + (past[3] if past else 0)))
+
+
+def _multi_head(node: Node, operands: Sequence[Dims], result: Dims) -> int:
+    key, past = _operand(node, operands, 1) or operands[0], _operand(node, operands, 6)
+    keys = key[2 if len(key) == 4 else 1] + (past[2] if past else 0)
+    return (prod(operands[0]) + prod(result)) * keys
+
+
+def _group_query(node: Node, operands: Sequence[Dims], result: Dims) -> int:
+    past = _operand(node, operands, 3)
+    return 2 * prod(result) * (result[1] + (past[2] if past else 0))
+
+
+def _fused_matmul(node: Node, operands: Sequence[Dims], result: Dims) -> int:
+    order = operand_order(len(operands[0]), node.attrs.get("transA", 0), node.attrs.get("transBatchA", 0))
+    return prod(result) * operands[0][order[-1]]
+
+
+def _operand(node: Node, operands: Sequence[Dims], index: int) -> Dims | None:
+    """The shape of the input at this position. `operands` skips those that are left out."""
+    return operands[sum(map(bool, node.inputs[:index]))] if any(node.inputs[index : index + 1]) else None
 
 
 TRAITS = TraitTable()
@@ -103,3 +128,35 @@ add("Shape Size Cast CastLike Identity Dropout", category="arrangement")
 add("NonMaxSuppression RoiAlign", category="detection")
 add("If Loop Scan", category="control")
 add("Constant ConstantOfShape Range", category="constant")
+
+# onnxruntime's contrib ops, and ai.onnx.ml
+_QLINEAR = """QLinearAdd QLinearAveragePool QLinearConcat QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul
+    QLinearSigmoid QLinearSoftmax QLinearWhere"""
+_NORMS = """EmbedLayerNormalization QEmbedLayerNormalization SimplifiedLayerNormalization SkipLayerNormalization
+    SkipSimplifiedLayerNormalization Normalizer Scaler"""
+_GELUS = "BiasGelu FastGelu QuickGelu"
+
+add("DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits QGemm", family="Gemm", category="matrix", heavy=True)
+add("Attention GroupQueryAttention MultiHeadAttention QAttention LinearClassifier LinearRegressor", category="matrix")
+add("DynamicQuantizeMatMul GatherBlockQuantized MatMulIntegerToFloat", quantized=True)
+add("QAttention QEmbedLayerNormalization", quantized=True)
+add(f"{_QLINEAR} DynamicQuantizeMatMul QGemm", rounding=True)
+add(_GELUS, activation=True, pointwise=True, approximated=True, category="activation")
+add("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax", category="activation")
+add("QLinearAdd QLinearMul", category="arithmetic")
+add("QLinearConcat GatherBlockQuantized", category="arrangement")
+add("QLinearWhere", category="logic")
+add(_NORMS, category="normalisation")
+add("GatherBlockQuantized", roles={1: "index"})
+add("DynamicQuantizeMatMul FusedMatMul MatMulIntegerToFloat", filter_axis=lambda node: 1)
+add("FusedGemm", filter_axis=TRAITS["Gemm"].filter_axis)
+
+add(f"{_QLINEAR} {_NORMS} {_GELUS} Gelu RotaryEmbedding", no_products=True)
+add("DequantizeLinear QuantizeLinear GatherBlockQuantized", no_products=True)
+add("DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits", multiply_adds=TRAITS["MatMul"].multiply_adds)
+add("FusedGemm QGemm", multiply_adds=TRAITS["Gemm"].multiply_adds)
+add("FusedMatMul", multiply_adds=_fused_matmul)
+add("QAttention", multiply_adds=_attention)
+add("MultiHeadAttention", multiply_adds=_multi_head)
+add("GroupQueryAttention", multiply_adds=_group_query)
+add("LinearClassifier LinearRegressor", multiply_adds=lambda node, x, y: y[0] * len(node.attrs["coefficients"]))
