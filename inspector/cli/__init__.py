@@ -50,9 +50,9 @@ def _carry_out(args: Namespace) -> tuple[str, bool]:
 def _start_onnxruntime(args: Namespace) -> None:
     """Its process then imports it while we import the rest."""
     if any(str(name).endswith(".onnx") for name in vars(args).values()):
-        from inspector.workers import process_for
+        from inspector.workers import onnxruntime_process
 
-        process_for("onnxruntime").launch()
+        onnxruntime_process().launch()
 
 
 def _fail(message: str, status: int, as_json: bool) -> int:

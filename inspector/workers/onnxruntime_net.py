@@ -4,16 +4,40 @@ It exchanges the types that are not NumPy's own only as raw memory. Such a tenso
 fields: `dims`, `data_type` and `raw_data`.
 """
 
+from __future__ import annotations
+
 import ctypes
 import math
+import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
+onnxruntime.disable_telemetry_events()  # On Windows, the environment variable is ignored.
+
 
 def about() -> dict[str, Any]:
-    return {"version": onnxruntime.__version__, "providers": onnxruntime.get_available_providers()}
+    facts = {"version": onnxruntime.__version__, "providers": onnxruntime.get_available_providers()}
+    if overwritten := _overwritten_build():
+        name, version = overwritten
+        pip = f'"{sys.executable}" -m pip' if " " in sys.executable else f"{sys.executable} -m pip"
+        facts["warning"] = (
+            f"The package onnxruntime has overwritten {name}, whose providers are gone. To get them back:\n"
+            f"    {pip} uninstall -y onnxruntime {name}\n    {pip} install {name}=={version}"
+        )
+    return facts
+
+
+def _overwritten_build() -> tuple[str, str] | None:
+    """The name and version of a build for an accelerator, such as onnxruntime-gpu, whose folder the CPU build took."""
+    if getattr(onnxruntime, "package_name", "") == "onnxruntime":
+        for record in Path(onnxruntime.__file__).parent.parent.glob("onnxruntime_*.dist-info/RECORD"):
+            if b"\nonnxruntime/capi/" in record.read_bytes():
+                name, _, version = record.parent.stem.partition("-")
+                return name.replace("_", "-"), version
+    return None
 
 
 class OrtNet:

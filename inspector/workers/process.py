@@ -5,12 +5,12 @@ import contextlib
 import itertools
 import os
 import re
-import signal
-import socket
+import shutil
 import subprocess
 import sys
 import tempfile
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -18,8 +18,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from inspector.base.errors import RunError
-from inspector.workers import serving
+from inspector.base.errors import InputError, RunError
+from inspector.workers import hosts, serving
 
 _LOG_BYTES = 1 << 14
 
@@ -28,7 +28,7 @@ _SCRIPT = """
 import sys
 sys.path = [folder for folder in sys.path if folder]
 import runpy
-runpy.run_path(sys.argv[1])["serve"](runpy.run_path(sys.argv[2]))
+runpy.run_path(sys.argv[1])["serve"](runpy.run_path(sys.argv[2]), int(sys.argv[3]))
 """
 
 _NOISE = re.compile(
@@ -45,16 +45,17 @@ class _Child:
     def __init__(self, python: str, library: str) -> None:
         self.owner, self.has_answered = os.getpid(), False
         self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        (their_input, requests), (answers, their_output) = _pipe(), _pipe()
+        (their_input, requests), (answers, their_output) = hosts.pipe(), hosts.pipe()
         self.requests, self.answers = os.fdopen(requests, "wb"), os.fdopen(answers, "rb")
+        module = Path(__file__).with_name(f"{library}_net.py")
         try:
             self.process = subprocess.Popen(
-                [python, "-c", _SCRIPT, serving.__file__, Path(__file__).with_name(f"{library}_net.py")],
+                [python, "-c", _SCRIPT, serving.__file__, module, str(self.owner)],
                 stdin=their_input,
                 stdout=their_output,
                 stderr=self.log,
                 env=_environment(python),
-                start_new_session=True,  # Interrupting a cell is for us to handle.
+                **hosts.DETACHED,  # Interrupting a cell is for us to handle.
             )
         except OSError as error:
             self._close()
@@ -68,7 +69,7 @@ class _Child:
         return self.owner == os.getpid() and self.process.poll() is None
 
     def tell(self, message: dict[str, Any]) -> None:
-        with self._or_stop(), contextlib.suppress(ConnectionError):
+        with self._or_stop(), contextlib.suppress(OSError):  # It has died, which the next answer will show.
             serving.send(self.requests, message)
 
     def ask(self, message: dict[str, Any] | None) -> Any:
@@ -77,8 +78,8 @@ class _Child:
                 self.log.truncate(0)
                 self.tell(message)
             try:
-                answer = serving.receive(self.answers)
-            except (EOFError, ConnectionError):
+                answer = hosts.interruptible(serving.receive, self.answers)
+            except (EOFError, OSError):
                 raise RunError(self._last_words()) from None
         if "error" in answer:
             raise RunError(_tidy(answer["error"]))
@@ -101,29 +102,19 @@ class _Child:
 
     def _close(self) -> None:
         for stream in (self.requests, self.answers, self.log):
-            with contextlib.suppress(ConnectionError):
+            with contextlib.suppress(OSError):
                 stream.close()
 
     def _last_words(self) -> str:
         status = self.process.wait()
-        if status < 0 and -status == signal.SIGKILL:
+        if hosts.was_killed(status):
             return "it was killed, most likely for lack of memory"
         self.log.seek(max(0, self.log.seek(0, os.SEEK_END) - _LOG_BYTES))
-        lines = self.log.read().decode(errors="replace").partition("*** Check failure")[0].strip().splitlines()
+        log = self.log.read().lstrip(b"\0").decode(errors="replace")  # Windows pads a truncated log.
+        lines = log.partition("*** Check failure")[0].strip().splitlines()
         reasons = [line for line in lines if re.match(r"\[libprotobuf ERROR|F\d{4}", line)] or lines[-1:]
-        ending = f"it aborted ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
+        ending = f"it aborted ({cause})" if (cause := hosts.crash_cause(status)) else f"it exited with status {status}"
         return ": ".join([ending, *map(_tidy, reasons[:1])])
-
-
-def _pipe() -> tuple[int, int]:
-    """Its ends for reading and writing. Sockets carry tensors twice as fast, but Windows cannot hand one over."""
-    if sys.platform == "win32":
-        return os.pipe()
-    reader, writer = socket.socketpair()
-    for end in (reader, writer):
-        end.setblocking(True)  # Whatever `socket.setdefaulttimeout` has been told.
-    writer.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)
-    return reader.detach(), writer.detach()
 
 
 def _environment(python: str) -> dict[str, str]:
@@ -207,6 +198,8 @@ class Process:
             except RunError as error:
                 raise RunError(f"{self.python} cannot import {self.library}: {error}") from error
             child.has_answered = True
+            if "warning" in self._about:
+                warnings.warn(self._about["warning"], stacklevel=1)
         return child
 
 
@@ -224,6 +217,18 @@ def process_for(library: str, python: str = sys.executable) -> Process:
     if on_use:
         on_use(process)
     return process
+
+
+def onnxruntime_process() -> Process:
+    """ONNXRUNTIME_PYTHON may name another environment's build, such as one for a GPU."""
+    return process_for("onnxruntime", _checked(os.environ.get("ONNXRUNTIME_PYTHON") or sys.executable))
+
+
+@cache
+def _checked(python: str) -> str:
+    if not shutil.which(python):
+        raise InputError(f"ONNXRUNTIME_PYTHON is {python}, which is not a program.")
+    return python
 
 
 @cache

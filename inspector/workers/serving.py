@@ -57,9 +57,9 @@ def _memory(array: np.ndarray) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-def serve(library: Any) -> None:
+def serve(library: Any, parent: int) -> None:
     """Answer requests until the other side has gone. `library` holds the names of a module: `about` and `load`."""
-    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     # The libraries print, so the answers move to a descriptor of their own, and all printing goes to the log.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -88,6 +88,15 @@ def serve(library: Any) -> None:
 
 def _end_with(parent: int) -> None:
     """A model may loop for ever, and must not go on after its kernel has been restarted."""
-    while os.getppid() == parent:
-        time.sleep(1)
+    if sys.platform == "win32":  # There a process keeps its parent's number for life.
+        import _winapi
+
+        with contextlib.suppress(OSError):  # It has gone already.
+            _winapi.WaitForSingleObject(_winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent), _winapi.INFINITE)
+    else:
+        first = os.getppid()  # Another than `parent`, if a script started this Python.
+        with contextlib.suppress(ProcessLookupError):
+            while os.getppid() == first:
+                os.kill(parent, 0)
+                time.sleep(1)
     os._exit(0)

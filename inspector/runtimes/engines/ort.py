@@ -16,7 +16,8 @@ from inspector.formats.onnx.values import code_of, is_foreign, variable
 from inspector.formats.onnx.writer import model_file, to_bytes
 from inspector.graph import Graph, Node, Stored, Tensor
 from inspector.runtimes.engines.feeding import weights_as_inputs, with_untyped_results
-from inspector.workers import Process, RemoteNet, process_for
+from inspector.workers import RemoteNet
+from inspector.workers import onnxruntime_process as process
 
 CPU = "CPUExecutionProvider"
 
@@ -27,10 +28,6 @@ _PREPACKED_BYTES = 1 << 30
 """Prepacking copies every weight. Without it, larger ones stay mapped from their file."""
 
 _KERNELS: dict[Hashable, bool] = {}
-
-
-def process() -> Process:
-    return process_for("onnxruntime")
 
 
 class GraphSession:
@@ -109,8 +106,12 @@ def _from_raw(dims: list[int], data_type: int, raw_data: np.ndarray) -> np.ndarr
     return numpy_helper.to_array(TensorProto(dims=dims, data_type=data_type, raw_data=raw_data.tobytes()))
 
 
-@cache
 def newest_opset() -> int:
+    return _newest_opset(process().python)
+
+
+@cache
+def _newest_opset(python: str) -> int:
     """onnxruntime trails the onnx package, and says by how much only when it refuses a model."""
     node, tensor = make_node("copy", "Identity", ["x"], ["y"]), Tensor("x", np.dtype(np.float32), ())
     for opset in range(defs.onnx_opset_version(), 7, -1):
@@ -148,9 +149,9 @@ def _has_kernel(graph: Graph, node: Node, opset: int) -> bool:
     if node.domain not in ("", "ai.onnx.preview", "ai.onnx.preview.training") or node.op == "Constant":
         return True
     types = tuple(graph.tensors[name].dtype for name in (*node.reads, *node.writes))
-    if (key := (node.domain, node.op, opset, types, node.attrs.get("layout") == 1)) not in _KERNELS or getattr(
-        node.attrs, "bodies", None
-    ):
+    if (
+        key := (process().python, node.domain, node.op, opset, types, node.attrs.get("layout") == 1)
+    ) not in _KERNELS or getattr(node.attrs, "bodies", None):
         operands = {name: variable(graph.tensors[name], name) for name in node.reads}
         results = {name: Tensor(name) for name in node.writes}
         alone = replace(graph, nodes=(node,), tensors=operands | results, inputs=tuple(operands), outputs=node.writes)
