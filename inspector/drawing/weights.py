@@ -1,58 +1,55 @@
-"""A constant up close: its statistics, a histogram, and pictures of its filters."""
+"""A tensor up close: its statistics, a histogram, and pictures of a weight's filters."""
 
 import base64
+import html
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import numpy as np
 
 from inspector.drawing import markup
+from inspector.forward.statistics import Statistics, is_numeric, statistics_of
 from inspector.graph import Tensor
 
-_BINS = 48
 _MOST_FILTERS = 64
 _MOST_PIXELS = 128
 """Rows and columns of a matrix that its picture shows."""
 
-_CHUNK = 1 << 22
 _NEGATIVE, _ZERO, _POSITIVE = (42, 111, 176), (247, 247, 247), (201, 48, 44)
 
 
 def weights_html(tensor: Tensor) -> str:
     """This reads the values."""
     values = tensor.read()
-    text = np.array2string(values, threshold=200, edgeitems=3, precision=5, max_line_width=44)
-    shown = markup.section("Values", markup.code(text[:4000]), is_open=values.size <= 16)
-    if values.size <= 1 or values.dtype.kind in "OSUc":
-        return shown
-    return _statistics(values.reshape(-1)) + _filters(values) + shown
+    if values.size <= 1 or not is_numeric(values):
+        return values_html(values)
+    return markup.section("Statistics", statistics_html(statistics_of(values))) + _filters(values) + values_html(values)
 
 
-def _statistics(values: np.ndarray) -> str:
-    """Computed a piece at a time, so that a large weight needs no copy of itself in float64."""
+def values_html(values: np.ndarray) -> str:
+    text = np.array2string(values, threshold=200, edgeitems=3 if values.ndim < 5 else 1, precision=5, max_line_width=44)
+    return markup.section("Values", markup.code(text[:4000]), is_open=values.size <= 16)
 
-    def pieces() -> Iterator[np.ndarray]:
-        for start in range(0, values.size, _CHUNK):
-            piece = values[start : start + _CHUNK].astype(np.float64)
-            yield piece[np.isfinite(piece)]
 
-    sums = np.array([(p.size, p.sum(), p.min(), p.max(), np.count_nonzero(p)) for p in pieces() if p.size])
-    if not sums.size:
-        return markup.note("No value is finite.", is_error=True)
-    finite, low, high = int(sums[:, 0].sum()), sums[:, 2].min(), sums[:, 3].max()
-    mean, counts, squares = sums[:, 1].sum() / finite, np.zeros(_BINS), 0.0
-    with np.errstate(all="ignore"):
-        for piece in pieces():
-            bins = np.nan_to_num((piece - low) / (high - low) * _BINS, nan=_BINS // 2).clip(0, _BINS - 1)
-            counts += np.bincount(bins.astype(np.intp), minlength=_BINS)
-            squares += np.square(piece - mean).sum()
-    figures = {"Least": low, "Greatest": high, "Mean": mean, "Deviation": math.sqrt(squares / finite)}
-    rows = [(label, f"{value:.5g}") for label, value in figures.items()]
-    rows.append(("Zeros", f"{(finite - sums[:, 4].sum()) / values.size:.1%}"))
-    if finite < values.size:
-        rows.append(("NaN or infinite", f"{values.size - finite:,}"))
-    return markup.section("Statistics", _histogram(counts, low, high) + markup.table(rows))
+def statistics_html(figures: Statistics, more: Sequence[tuple[str, str]] = ()) -> str:
+    """A histogram and a table, with `more` rows at its end."""
+    counts = [("Zeros", figures.zeros), ("NaN", figures.nans), ("Infinite", figures.infinities)]
+    rows = [(label, f"{number:,} ({number / figures.size:.1%})" if number else "0") for label, number in counts]
+    if not figures.histogram:
+        return markup.note("No value is finite.", is_error=True) + markup.table(rows)
+    spread = {"Least": figures.least, "Greatest": figures.greatest, "Mean": figures.mean, "Deviation": figures.deviation}
+    rows = [*((label, f"{value:.5g}") for label, value in spread.items()), *rows, *more]
+    return _histogram(np.array(figures.histogram), figures.least, figures.greatest) + markup.table(rows)
+
+
+def image_html(pixels: np.ndarray, description: str) -> str:
+    from PIL import Image
+
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, "png", compress_level=1)
+    source = f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"
+    return f'<img alt="{html.escape(description)}" src="{source}">'
 
 
 def _histogram(counts: np.ndarray, low: float, high: float) -> str:
@@ -60,7 +57,7 @@ def _histogram(counts: np.ndarray, low: float, high: float) -> str:
     heights = np.where(counts > 0, np.maximum(counts / counts.max() * 100, 2), 0)
     bars = "".join(f'<rect x="{x}" y="{100 - h:.1f}" width="0.88" height="{h:.1f}"/>' for x, h in enumerate(heights))
     return (
-        f'<svg class="gi-histogram" role="img" aria-label="Histogram" viewBox="0 0 {_BINS} 100" '
+        f'<svg class="gi-histogram" role="img" aria-label="Histogram" viewBox="0 0 {len(counts)} 100" '
         f'preserveAspectRatio="none">{bars}</svg>'
         f'<div class="gi-range"><span>{low:.3g}</span><span>{high:.3g}</span></div>'
     )
@@ -79,11 +76,7 @@ def _filters(values: np.ndarray) -> str:
         caption = "The first {} rows and {} columns; red is positive".format(*matrix.shape)
     else:
         return ""
-    from PIL import Image
-
-    stream = io.BytesIO()
-    Image.fromarray(pixels).save(stream, "png")
-    picture = f'<img alt="Filters" src="data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}">'
+    picture = image_html(pixels, "Filters")
     return markup.section("Filters", f'<div class="gi-filters">{picture}</div>{markup.muted(caption)}')
 
 

@@ -1,0 +1,1 @@
+"""One model on one input: every activation, its statistics, and where NaN begins."""

@@ -1,0 +1,169 @@
+"""Where NaN or infinity begins, and why."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from inspector.base.text import count
+from inspector.forward.statistics import Statistics, is_numeric, statistics_of
+from inspector.graph import Graph, Node
+
+Read = Callable[[str], np.ndarray]
+
+_MOST_OPERANDS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class NanOrigin:
+    """The op that makes NaN or infinity from finite operands, or the first to read it from an input or a weight."""
+
+    op: str
+    tensor: str
+    """Its first result that is not finite."""
+    index: tuple[int, ...]
+    """The place of the first such value."""
+    reason: str
+    outputs: tuple[str, ...]
+    """The model's outputs that it reaches. With none, later ops discard it, as a Where or a Clip can."""
+    summary: str
+
+    def __str__(self) -> str:
+        return self.summary
+
+
+class NanTracer:
+    """Follows values that are not finite backwards. `statistics` has those of the inputs and of the ops' results."""
+
+    def __init__(self, graph: Graph, statistics: Mapping[str, Statistics], read: Read) -> None:
+        self._graph, self._known, self._read = graph, dict(statistics), read
+        self._ran = [name for name in graph.producers if name in statistics]
+
+    def first(self) -> NanOrigin | None:
+        """What spoils an output comes before what is discarded. An infinite mask that a Softmax absorbs is no fault."""
+        graph, origins = self._graph, self._origins()
+        spoiled = [name for name in graph.outputs if name in origins]
+        discarded = [n for n in origins if self._known[n].nans or (origins[n] == n and not self._sources(n))]
+        if not (starts := [origins[name] for name in spoiled or discarded]):
+            return None
+        start = min(starts, key=self._place)
+        node, values = graph.producers[start], self._wide(start)
+        bad = np.isnan(values) if self._known[start].nans else np.isinf(values)
+        index = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
+        reason = self._reason(node, start, index, values)
+        reached = tuple(name for name in spoiled if origins[name] == start)
+        sentences = [
+            f"{node.name} ({node.op}) gives {_tally(self._known[start])} in {count(values.size, 'value')}"
+            + f", the first at {list(index)}" * (values.size > 1)
+            + ".",
+            reason,
+            self._turning(start, origins),
+            f"It reaches {', '.join(map(repr, reached))}." if reached else "The outputs do not show it.",
+        ]
+        return NanOrigin(node.name, start, index, reason, reached, " ".join(filter(None, sentences)))
+
+    def _origins(self) -> dict[str, str]:
+        """For each result that is not finite, the result where that began. A mask counts only if nothing else does."""
+        origins: dict[str, str] = {}
+        for name in (name for name in self._ran if not self._known[name].is_finite):
+            earlier = [origins[source] for source in self._sources(name) if source in origins]
+            origins[name] = min(earlier, key=lambda n: (bool(self._sources(n)), self._place(n)), default=name)
+        return origins
+
+    def _place(self, name: str) -> int:
+        return self._graph.order[self._graph.producers[name].name]
+
+    def _sources(self, name: str) -> list[str]:
+        """The operands that can have passed it on: those with NaN, or else those with infinity."""
+        operands = {read: self._statistics(read) for read in self._graph.producers[name].reads}
+        with_nans = [read for read, figures in operands.items() if figures.nans and self._known[name].nans]
+        return with_nans or [read for read, figures in operands.items() if figures.infinities]
+
+    def _statistics(self, name: str) -> Statistics:
+        if name not in self._known:
+            values = self._read(name) if self._graph.tensors[name].is_constant else None
+            self._known[name] = statistics_of(np.asarray(values if is_numeric(values) else ()))
+        return self._known[name]
+
+    def _wide(self, name: str) -> np.ndarray:
+        values = self._read(name)
+        return values if values.dtype.kind == "f" else values.astype(np.float32)
+
+    def _turning(self, start: str, origins: Mapping[str, str]) -> str:
+        later = (name for name, origin in origins.items() if origin == start and self._known[name].nans)
+        if (name := next(later, start)) == start:
+            return ""
+        node = self._graph.producers[name]
+        return f"{node.name} ({node.op}) turns the infinity into NaN."
+
+    def _reason(self, node: Node, name: str, index: tuple[int, ...], values: np.ndarray) -> str:
+        graph = self._graph
+        if sources := self._sources(name):
+            source = sources[0]
+            role = "input" if source in graph.inputs else "constant" if source in graph.producers else "weight"
+            maker = graph.producers.get(source)
+            by = f", which {maker.name} ({maker.op}) computes," if maker else ""
+            return f"It reads the {role} {source!r}{by} with {_tally(self._known[source])}."
+        reads = [read for read in node.reads if self._statistics(read).size]
+        there = self._operands_at(node, index, values.shape)
+        cause = next(self._causes(node, there, values[index], self._read(name).dtype), "")
+        if there:
+            operands = [f"{graph.tensors[read].file_name!r} is {value:.6g}" for read, value in there.items()]
+        else:
+            operands = [
+                f"{graph.tensors[read].file_name!r} runs from {figures.least:.4g} to {figures.greatest:.4g}"
+                for read, figures in ((read, self._known[read]) for read in reads[:_MOST_OPERANDS])
+            ]
+        evidence = f"{'There' if there else 'Its operands are finite:'} {', and '.join(operands)}." * bool(operands)
+        return f"{cause} {evidence}".strip()
+
+    def _operands_at(self, node: Node, index: tuple[int, ...], shape: tuple[int, ...]) -> dict[str, float]:
+        """The values that an elementwise op combined at this place. Empty for any other op."""
+        traits = node.traits
+        is_elementwise = traits.category == "arithmetic" or traits.family == "Cast" or traits.activation
+        is_elementwise |= not {"unit", "at_least_one"}.isdisjoint(traits.roles.values())
+        if node.weights or not is_elementwise:
+            return {}
+        try:
+            return {name: float(np.broadcast_to(self._read(name), shape)[index]) for name in node.reads}
+        except ValueError:
+            return {}
+
+    def _causes(self, node: Node, there: Mapping[str, float], result: float, dtype: np.dtype) -> Iterator[str]:
+        """Only what the values bear out."""
+        family, is_nan = node.traits.family, bool(np.isnan(result))
+        for position, role in node.traits.roles.items():
+            x = there.get(node.inputs[position], np.nan) if position < len(node.inputs) else np.nan
+            is_shifted = not {"shift", "scale"}.isdisjoint(node.attrs)
+            if family == "Log" and (is_nan or result < 0 or x == 0):
+                yield f"It takes the logarithm of {'a negative number' if is_nan else 'zero'}."
+            elif family == "Sqrt" and x < 0:
+                yield "It takes the square root of a negative number."
+            elif role == "positive" and x == 0 and not is_shifted:
+                yield "It divides zero by zero." if is_nan else "It divides by zero."
+            elif role == "base" and is_nan:
+                yield "It raises a negative number to a power that is not whole."
+            elif role == "base" and x == 0 and not is_shifted:
+                yield "It raises zero to a negative power."
+            elif (role == "unit" and abs(x) >= 1) or (role == "at_least_one" and x < 1):
+                yield f"{node.op} has no finite value for {x:.6g}."
+        if family == "BatchNormalization" and len(reads := node.reads) > 2:
+            variance = reads[4] if len(node.inputs) > 4 else reads[2]
+            if self._statistics(variance).least < 0 and is_nan:
+                yield f"Its variance {variance!r} has a negative value, of which it takes the square root."
+        if node.traits.category == "control":
+            yield "It is made inside the op's body."
+        greatest = float(ml_dtypes.finfo(dtype).max)
+        sizes = [self._statistics(read).magnitude for read in node.reads if self._statistics(read).size]
+        # A product of all operands, summed over the longest of them, bounds what sums and products can reach.
+        terms = max((self._statistics(read).size for read in node.reads), default=0)
+        with np.errstate(over="ignore"):
+            can_overflow = np.prod(np.maximum(sizes, 1.0)) * terms > greatest
+        if (there and not is_nan and family != "Power") or (can_overflow and not there):
+            yield f"It overflows: {dtype} holds nothing beyond {greatest:.5g}."
+
+
+def _tally(figures: Statistics) -> str:
+    parts = [f"{figures.nans:,} NaN"] * bool(figures.nans)
+    return " and ".join(parts + [count(figures.infinities, "infinity", "infinities")] * bool(figures.infinities))
