@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 _HOMES = {
     "api.comparing": ("compare", "diff", "dump"),
     "api.converting": ("convert", "repair"),
-    "api.models": ("draw", "run"),
+    "api.models": ("activations", "draw", "run"),
     "api.saving": ("save",),
     "base.errors": ("BlockedError", "InputError", "InspectorError", "RunError", "VerificationError"),
     "comparison": ("Report",),
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from inspector import examples, oplab, runtimes, schemas
     from inspector.api.comparing import compare, diff, dump
     from inspector.api.converting import convert, repair
-    from inspector.api.models import draw, run
+    from inspector.api.models import activations, draw, run
     from inspector.api.saving import save
     from inspector.base.errors import BlockedError, InputError, InspectorError, RunError, VerificationError
     from inspector.comparison import Report

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from inspector.comparison import Report
     from inspector.conversion import Conversion
 
+ACTIVATION_COLOURS = ("range", "dead channels", "NaN")
+
 Choices = dict[str, Callable[[], Colouring | None]]
 
 
@@ -25,6 +27,7 @@ class ColourMenu:
         self.chosen = "family"
         self.inputs: Callable[[], Any] = lambda: None
         """Gives the arrays that ops are timed on; None means seeded ones."""
+        self.of_activations: Choices = {}
         self._results: Choices = {}
         self._given: Choices = {}
 
@@ -48,7 +51,8 @@ class ColourMenu:
     def choices(self, details: Details, is_body: bool) -> Choices:
         """The body of an op has costs of its own, but nothing that was measured on the model."""
         costs: Choices = {title.lower(): partial(_by_cost, details, index) for index, title in enumerate(FIGURES)}
-        measured: Choices = {"time": partial(self._by_time, details), **self._results, **self._given}
+        measured: Choices = {"time": partial(self._by_time, details), **self.of_activations}
+        measured |= self._results | self._given
         return {"family": lambda: None, **costs, **({} if is_body else measured)}
 
     def choose(self, name: str, choices: Choices) -> Colouring | None:

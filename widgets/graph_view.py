@@ -1,6 +1,6 @@
 """The graph with all that is around it: search, tracing, colours, the side panel, the table of ops and export."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -58,6 +58,8 @@ class GraphView(FoldingCanvas):
         self._table: SortedTable[Node] | None = None
         self._matches: tuple[str, ...] | None = None
         self._what = ""
+        self._values: Callable[[Sequence[str]], str] | None = None
+        self._tensor: str | None = None
         self._results: tuple[Conversion | None, Report | None] = (None, None)
         super().__init__(graph, height=height, activity=activity)
         self.actions |= {
@@ -165,12 +167,24 @@ class GraphView(FoldingCanvas):
             self._matches = None
             super().set_graph(graph)
             self._show_found()
-            chosen = self.colours.chosen  # timing is slow, so it is not repeated automatically
-            self.colour_by(chosen if chosen in self._colour_choices() and chosen != "time" else None)
+            chosen = self.colours.chosen
+            is_slow = chosen in ("time", *self.colours.of_activations)  # these run the model
+            self.colour_by(chosen if chosen in self._colour_choices() and not is_slow else None)
 
     def show_table(self, is_open: bool = True) -> None:
         self._table = (self._table or SortedTable(page_size=100)) if is_open else None
         self._refresh()
+
+    def show_values(self, values: Callable[[Sequence[str]], str] | None) -> None:
+        """Have the side panel show what this gives for the tensors that it describes."""
+        self._values = values
+        self._refresh()
+
+    def show_panel_again(self) -> None:
+        if self._tensor is None:
+            self._show_selection()
+        else:
+            self._show_tensor(self._tensor)
 
     def save(self, path: PathLike) -> None:
         """Save the drawing as it is folded and coloured now: .svg, .png, .pdf or .html."""
@@ -178,7 +192,7 @@ class GraphView(FoldingCanvas):
 
     def close(self) -> None:
         super().close()
-        for name in ("details", "blocks", "levels", "colours", "_table", "_results"):
+        for name in ("details", "blocks", "levels", "colours", "_table", "_values", "_results"):
             self.__dict__.pop(name, None)
 
     def _colour_choices(self) -> Choices:
@@ -195,6 +209,7 @@ class GraphView(FoldingCanvas):
         self.details.colouring = self.colouring
         self.details.conversion, self.details.report = (None, None) if self.levels else self._results
         self.details.can_reshape = self._can_reshape and not self.levels
+        self.details.values = None if self.levels else self._values
         with self.hold_sync():
             self._show_tools()
             self._fill_table()
@@ -209,6 +224,7 @@ class GraphView(FoldingCanvas):
             markup.menu("Colour", "colour", {name: name for name in self._colour_choices()}, self.colours.chosen),
             toolbar.blocks_menu({name: block.depth for name, block in self.blocks.items()}, self.folded),
             constants if hidden or not self.fold_constants else "",
+            toolbar.activations_button(self._values is not None) if "activations" in self.actions else "",
             markup.button("Table", "table", tip="A sortable table of the ops", is_pressed=self._table is not None),
             toolbar.export_menu(),
             toolbar.trail(titles),
@@ -219,7 +235,7 @@ class GraphView(FoldingCanvas):
 
     @traitlets.observe("selection")
     def _show_selection(self, _change: object = None) -> None:
-        names = self.selection
+        names, self._tensor = self.selection, None
         if len(names) == 1:
             self._panel = self.details.op(self.graph.by_name[names[0]], self.blocks_around(names[0]))
         elif names:
@@ -231,7 +247,7 @@ class GraphView(FoldingCanvas):
 
     def _show_tensor(self, name: str) -> None:
         back = markup.link("‹ Back", "select", self.selection[0]) if len(self.selection) == 1 else ""
-        self._panel = back + self.details.tensor(name)
+        self._panel, self._tensor = back + self.details.tensor(name), name
 
     def _picked(self, pick: Mapping[str, Any]) -> None:
         if pick["serial"] != self._serial:

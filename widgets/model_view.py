@@ -1,7 +1,8 @@
 """The view of one model: a target to choose, the blockers, and tabs for the graph, the steps and the comparison."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 import traitlets
@@ -16,12 +17,17 @@ from inspector.drawing.markup import action
 from inspector.graph import Graph
 from widgets.base import Actions
 from widgets.canvas import Nodes, Selection
+from widgets.colour_menu import ACTIVATION_COLOURS
 from widgets.graph_view import GraphView
 from widgets.lifetime import HStack, VStack
 from widgets.markup import Markup
 from widgets.ready_rule import ReadyRule, remember
 from widgets.session import TABS, ViewState
 from widgets.status import status_html
+
+if TYPE_CHECKING:
+    from inspector.forward.forward_pass import ForwardPass
+    from widgets.activations import ActivationPanel
 
 
 class ModelView(VStack):
@@ -52,6 +58,10 @@ class ModelView(VStack):
         )
         self.graph_view.colours.inputs = self._sample
         self.graph_view.actions["step"] = self._open_step
+        self._activations: ActivationPanel | None = None
+        self.graph_view.actions["activations"] = lambda is_on: self.show_activations(is_on == "1")
+        self.graph_view.colours.of_activations = {x: partial(self._by_activations, x) for x in ACTIVATION_COLOURS}
+        self.graph_view.show_values(None)
         self.panels: dict[str, ipywidgets.Widget] = {"Graph": self.graph_view}
         self._title = Markup(activity=activity, actions={"tab": lambda name: setattr(session, "tab", name)})
         actions: Actions = {
@@ -82,6 +92,8 @@ class ModelView(VStack):
         if target:
             self.convert(target)
         session.tab = tab or ("Compare" if session.report else "Graph")
+        if inputs is not None and session.tab == "Graph":
+            self.show_activations()
         if colour is not None:
             self.colour_by(colour)
 
@@ -101,6 +113,15 @@ class ModelView(VStack):
     def rules(self) -> Registry:
         """A rule that is registered here converts the model again."""
         return self.session.rules
+
+    @property
+    def activations(self) -> "ForwardPass":
+        """The model's tensors on the input that is chosen in the view."""
+        return self._activation_panel().run
+
+    def show_activations(self, are_shown: bool = True) -> None:
+        """As the Activations button does: offer a choice of input, and show the values of what is clicked."""
+        self._activation_panel().switch(are_shown)
 
     def convert(self, to: str | Target | None) -> None:
         """Choose a target, as the menu does. What stops the conversion is shown in the view, and raised too."""
@@ -129,7 +150,7 @@ class ModelView(VStack):
         if self.comm is not None:
             super().close()
             self.session.close()
-            self.panels = {}
+            self.panels, self._activations = {}, None
             del self.session
 
     def __repr__(self) -> str:
@@ -151,6 +172,17 @@ class ModelView(VStack):
     def _go_to(self, nodes: Nodes) -> None:
         self.graph_view.leave()
         self.graph_view.select(nodes)
+
+    def _activation_panel(self) -> "ActivationPanel":
+        if self._activations is None:
+            from widgets.activations import ActivationPanel
+
+            self._activations = ActivationPanel(self.session, self.graph_view)
+            self.children = self._parts()
+        return self._activations
+
+    def _by_activations(self, name: str) -> Colouring:
+        return self._activation_panel().colouring(name)
 
     def _sample(self) -> Any:
         inputs = self.session.settings.get("inputs")
@@ -217,7 +249,8 @@ class ModelView(VStack):
 
     def _parts(self) -> tuple[ipywidgets.Widget, ...]:
         ready_rule = [self._ready_rule] if self._ready_rule else []
-        return (self._header, self.session.activity, self._status, *ready_rule, *self.panels.values())
+        above = [*ready_rule, *([self._activations] if self._activations else [])]
+        return (self._header, self.session.activity, self._status, *above, *self.panels.values())
 
     def _open_step(self, index: str) -> None:
         self.session.step, self.session.tab = int(index), "Steps"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from inspector.base.text import escape
 from inspector.drawing.export import KINDS
-from inspector.drawing.markup import link, menu
+from inspector.drawing.markup import button, link, menu
 
 
 def blocks_menu(depths: Mapping[str, int], folded: frozenset[str]) -> str:
@@ -18,6 +18,10 @@ def blocks_menu(depths: Mapping[str, int], folded: frozenset[str]) -> str:
     if len(folded) != sum(other >= depth for other in depths.values()):
         return menu("Blocks", "depth", {"": "some folded", **options})
     return menu("Blocks", "depth", options, str(depth))
+
+
+def activations_button(is_pressed: bool) -> str:
+    return button("Activations", "activations", int(not is_pressed), "Run the model, and see its tensors", is_pressed)
 
 
 def export_menu() -> str:

@@ -1,6 +1,7 @@
 """Running and drawing one model."""
 
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
     from inspector.comparison import Report
     from inspector.conversion import Conversion
+    from inspector.forward.forward_pass import ForwardPass
+    from inspector.runtimes.images import ImageOptions
     from inspector.runtimes.runtime import Runtime
 
     Model = Graph | PathLike | ModelProto
@@ -48,6 +51,39 @@ def run(
     if len(results) == 1:
         return {key: results[0][name] for name, key in keys.items()}
     return {key: _stacked(graph, name, [result[name] for result in results]) for name, key in keys.items()}
+
+
+def activations(
+    model: "Model",
+    inputs: Any = None,
+    *,
+    images: "ImageOptions | None" = None,
+    labels: Sequence[str] = (),
+    sample: int = 0,
+    runtime: "str | Runtime | None" = None,
+) -> "ForwardPass":
+    """Run the model once, and give every op's values, with their statistics and pictures, and where NaN begins.
+
+    `inputs` and `images` are as in `read_inputs`; without inputs, seeded ones are used. Of several samples, `sample`
+    is the one to run. `labels` name the classes.
+
+    >>> import inspector
+    >>> seen = activations(inspector.examples.classifier())
+    >>> seen["relu1"].shape, seen.statistics("relu1").least, seen.first_nan
+    ((1, 8, 24, 24), 0.0, None)
+    """
+    from inspector import runtimes
+    from inspector.forward.forward_pass import ForwardPass
+    from inspector.runtimes.images import ImageOptions, has_pictures
+    from inspector.runtimes.inputs import read_inputs, seeded_inputs
+
+    graph = as_graph(model)
+    graph.check_usable()
+    samples = [seeded_inputs(graph)] if inputs is None else read_inputs(graph, inputs, images)
+    if not 0 <= sample < len(samples):
+        raise InputError(f"There is no sample {sample}: they run from 0 to {len(samples) - 1}.")
+    images = images or (ImageOptions() if has_pictures(inputs) else None)
+    return ForwardPass(graph, samples[sample], runtimes.choose(graph, runtime), images, labels)
 
 
 def _stacked(graph: Graph, name: str, values: list[np.ndarray]) -> np.ndarray:

@@ -93,7 +93,7 @@ _ERROR_MARKS = (
 def by_status(conversion: "Conversion") -> Colouring:
     """Each source op by what became of it."""
     marks = {name: STATUS_MARKS[status] for name, status in conversion.status.items()}
-    return _with_legend(f"Status for {conversion.target.name}", marks)
+    return with_legend(f"Status for {conversion.target.name}", marks)
 
 
 def by_error(report: "Report", kind: str = "isolated") -> Colouring:
@@ -101,7 +101,7 @@ def by_error(report: "Report", kind: str = "isolated") -> Colouring:
     errors = {name: getattr(layer, kind) for name, layer in report.by_node().items()}
     marks = {name: NOT_COMPARED if error is None else _error_mark(error.max_rel) for name, error in errors.items()}
     marks.update({name: CULPRIT for culprit in report.culprits for name in culprit.a})
-    return _with_legend(f"{kind.capitalize()} error", marks)
+    return with_legend(f"{kind.capitalize()} error", marks)
 
 
 def _error_mark(error: float) -> Mark:
@@ -127,7 +127,7 @@ def by_mapping(
             kinds[label] = Mark(_CATEGORIES[index], label, rank=index)
         else:
             kinds[label] = Mark("#4a525c", "others", rank=len(_CATEGORIES))
-    return _with_legend(title, {name: kinds[str(value)] for name, value in values.items()})
+    return with_legend(title, {name: kinds[str(value)] for name, value in values.items()})
 
 
 def _by_number(values: Mapping[str, float], title: str, text: Callable[[float], str]) -> Colouring:
@@ -147,9 +147,9 @@ def _by_number(values: Mapping[str, float], title: str, text: Callable[[float], 
     for step, names in groups.items():
         ends = (text(extreme(values[name] for name in names)) for extreme in (min, max))
         marks.update(dict.fromkeys(names, Mark(_RAMP[step], " to ".join(dict.fromkeys(ends)), rank=step)))
-    return _with_legend(title, marks)
+    return with_legend(title, marks)
 
 
-def _with_legend(title: str, marks: Mapping[str, Mark]) -> Colouring:
+def with_legend(title: str, marks: Mapping[str, Mark]) -> Colouring:
     used = {id(mark): mark for mark in marks.values()}
     return Colouring(title, marks, tuple(sorted(dict.fromkeys(used.values()), key=lambda mark: mark.rank)))

@@ -2,7 +2,7 @@
 
 import html
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +35,8 @@ class Details:
     is_live: bool = True
     """Whether a kernel is there to answer. A saved page only has links to ops."""
     can_reshape: bool = False
+    values: Callable[[Sequence[str]], str] | None = None
+    """Gives the HTML for the activations of these tensors."""
 
     @property
     def graph(self) -> Graph:
@@ -74,6 +76,7 @@ class Details:
                 *map(note, schemas.validate(self.graph, node) if node.domain else ()),
                 self._outcome(node),
                 self._finding(node),
+                self._values(node.writes),
                 inside,
                 self._buttons([("↑ What feeds it", "trace", "up"), ("↓ What it feeds", "trace", "down")]),
                 section("Attributes", _attributes(described.attributes)),
@@ -102,7 +105,8 @@ class Details:
             ("Written by", self._op_links([producer] if producer else [])),
             ("Read by", self._op_links(graph.readers[name])),
         ]
-        head = _heading(f"tensor {name}", f"<b>{role}</b>", name) + section("Facts", table(r for r in rows if r[1]))
+        head = _heading(f"tensor {name}", f"<b>{role}</b>", name) + self._values([name])
+        head += section("Facts", table(r for r in rows if r[1]))
         if not (tensor.is_constant and self.is_live):
             return head
         if isinstance(tensor.data, Missing):
@@ -120,10 +124,14 @@ class Details:
                 _heading(f"block {block}", f"<b>{'Block of ' * bool(block)}{count(len(names), 'op')}</b>", block),
                 " ".join(badge(mark, f"{mark.label}: {number:,}") for mark, number in tally),
                 self._buttons([("Unfold", "unfold", block)] * bool(block) + actions),
+                self._values(nodes[-1].writes) if block else "",
                 section("Cost", table(self._figures(names))),
                 section("Ops", self._op_links(nodes)),
             ]
         )
+
+    def _values(self, tensors: Sequence[str]) -> str:
+        return self.values(tensors) if self.values else ""
 
     def _buttons(self, actions: Iterable[tuple[str, str, str]]) -> str:
         buttons = "".join(button(*entry) for entry in actions) if self.is_live else ""

@@ -44,6 +44,9 @@ class Traits:
     rounding: bool = False
     detecting: bool = False
     """Its rows come in no particular order."""
+    boxes: "Callable[[Node], str] | None" = None
+    """The form of the boxes that end its rows. After an item, a class and a score come `corners` or `centres` (with
+    sizes) as fractions of the picture, or corners in `pixels`. After an item alone come `regions`, in pixels."""
     reads_shape: bool = False
     """It reads the shape of its operand and none of its values."""
     scripted: bool = False

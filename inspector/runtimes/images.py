@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from inspector.base.errors import InputError
+from inspector.base.files import files_in
 from inspector.base.text import count, shape_text
 from inspector.graph import Tensor
 
@@ -36,6 +37,11 @@ class ImageOptions:
             raise InputError(f"The channel order is 'rgb' or 'bgr', not {self.order!r}.")
         if self.size is not None and (len(self.size) != 2 or min(self.size) < 1):
             raise InputError(f"A picture's size is a height and a width, not {self.size!r}.")
+
+
+def has_pictures(source: object) -> bool:
+    """Whether inputs, as `read_inputs` takes them, name a picture's file."""
+    return any(path.suffix.lower() in IMAGE_SUFFIXES for path in files_in(source))
 
 
 def read_image(path: Path, tensor: Tensor, options: ImageOptions) -> np.ndarray:

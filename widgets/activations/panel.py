@@ -10,6 +10,7 @@ from inspector.base.errors import InputError, InspectorError
 from inspector.drawing import markup
 from inspector.drawing.activations.colourings import COLOURINGS
 from inspector.drawing.activations.panel import Focus, activation_html
+from inspector.drawing.colouring import Colouring
 from inspector.forward.forward_pass import ForwardPass, running_ops
 from widgets.activations.source import InputChoice
 from widgets.graph_view import GraphView
@@ -50,7 +51,7 @@ class ActivationPanel(Panel):
         self._check = Markup(markup.button("First NaN", "first_nan", tip="Go to where NaN begins"), activity, actions)
         tip = "A picture, an .npy, .npz or .pb file, or a .txt file with a class on each line"
         self._uploader = Uploader(activity, self._uploaded, tip)
-        self.transport = Transport(activity, self.go, failure_label="")
+        self.transport = Transport(activity, self.go, jumps=False)
         for part in (self._form, self._picture_form):
             part.add_class("gi-input-form")
         rows = HStack([self._form, self._uploader], "gi-input-row"), HStack([self.transport, self._check], "gi-play-row")
@@ -59,6 +60,7 @@ class ActivationPanel(Panel):
         self.follow(session, "graph", self._model_changed)
         self.follow(session, "tab", self._tab_changed)
         self.follow(view, "selection", self._selected)
+        self.layout.display = "none"
         self._index()
 
     @property
@@ -74,6 +76,13 @@ class ActivationPanel(Panel):
         self._is_on = is_on
         self._fade(None)
         self._tab_changed()
+
+    def colouring(self, name: str) -> Colouring:
+        """The controls appear too, since the colours depend on the input."""
+        colouring = COLOURINGS[name](self.run)
+        if not self._is_on:
+            self.switch(True)
+        return colouring
 
     def go(self, step: int) -> None:
         """Show the forward pass as far as this step."""
@@ -124,7 +133,7 @@ class ActivationPanel(Panel):
         view = self._view
         if view.colours.chosen in COLOURINGS:
             view.colour_by(view.colours.chosen)
-        if not view.selection and not view.levels and (names := self._subject or view.graph.inputs):
+        if not view.selection and not view.levels and (names := view.graph.inputs):
             view.actions["tensor"](names[0])
         else:
             view.show_panel_again()
@@ -195,6 +204,8 @@ class ActivationPanel(Panel):
 
     def _values_html(self, tensors: Sequence[str]) -> str:
         graph = self.session.graph
+        if self._view.graph is not graph:
+            return ""
         names = tuple(name for name in tensors if not graph.tensors[name].is_constant)
         if names != self._subject:
             self._subject, self._focus = names, replace(self._focus, page=0, plane=-1)

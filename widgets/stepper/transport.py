@@ -18,9 +18,11 @@ class Transport(ActionWidget):
     last = traitlets.Int().tag(sync=True)
     failures = traitlets.List(traitlets.Int()).tag(sync=True)
     """The steps that are blockers or mismatches, in order."""
+    jumps = traitlets.Bool(True).tag(sync=True)
+    """Whether it has a button that goes to the next of them."""
 
-    def __init__(self, activity: Activity, go: Callable[[int], None]) -> None:
-        super().__init__(activity, {"go": self._answer})
+    def __init__(self, activity: Activity, go: Callable[[int], None], jumps: bool = True) -> None:
+        super().__init__(activity, {"go": self._answer}, jumps=jumps)
         self._go = go
 
     def _answer(self, step: int) -> None:

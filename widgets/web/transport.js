@@ -29,6 +29,8 @@ function render({ model, el }) {
   // Otherwise the notebook takes the arrow keys and Enter for its own shortcuts.
   for (const control of [speed, slider, ...Object.values(buttons)]) control.dataset.lmSuppressShortcuts = "true";
 
+  buttons.failure.hidden = !model.get("jumps");
+
   let wanted = model.get("step");
   let asked = null; // The request that the kernel has not answered yet.
   let timer = null;
