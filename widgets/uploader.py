@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import traitlets
+
 from inspector.drawing.assets import script
 from widgets.activity import Activity
 from widgets.base import WEB, ActionWidget
@@ -15,6 +17,8 @@ class Uploader(ActionWidget):
     """Weights are read from their files when they are needed, so uploads stay on disk until this is closed."""
 
     _esm = script(WEB / "uploader.js")
+
+    tip = traitlets.Unicode("An ONNX file, or a prototxt with its caffemodel").tag(sync=True)
 
     def __init__(self, activity: Activity, on_upload: Callable[[list[Path]], object]) -> None:
         self._scratch: tempfile.TemporaryDirectory[str] | None = None

@@ -5,12 +5,13 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 import inspector
 from inspector.api.saving import model_files
-from inspector.base.errors import InputError, VerificationError
+from inspector.base.errors import InputError, RunError, VerificationError
 from inspector.base.files import as_path, check_replaceable, staged
 from inspector.base.npz import write_npz
 from inspector.base.text import count, printable, shape_text
@@ -82,7 +83,10 @@ def convert(args: Namespace) -> Outcome:
 
 
 def run(args: Namespace) -> Outcome:
-    if as_path(args.output).suffix.lower() == ".npz":
+    if args.output is None:
+        if not args.check or args.dump or args.all_layers:
+            raise InputError("Say where the outputs go, with -o OUT. Only --check alone needs none.")
+    elif as_path(args.output).suffix.lower() == ".npz":
         _check_outputs(args, args.output)
     elif not args.dump:
         raise InputError(
@@ -99,16 +103,35 @@ def run(args: Namespace) -> Outcome:
 
         _notes(filling_notes(inputs))
         inputs = list(map(dict, inputs))  # Plain samples, of which `run` does not warn again.
+    lines, ok = _checked(graph, inputs or [None], args.runtime) if args.check else ([], True)
+    if args.output is not None:
+        try:
+            lines.append(_write_outputs(args, graph, inputs))
+        except RunError as error:
+            raise RunError("\n".join([*lines, str(error)]), error.node) from error
+    return "\n".join(lines), ok
+
+
+def _checked(graph: "inspector.Graph", samples: list[Any], runtime: str | None) -> tuple[list[str], bool]:
+    """It stops at the first sample that goes wrong."""
+    for index, sample in enumerate(samples):
+        seen = inspector.activations(graph, sample, runtime=runtime)
+        if not seen.ok:
+            return [f"Sample {index}: " * (len(samples) > 1) + seen.finding], False
+    return [f"On all {len(samples):,} samples: " * (len(samples) > 1) + seen.finding], True
+
+
+def _write_outputs(args: Namespace, graph: "inspector.Graph", inputs: Any) -> str:
     if args.dump:
         from inspector.comparison import write_dump
 
         read = reading.other_files(args)
         write_dump(graph, args.output, inputs, form=args.dump, runtime=args.runtime, keep=read, force=args.force)
-        return f"Wrote {args.output}: every layer's output.", True
+        return f"Wrote {args.output}: every layer's output."
     with staged(args.output, keep=graph.files) as scratch:
         outputs = inspector.run(graph, inputs, all_layers=args.all_layers, runtime=args.runtime)
         write_npz(scratch, outputs.items())
-    return f"Wrote {args.output}: {_listed(outputs)}.", True
+    return f"Wrote {args.output}: {_listed(outputs)}."
 
 
 def _listed(outputs: Mapping[str, object]) -> str:

@@ -73,7 +73,8 @@ def _convert(parser: ArgumentParser) -> None:
 def _run(parser: ArgumentParser) -> None:
     _model(parser)
     _inputs(parser)
-    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="an .npz file; with --dump, also a folder")
+    parser.add_argument("-o", "--output", metavar="OUT", help="an .npz file; with --dump, also a folder")
+    parser.add_argument("--check", action="store_true", help="name the op where NaN or infinity begins; needs no -o")
     layers = parser.add_mutually_exclusive_group()
     layers.add_argument("--all-layers", action="store_true", help="every op's outputs, as <position>:<name>")
     layers.add_argument(

@@ -38,7 +38,12 @@ def statistics_html(figures: Statistics, more: Sequence[tuple[str, str]] = ()) -
     rows = [(label, f"{number:,} ({number / figures.size:.1%})" if number else "0") for label, number in counts]
     if not figures.histogram:
         return markup.note("No value is finite.", is_error=True) + markup.table(rows)
-    spread = {"Least": figures.least, "Greatest": figures.greatest, "Mean": figures.mean, "Deviation": figures.deviation}
+    spread = {
+        "Least": figures.least,
+        "Greatest": figures.greatest,
+        "Mean": figures.mean,
+        "Deviation": figures.deviation,
+    }
     rows = [*((label, f"{value:.5g}") for label, value in spread.items()), *rows, *more]
     return _histogram(np.array(figures.histogram), figures.least, figures.greatest) + markup.table(rows)
 

@@ -104,9 +104,9 @@ class ForwardPass:
         return is_kept or node.traits.family in ("Conv", "ConvTranspose")
 
     def tensor_name(self, name: str) -> str:
-        """The op comes first: a Caffe blob that is written in place has the name of its first layer."""
+        """An op wins over a tensor of its name, as Caffe's in-place blobs need, but not over an input or output."""
         graph = self.graph
-        if (node := graph.by_name.get(name)) and node.writes:
+        if (node := graph.by_name.get(name)) and node.writes and name not in (*graph.inputs, *graph.outputs):
             return node.writes[0]
         if name not in graph.tensors:
             hint = suggestion(name, dict.fromkeys([*graph.by_name, *graph.tensors]))
@@ -161,7 +161,9 @@ class ForwardPass:
     def finding(self) -> str:
         """What `run --check` prints."""
         lines = [str(self.first_nan)] if self.first_nan else []
-        lines += [f"The output {name!r} holds NaN or infinity before any op runs." for name in self._spoiled_constants()]
+        lines += [
+            f"The output {name!r} holds NaN or infinity before any op runs." for name in self._spoiled_constants()
+        ]
         lines += [f"{op} could not run, so what follows it is not checked. {why}" for op, why in self.failures.items()]
         return "\n".join(lines) or f"None of the {count(len(self.ops), 'op')} makes NaN or infinity."
 

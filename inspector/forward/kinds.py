@@ -58,7 +58,7 @@ def is_channels_last(shape: tuple[int, ...]) -> bool:
     if len(shape) < 3:
         return False
     first, middle, last = shape[-3:]
-    return first == middle != last and first > 1 or (last in (1, 3) and first > 4 and middle not in (1, last))
+    return (first == middle != last and first > 1) or (last in (1, 3) and first > 4 and middle not in (1, last))
 
 
 def channel_axis(producer: Node | None, kind: TensorKind, shape: tuple[int, ...]) -> int | None:

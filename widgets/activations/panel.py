@@ -49,12 +49,15 @@ class ActivationPanel(Panel):
         actions = {"input": lambda change: self._edit(*change), "first_nan": lambda _: self.go_to_first_nan()}
         self._form, self._picture_form, self._notes = (Markup(activity=activity, actions=actions) for _ in range(3))
         self._check = Markup(markup.button("First NaN", "first_nan", tip="Go to where NaN begins"), activity, actions)
-        tip = "A picture, an .npy, .npz or .pb file, or a .txt file with a class on each line"
-        self._uploader = Uploader(activity, self._uploaded, tip)
+        self._uploader = Uploader(activity, self._uploaded)
+        self._uploader.tip = "A picture, an .npy, .npz or .pb file, or a .txt file with a class on each line"
         self.transport = Transport(activity, self.go, jumps=False)
         for part in (self._form, self._picture_form):
             part.add_class("gi-input-form")
-        rows = HStack([self._form, self._uploader], "gi-input-row"), HStack([self.transport, self._check], "gi-play-row")
+        rows = (
+            HStack([self._form, self._uploader], "gi-input-row"),
+            HStack([self.transport, self._check], "gi-play-row"),
+        )
         self.children = (rows[0], self._picture_form, rows[1], self._notes)
         view.actions |= {f"values_{each.name}": partial(self._refocus, each.name) for each in fields(Focus)}
         self.follow(session, "graph", self._model_changed)

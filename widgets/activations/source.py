@@ -122,7 +122,9 @@ def _numbers(key: str, text: str) -> float | tuple[float, ...]:
         parts = [[Fraction(float(part)) for part in word.split("/", 1)] for word in words]
         numbers = tuple(float(top / (below[0] if below else 1)) for top, *below in parts)
     except (ValueError, ZeroDivisionError, OverflowError) as error:
-        raise InputError(f"The {key} is a number such as 0.5 or 1/255, or one for each channel; not {text!r}.") from error
+        raise InputError(
+            f"The {key} is a number such as 0.5 or 1/255, or one for each channel; not {text!r}."
+        ) from error
     return numbers if len(numbers) > 1 else numbers[0]
 
 

@@ -14,8 +14,10 @@ function asBase64(blob) {
 function render({ model, el }) {
   el.classList.add("gi");
   el.innerHTML = `<input type="file" multiple hidden>
-    <button class="gi-button" title="An ONNX file, or a prototxt with its caffemodel">Upload…</button>`;
+    <button class="gi-button">Upload…</button>`;
   const [input, button] = el.children;
+  button.title = model.get("tip");
+  model.on("change:tip", () => (button.title = model.get("tip")));
   let answered = () => {};
   model.on("msg:custom", ({ kept }) => answered(kept));
 

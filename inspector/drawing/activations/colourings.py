@@ -48,7 +48,9 @@ def by_nan(run: ForwardPass) -> Colouring:
     marks = dict.fromkeys(run.failures, _NOT_RUN)
     for op, summaries in _results(run):
         figures = [summary.statistics for summary in summaries]
-        marks[op] = _NAN if any(f.nans for f in figures) else _FINITE if all(f.is_finite for f in figures) else _INFINITE
+        marks[op] = (
+            _NAN if any(f.nans for f in figures) else _FINITE if all(f.is_finite for f in figures) else _INFINITE
+        )
     return with_legend("NaN and infinity", marks | ({run.first_nan.op: _ORIGIN} if run.first_nan else {}))
 
 

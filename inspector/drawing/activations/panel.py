@@ -73,7 +73,9 @@ def _planes(picture: Planes, summary: TensorSummary, focus: Focus) -> str:
         moves = _moves("values_plane", index, total)
         bar = f'<div class="gi-values-bar">{markup.link("‹ All", "values_plane", -1)}<b>{title}</b>{moves}</div>'
         image = image_html(pictures.painted(plane, limit, 400), title)
-        axes = markup.muted("{:,} {} down, {:,} {} across".format(*sum(zip(plane.shape, picture.axes, strict=True), ())))
+        axes = markup.muted(
+            "{:,} {} down, {:,} {} across".format(*sum(zip(plane.shape, picture.axes, strict=True), ()))
+        )
         return f'{bar * (total > 1)}<div class="gi-plane{shape}">{image}</div>{_legend(summary, limit)}{axes}'
     pages = math.ceil(total / PAGE)
     page = min(focus.page, pages - 1)

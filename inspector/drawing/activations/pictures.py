@@ -136,7 +136,7 @@ def is_picture(shape: Sequence[object] | None) -> bool:
     """Whether an input of this shape can hold a grey or a colour picture."""
     if shape is None or len(shape) not in (3, 4):
         return False
-    return any(shape[axis] in (1, 3, 4) and len(shape) == 4 or shape[axis] == 3 for axis in (-3, -1))
+    return any((shape[axis] in (1, 3, 4) and len(shape) == 4) or shape[axis] == 3 for axis in (-3, -1))
 
 
 def _picture_input(run: ForwardPass) -> np.ndarray | None:
