@@ -1,5 +1,7 @@
 """Costs, against figures that are worked out by hand or published with the networks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from onnx import helper
@@ -43,7 +45,9 @@ def test_a_shared_weight_counts_once_and_through_constant_ops():
 
 
 def test_totals_say_when_they_are_incomplete():
-    assert dict(Costs(inspector.examples.blocked()).totals())["Multiply-adds"].startswith("at least")
+    graph = inspector.examples.blocked()
+    unknown = tuple(replace(node, op="Unheard") if node.domain else node for node in graph.nodes)
+    assert dict(Costs(replace(graph, nodes=unknown)).totals())["Multiply-adds"].startswith("at least")
 
 
 def test_both_formats_of_the_classifier_take_the_same_work():
