@@ -28,12 +28,13 @@ class Plugins(Mapping[str, T]):
     def __init__(self, kind: str, base: type) -> None:
         self.kind, self._base = kind, base
         self._known: dict[str, T | str] = {}
+        self._unlisted: dict[str, T] = {}
 
-    def add(self, plugin: T) -> T:
-        """Register it under its own name, in place of any that has that name."""
+    def add(self, plugin: T, *, listed: bool = True) -> T:
+        """Register it under its name, in place of any that has that name. Unless `listed`, it is offered nowhere."""
         if not isinstance(plugin, self._base):
             raise InputError(f"A {self.kind} is an instance of a subclass of {self._base.__name__}, not {plugin!r}.")
-        self._known[plugin.name] = plugin
+        (self._known if listed else self._unlisted)[plugin.name] = plugin
         return plugin
 
     def add_lazily(self, references: Mapping[str, str]) -> None:
@@ -45,7 +46,7 @@ class Plugins(Mapping[str, T]):
 
     def __getitem__(self, name: str) -> T:
         """Raises InputError for an unknown name."""
-        found = self._known.get(name) or self._installed.get(name)
+        found = self._known.get(name) or self._unlisted.get(name) or self._installed.get(name)
         if found is None:
             hint = suggestion(str(name), self)
             raise InputError(f"There is no {self.kind} named {name!r}.{hint} The {self.kind}s are {', '.join(self)}.")

@@ -109,6 +109,14 @@ ClueKind = Literal[
     "shape",
     "stopped",
     "together",
+    "source",
+    "branch",
+    "baked size",
+    "training mode",
+    "state",
+    "in-place write",
+    "random",
+    "translation",
     "unknown",
 ]
 
@@ -140,6 +148,13 @@ class Culprit:
     """The worst of the group's layers."""
     clues: tuple[Clue, ...]
     """Never empty: when nothing fits, the one clue says so."""
+    calls: tuple[str, ...] = ()
+    """Where `a` holds the names of PyTorch modules, those of their calls that are at fault."""
+
+    @property
+    def nodes_a(self) -> tuple[str, ...]:
+        """Names of nodes of `report.a`."""
+        return self.calls or self.a
 
     @property
     def title(self) -> str:

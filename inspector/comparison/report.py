@@ -277,7 +277,7 @@ def _damage(culprit: Culprit) -> float:
 def some(names: Sequence[str], separator: str = ", ") -> str:
     """The first few names, and how many more there are."""
     more = f" and {len(names) - SHOWN:,} more" if len(names) > SHOWN else ""
-    return (separator.join(names[:SHOWN]) or "no op") + more
+    return (separator.join(name or "the root module" for name in names[:SHOWN]) or "no op") + more
 
 
 def _plain(value: Any) -> Any:

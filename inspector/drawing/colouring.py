@@ -100,7 +100,7 @@ def by_error(report: "Report", kind: str = "isolated") -> Colouring:
     """The reference's ops, by their `isolated` or `accumulated` relative error. Culprits are red."""
     errors = {name: getattr(layer, kind) for name, layer in report.by_node().items()}
     marks = {name: NOT_COMPARED if error is None else _error_mark(error.max_rel) for name, error in errors.items()}
-    marks.update({name: CULPRIT for culprit in report.culprits for name in culprit.a})
+    marks.update({name: CULPRIT for culprit in report.culprits for name in culprit.nodes_a})
     return with_legend(f"{kind.capitalize()} error", marks)
 
 

@@ -152,7 +152,7 @@ class Details:
         return f'<div class="{"gi-error" if step.status.is_blocker else "gi-note"}">{text}{onward}</div>'
 
     def _finding(self, node: Node) -> str:
-        culprits = [culprit for culprit in self.report.culprits if node.name in culprit.a] if self.report else []
+        culprits = [found for found in self.report.culprits if node.name in found.nodes_a] if self.report else []
         return "".join(note(f"Culprit: {culprit.finding}. {culprit.explanation}", True) for culprit in culprits)
 
     def _figures(self, names: Sequence[str] | None) -> list[tuple[str, str]]:

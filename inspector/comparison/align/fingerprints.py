@@ -73,11 +73,13 @@ class Index:
         return [name for name in names if wanted.is_near(self.prints[name], 0 if exactly else _SLACK)]
 
 
-def equal_layout(a: Value, b: Value, *, exactly: bool = False, any_order: bool = True) -> Layout | None:
-    """The layout under which the two hold the same values, but for rounding, or None."""
+def equal_layout(
+    a: Value, b: Value, *, exactly: bool = False, any_order: bool = True, rtol: float = 0.0
+) -> Layout | None:
+    """The layout under which the two hold the same values, but for rounding or a larger `rtol`, or None."""
     if not (_is_numeric(a) and _is_numeric(b)):
         return None
-    tolerance = 0 if exactly else POINTWISE_FACTOR * tolerance_of(a.dtype, b.dtype)
+    tolerance = 0 if exactly else max(rtol, POINTWISE_FACTOR * tolerance_of(a.dtype, b.dtype))
     # A glance at a few scattered elements rules most layouts out.
     picks = np.arange(min(_GLANCE, b.size)) * 1_000_003 % b.size
     for layout in layouts(a.shape, b.shape, any_order=any_order):
