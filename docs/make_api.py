@@ -17,6 +17,7 @@ MODULES = {
     "inspector": (),
     "widgets": (),
     "inspector.examples": (),
+    "inspector.edits": (),
     "inspector.oplab": (),
     "inspector.runtimes": (),
     "inspector.schemas": (),

@@ -31,10 +31,10 @@ _HOMES = {
     "runtimes": ("Runtime", "StagedRuntime", "add_runtime"),
     "runtimes.inputs": ("ImageOptions", "read_inputs", "seeded_inputs"),
 }
-_PACKAGES = ("examples", "oplab", "runtimes", "schemas")
+_PACKAGES = ("edits", "examples", "oplab", "runtimes", "schemas")
 
 if TYPE_CHECKING:
-    from inspector import examples, oplab, runtimes, schemas
+    from inspector import edits, examples, oplab, runtimes, schemas
     from inspector.api.comparing import compare, diff, dump
     from inspector.api.converting import convert, repair
     from inspector.api.models import activations, draw, run

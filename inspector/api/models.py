@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def as_graph(model: "Model") -> Graph:
-    return model if isinstance(model, Graph) else formats.load(model)
+    return model.refreshed if isinstance(model, Graph) else formats.load(model)
 
 
 def run(

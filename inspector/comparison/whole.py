@@ -98,7 +98,7 @@ class _Model:
     def _load(self) -> WholeModel:
         graph, runtime = self.runner.graph, self.runner.runtime
         try:
-            return runtime.open_whole(graph)
+            return runtime.open_whole(replace(graph, files=()) if graph.is_edited else graph)
         except VersionError as error:
             if self.is_chosen:
                 raise

@@ -116,6 +116,7 @@ class Conversion:
 
     def with_result(self, written: Graph) -> Self:
         """This conversion, with the steps pointing at `written`: the result as it was read back from its files."""
+        written = written.refreshed
         if differing := self.result.by_name.keys() ^ written.by_name.keys():
             raise VerificationError(f"{written.title} does not read back as written: see the op {min(differing)!r}.")
         names = {name: name for name in written.tensors}

@@ -61,7 +61,7 @@ class _Driver:
             if node not in done:
                 self.steps.append(self._convert(node))
                 done.update(self.steps[-1].consumed)
-        result = self._finish()
+        result = replace(self._finish(), basis=None)
         return Conversion(self.source, self.graph, result, self.target, self.given_rules, tuple(self.steps))
 
     def _convert(self, node: Node) -> Step:

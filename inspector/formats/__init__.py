@@ -27,13 +27,13 @@ def write(graph: Graph, path: Path) -> None:
 
 def with_shapes(graph: Graph, shapes: InputShapes) -> Graph:
     """The same model, with every shape inferred again for these input shapes."""
-    return FORMATS[graph.format].with_shapes(graph, shapes)
+    return replace(FORMATS[graph.format].with_shapes(graph, shapes), basis=None)
 
 
 def with_given_shapes(graph: Graph, shapes: Shapes) -> Graph:
     """What `load(shapes=...)` does, for a model that is open: the shapes may be text, and count as the user's own."""
-    sizes = parse_shapes(shapes)
-    return replace(FORMATS[graph.format].with_given_shapes(graph, sizes), given=graph.given.union(sizes))
+    graph, sizes = graph.refreshed, parse_shapes(shapes)
+    return replace(FORMATS[graph.format].with_given_shapes(graph, sizes), given=graph.given.union(sizes), basis=None)
 
 
 def bodies(graph: Graph, node: Node) -> Mapping[str, Graph]:

@@ -85,12 +85,12 @@ def _load_added(format: Format, path: Path, shapes: InputShapes | None) -> Graph
         raise
     except Exception as error:  # Another package's reader can raise anything on a bad file.
         raise InputError(f"{path}: cannot be read as {_title(format.name)}: {type(error).__name__}: {error}") from error
-    graph = replace(graph, files=graph.files or (path, *filter(Path.exists, format.companions(path))))
+    graph = replace(graph, files=graph.files or (path, *filter(Path.exists, format.companions(path))), basis=None)
     if not shapes:
         return graph
     if unknown := shapes.keys() - set(graph.inputs):
         raise InputError(f"{path}: has no input named {min(unknown)!r}. It has {', '.join(graph.inputs)}.")
-    return replace(format.with_given_shapes(graph, shapes), given=frozenset(shapes))
+    return replace(format.with_given_shapes(graph, shapes), given=frozenset(shapes), basis=None)
 
 
 def _load_caffe(prototxt: Path | None, caffemodel: Path | None, find_weights: bool, options: dict[str, Any]) -> Graph:
@@ -135,7 +135,9 @@ def parse_shape(name: str, shape: Sequence[int | str] | str) -> tuple[int | str,
     """A shape from a sequence or from text such as "N,3,224,224"."""
     if isinstance(shape, str):
         parts = [part.strip() for part in shape.strip("[]() ").replace("×", ",").split(",")]
-        parts = parts[0].split("x") if len(parts) == 1 and any(map(str.isdigit, parts[0])) else parts
+        if len(parts) == 1 and any(map(str.isdigit, parts[0])):
+            is_spaced = " " in parts[0] and " x " not in parts[0]
+            parts = parts[0].split() if is_spaced else [part.strip() for part in parts[0].split("x")]
         shape = [int(part) if part.isdecimal() else part for part in (parts if parts[-1] else parts[:-1])]
     elif not isinstance(shape, Iterable):
         raise InputError(f"The shape of {name!r} is {shape!r}. Give a size for each axis, as in (1, 3, 224, 224).")

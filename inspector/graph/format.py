@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from inspector.base.errors import InputError
 from inspector.base.plugins import Plugins
@@ -50,6 +51,23 @@ class Format(ABC):
     def with_given_shapes(self, graph: "Graph", shapes: InputShapes) -> "Graph":
         """As `with_shapes`, for shapes that the user asks for."""
         return self.with_shapes(graph, shapes)
+
+    def with_attribute(self, graph: "Graph", node: "Node", name: str, value: Any) -> "Graph":
+        """The model with an op's attribute set, or removed for None. Shapes are inferred again afterwards."""
+        attrs = {key: item for key, item in {**node.attrs, name: value}.items() if item is not None}
+        return graph.with_node(node, replace(node, attrs=attrs))
+
+    def with_weights(self, graph: "Graph") -> "Graph":
+        """The model with its problems brought up to date for the weights that differ from those in `graph.basis`."""
+        return graph
+
+    def with_input_renamed(self, graph: "Graph", old: str, new: str) -> "Graph":
+        """The model with `graph.native` made ready for an input's new name."""
+        return graph
+
+    def synced(self, graph: "Graph") -> tuple["Node", ...]:
+        """The nodes after `dataclasses.replace`. Define it if `node.native` must follow an op's type and attributes."""
+        return graph.nodes
 
     def write(self, graph: "Graph", path: Path) -> None:
         """Write the main file to `path`, and any others beside it."""

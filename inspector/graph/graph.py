@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inspector.base.errors import InputError
 from inspector.base.text import bytes_text, count, html_summary, shape_text, suggestion
@@ -16,6 +16,14 @@ from inspector.graph.traversal import ancestors
 
 if TYPE_CHECKING:
     import networkx
+
+
+class Basis(NamedTuple):
+    """The ops and tensors of a graph when its shapes and constants were last known to agree with them."""
+
+    nodes: tuple[Node, ...]
+    tensors: Mapping[str, Tensor]
+    ports: tuple[tuple[str, ...], tuple[str, ...]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,11 +50,43 @@ class Graph:
     """What it was read from, the main file first."""
     native: Any = None
     """The format's own record of all that is not a node or a tensor: opsets and functions, or the dialect."""
+    is_edited: bool = False
+    """Whether it was changed after it was read, so that `files` hold another model."""
+    basis: Basis | None = None
+    """`dataclasses.replace` carries it over, which is how `refreshed` sees a change. None vouches for the graph."""
 
     def __post_init__(self) -> None:
         if not all(node.format for node in self.nodes):
             nodes = tuple(node if node.format else replace(node, format=self.format) for node in self.nodes)
             object.__setattr__(self, "nodes", nodes)
+        if self.basis is None:
+            object.__setattr__(self, "basis", Basis(self.nodes, self.tensors, (self.inputs, self.outputs)))
+        elif self.nodes is not self.basis.nodes and self.native is not None:
+            object.__setattr__(self, "nodes", FORMATS[self.format].synced(self))
+
+    @property
+    def refreshed(self) -> "Graph":
+        """This graph; or, if `dataclasses.replace` changed it, a copy whose shapes and constants are inferred again.
+
+        Every function of `inspector` that takes a model goes by it.
+        """
+        return self._inferred_again if self._is_stale else self
+
+    @property
+    def _is_stale(self) -> bool:
+        assert self.basis is not None
+        nodes, tensors, ports = self.basis
+        return nodes is not self.nodes or tensors is not self.tensors or ports != (self.inputs, self.outputs)
+
+    @cached_property
+    def _inferred_again(self) -> "Graph":
+        from inspector.graph.refreshing import refreshed
+
+        return refreshed(self)
+
+    def with_node(self, old: Node, new: Node) -> "Graph":
+        """The graph with one op in place of another."""
+        return replace(self, nodes=tuple(new if node is old else node for node in self.nodes))
 
     @cached_property
     def by_name(self) -> Mapping[str, Node]:
@@ -91,6 +131,10 @@ class Graph:
     @property
     def title(self) -> str:
         """What messages call the model."""
+        return self.name_as_read + " (edited)" * self.is_edited
+
+    @property
+    def name_as_read(self) -> str:
         return self.files[0].name if self.files else self.name or "the model"
 
     @property
@@ -130,10 +174,13 @@ class Graph:
         names = dict.fromkeys((*(name for node in chosen for name in node.reads), *written, *results))
         tensors = {name: self.tensors[name] for name in names}
         inputs = tuple(name for name, tensor in tensors.items() if name not in written and not tensor.is_constant)
-        return replace(self, nodes=chosen, tensors=tensors, inputs=inputs, outputs=results)
+        basis = self.basis if self._is_stale else None
+        return replace(self, nodes=chosen, tensors=tensors, inputs=inputs, outputs=results, basis=basis)
 
     def cut(self, inputs: Iterable[str] | str = (), outputs: Iterable[str] | str = ()) -> "Graph":
         """The model from the tensors `inputs` to the tensors `outputs`. Either defaults to the model's own."""
+        if self._is_stale:
+            return self.refreshed.cut(inputs, outputs)
         starts = dict.fromkeys(self._known(inputs))
         ends = self._known(outputs) or self.outputs
         kept = ancestors(self.nodes, ends, stops=starts)
@@ -154,7 +201,7 @@ class Graph:
                 freed.update(node.writes)
         tensors = {name: replace(t, data=None) if name in freed else t for name, t in part.tensors.items()}
         tensors |= {name: replace(tensors[name], label="") for name in (*starts, *ends)}
-        return replace(part, tensors=tensors, inputs=tuple(dict.fromkeys((*starts, *part.inputs))))
+        return replace(part, tensors=tensors, inputs=tuple(dict.fromkeys((*starts, *part.inputs))), basis=None)
 
     def _known(self, names: Iterable[str] | str) -> tuple[str, ...]:
         return tuple(self.tensor(name).name for name in ([names] if isinstance(names, str) else names))

@@ -117,7 +117,7 @@ def test_a_wrongly_folded_constant_is_caught():
     graph = model([node("Sqrt", "k", "root"), node("Mul", "x root", "y")], {"x": (1, 4)}, weights={"k": 9.0})
     assert verify(graph).ok
     wrong = replace(graph.tensors["root"], data=Held(np.array(4, np.float32)))
-    assert blamed(verify(replace(graph, tensors={**graph.tensors, "root": wrong}))) == [{"root"}]
+    assert blamed(verify(replace(graph, tensors={**graph.tensors, "root": wrong}, basis=None))) == [{"root"}]
 
 
 def test_an_expansion_is_held_to_the_op_itself():

@@ -1,10 +1,13 @@
 """From a layer's written fields to its dataclass: choosing among the forks' meanings, and noticing what is unknown."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from inspector.base.text import count, suggestion
+from inspector.formats.caffe.dialects import dialect_named
 from inspector.formats.caffe.layers import BUILTIN, Filler, Layer, LayerError
 from inspector.formats.caffe.layers.custom import DECLARED, Custom
 from inspector.formats.caffe.layers.detection import Suppression
@@ -27,6 +30,9 @@ DEPARTURES = {
     "quantization_param": "makes Intel's Caffe or Ristretto compute it in 8-bit or other low precision",
 }
 """Fields with which a fork departs from the plain float net, and how."""
+
+SOURCES: WeakKeyDictionary[Layer, tuple[str, Mapping[str, Any]]] = WeakKeyDictionary()
+"""The type and the attributes that each layer was decoded with. A node that has others has been changed."""
 
 _NESTED: dict[str, Any] = {"FillerParameter": Filler, "NonMaximumSuppressionParameter": Suppression}
 _SHARED_BLOCKS = ("loss_param", "transform_param")
@@ -58,6 +64,12 @@ class Decoded(NamedTuple):
 
 def decode(layer_type: str, written: Message, counts: Counts, evidence: Evidence) -> Decoded:
     """Decode a layer. What is wrong with it is among the problems, except what `check` finds."""
+    decoded = _decode(layer_type, written, counts, evidence)
+    SOURCES[decoded.layer] = layer_type, decoded.attrs
+    return decoded
+
+
+def _decode(layer_type: str, written: Message, counts: Counts, evidence: Evidence) -> Decoded:
     faults: list[str] = []
     plain = to_plain(written, "LayerParameter", faults)
     shared: dict[str, Any] = {"written": written, "stored_count": counts.stored}
@@ -239,3 +251,29 @@ def _unknown_problem(layer: Layer, names: list[str]) -> Problem:
         f"It sets {', '.join(names[:8])}, whose effect on this layer is not known.{near}",
         "Remove what does not change the result, or say what the layer does with declare_layer.",
     )
+
+
+def nested(layer_type: str, fields: Mapping[str, Any], dialect: str) -> dict[str, Any]:
+    """The fields with the layer's own settings back in their `*_param` blocks."""
+    schema = any_schema()
+    outer = schema.fields("LayerParameter")
+    if layer_type in BUILTIN and layer_type not in DECLARED:
+        blocks = dialect_named(dialect).layers.get(layer_type, BUILTIN[layer_type][0]).blocks
+    else:
+        blocks = (_block_name(layer_type),)
+    placed: dict[str, Any] = {}
+    for name, value in fields.items():
+        block = next((b for b in blocks if b in outer and name in schema.fields(outer[b].type)), None)
+        if block is None and blocks and not (name in outer or name in HARMLESS or name.endswith("_param")):
+            block = blocks[0]
+        if block is None:
+            placed[name] = value
+        elif value is not None:
+            placed[block] = {**placed.get(block, {}), name: value}
+    return placed
+
+
+def _block_name(layer_type: str) -> str:
+    """The block in which, by Caffe's custom, a type has its settings: `house_warp_param` for HouseWarp."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Za-z][a-z0-9]*", layer_type)
+    return "_".join([*(word.lower() for word in words or ["custom"]), "param"])

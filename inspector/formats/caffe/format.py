@@ -1,6 +1,7 @@
 """Caffe as a Format."""
 
 from inspector.formats import caffe
+from inspector.formats.caffe import editing
 from inspector.formats.caffe.traits import TRAITS
 from inspector.graph import Format, Graph, Node
 
@@ -18,7 +19,13 @@ class CaffeFormat(Format):
     write = staticmethod(caffe.write)
     with_shapes = staticmethod(caffe.with_shapes)
     with_given_shapes = staticmethod(caffe.with_given_shapes)
+    with_attribute = staticmethod(editing.with_attribute)
+    with_weights = staticmethod(editing.with_weights)
+    with_input_renamed = staticmethod(editing.with_input_renamed)
     node_text = staticmethod(caffe.node_text)
+
+    def synced(self, graph: Graph) -> tuple[Node, ...]:
+        return editing.synced(graph.nodes, graph.native)
 
     def dump_name(self, graph: Graph, node: Node, tensor: str) -> str:
         """The layer's name, since layers reuse blobs."""

@@ -156,7 +156,8 @@ def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim]]) -> Graph:
         tensors[name] = replace(tensors[name], shape=shape)
     free = {size for name in graph.inputs for size in tensors[name].shape or ()}
     nodes = settle(graph.nodes, tensors, graph.native.dialect)
-    return replace(graph, nodes=nodes, tensors=tensors, sizes={name: sizes[name] for name in sizes if name in free})
+    sizes = {name: sizes[name] for name in sizes if name in free}
+    return replace(graph, nodes=nodes, tensors=tensors, sizes=sizes, basis=None)
 
 
 def with_given_shapes(graph: Graph, shapes: Mapping[str, Sequence[Dim]] | None) -> Graph:

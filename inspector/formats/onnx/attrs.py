@@ -103,13 +103,13 @@ def make_attributes(op: str, domain: str, values: Mapping[str, Any], storage: St
         if value is not None:
             kind = declared[name].type.value if name in declared else None  # type: ignore[attr-defined]
             try:
-                protos[name] = _make_attribute(name, value, kind)
+                protos[name] = make_attribute(name, value, kind)
             except (TypeError, ValueError) as error:
                 raise InputError(f"{op}: the attribute {name} cannot be {value!r}: {error}") from error
     return Attributes(protos, storage)
 
 
-def _make_attribute(name: str, value: Any, kind: Any) -> AttributeProto:
+def make_attribute(name: str, value: Any, kind: Any) -> AttributeProto:
     if isinstance(value, Tensor):
         value = value.read()
     if isinstance(value, np.ndarray | np.generic):

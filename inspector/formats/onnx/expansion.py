@@ -22,7 +22,7 @@ _SORTED_NAMES: WeakKeyDictionary[Graph, list[str]] = WeakKeyDictionary()
 def _context(graph: Graph, node: Node) -> tuple[GraphInference, list[Tensor | None], dict[str, Tensor]]:
     operands = [graph.tensors[name] if name else None for name in node.inputs]
     around = captured(node, attributes_of(node, graph.native.storage), graph.tensors)
-    trusts_bodies = not graph.given and graph.native.has_own_inputs(graph.tensors)
+    trusts_bodies = not (graph.given or graph.is_edited) and graph.native.has_own_inputs(graph.tensors)
     return GraphInference(graph.native, trusts_bodies), operands, around
 
 

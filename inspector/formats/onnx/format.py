@@ -6,6 +6,7 @@ from onnx import checker, shape_inference
 
 from inspector.base.errors import InputError
 from inspector.formats import onnx
+from inspector.formats.onnx import editing
 from inspector.formats.onnx.attrs import Attributes
 from inspector.formats.onnx.body import captures_of
 from inspector.formats.onnx.meanings import meaning
@@ -23,6 +24,9 @@ class OnnxFormat(Format):
     read = staticmethod(onnx.read)
     write = staticmethod(onnx.write)
     with_shapes = staticmethod(onnx.with_shapes)
+    with_given_shapes = staticmethod(editing.with_given_shapes)
+    with_attribute = staticmethod(editing.with_attribute)
+    with_input_renamed = staticmethod(editing.with_input_renamed)
     meaning = staticmethod(meaning)
     bodies = staticmethod(onnx.bodies)
     is_expandable = staticmethod(onnx.is_expandable)

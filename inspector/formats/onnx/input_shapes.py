@@ -18,9 +18,9 @@ def inferred(graph: Graph, shapes: Shapes, declared: Declared) -> Graph:
     is_changed = any(tensors[name].shape != graph.tensors[name].shape for name in graph.inputs)
     if is_changed:
         declared = _rebound(declared, bound)
-    trusts_bodies = not is_changed and graph.native.has_own_inputs(tensors)
+    trusts_bodies = not is_changed and not graph.is_edited and graph.native.has_own_inputs(tensors)
     nodes = GraphInference(graph.native, trusts_bodies).run(graph.nodes, tensors, declared)
-    return replace(graph, nodes=nodes, tensors=tensors, sizes={**graph.sizes, **sizes})
+    return replace(graph, nodes=nodes, tensors=tensors, sizes={**graph.sizes, **sizes}, basis=None)
 
 
 def _set_inputs(

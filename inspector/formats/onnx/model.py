@@ -10,7 +10,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, checker, defs, helper, sh
 from inspector.formats.onnx.attrs import Attributes, graphs_in, value_of
 from inspector.formats.onnx.body import Body, standard
 from inspector.formats.onnx.storage import Storage
-from inspector.graph import Graph, Node, Tensor
+from inspector.graph import Graph, Node, Shape, Tensor
 
 LIBRARY_ERRORS = (checker.ValidationError, shape_inference.InferenceError, RuntimeError, ValueError, IndexError)
 """What onnx's compiled code raises for a node that it dislikes."""
@@ -28,6 +28,13 @@ class Model:
     """The file, with stubs for its large tensors. A graph that was made, not read, has none."""
     body: Body | None = None
     """The file's main graph."""
+    input_names: Mapping[str, str] = field(default_factory=dict)
+    """For each input that has been renamed, its name in the file."""
+
+    def declared_shapes(self, graph: Graph) -> dict[str, Shape]:
+        """The shapes that the file gives those of the graph's inputs that it has."""
+        own = {tensor.name: tensor.shape for tensor in self.body.inputs} if self.body else {}
+        return {name: shape for name in graph.inputs if (shape := own.get(self.input_names.get(name, name)))}
 
     def schema(self, node: Node) -> defs.OpSchema | None:
         """Users can declare an op at any time, so no answer is kept."""

@@ -216,7 +216,8 @@ def _has_ops_as_read(graph: Graph) -> bool:
     if graph.inputs != tuple(tensor.name for tensor in body.inputs) or not graph.tensors.keys() >= body.weights.keys():
         return False
     return all(
-        (a.op, a.inputs, a.outputs) == (b.op, b.inputs, b.outputs) and a.attrs is b.attrs
+        (a.op, a.domain, a.inputs, a.outputs, a.captures) == (b.op, b.domain, b.inputs, b.outputs, b.captures)
+        and a.attrs is b.attrs
         for a, b in zip(graph.nodes, body.nodes, strict=True)
     )
 

@@ -1,0 +1,45 @@
+"""What every edit begins and ends with."""
+
+from dataclasses import replace
+
+from inspector.base.errors import InputError
+from inspector.base.text import count
+from inspector.graph import Graph
+from inspector.graph.traversal import ancestors
+
+
+class MisfitError(InputError):
+    """An edit would break an op that is sound now. `check=False` makes it anyway, for a later edit to mend."""
+
+
+def opened(graph: Graph) -> Graph:
+    if not isinstance(graph, Graph):
+        raise InputError(f"An edit takes a Graph, not {type(graph).__name__}. Open the model with inspector.load.")
+    return graph.refreshed
+
+
+def finished(before: Graph, changed: Graph, what: str, check: bool = True) -> Graph:
+    """The changed graph without what only the change left unused, inferred again. `what` says what was done."""
+    used = {name for node in before.nodes for name in node.reads} | set(before.outputs)
+    idle = {node.name for node in before.nodes if used.isdisjoint(node.writes)}
+    nodes = ancestors(changed.nodes, changed.outputs, keep=lambda node: node.name in idle)
+    needed = {*changed.inputs, *changed.outputs, *(name for node in nodes for name in (*node.reads, *node.writes))}
+    needed |= {tensor.name for tensor in before.weights} - used
+    tensors = {name: tensor for name, tensor in changed.tensors.items() if name in needed}
+    after = replace(changed, nodes=tuple(nodes), tensors=tensors, is_edited=True).refreshed
+    return checked(before, after, what) if check else after
+
+
+def checked(before: Graph, after: Graph, what: str) -> Graph:
+    """Raise if an op that was sound has a problem now."""
+    sound = {node.name for node in before.nodes if not node.blocking}
+    # A problem of the whole model, such as having no weights, may pass to the ops that it still holds for.
+    handed_down = {problem.reason for problem in before.blocking}
+    broken = [n for n in after.nodes if n.name in sound and not handed_down.issuperset(p.reason for p in n.blocking)]
+    if broken:
+        first, others = broken[0], f", and {count(len(broken) - 1, 'other op')}" * (len(broken) > 1)
+        raise MisfitError(
+            f"{before.title}: {what} would break the op {first.name!r} ({first.op}){others}. "
+            f"{first.blocking[0].reason} Nothing was changed."
+        )
+    return after
