@@ -16,7 +16,7 @@ from inspector.formats.onnx.folding import small_value
 from inspector.formats.onnx.kernels import slice_of
 from inspector.formats.onnx.sizes import known_sizes
 from inspector.graph import Dim, Node, Shape
-from inspector.graph.sizes import quotient
+from inspector.graph.sizes import differ, quotient
 
 _SLICE_OPERANDS = ("starts", "ends", "axes", "steps")
 
@@ -168,6 +168,8 @@ def _convolution(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | N
         return found
     if isinstance(source[1], int) and source[1] != (wanted := weights[1] * attrs.get("group", 1)):
         raise Impossible(f"Its weights are for {wanted} channels, and its input is {shape_text(source)}.")
+    if len(x) > 2 and x[2] and x[2].is_fixed and x[2].size != weights[0]:
+        raise Impossible(f"Its bias is {shape_text(x[2].shape)}, and its weights make {weights[0]} channels.")
     if None not in found or attrs.get("auto_pad", "NOTSET") != "NOTSET":
         return found
     rank = len(found) - 2
@@ -177,6 +179,19 @@ def _convolution(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | N
         if strides[at] == 1 and pads[at] + pads[at + rank] == (weights[at + 2] - 1) * dilations[at]:
             shape[at + 2] = source[at + 2]
     return tuple(shape)
+
+
+def _gemm(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
+    """ONNX checks neither that the matrices can be multiplied, nor that the bias fits their product."""
+    a, b = x[0].shape, x[1].shape
+    if a is None or b is None or not len(a) == len(b) == 2:
+        return found
+    if differ(a[not node.attrs.get("transA")], b[bool(node.attrs.get("transB"))]):
+        raise Impossible(f"It cannot multiply {shape_text(a)} by {shape_text(b)}, transposed as its attributes say.")
+    bias = (x[2].shape if len(x) > 2 and x[2] else None) or ()
+    if found and any(size != 1 and differ(size, full) for size, full in zip(bias[::-1], found[::-1], strict=False)):
+        raise Impossible(f"Its bias is {shape_text(bias)}, and its product {shape_text(found)}.")
+    return found
 
 
 def _transposed(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
@@ -224,6 +239,7 @@ SHAPE_RULES: dict[str, Callable[[Node, Sequence[Any], Shape | None], Shape | Non
     "ConvTranspose": _transposed,
     "Expand": _expand,
     "Flatten": _flatten,
+    "Gemm": _gemm,
     "LpPool": _pool,
     "MaxPool": _pool,
     "MaxUnpool": _unpool,
