@@ -12,6 +12,7 @@ from inspector.base.errors import InputError
 from inspector.base.files import PathLike, as_path, files_in
 from inspector.comparison import Report
 from inspector.conversion import Conversion
+from inspector.runtimes.polygraphy_files import holds_results
 
 if TYPE_CHECKING:
     from inspector.api.models import Model
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 def is_dump(other: object) -> bool:
     """Whether this stands for dumped tensors and not for a model."""
     if isinstance(other, str | os.PathLike):
+        if Path(other).suffix.lower() == ".json" and holds_results(as_path(other)):
+            return True
         return os.path.isdir(as_path(other)) or Path(other).suffix.lower() == ".npz"  # noqa: PTH112 - it never raises
     return isinstance(other, Mapping)
 
