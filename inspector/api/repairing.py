@@ -29,7 +29,7 @@ MOST_ROUNDS = 8
 MOST_CANDIDATES = 48
 """For one group of ops."""
 
-_MOST_FORMS = 5
+_MOST_FORMS = 8
 _SYMPTOMS = {
     Verdict.STOPPED: "fails on",
     Verdict.SHAPE: "gives a wrong shape for",
@@ -155,14 +155,14 @@ class _Candidate:
         def at(node: Node, remedy: str, **how: object) -> Change:
             return ((self.step_of[node.name].consumed[0].name, Repair(f"{failure}, so {remedy}.", **how)),)  # type: ignore[arg-type]
 
-        def barrier(node: Node) -> Change:
-            return at(
-                node, f"an Identity follows the {node.op}, as a barrier against fusion", barriers=frozenset({node.op})
-            )
+        def barrier(node: Node, *, negates: bool = False) -> Change:
+            remedy = f"{'two Negs follow' if negates else 'an Identity follows'} the {node.op}"
+            return at(node, f"{remedy}, as a barrier against fusion", barriers=frozenset({node.op}), negates=negates)
 
         computed = sorted(inner, key=lambda node: result.tensors[node.writes[0]].is_constant)
         changes = [barrier(node) for node in computed]
         changes += [at(node, f"the {node.op} is replaced", avoid=frozenset({node.op})) for node in nodes]
+        changes += [barrier(node, negates=True) for node in computed]
         changes += [
             at(node, f"the {node.op} takes another form", skip=n) for n in range(_MOST_FORMS + 1) for node in nodes
         ]
@@ -219,7 +219,7 @@ class _Round:
                 continue
             order = sorted(range(len(changes)), key=lambda number: number != self.worked.get(pattern))
             waiting, failed = deque((start, changes[number], number) for number in order), deque[_Candidate]()
-            seen = {_form(start, ops)}
+            seen, exhausted = {_form(start, ops)}, set[tuple[Conversion, str]]()
             while len(seen) <= MOST_CANDIDATES and (waiting or (failed and pattern not in self.hopeless)):
                 if not waiting:
                     parent = failed.popleft()
@@ -229,7 +229,12 @@ class _Round:
                     waiting.extend((parent, change, -1) for change in further if change[0][0] in ops)
                     continue
                 parent, change, number = waiting.popleft()
+                name, repair = change[0]
+                if repair.skip and (parent.conversion, name) in exhausted:
+                    continue
                 candidate = parent.changed(change)
+                if repair.skip and not candidate.conversion.ok:
+                    exhausted.add((parent.conversion, name))
                 if not candidate.conversion.ok or (form := _form(candidate, ops)) in seen:
                     continue
                 seen.add(form)

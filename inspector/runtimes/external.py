@@ -197,7 +197,7 @@ class OpenCV4(_ExternalCaffe, _ExternalOnnx):
 
     def load(self, graph: Graph) -> Loaded:
         if graph.format == "onnx":
-            return _load_in_opencv(graph, self.process)
+            return partial(_with_inner_truths_as_floats, graph, _load_in_opencv(graph, self.process))
         # OpenCV calls some layers after their tops, so both get the same new name. No layer then works in place.
         names = {name: name for name in graph.inputs}
         for index, node in enumerate(graph.nodes):
@@ -209,6 +209,12 @@ class OpenCV4(_ExternalCaffe, _ExternalOnnx):
     def outputs(self, net: RemoteNet, graph: Graph, blobs: Mapping[str, str], inputs: Arrays) -> list[np.ndarray]:
         tops = {name: (*_top(graph, name), blob) for name, blob in blobs.items()}
         return _run_opencv(net, graph, "tops", tops, inputs)
+
+
+def _with_inner_truths_as_floats(graph: Graph, loaded: Loaded, inputs: Arrays) -> Iterable[np.ndarray]:
+    """OpenCV 4 takes no bool array, and holds truth values as floats. A part of a model is fed them that way."""
+    own = {tensor.name for tensor in graph.native.body.inputs} if graph.native.body else graph.inputs
+    return loaded({n: x.astype(np.float32) if x.dtype == bool and n not in own else x for n, x in inputs.items()})
 
 
 def _renamed(graph: Graph, names: Mapping[str, str]) -> Graph:

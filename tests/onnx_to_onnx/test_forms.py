@@ -21,8 +21,10 @@ ALSO_WITHOUT = {
 }
 """Ops whose absence leads to a later form."""
 
+DETERMINISTIC = [entry for entry in ENTRIES if entry.format == "onnx" and entry.op != "Bernoulli"]
 
-@pytest.mark.parametrize("entry", [e for e in ENTRIES if e.format == "onnx"], ids=lambda entry: entry.op)
+
+@pytest.mark.parametrize("entry", DETERMINISTIC, ids=lambda entry: entry.op)
 def test_no_form_is_wrong(entry):
     targets = [OnnxTarget(opset=11)]
     if entry.op in RULED:

@@ -92,10 +92,31 @@ def test_a_repair_changes_one_step(repair, emitted):
     target = replace(ONNX, repairs={"gate": Repair("The runtime got it wrong.", **repair)})
     conversion, proto = converted(model(IMAGE, "[gate] g = HardSigmoid (x)  y = Mul (g, x)"), target)
     assert ops(proto) == emitted
-    assert "The runtime got it wrong." in conversion.steps[0].why
+    assert conversion.steps[0].repair == "The runtime got it wrong." and conversion.repairs == conversion.steps[:1]
 
 
 def test_a_users_rule_replaces_ours():
     rules = inspector.Registry()
     rules.rule("Neg", to="onnx", source="onnx")(lambda node, b: b.op("Sub", [0, *b.inputs(node)]))
     assert ops(converted(model(IMAGE, "y = Neg (x)"), rules=rules)[1]) == "Sub"
+
+
+@pytest.mark.parametrize(
+    ("limit", "emitted"),
+    [
+        (Limit("Add", "takes its constant second", lambda a, shapes: shapes[0] == (2, 3)), "Add Softmax"),
+        (Limit("Add", "does not broadcast", lambda a, shapes: shapes[0] == shapes[1]), "Add Softmax"),
+        (Limit("Add", "takes images", lambda a, shapes: len(shapes[0]) == 4), "Reshape Add Reshape Softmax"),
+        (Limit("Softmax", "counts from the front", lambda a, shapes: a["axis"] >= 0), "Add Softmax"),
+    ],
+    ids=lambda value: getattr(value, "reason", ""),
+)
+def test_the_same_op_is_written_another_way(limit, emitted):
+    source = model("(float[2, 3] x) => (float[2, 3] y)", "a = Add (w, x)  y = Softmax (a)", w=(3,))
+    conversion, proto = converted(source, ONNX.derive("chip", limits=[limit], remove=["Exp"]))
+    assert ops(proto) == emitted and limit.reason in str([step.declined for step in conversion.steps])
+
+
+def test_constant_indices_need_no_gather_nd():
+    source = model("(float[2, 3, 4] x) => (float[2, 1, 4] y)", "y = GatherND (x, at)", at=[[[1, -1]], [[-2, 1]]])
+    assert ops(converted(source, ONNX.derive("chip", remove=["GatherND"]))[1]) == "Reshape Gather"

@@ -19,7 +19,7 @@ from inspector.formats.caffe.layers.custom import Custom
 from inspector.formats.onnx import attributes, infer, make_graph, make_node
 from inspector.formats.onnx.opsets import with_records
 from inspector.formats.onnx.values import variable
-from inspector.graph import Graph, Node, Shape, Tensor
+from inspector.graph import Computed, Graph, Node, Shape, Tensor
 from inspector.graph.traversal import ancestors
 
 if TYPE_CHECKING:
@@ -137,7 +137,9 @@ class OnnxBuilder(Builder):
             raise Refusal(self.repair.why)
         count, reads = len(operands) - len(node.captures), []
         for index, tensor in enumerate(operands):
-            if tensor and tensor.is_constant:
+            if tensor and tensor.is_constant and tensor.dtype == bool and not self.target.bool_constants:
+                tensor = self.once((bool, tensor), partial(self._from_numbers, tensor))
+            elif tensor and tensor.is_constant:
                 is_standard = not node.domain and index < count
                 tensor = self.adopt(tensor, operators.parameter(node.op, self.opset, index)[0] if is_standard else "")
             reads.append(tensor.name if tensor else "")
@@ -152,9 +154,22 @@ class OnnxBuilder(Builder):
         if objection := self.target.objection(node, self.opset, operands[:count], written):
             raise Refusal(objection, "Choose a target that can, or write a rule with the ops that this one has.")
         self.add(node, written, main=main and not self._inlining)
-        if self.repair and node.op in self.repair.barriers and node.op != "Identity":
-            return [self.copy(tensor) if tensor.name else tensor for tensor in results]
+        if self.repair and node.op in self.repair.barriers:
+            return [self._barrier(tensor, self.repair) if tensor.name else tensor for tensor in results]
         return results
+
+    def _barrier(self, x: Tensor, repair: "Repair") -> Tensor:
+        self.repair = replace(repair, barriers=frozenset())
+        try:
+            if repair.negates and x.dtype is not None and x.dtype.kind in "fi":
+                return self.op("Neg", [self.op("Neg", [x])])
+            return self.copy(x)
+        finally:
+            self.repair = repair
+
+    def _from_numbers(self, truths: Tensor) -> Tensor:
+        numbers = Tensor("", FLOAT, truths.shape, Computed(lambda: truths.read().astype(FLOAT)))
+        return self.emit(*self._node("Greater", self.opset, [numbers, 0.5], {}, 1))[0]
 
     def attrs(self, node: Node) -> dict[str, Any]:
         """An ONNX op's attributes, with their defaults."""

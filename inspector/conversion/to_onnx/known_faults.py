@@ -20,13 +20,16 @@ class Repair:
     """Op types that the step may not emit, so that they are decomposed."""
     barriers: frozenset[str] = frozenset()
     """Op types after which the step puts an Identity, so that the runtime cannot fuse them with what follows."""
+    negates: bool = False
+    """Whether a barrier is two Negs instead, for a runtime that drops Identities before it fuses."""
     skip: int = 0
     """How many of the forms of an ONNX op to pass over. The first is the op as it is."""
 
     def then(self, later: "Repair") -> "Repair":
         """Both repairs in one step."""
         why = self.why if later.why in self.why else f"{self.why} {later.why}"
-        return Repair(why, self.avoid | later.avoid, self.barriers | later.barriers, self.skip + later.skip)
+        avoid, barriers = self.avoid | later.avoid, self.barriers | later.barriers
+        return Repair(why, avoid, barriers, self.negates or later.negates, self.skip + later.skip)
 
 
 class KnownFault(NamedTuple):

@@ -59,6 +59,8 @@ class OnnxTarget(Target):
     max_rank: int | None = None
     types: frozenset[str] | None = None
     """The element types, such as "float32", of the tensors that ops compute. Constants may have any."""
+    bool_constants: bool = True
+    """Whether a constant may hold truth values. If not, it holds 0 and 1, and a comparison reads it."""
     fixed_shapes: bool = False
     functions: bool = True
     """Whether a model may have local functions. They are inlined anyway if the target restricts ops."""

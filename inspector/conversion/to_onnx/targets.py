@@ -4,6 +4,17 @@ from inspector.conversion.target import Limit, add_target
 from inspector.conversion.to_onnx.known_faults import ERF_GELU, HARD_SIGMOID_GATE, QUANTIZED_GEMM_BIAS
 from inspector.conversion.to_onnx.target import ONNX
 
+_NOT_IN_OPENCV4 = """
+    AffineGrid And Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow CastLike CenterCropPad
+    Col2Im Compress ConcatFromSequence ConvInteger DFT DeformConv Det EyeLike GatherND GlobalLpPool GridSample
+    HammingWindow HannWindow Hardmax If ImageDecoder IsInf IsNaN Loop LpNormalization LpPool MatMulInteger MaxRoiPool
+    MeanVarianceNormalization MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression NonZero OneHot
+    OptionalGetElement Or RNN RandomUniformLike RegexFullMatch ReverseSequence RoiAlign STFT Scan SequenceAt
+    SequenceConstruct SequenceErase SequenceInsert SequenceLength SequenceMap Size SoftmaxCrossEntropyLoss
+    SplitToSequence StringConcat StringNormalizer StringSplit TfIdfVectorizer Trilu Unique Xor
+"""
+"""The ops up to opset 20 for which OpenCV 4.14 has no layer."""
+
 OPENCV = ONNX.derive(
     "onnx-opencv",
     "OpenCV 5's dnn module.",
@@ -17,7 +28,8 @@ OPENCV4 = ONNX.derive(
     "OpenCV 4's dnn module.",
     runtime="opencv4",
     max_opset=20,
-    remove=["If", "Loop", "Scan"],
+    bool_constants=False,
+    remove=_NOT_IN_OPENCV4.split(),
     limits=[
         Limit("Pad", "reflects only tensors with four axes", lambda a, x: a["mode"] != "reflect" or len(x[0]) == 4),
     ],

@@ -14,6 +14,18 @@ from inspector.graph import Node, Tensor
 _ERF = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 """Formula 7.1.26 of Abramowitz and Stegun, highest power first."""
 
+_BROADCASTS = 8
+"""The opset from which Max and Min do."""
+
+
+def _with_series(b: OnnxBuilder, x: Tensor, far: Tensor, first: float, third: float, fifth: float) -> Tensor:
+    """An odd function. `far` is only accurate to a fixed amount, so below 0.1 it fades into the power series."""
+    near = b.op("Clip", [x], min=-0.125, max=0.125)
+    square = b.op("Mul", [near, near])
+    series = b.op("Mul", [near, affine(b, b.op("Mul", [square, affine(b, square, fifth, third)]), 1, first)])
+    weight = b.op("Clip", [affine(b, square, 200, -1)], min=0, max=1)
+    return b.op("Add", [b.op("Mul", [weight, far]), b.op("Mul", [affine(b, weight, -1, 1), series])])
+
 
 @rule("Relu")
 def relu(node: Node, b: OnnxBuilder) -> Results:
@@ -24,7 +36,7 @@ def relu(node: Node, b: OnnxBuilder) -> Results:
         """It is a Clip with only a lower bound."""
         return b.op("Clip", [x], min=0)
 
-    return lower(node, b, as_a_clip, lambda: b.op("Max", [x, 0]))
+    return lower(node, b, as_a_clip, lambda: b.op("Max", [x, 0]) if b.opset >= _BROADCASTS else None)
 
 
 @rule("LeakyRelu", "PRelu")
@@ -35,7 +47,7 @@ def leaky_relu(node: Node, b: OnnxBuilder) -> Results:
     def as_the_other_op() -> Tensor | None:
         """LeakyRelu is PRelu with one slope."""
         if slope is None:
-            return b.op("PRelu", [x, [b.setting(node, "alpha")]])
+            return b.op("PRelu", [x, np.full([1] * (x.shape != ()), b.setting(node, "alpha"))])
         is_one = b.is_weight(slope) and slope.size == 1
         return b.op("LeakyRelu", [x], alpha=float(slope.read().item())) if is_one else None
 
@@ -47,14 +59,23 @@ def leaky_relu(node: Node, b: OnnxBuilder) -> Results:
     return lower(node, b, as_the_other_op, from_two_relus)
 
 
+@rule("Celu")
+def celu(node: Node, b: OnnxBuilder) -> Results:
+    """alpha * Elu(x / alpha). ONNX's own definition gives a scalar an axis."""
+    (x,), alpha = b.inputs(node), b.setting(node, "alpha")
+    return lower(node, b, lambda: affine(b, b.op("Elu", [affine(b, x, 1 / alpha)]), alpha), defined=False)
+
+
 @rule("Clip")
 def clip(node: Node, b: OnnxBuilder) -> Results:
     """x, held between two bounds."""
     x, low, high = b.inputs(node, 3)
     low, high = (node.attrs.get(name, bound) for name, bound in (("min", low), ("max", high)))
 
-    def from_max_and_min() -> Tensor:
+    def from_max_and_min() -> Tensor | None:
         """It is a Max with the lower bound, and a Min with the upper one."""
+        if b.opset < _BROADCASTS:
+            return None
         raised = x if low is None else b.op("Max", [x, low])
         return raised if high is None else b.op("Min", [raised, high])
 
@@ -105,8 +126,8 @@ def tanh(node: Node, b: OnnxBuilder) -> Results:
     (x,) = b.inputs(node)
 
     def from_sigmoid() -> Tensor:
-        b.emulate("It is accurate to 2e-7, however small the result.")
-        return affine(b, b.op("Sigmoid", [affine(b, x, 2)]), 2, -1)
+        b.emulate("It is accurate to 4e-7, and a power series serves near 0.")
+        return _with_series(b, x, affine(b, b.op("Sigmoid", [affine(b, x, 2)]), 2, -1), 1, -1 / 3, 2 / 15)
 
     return lower(node, b, from_sigmoid)
 
@@ -152,7 +173,8 @@ def erf(node: Node, b: OnnxBuilder) -> Results:
         terms = reduce(lambda total, c: b.op("Mul", [affine(b, total, 1, c), t]), _ERF[1:], affine(b, t, _ERF[0]))
         tail = b.op("Mul", [terms, b.op("Exp", [b.op("Neg", [b.op("Mul", [x, x])])])])
         sign = b.op("Clip", [affine(b, x, 1e4)], min=-1, max=1)
-        return b.op("Mul", [sign, affine(b, tail, -1, 1)])
+        slope = 2 / math.sqrt(math.pi)
+        return _with_series(b, x, b.op("Mul", [sign, affine(b, tail, -1, 1)]), slope, -slope / 3, slope / 10)
 
     return lower(node, b, approximated)
 

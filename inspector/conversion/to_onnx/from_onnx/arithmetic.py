@@ -78,7 +78,9 @@ def power(node: Node, b: OnnxBuilder) -> Results:
         if abs(exponent) not in (0.5, 1, 2, 3, 4) or (exponent < 1 and not _is_float(x)):
             return None
         if abs(exponent) == 0.5:
-            result = b.op("Sqrt", [x])
+            # Unlike the root, the power of minus infinity is infinity. The Max changes no sign of a finite value.
+            lowest = float(np.finfo(x.dtype).min)
+            result = b.op("Sqrt", [b.first(lambda: b.op("Max", [x, b.op("Sub", [lowest, x])]), lambda: x)])
         else:
             result = reduce(lambda total, factor: b.op("Mul", [total, factor]), [x] * int(abs(exponent)))
         return b.op("Reciprocal", [result]) if exponent < 0 else result
@@ -148,6 +150,20 @@ def compare(node: Node, b: OnnxBuilder) -> Results:
     """The opposite comparison, with the operands swapped."""
     x, y = b.inputs(node)
     return lower(node, b, lambda: b.op("Less" if node.op == "Greater" else "Greater", [y, x]))
+
+
+@rule("And", "Not", "Or", "Xor")
+def logic(node: Node, b: OnnxBuilder) -> Results:
+    """The truth values are taken as 0 and 1, and a comparison gives the result."""
+
+    def on_numbers() -> Tensor:
+        x, *others = (b.op("Cast", [truths], to=np.float32) for truths in b.inputs(node))
+        if node.op == "Not":
+            return b.op("Less", [x, 0.5])
+        total = b.op("Add", [x, *others])
+        return b.op("Equal", [total, 1]) if node.op == "Xor" else b.op("Greater", [total, 0.5 + (node.op == "And")])
+
+    return lower(node, b, on_numbers)
 
 
 @rule("IsNaN")

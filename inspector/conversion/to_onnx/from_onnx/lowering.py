@@ -13,7 +13,7 @@ from inspector.conversion.registry import ANY_OP, Refusal, Results, builtin
 from inspector.conversion.steps import Declined
 from inspector.conversion.to_onnx import operators
 from inspector.conversion.to_onnx.builder import OnnxBuilder
-from inspector.conversion.to_onnx.from_onnx import simplification
+from inspector.conversion.to_onnx.from_onnx import equivalents, simplification
 from inspector.conversion.to_onnx.from_onnx.bodies import with_converted_bodies, with_converted_function
 from inspector.conversion.to_onnx.from_onnx.versions import restated
 from inspector.formats import onnx
@@ -45,14 +45,14 @@ def lower(node: Node, b: OnnxBuilder, *forms: Form, defined: bool = True) -> Res
     """The results of the first form that the target can have. The docstring of a form says why it is right.
 
     They are tried in this order: a simplification, the op as it is, these `forms`, ONNX's own definition of the op
-    unless `defined` is false, and the op in a wider type.
+    unless `defined` is false, the op in a wider type, and the op with its operands or its axis written another way.
     """
     if b.lowering.count(node.op) > 1:  # One of its own forms needs it, and must not lead back to that form.
         return as_it_is(node, b)
     if b.target.simplify and not b.repair and (results := simplification.simplified(node, b)) is not None:
         return results
     general = (partial(form, node, b) for form in [by_its_definition] * defined + [in_a_wider_type])
-    offered = [partial(as_it_is, node, b), partial(folded, node, b), *forms, *general]
+    offered = [partial(as_it_is, node, b), partial(folded, node, b), *forms, *general, *equivalents.forms(node, b)]
     if node.op == "If" and b.source is not b.model and onnx.is_expandable(b.source, node):
         del offered[0]  # In a definition, the branch that is not taken need not even fit the shapes.
     skip = b.repair.skip if b.repair and len(b.lowering) == 1 else 0

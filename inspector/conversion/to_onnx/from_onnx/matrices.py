@@ -35,14 +35,14 @@ def matmul(node: Node, b: OnnxBuilder) -> Results:
 
     def as_gemm() -> Tensor | None:
         """The second operand is one matrix, so the rows of the first make a Gemm with it."""
-        if b.rank(y) != 2:
+        if b.rank(y) != 2 or x.dtype.kind != "f":
             return None
         rows = b.op("Gemm", [b.reshape(x, [-1, b.dims(y)[0]]), y], main=True)
         return b.reshape(rows, [*b.dims(x)[:-1], b.dims(y)[1]])
 
     def as_convolution() -> Tensor | None:
         """The second operand is a weight, so each row of the first goes through a 1×1 convolution."""
-        if b.rank(y) != 2 or not b.is_weight(y):
+        if b.rank(y) != 2 or not b.is_weight(y) or x.dtype.kind != "f":
             return None
         inner, outer = y.dims
         kernel = b.reshape(transposed(b, y, [1, 0]), [outer, inner, 1, 1])

@@ -153,6 +153,21 @@ def gather(node: Node, b: OnnxBuilder) -> Results:
     return lower(node, b, as_slices)
 
 
+@rule("GatherND")
+def gather_nd(node: Node, b: OnnxBuilder) -> Results:
+    """The indices are constant, so it is a Gather along the axes that they index, taken as one."""
+    x, indices = b.inputs(node)
+
+    def as_a_gather() -> Tensor | None:
+        if b.setting(node, "batch_dims") or not (indices.is_constant and x.is_fixed and x.size):
+            return None
+        sizes, rest = x.dims[: indices.dims[-1]], x.dims[indices.dims[-1] :]
+        places = np.ravel_multi_index(tuple(np.moveaxis(indices.read(), -1, 0)), sizes, mode="wrap")
+        return b.op("Gather", [b.reshape(x, [-1, *rest]), np.asarray(places, np.int64)], axis=0)
+
+    return lower(node, b, as_a_gather)
+
+
 @rule("Scatter")
 def scatter(node: Node, b: OnnxBuilder) -> Results:
     """ScatterElements is its new name."""

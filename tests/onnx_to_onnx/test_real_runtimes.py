@@ -1,0 +1,137 @@
+"""The built-in targets, each judged by its own runtime, called as its users call it."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+import inspector
+from benchmarks import harness
+from benchmarks.score.judging import Wrong, check_outputs, run_in, run_onnx
+from inspector import examples
+from inspector.conversion import find_target
+from tests.onnx_to_onnx.models import model, seeded
+
+OPENCV = pytest.param("opencv")
+OPENCV4 = pytest.param("opencv4", marks=pytest.mark.opencv4)
+
+GATE = model(
+    "(float[1, 4, 6, 6] x) => (float[1, 4, 6, 6] y)",
+    "g = GlobalAveragePool (x)  h = HardSigmoid <alpha = 0.16666667, beta = 0.5> (g)  y = Mul (h, x)",
+)
+GELU = model(
+    "(float[1, 4, 8] x) => (float[1, 4, 8] y)",
+    "d = Div (x, root)  e = Erf (d)  a = Add (e, one)  h = Mul (half, a)  y = Mul (x, h)",
+    root=np.float32(2**0.5),
+    one=np.float32(1),
+    half=np.float32(0.5),
+)
+QUANTIZED = model(
+    "(float[1, 8] x) => (float[1, 4] y)",
+    """q = QuantizeLinear (x, step, zero)  d = DequantizeLinear (q, step, zero)  k = DequantizeLinear (w, step, zero)
+       c = DequantizeLinear (b, fine, none)  g = Gemm (d, k, c)
+       r = QuantizeLinear (g, step, zero)  y = DequantizeLinear (r, step, zero)""",
+    w=np.arange(-16, 16, dtype=np.int8).reshape(8, 4),
+    b=np.array([[-900, 100, 400, 700]], np.int32),
+    step=np.float32(1 / 32),
+    fine=np.float32(1 / 1024),
+    zero=np.int8(0),
+    none=np.int32(0),
+)
+NORMALISED = model(
+    "(float[1, 2, 20] x) => (float[1, 4, 18] y)",
+    "c = Conv <kernel_shape = [3]> (x, w)  y = InstanceNormalization (c, s, b)",
+    w=(4, 2, 3),
+    s=(4,),
+    b=(4,),
+)
+MASKED = model(
+    "(float[1, 4, 4] x) => (float[1, 4, 4] y)",
+    "on = Greater (x, zero)  both = And (on, causal)  y = Where (both, x, low)",
+    causal=np.tri(4, dtype=bool)[None],
+    zero=np.float32(0),
+    low=np.float32(-9),
+)
+REFLECTED = model(
+    "(float[1, 2, 9] x) => (float[1, 2, 13] y)", 'y = Pad <mode = "reflect"> (x, pads)', pads=[0, 0, 2, 0, 0, 2]
+)
+
+
+def judge(runtime, file, source, inputs, tolerance=1e-3):
+    want = run_onnx(source, inputs)
+    check_outputs(run_in(runtime, file.parent, file, inputs, want), want, tolerance, flat=True)
+
+
+def written(proto, folder):
+    onnx.save(proto, source := folder / "source.onnx")
+    np.savez(inputs := folder / "inputs.npz", **seeded(proto, 3))
+    return source, inputs
+
+
+def without_known_faults(runtime):
+    return replace(find_target(f"onnx-{runtime}"), faults=())
+
+
+@pytest.mark.parametrize(
+    ("runtime", "proto"),
+    [
+        *(
+            pytest.param("opencv", proto, id=name)
+            for name, proto in {"gate": GATE, "gelu": GELU, "gemm": QUANTIZED}.items()
+        ),
+        *(
+            pytest.param("opencv4", proto, id=f"{name} in 4", marks=pytest.mark.opencv4)
+            for name, proto in {"gate": GATE, "gelu": GELU, "mask": MASKED, "pad": REFLECTED}.items()
+        ),
+    ],
+)
+def test_a_known_fault_is_avoided_with_no_run(runtime, proto, tmp_path):
+    source, inputs = written(proto, tmp_path)
+    with pytest.raises(Wrong):
+        judge(runtime, source, source, inputs)
+    inspector.convert(source, f"onnx-{runtime}").save(tmp_path / "out.onnx", verify=False)
+    judge(runtime, tmp_path / "out.onnx", source, inputs)
+
+
+@pytest.mark.parametrize("proto", [GATE, GELU, QUANTIZED, NORMALISED], ids=["gate", "gelu", "gemm", "norm"])
+def test_evidence_alone_repairs_it(proto, tmp_path):
+    source, inputs = written(proto, tmp_path)
+    assert "Repair: " in inspector.convert(source, without_known_faults("opencv")).save(tmp_path / "out.onnx")
+    judge("opencv", tmp_path / "out.onnx", source, inputs)
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("name", ["mnist_qdq", "mobilenet_v3_small", "swin_t"])
+def test_evidence_alone_repairs_a_public_model(name, tmp_path):
+    source = harness.corpus_model("onnx", name)
+    conversion = inspector.convert(source, without_known_faults("opencv"))
+    assert not conversion.repairs
+    inputs = source.with_name("inputs.npz")
+    assert "Repair: " in conversion.save(tmp_path / "out.onnx", inputs=inputs)
+    judge("opencv", tmp_path / "out.onnx", source, inputs, 2e-2 if name == "mnist_qdq" else 1e-3)
+
+
+@pytest.mark.parametrize("runtime", [OPENCV, OPENCV4])
+def test_a_caffe_net_is_a_source_too(runtime, tmp_path):
+    net = examples.classifier("caffe")
+    inspector.convert(net, f"onnx-{runtime}").save(file := tmp_path / "out.onnx")
+    arrays = {name: np.random.default_rng(0).normal(size=net.tensors[name].dims).astype("f4") for name in net.inputs}
+    np.savez(inputs := tmp_path / "inputs.npz", **arrays)
+    want = inspector.run(net, arrays)
+    check_outputs(run_in(runtime, tmp_path, file, inputs, want), want, 1e-3, flat=True)
+
+
+@pytest.mark.rknn
+def test_rockchips_toolkit_takes_a_new_opset_with_a_dynamic_batch(tmp_path):
+    body = "c = Conv <kernel_shape = [3, 3]> (x, w)  g = Gelu (c)  y = RMSNormalization (g, s)"
+    proto = model("(float[N, 3, 8, 8] x) => (float[N, 4, 6, 6] y)", body, 23, w=(4, 3, 3, 3), s=(6,))
+    source, inputs = written(proto, tmp_path)
+    np.savez(inputs, x=np.load(inputs)["x"][:1])
+    assert "whole on RKNN" in inspector.convert(source, "onnx-rknn").save(tmp_path / "out.onnx", inputs=inputs)
+    judge("rknn", tmp_path / "out.onnx", source, inputs, 5e-2)
+
+
+def test_an_absent_runtime_is_no_silent_pass(tmp_path, monkeypatch):
+    monkeypatch.delenv("RKNN_PYTHON", raising=False)
+    assert "Not run on the runtime of onnx-rknn" in inspector.convert(GATE, "onnx-rknn").save(tmp_path / "out.onnx")
