@@ -21,18 +21,12 @@ from inspector.base.errors import RunError
 from inspector.formats.onnx import read
 from inspector.runtimes.engines import ort
 from tests.onnx_format.models import normal, parse
+from tests.runtimes.test_hosts import ENDLESS, traps
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 DIVISION = "g (int32[2] x) => (y) <int32[2] b = {-1, 1}> { a = Identity(x)  [bad] z = Div(a, b)  y = Neg(z) }"
 LOWEST = {"x": np.int32([-(2**31), 1])}
-traps = pytest.mark.skipif(os.uname().machine != "x86_64", reason="only x86 traps on this division")
-
-ENDLESS = """g (float[1] x, int64 turns) => (y) <bool go = {1}> {
-    y = Loop(turns, go, x) <body = turn (int64 i, bool on, float[1] a) => (bool more, float[1] b) {
-        more = Identity(on)  b = Neg(a)
-    }>
-}"""
 
 
 def child():
@@ -85,17 +79,6 @@ def test_a_kill_during_a_run_is_an_error():
     threading.Timer(0.5, os.kill, [child(), signal.SIGKILL]).start()
     with pytest.raises(RunError, match=r"\(Loop\): it was killed"):
         dict(session({"x": normal(1), "turns": 2**62}))
-
-
-def test_an_interrupt_stops_a_model_that_never_ends():
-    session, x = runtimes.get("onnxruntime").open(read(parse(ENDLESS))), np.float32([2])
-    dict(session({"x": x, "turns": 1}))
-    busy = child()
-    threading.Timer(0.5, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        dict(session({"x": x, "turns": 2**62}))
-    assert not Path(f"/proc/{busy}").exists()
-    np.testing.assert_array_equal(dict(session({"x": x, "turns": 3}))["y"], -x)
 
 
 @pytest.mark.parametrize("ending", ["pass", "os._exit(0)", "signal.alarm(2); inspector.run(graph, endless)"])
