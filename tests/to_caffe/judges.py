@@ -46,9 +46,12 @@ class Importer:
     def run(self, graph, inputs):
         # Rockchip's outputs have no names, so its judge tells them apart by the interpreter's values.
         roughly = runtimes.get("numpy").run(graph, inputs)
+        # It also drops the inputs that no output needs.
+        needed = graph.cut(outputs=graph.outputs).inputs if self.name == "rknn" else graph.inputs
+        fed = [name for name in graph.inputs if name in needed]
         with tempfile.TemporaryDirectory() as folder:
             formats.write(graph, Path(folder, "out.prototxt"))
-            np.savez(Path(folder, "inputs.npz"), **{name: inputs[name] for name in graph.inputs})
+            np.savez(Path(folder, "inputs.npz"), **{name: np.atleast_1d(inputs[name]) for name in fed})
             np.savez(Path(folder, "want.npz"), **roughly)
             print(folder, file=self.process.stdin, flush=True)
             status = int(self.process.stdout.readline())

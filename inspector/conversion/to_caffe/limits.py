@@ -162,6 +162,11 @@ def _ends_in_the_image(fields: Fields, shapes: Shapes) -> bool:
     )
 
 
+def _counts_its_padding(fields: Fields, _: Shapes) -> bool:
+    """Rockchip's average leaves the padding out unless the columns have some."""
+    return fields.get("pool") != "AVE" or _along(fields, 1, "pad", 0) > 0 or not _along(fields, 0, "pad", 0)
+
+
 def _has_no_lists(fields: Fields, _: Shapes) -> bool:
     return all(len(_numbers(fields, name)) < 2 for name in ("kernel_size", "stride", "pad", "dilation"))
 
@@ -213,6 +218,7 @@ NPU_LIMITS = (
         "has another divisor for a window that overhangs",
         lambda fields, shapes: fields.get("pool") != "AVE" or not any(_overhangs(fields, shapes)),
     ),
+    Limit("Pooling", "has another divisor when only the rows are padded", _counts_its_padding),
     Limit(
         "Power",
         "may compute in float16, which ends at 65,504",
@@ -225,7 +231,10 @@ NPU_LIMITS = (
         lambda fields, shapes: len(shapes[0]) > 1 and fields.get("axis", 1) == fields.get("num_axes", 1) == 1,
     ),
     Limit("Slice", "needs slice_point", lambda fields, _: bool(_numbers(fields, "slice_point"))),
+    Limit("Softmax", "needs two axes or more", lambda _, shapes: len(shapes[0]) > 1),
 )
+
+NPU_REQUIRED = (Required("Crop", {"offset": [0]}),)
 
 # From users' reports. They give no size for the windows, and splitting one changes nothing, so it is a small one.
 NNIE_LIMITS = (

@@ -6,6 +6,7 @@ from inspector.conversion.target import add_target
 from inspector.conversion.to_caffe.limits import (
     NNIE_LIMITS,
     NPU_LIMITS,
+    NPU_REQUIRED,
     OPENCV_FENCES,
     OPENCV_LIMITS,
     OPENCV_REQUIRED,
@@ -77,6 +78,7 @@ CAFFE_NPU = CaffeTarget(
     min_rank=1,
     max_rank=4,
     limits=NPU_LIMITS,
+    required=NPU_REQUIRED,
     keeps_batch=True,
     float16=True,
 )

@@ -15,6 +15,7 @@ from inspector.conversion.to_caffe.builder import CaffeBuilder, Emitted
 from inspector.conversion.to_caffe.floats import as_float
 from inspector.conversion.to_caffe.forms.layout import Dims, around, resized, split, uniform
 from inspector.graph import Graph, Node, Tensor
+from inspector.graph.traversal import ancestors
 
 if TYPE_CHECKING:
     from inspector.conversion.to_caffe.target import CaffeTarget
@@ -50,8 +51,16 @@ class ViewBuilder(CaffeBuilder):
 
     def finish(self, graph: Graph) -> Graph:
         net = super().finish(graph)
-        scalars = (name for name in self.source.inputs if self.source.tensors[name].shape == ())
-        notes = (f"The scalar input {name!r} has the shape [1], as importers need a batch axis." for name in scalars)
+        needed = {name for node in ancestors(net.nodes, net.outputs) for name in node.reads}
+        notes = []
+        for name in self.source.inputs:
+            if self.source.tensors[name].shape == ():
+                notes.append(f"The scalar input {name!r} has the shape [1], as importers need a batch axis.")
+            if name not in needed:
+                notes.append(
+                    f"No output needs the input {name!r}. Rockchip's importer drops it and takes the others by "
+                    "position, so leave it out there."
+                )
         return replace(net, notes=(*net.notes, *notes))
 
     def value(self, name: str) -> Tensor:

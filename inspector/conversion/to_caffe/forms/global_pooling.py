@@ -9,14 +9,17 @@ from inspector.conversion.to_caffe.forms.layout import split
 from inspector.conversion.to_caffe.forms.windows import Window, window_fields
 from inspector.graph import Tensor
 
+_WIDEST_MEAN = 32
+"""For a target that may compute in float16. A mean of means keeps the digits that one long sum loses."""
+
 
 def is_too_large(b: CaffeBuilder, pool: str, kernel: int) -> bool:
-    """Whether a limit of the target turns down a window of this size, though not a small one."""
+    """Whether the target takes a small window, but not one of this size."""
 
     def objects(size: int) -> bool:
         return bool(b.target.objection("Pooling", {"pool": pool, "kernel_size": size}, [(1, 1, size, size)]))
 
-    return objects(kernel) and not objects(2)
+    return (b.target.float16 and pool == "AVE" and kernel > _WIDEST_MEAN) or (objects(kernel) and not objects(2))
 
 
 def global_pooling(b: CaffeBuilder, x: Tensor, pool: str) -> Tensor:
