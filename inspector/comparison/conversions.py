@@ -33,7 +33,8 @@ def compare_conversion(
     source, result = conversion.source, conversion.result
     source.check_usable()
     a, b = side_for(conversion.prepared, runtimes[0], strict=True), side_for(result, runtimes[1], strict=True)
-    b.adapt = lambda arrays: {name: values for name, values in arrays.items() if name in result.inputs}
+    widened = {name for name in source.inputs if _is_widened(source.tensors[name], result.tensors.get(name))}
+    b.adapt = lambda arrays: {n: x.reshape(1) if n in widened else x for n, x in arrays.items() if n in result.inputs}
     b.groups = [step.emitted for step in conversion.steps]
     samples, notes = samples_for(source, inputs, seed), []
     if free_sizes(source) and len({tuple(sample.shapes) for sample in samples}) == 1:
@@ -79,11 +80,16 @@ def _port_problems(conversion: Conversion, segments: list[Segment]) -> Iterator[
             yield f"The result declares {name!r} as {shapes[0]}, not {shapes[1]}."
 
 
+def _is_widened(ours: Tensor, theirs: Tensor | None) -> bool:
+    """A target with no scalars declares such an input with one axis."""
+    return theirs is not None and (ours.shape, theirs.shape) == ((), (1,))
+
+
 def _conflict(ours: Tensor, theirs: Tensor, is_input: bool) -> bool:
     if ours.shape is None or theirs.shape is None:
         return False
-    if is_input and (ours.shape, theirs.shape) == ((), (1,)):
-        return False  # Some targets have no scalars.
+    if is_input and _is_widened(ours, theirs):
+        return False
     sizes = zip(ours.shape, theirs.shape, strict=False)
     return len(ours.shape) != len(theirs.shape) or any(
         isinstance(b, int) and a != b and (is_input or isinstance(a, int)) for a, b in sizes

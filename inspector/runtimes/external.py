@@ -124,7 +124,6 @@ class _ExternalCaffe(_External):
             return net, sized, {name: blobs[name] for name in outputs}
 
         def run(inputs: Arrays) -> dict[str, np.ndarray]:
-            inputs = fitted(graph, inputs)
             net, sized, blobs = load(*(inputs[name].shape for name in graph.inputs))
             return dict(zip(blobs, self.outputs(net, sized, blobs, inputs), strict=True))
 

@@ -160,8 +160,6 @@ def fitted(graph: Graph, inputs: Arrays) -> dict[str, Any]:
     for name in graph.inputs:
         tensor = graph.tensors[name]
         values[name] = value = inputs[name] if tensor.dtype is None else np.asarray(inputs[name], tensor.dtype)
-        if reshapes and (np.shape(value), tensor.shape) == ((), (1,)):
-            values[name] = np.reshape(value, 1)  # A target with no scalars declares one so.
         if not reshapes and tensor.shape is not None and shapes_differ(np.shape(value), tensor.shape):
             said = f"{name!r} has the shape {shape_text(np.shape(value))}, not {shape_text(tensor.shape)}"
             raise RunError(f"{graph.title}: the value given for {said}.")

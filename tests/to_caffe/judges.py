@@ -51,7 +51,7 @@ class Importer:
         fed = [name for name in graph.inputs if name in needed]
         with tempfile.TemporaryDirectory() as folder:
             formats.write(graph, Path(folder, "out.prototxt"))
-            np.savez(Path(folder, "inputs.npz"), **{name: np.atleast_1d(inputs[name]) for name in fed})
+            np.savez(Path(folder, "inputs.npz"), **{name: inputs[name] for name in fed})
             np.savez(Path(folder, "want.npz"), **roughly)
             print(folder, file=self.process.stdin, flush=True)
             status = int(self.process.stdout.readline())
@@ -67,7 +67,8 @@ class Importer:
 def run(conversion, inputs, judge):
     """The outputs of the converted net. Whatever their types in the source, its inputs are float32."""
     conversion.check_complete()
-    return judge.run(conversion.result, {name: np.asarray(x).astype(np.float32) for name, x in inputs.items()})
+    net = conversion.result
+    return judge.run(net, {name: np.reshape(inputs[name], net.tensors[name].dims).astype("f") for name in net.inputs})
 
 
 def assert_close(got, wanted, tolerance=1e-4):

@@ -29,11 +29,13 @@ LARGE = [
 DETECTORS = ["ultraface_slim", "ultraface_slim_qdq"]
 TRANSFORMERS = ["swin_t", "vit_tiny_16"]
 ALL = [*SMALL, *LARGE, *DETECTORS, *TRANSFORMERS, "basic_pitch_tf", "crnn_lstm", "silero_vad_if", "vgg11"]
+FLOAT_NETS = [name for name in (*SMALL, *LARGE, *DETECTORS) if not name.endswith("_qdq")]
 
 TAKEN = {
     ("caffe-master", "numpy"): ALL,
     ("caffe-ssd", "numpy"): ALL,
-    ("caffe-npu", "caffe"): [*SMALL, *LARGE, *DETECTORS, "silero_vad_if"],
+    ("caffe-npu", "caffe"): [*FLOAT_NETS, "silero_vad_if"],
+    ("caffe-nnie", "numpy"): ["shufflenet_v2_x1_0", "ultraface_slim", "yolo_anchor_free"],
     ("caffe-opencv", "opencv4"): [*SMALL, *LARGE, *DETECTORS, "crnn_lstm", "vit_tiny_16"],
     ("caffe-ppl", "ppq"): SMALL,
     # PPQ's importer goes through each weight in Python, which takes up to a minute for each of these.

@@ -2,7 +2,7 @@
 
 from inspector.conversion.to_caffe import rules as rules
 from inspector.conversion.to_caffe.builder import CaffeBuilder
-from inspector.conversion.to_caffe.target import CaffeTarget, Fence, Limit, Required
+from inspector.conversion.to_caffe.target import CaffeTarget, Fence, Limit, Respelling
 from inspector.conversion.to_caffe.targets import (
     CAFFE,
     CAFFE_MASTER,
@@ -25,5 +25,5 @@ __all__ = [
     "CaffeTarget",
     "Fence",
     "Limit",
-    "Required",
+    "Respelling",
 ]

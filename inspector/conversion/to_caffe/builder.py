@@ -10,7 +10,7 @@ import numpy as np
 from inspector import schemas
 from inspector.base.errors import InputError
 from inspector.base.text import shape_text
-from inspector.conversion.builder import Builder
+from inspector.conversion.builder import Builder, is_scratch
 from inspector.conversion.registry import Refusal, Registry
 from inspector.conversion.to_caffe.budget import Budget
 from inspector.conversion.to_caffe.constants import constant_layer
@@ -79,7 +79,8 @@ class CaffeBuilder(Builder):
         return tops if "tops" in fields else tops[0]
 
     def _layer(self, type: str, bottoms: list[Tensor], blobs: list[Tensor], fields: dict[str, Any]) -> list[Tensor]:
-        fields = self.target.spelled_out(type, fields)
+        self._check_fixed(type, bottoms)
+        fields = self.target.respelled(type, fields, bottoms)
         main = fields.pop("main", False)
         self._check_allowed(type, fields, bottoms)
         self.budget.spend_links(len(bottoms) + fields.get("tops", 1))
@@ -219,10 +220,18 @@ class CaffeBuilder(Builder):
             )
         return replace(as_float(blob), name=self.scratch_name(), label=f"blob{index}")
 
+    def _check_fixed(self, layer: str, bottoms: Sequence[Tensor]) -> None:
+        """Only a Split, which copies, can take a blob such as a list of detections."""
+        for bottom in bottoms:
+            if not bottom.is_fixed and layer != "Split":
+                raise _size_depends_on_data(bottom)
+
     def _check_allowed(self, layer: str, fields: Mapping[str, Any], bottoms: Sequence[Tensor]) -> None:
         self.need(layer)
         for bottom in bottoms:
             self._check_blob(bottom)
+        if not all(bottom.is_fixed for bottom in bottoms):
+            return
         if objection := self.target.objection(layer, fields, [bottom.dims for bottom in bottoms]):
             raise Refusal(f"The {layer} layer of {self.target.name} {objection}.", _OTHER_TARGET)
 
@@ -329,8 +338,9 @@ def _check_choices(graph: Graph, node: Node) -> None:
 
 
 def _size_depends_on_data(tensor: Tensor) -> Refusal:
+    title = "a blob that it needs" if is_scratch(tensor.name) else repr(tensor.name)
     return Refusal(
-        f"The shape of {tensor.name!r}, {shape_text(tensor.shape)}, depends on the data, and Caffe fixes every shape "
+        f"The shape of {title}, {shape_text(tensor.shape)}, depends on the data, and Caffe fixes every shape "
         "when loading.",
         "Cut the model before this op, and do the rest in your own code.",
     )

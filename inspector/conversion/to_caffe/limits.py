@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from inspector.conversion.to_caffe.target import EVERY_LAYER, Fence, Limit, Required
+from inspector.conversion.to_caffe.floats import FLOAT_MAX
+from inspector.conversion.to_caffe.target import EVERY_LAYER, Fence, Limit, Respelling
 
 Fields = Mapping[str, Any]
 Shapes = Sequence[tuple[int, ...]]
@@ -115,13 +116,22 @@ OPENCV_LIMITS = (
     ),
 )
 
-OPENCV_REQUIRED = (
-    Required("PriorBox", {"variance": [0.1]}),
-    Required(
-        "DetectionOutput",
-        {"share_location": True, "background_label_id": 0, "code_type": "CORNER", "keep_top_k": -1}
-        | {"nms_param": {"nms_threshold": 0.3}},
-    ),
+
+def _detection_output_for_opencv(fields: Fields, shapes: Shapes) -> Fields:
+    """OpenCV has none of SSD's defaults, and misreads the -1 that stands for "all" or "none"."""
+    full = {"share_location": True, "background_label_id": 0, "code_type": "CORNER", "keep_top_k": -1, **fields}
+    full.setdefault("confidence_threshold", -FLOAT_MAX)
+    full["nms_param"] = {"nms_threshold": 0.3, **fields.get("nms_param", {})}
+    if full["keep_top_k"] < 0:
+        full["keep_top_k"] = math.prod(shapes[1][1:])
+    if full["background_label_id"] < 0:
+        full["background_label_id"] = fields.get("num_classes", 0)
+    return full
+
+
+OPENCV_RESPELLINGS = (
+    Respelling("PriorBox", lambda fields, _: {"variance": [0.1], **fields}),
+    Respelling("DetectionOutput", _detection_output_for_opencv),
 )
 
 OPENCV_FENCES = (
@@ -234,7 +244,7 @@ NPU_LIMITS = (
     Limit("Softmax", "needs two axes or more", lambda _, shapes: len(shapes[0]) > 1),
 )
 
-NPU_REQUIRED = (Required("Crop", {"offset": [0]}),)
+NPU_RESPELLINGS = (Respelling("Crop", lambda fields, _: {"offset": [0], **fields}),)
 
 # From users' reports. They give no size for the windows, and splitting one changes nothing, so it is a small one.
 NNIE_LIMITS = (

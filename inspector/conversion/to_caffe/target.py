@@ -14,7 +14,7 @@ from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.views import ViewBuilder
 from inspector.formats.caffe import dialect_named
 from inspector.formats.caffe.schema import Field
-from inspector.graph import Graph
+from inspector.graph import Graph, Tensor
 
 EVERY_LAYER = ANY_OP
 
@@ -28,11 +28,12 @@ class Fence(NamedTuple):
     """Takes the fields that a rule sets."""
 
 
-class Required(NamedTuple):
-    """Fields that the target has no default for, with the values to write where a rule gives none."""
+class Respelling(NamedTuple):
+    """A layer whose settings the target wants written in another way, such as with a field that has a default."""
 
     layer: str
-    fields: Mapping[str, Any]
+    fields: Callable[[Mapping[str, Any], Sequence[tuple[int, ...]]], Mapping[str, Any]]
+    """Takes the fields that a rule sets and the bottoms' shapes, and gives fields of the same meaning."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -61,7 +62,7 @@ class CaffeTarget(Target):
     outputs_are_layers: bool = False
     """Whether results are asked for by layer. Each output then gets a layer of its name, and spare tops do no harm."""
     fences: tuple[Fence, ...] = ()
-    required: tuple[Required, ...] = ()
+    respellings: tuple[Respelling, ...] = ()
     keeps_batch: bool = False
     """Whether a Reshape must leave the first axis alone. A tensor that no blob can match is held in another shape."""
     float16: bool = False
@@ -90,12 +91,11 @@ class CaffeTarget(Target):
             return known.repeated or known.kind == "message" or not isinstance(value, list | tuple) or len(value) == 1
         return not own or self.has(layer, field)
 
-    def spelled_out(self, layer: str, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """The fields, with those that it requires."""
-        result = dict(fields)
-        for name, value in (item for entry in self.required if entry.layer == layer for item in entry.fields.items()):
-            result[name] = {**value, **result.get(name, {})} if isinstance(value, dict) else result.get(name, value)
-        return result
+    def respelled(self, layer: str, fields: Mapping[str, Any], bottoms: Sequence[Tensor]) -> dict[str, Any]:
+        for respelling in self.respellings:
+            if respelling.layer == layer:
+                fields = respelling.fields(fields, [bottom.dims for bottom in bottoms])
+        return dict(fields)
 
     def objection(self, layer: str, fields: Mapping[str, Any], shapes: Sequence[tuple[int, ...]]) -> str | None:
         """Why it cannot have one of its layers with these fields and bottoms, as the end of a sentence about it."""

@@ -6,10 +6,10 @@ from inspector.conversion.target import add_target
 from inspector.conversion.to_caffe.limits import (
     NNIE_LIMITS,
     NPU_LIMITS,
-    NPU_REQUIRED,
+    NPU_RESPELLINGS,
     OPENCV_FENCES,
     OPENCV_LIMITS,
-    OPENCV_REQUIRED,
+    OPENCV_RESPELLINGS,
     PPL_LIMITS,
 )
 from inspector.conversion.to_caffe.target import CaffeTarget
@@ -65,7 +65,7 @@ CAFFE_OPENCV = CaffeTarget(
     min_rank=2,
     limits=OPENCV_LIMITS,
     fences=OPENCV_FENCES,
-    required=OPENCV_REQUIRED,
+    respellings=OPENCV_RESPELLINGS,
     outputs_are_layers=True,
 )
 
@@ -78,7 +78,7 @@ CAFFE_NPU = CaffeTarget(
     min_rank=1,
     max_rank=4,
     limits=NPU_LIMITS,
-    required=NPU_REQUIRED,
+    respellings=NPU_RESPELLINGS,
     keeps_batch=True,
     float16=True,
 )

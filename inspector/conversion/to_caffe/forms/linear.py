@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from inspector.base.text import bytes_text
+from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms.arithmetic import add, multiply
 from inspector.conversion.to_caffe.forms.layout import expand, folded, reshape
 from inspector.conversion.to_caffe.forms.reduction import total
 from inspector.conversion.to_caffe.forms.transposition import transpose
 from inspector.graph import Tensor
+
+_MOST_PRODUCTS = 2**21
 
 
 def dense(b: CaffeBuilder, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -63,6 +66,12 @@ def matmul(b: CaffeBuilder, x: Tensor, y: Tensor) -> Tensor:
         return b.layer("MatMul", [left, stacked(y, (depth, columns), (count, depth, columns))])
 
     def every_product_summed() -> Tensor:
+        if b.target.keeps_batch and (needed := count * rows * depth * columns) > _MOST_PRODUCTS:
+            raise Refusal(
+                f"{b.target.name} has no layer that multiplies two computed matrices. The stand-in would hold "
+                f"{needed:,} products at once, and is used for at most {_MOST_PRODUCTS:,} on an accelerator.",
+                "Give the chip's toolchain an ONNX model instead, or cut the model before this op.",
+            )
         copies = expand(
             b, b.computed(stacked(y, (depth, columns), (count, 1, depth, columns))), [count, rows, depth, columns]
         )

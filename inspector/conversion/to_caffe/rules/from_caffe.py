@@ -18,6 +18,8 @@ def any_layer(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
 
     def as_it_is() -> list[Tensor | None]:
         fields = {name: value for name, value in node.attrs.items() if name not in _LEFT_OUT}
+        if node.op == "PriorBox":
+            fields["clip"] = node.native.clip  # Forks differ on its default.
         if not (b.can_drop_tops or all(map(b.is_used, node.outputs))):
             raise Refusal(f"{b.target.name} has no Silence layer for the tops that nothing reads.")
         if node.op == "SoftmaxWithLoss" and len(node.outputs) > 1:
@@ -32,15 +34,15 @@ def any_layer(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
     def by_way_of_onnx() -> list[Tensor | None]:
         from inspector.formats import onnx
 
+        objection = b.draft.declined[-1].reason
         part = b.source.part([node], [name for name in node.outputs if b.is_used(name)])
         conversion = convert(replace(part, given=frozenset(part.inputs), problems=()), "onnx", b.rules)
         if conversion.blockers:
-            raise Refusal(conversion.blockers[0].reason, conversion.blockers[0].way_out)
+            raise Refusal(f"{objection} {conversion.blockers[0].reason}", conversion.blockers[0].way_out)
         body = onnx.infer(conversion.result)
         if not all(body.tensors[name].is_fixed for name in body.outputs):
             raise Refusal(
-                f"{b.target.name} has no such {node.op} layer, and other layers cannot stand for it: the size of its "
-                "result depends on the data.",
+                f"{objection} Other layers cannot stand for it, as the size of its result depends on the data.",
                 "Choose a target that has it, or cut the model before it.",
             )
         ops = ", ".join(dict.fromkeys(inner.op for inner in body.nodes))
