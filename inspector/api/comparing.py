@@ -10,11 +10,14 @@ from inspector import comparison
 from inspector.api.models import as_graph
 from inspector.base.errors import InputError
 from inspector.base.files import PathLike, as_path, files_in
+from inspector.base.lazy import is_a
 from inspector.comparison import Report
 from inspector.conversion import Conversion
 from inspector.runtimes.polygraphy_files import holds_results
 
 if TYPE_CHECKING:
+    from torch.nn import Module
+
     from inspector.api.models import Model
     from inspector.runtimes.runtime import Runtime
 
@@ -29,7 +32,7 @@ def is_dump(other: object) -> bool:
 
 
 def compare(
-    a: "Conversion | Model",
+    a: "Conversion | Model | Module",
     b: Any = None,
     inputs: Any = None,
     *,
@@ -43,10 +46,17 @@ def compare(
     Give a conversion; or two models; or a model and tensors dumped from a device (an .npz, a folder or a dict); or one
     model and two `runtimes`. `inputs` defaults to seeded ones. `tolerance` is relative to each tensor's scale.
     `pairs` says which tensors or ops of one model stand for which of the other, where the automatic pairing is wrong.
+
+    Or give a PyTorch module and its export, with a tuple or a dict of its arguments. Culprits then name modules.
     """
     if isinstance(runtimes, str) or len(runtimes) != 2:
         raise InputError("Give two runtimes, one for each side; None stands for the default.")
     options: dict[str, Any] = {"runtimes": tuple(runtimes), "tolerance": tolerance, "seed": seed}
+    is_module = is_a(a, "torch.nn", "Module")
+    if is_a(b, "torch.nn", "Module") or (is_module and (b is None or is_dump(b) or pairs or runtimes[0])):
+        raise InputError(
+            "A PyTorch module is side A, and a model is side B. Only B takes a runtime, and no pairs apply."
+        )
     if pairs:
         if isinstance(a, Conversion) or is_dump(b):
             raise InputError("Pairs (--pair) are for two models. A conversion knows its own, and a dump goes by names.")
@@ -55,6 +65,10 @@ def compare(
         if b is not None:
             raise InputError("A conversion is compared with its own source. Give its data as inputs=.")
         report = comparison.compare_conversion(a, inputs, **options)
+    elif is_module:
+        from inspector.pytorch.comparing import compare_module
+
+        report = compare_module(a, as_graph(b), inputs, runtime=runtimes[1], tolerance=tolerance, seed=seed)
     elif is_dump(b):
         dumped = b if isinstance(b, Mapping) else as_path(b)
         report = comparison.compare_dump(as_graph(a), dumped, inputs, runtime=runtimes[0], tolerance=tolerance)

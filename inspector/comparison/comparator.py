@@ -173,13 +173,15 @@ class Comparator:
         want = {link: pair[0] for link, pair in trial.isolated.items() if not isinstance(pair[0], Failure)}
         expected_b = {link.b: laid_out(link, values) for link, values in want.items()}
         cases = {
-            "a": _case(trial.judge.runner, segment.a, trial.judge.feeds, {link.a: x for link, x in want.items()}),
-            "b": trial.runner_b and _case(trial.runner_b, segment.b, trial.feeds_b, expected_b),
+            "a": culprit_model(
+                trial.judge.runner, segment.a, trial.judge.feeds, {link.a: x for link, x in want.items()}
+            ),
+            "b": trial.runner_b and culprit_model(trial.runner_b, segment.b, trial.feeds_b, expected_b),
         }
         return {side: case for side, case in cases.items() if case}
 
 
-def _case(
+def culprit_model(
     runner: Runner, nodes: Group, feeds: Mapping[str, Value], expected: Mapping[str, Value]
 ) -> CulpritModel | None:
     written = [name for node in nodes for name in node.writes]

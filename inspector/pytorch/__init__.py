@@ -1,0 +1,1 @@
+"""A PyTorch module as side A of a comparison. Nothing else in the project imports torch."""

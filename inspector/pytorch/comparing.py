@@ -1,0 +1,227 @@
+"""Comparing a module with its export: on the given inputs, and then at another size of the file's dynamic axes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice, permutations
+from typing import Any
+
+import numpy as np
+import torch
+
+from inspector.base.errors import InputError, RunError
+from inspector.comparison.align.by_replay import ReplayedSegment, ReplayPairing
+from inspector.comparison.align.fingerprints import equal_layout
+from inspector.comparison.align.layouts import SAME
+from inspector.comparison.comparator import Comparator, culprit_model
+from inspector.comparison.execute.activations import ActivationCache
+from inspector.comparison.execute.runner import Failure, Runner
+from inspector.comparison.execute.samples import Sample
+from inspector.comparison.execute.sides import Activations, ModelSide
+from inspector.comparison.findings import Culprit, Layer, Verdict
+from inspector.comparison.numerics.drift import NOTABLE
+from inspector.comparison.numerics.metrics import distance, local_scale, tolerance_of
+from inspector.comparison.options import Choice, check_tolerance, side_for
+from inspector.comparison.report import CulpritModel, Report, some
+from inspector.comparison.segments import Link, Segment, Trial, laid_out
+from inspector.graph import Graph, Node
+from inspector.graph.traversal import ancestors
+from inspector.pytorch.calls import Replay
+from inspector.pytorch.clues import module_clues
+from inspector.pytorch.ports import Arguments, Binding, arguments_for, bind, output_pairs, resized
+from inspector.pytorch.tracing import Trace, outputs_of, trace
+from inspector.pytorch.values import KeyPath
+from inspector.runtimes.runtime import Arrays, WholeModel
+
+_MOST_SWAPS = 24
+_SMALL_CONSTANT = 1 << 20
+
+
+@dataclass
+class RecordedSide(ModelSide):
+    """A model of which some tensors are known from a run, and stand in for what its ops give one by one."""
+
+    values: Arrays = field(default_factory=dict)
+
+    def activations(self, inputs: Arrays, reference: Activations | None = None) -> ActivationCache:
+        cache = super().activations(inputs, reference)
+        cache.pinned.update(self.values)
+        return cache
+
+
+@dataclass(kw_only=True)
+class ModuleComparator(Comparator):
+    trace: Trace
+
+    def add(self, segment: Segment, link: Link, layer: Layer, trial: Trial) -> None:
+        if layer.verdict.is_fault and segment not in self.results.clues and self.graph_b:
+            self.results.clues[segment] = module_clues(self.trace, self.graph_b, segment, layer, *trial.isolated[link])
+        super().add(segment, link, layer, trial)
+
+    def cases(self, layer: Layer) -> Mapping[str, CulpritModel]:
+        """A trace cannot be written, so there are only the file's ops, with what the module gives for their inputs."""
+        segment, _, trial = self._again(layer, layer.sample, accumulates=False)
+        want = {k.b: laid_out(k, x) for k, (x, _) in trial.isolated.items() if not isinstance(x, Failure)}
+        feeds = trial.feeds_b or self.start(self.samples[layer.sample]).b.feeds(segment.b)
+        case = self.b.runner and culprit_model(trial.runner_b or self.b.runner, segment.b, feeds, want)
+        return {"b": case} if case else {}
+
+
+def compare_module(
+    module: torch.nn.Module,
+    b: Graph,
+    inputs: Any = None,
+    *,
+    runtime: Choice = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Report:
+    """The report is for the first sample on which the two differ, or else for the first. Its notes name the others."""
+    check_tolerance(tolerance)
+    b.check_usable()
+    pair = _Pair(module, b, side_for(b, runtime), tolerance)
+    first, *others = arguments_for(module, b, inputs, seed)
+    report, agreed = pair.compare(bind(b, first)), [first.label]
+    if not report.ok:
+        return report
+    errors = [x.accumulated.max_rel for x in report.layers if x.accumulated and x.tensor_a in report.a.outputs]
+    notes: list[str] = []
+    for binding, want in pair.further(first, others, notes):
+        # What is no further off than rounding took the first sample needs no look at its layers.
+        is_plain = pair.agrees(want, pair.run_whole(binding.arrays), min(4 * max(errors, default=0), NOTABLE / 10))
+        if not is_plain and not (other := pair.compare(binding)).ok:
+            return replace(other, notes=(f"The two agree on {'; '.join(agreed)}.", *other.notes))
+        agreed.append(binding.arguments.label)
+    notes += [f"The outputs also agree on {'; '.join(agreed[1:])}."] if agreed[1:] else []
+    return replace(report, notes=(*report.notes, *notes))
+
+
+@dataclass
+class _Pair:
+    module: torch.nn.Module
+    b: Graph
+    side: ModelSide
+    tolerance: float | None
+
+    def further(
+        self, first: Arguments, others: Sequence[Arguments], notes: list[str]
+    ) -> Iterator[tuple[Binding, Mapping[KeyPath, np.ndarray]]]:
+        """The other samples, and the first at another size that the module takes; each with the module's outputs."""
+
+        def run(call: Arguments) -> tuple[Binding, Mapping[KeyPath, np.ndarray]]:
+            binding = bind(self.b, call)
+            return binding, outputs_of(self.module, binding.arguments.args, binding.arguments.kwargs)
+
+        yield from map(run, others)
+        refusal = None
+        for call in resized(self.b, first):
+            try:
+                found = run(call)
+            except InputError as error:
+                refusal = refusal or error
+            else:
+                yield found
+                return
+        if refusal:
+            notes.append(f"B has dynamic axes, and no other size could be tried. {refusal}")
+
+    @cached_property
+    def _whole(self) -> WholeModel:
+        return self.side.runner.runtime.open_whole(self.b)
+
+    def run_whole(self, arrays: Arrays) -> Arrays:
+        """No outputs, if it stops."""
+        with suppress(RunError, InputError):
+            return self._whole({name: self.side.runner.typed(name, values) for name, values in arrays.items()})
+        return {}
+
+    def agrees(self, want: Mapping[KeyPath, np.ndarray], got: Arrays, rtol: float) -> bool:
+        for path, name in output_pairs(self.b, want, got).items():
+            if not isinstance(got.get(name), np.ndarray) or got[name].shape != want[path].shape:
+                return False
+            usual = tolerance_of(want[path].dtype, got[name].dtype) if self.tolerance is None else self.tolerance
+            allowed = max(rtol, usual) * bool(tolerance_of(want[path].dtype))
+            if not np.all(distance(want[path], got[name]) <= allowed * local_scale(want[path])):
+                return False
+        return bool(got)
+
+    def compare(self, binding: Binding) -> Report:
+        call = binding.arguments
+        traced = trace(self.module, call.args, call.kwargs, list(call.tensors))
+        want = {path: traced.values[name] for path, name in traced.outputs.items()}
+        values, stop = self._record(binding.arrays)
+        arrays, swaps = binding.arrays, []
+        if not self.agrees(want, values, NOTABLE) and (moves := self._swap(binding, want)):
+            arrays = {name: arrays[moves.get(name, name)] for name in arrays}
+            swaps = [_swapped(binding, moves)]
+            values, stop = self._record(arrays)
+        pairs = output_pairs(self.b, want, values)
+        ends = [_end(traced.outputs[path], name, want[path], values.get(name)) for path, name in pairs.items()]
+        a = RecordedSide(Runner(traced.graph, Replay()), looks_back=True, values=traced.values)
+        b = RecordedSide(self.side.runner, self.side.is_chosen, lambda _: arrays, looks_back=True, values=values)
+        cache = ActivationCache(a.runner, traced.inputs)
+        segments = ReplayPairing(cache, self.b, values, ends, stop, self.tolerance or 0.0).segments()
+        del cache
+        samples = [Sample(call.label, traced.inputs)]
+        comparator = ModuleComparator(a, b, [*swaps, *segments], samples, self.tolerance, trace=traced)
+        comparator.run()
+        b.values = {}  # A report holds no activations.
+        report = comparator.report(
+            (traced.graph.title, self.b.title), notes=[*binding.notes, *self._notes(traced, ends)]
+        )
+        return replace(report, culprits=tuple(_in_modules(traced.graph, culprit) for culprit in report.culprits))
+
+    def _record(self, arrays: Arrays) -> tuple[Arrays, Node | None]:
+        """The file's inputs and all that its ops compute from them, and the op at which it stops, if any."""
+        b, runner = self.b, self.side.runner
+        values = {name: runner.typed(name, array) for name, array in arrays.items()}
+        tensors = (b.tensors[name] for node in ancestors(b.nodes, b.outputs) if node.reads for name in node.writes)
+        wanted = [t.name for t in tensors if not t.is_constant or t.nbytes < _SMALL_CONSTANT]
+        try:
+            values.update(runner.runtime.open(b, list(dict.fromkeys((*wanted, *b.outputs))))(dict(values)))
+        except RunError as error:
+            return values, b.by_name.get(error.node or "")
+        return values, None
+
+    def _swap(self, binding: Binding, want: Mapping[KeyPath, np.ndarray]) -> dict[str, str] | None:
+        """If the outputs agree once inputs of one shape change places, whose values each of those must get."""
+        groups: dict[tuple[int, ...], list[str]] = {}
+        for name in binding.sources:
+            groups.setdefault(binding.arrays[name].shape, []).append(name)
+        orders = (zip(names, order, strict=True) for names in groups.values() for order in permutations(names))
+        tries = (moves for order in orders if (moves := {name: other for name, other in order if name != other}))
+        for moves in sorted(islice(tries, _MOST_SWAPS), key=len):
+            arrays = {name: binding.arrays[moves.get(name, name)] for name in binding.arrays}
+            if self.agrees(want, self.run_whole(arrays), NOTABLE):
+                return moves
+        return None
+
+    def _notes(self, traced: Trace, ends: Sequence[Link]) -> Iterator[str]:
+        ours, theirs = {link.a for link in ends}, {link.b for link in ends}
+        if lacking := [repr(".".join(map(str, path))) for path, name in traced.outputs.items() if name not in ours]:
+            yield f"B has no output for the module's {some(lacking)}."
+        if further := [repr(name) for name in self.b.outputs if name not in theirs]:
+            yield f"The module has no output for B's {some(further)}, which went uncompared."
+        yield from (f"B holds {link.a!r} in another layout, as {link.b!r}." for link in ends if link.layout != SAME)
+
+
+def _end(ours: str, theirs: str, want: np.ndarray, got: np.ndarray | None) -> Link:
+    """An output may be NHWC or reshaped, if that makes its values agree."""
+    is_other = isinstance(got, np.ndarray) and got.shape != want.shape
+    layout = equal_layout(want, got, any_order=False, rtol=NOTABLE) if is_other and got is not None else None
+    return Link(ours, theirs, layout or SAME)
+
+
+def _swapped(binding: Binding, moves: Mapping[str, str]) -> Segment:
+    wrong = " and ".join(
+        f"its input {name!r} as the module's {binding.sources[other]!r}" for name, other in moves.items()
+    )
+    text = f"The inputs are swapped: the file uses {wrong}. Give input_names in the order of forward's parameters."
+    name = next(iter(moves))
+    return ReplayedSegment((), (), (), (Link(binding.sources[name], name),), (), (), known=(Verdict.WIRING, text))
+
+
+def _in_modules(graph: Graph, culprit: Culprit) -> Culprit:
+    modules = dict.fromkeys(graph.by_name[name].native.place.module for name in culprit.a)
+    return replace(culprit, a=tuple(modules) or ("",), calls=culprit.a)
