@@ -17,6 +17,8 @@ class Markup(ActionWidget):
     _esm = script(WEB / "markup.js")
 
     html = traitlets.Unicode().tag(sync=True)
+    entries = traitlets.Dict().tag(sync=True)
+    """What its fields hold by now, by their `aria-label`. New HTML would interrupt one who is filling them in."""
 
     def __init__(self, html: str = "", activity: "Activity | None" = None, actions: Actions | None = None) -> None:
         super().__init__(activity, actions, html=html)

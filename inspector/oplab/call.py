@@ -21,6 +21,8 @@ OPTIONS = {
 
 def schema_of(op: str | Schema, opset: int | None = None, dialect: str | None = None) -> Schema:
     """An op is a Schema, "namespace.Name", or a bare name, which is looked for in ONNX first."""
+    if opset is not None:
+        _check_opset(opset)
     if isinstance(op, Schema):
         op = f"{op.namespace}.{op.op}"
     if not isinstance(op, str):
@@ -38,6 +40,17 @@ def schema_of(op: str | Schema, opset: int | None = None, dialect: str | None = 
     if namespace != "onnx":
         return schemas.get(name, namespace, dialect=dialect)
     return schemas.get(name, namespace, usual_opset(schemas.get(name)) if opset is None else opset)
+
+
+def _check_opset(opset: object) -> None:
+    from onnx.defs import onnx_opset_version
+
+    if not isinstance(opset, int) or opset < 1:
+        raise InputError(f"An opset is a whole number from 1 up, not {opset!r}.")
+    if opset > onnx_opset_version():
+        raise InputError(
+            f"There is no opset {opset}. The newest that the onnx package knows is {onnx_opset_version()}."
+        )
 
 
 def usual_opset(schema: Schema) -> int:
@@ -71,10 +84,7 @@ class Call:
     @classmethod
     def parse(cls, op: str | Schema, keywords: Mapping[str, Any]) -> "Call":
         """A keyword whose value is None counts as not given."""
-        opset = keywords.get("opset")
-        if opset is not None and (not isinstance(opset, int) or opset < 1):
-            raise InputError(f"An opset is a whole number from 1 up, not {opset!r}.")
-        schema = schema_of(op, opset, keywords.get("dialect"))
+        schema = schema_of(op, keywords.get("opset"), keywords.get("dialect"))
         left = {name: value for name, value in keywords.items() if value is not None}
         _check_names(schema, left)
         inputs = _inputs(schema, left)

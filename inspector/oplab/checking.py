@@ -17,6 +17,7 @@ from inspector.oplab.gradients import check_gradient
 from inspector.oplab.known import Known
 from inspector.oplab.outputs import check_outputs
 from inspector.oplab.results import CaseCheck, CaseVerdict, Results, Route
+from inspector.oplab.specification import departure
 from inspector.runtimes.inputs import fit_inputs
 from inspector.runtimes.runtime import Arrays, Runtime
 
@@ -27,6 +28,8 @@ _MUST_RUN = ("onnxruntime", "caffe", "numpy", "opencv4")
 """The runtimes that targets are made for. A converted model that one of them rejects is a failure."""
 
 _CAFFE_DIALECTS = {"caffe": "bvlc-1.0", "opencv4": "opencv"}
+
+_RUNTIME_PREAMBLE = re.compile(r"(\w+ : )?Non-zero status code .*? Status Message: (.*? was false\. )?")
 
 _LACKING = re.compile(
     r"not.implemented|no implementation|unsupported|not supported|does not support|not a registered|stops at",
@@ -84,7 +87,7 @@ class GridRunner:
     def check(self, case: Case, only: Route | None = None) -> list[CaseCheck]:
         run = CaseRun(self, case)
         routes = (each for each in self.routes(case) if only in (None, each[0]))
-        return reduce(_with_known, case.known, [run.check(*each) for each in routes])
+        return reduce(_with_known, case.known, _with_odd_one_out([run.check(*each) for each in routes]))
 
 
 def other_format(format: str) -> str:
@@ -118,6 +121,27 @@ def _with_known(checks: list[CaseCheck], known: Known) -> list[CaseCheck]:
         return check
 
     return [marked(check) if check in covered else check for check in checks]
+
+
+def _with_odd_one_out(checks: list[CaseCheck]) -> list[CaseCheck]:
+    """Where a runtime fails on the op itself, say which side a conversion, which shares no arithmetic, is on."""
+    baseline = next((check.route for check in checks if check.verdict is CaseVerdict.BASELINE), None)
+    witnesses = [c for c in checks if c.conversion and c.outputs and c.conversion.result.format != c.case.format]
+    remarks = {}
+    for check in checks:
+        if not (baseline and check.route.kind == "source" and check.verdict is CaseVerdict.FAIL):
+            continue
+        for witness in witnesses:
+            assert witness.conversion
+            beside = check_outputs(replace(witness, expected=check.outputs), witness.conversion.result)
+            if witness.verdict is CaseVerdict.PASS:
+                remarks[check] = f"{check.route} is the odd one out: {baseline} and the conversion agree."
+            elif beside.verdict is CaseVerdict.PASS:
+                remark = f"The baseline, {baseline}, is the odd one out: {check.route} and the conversion agree."
+                remarks |= {check: remark, witness: remark}
+    return [
+        replace(check, reason=f"{check.reason} {remarks[check]}") if check in remarks else check for check in checks
+    ]
 
 
 class NoOutputs(Exception):
@@ -155,7 +179,13 @@ class CaseRun:
             return replace(check, verdict=stop.verdict, reason=str(stop))
         if route.kind == "source" and runtime is reference:
             return replace(check, verdict=CaseVerdict.BASELINE, outputs=outputs)
-        return check_outputs(replace(check, outputs=outputs), graph)
+        check = check_outputs(replace(check, outputs=outputs), graph)
+        # A conversion is excused only for an op that it was given.
+        how = departure(runtime.name, graph) and departure(runtime.name, self.case.graph)
+        if how and check.verdict is CaseVerdict.FAIL:
+            reason = f"{runtime.name} is the odd one out: against ONNX's specification, {how}. {check.reason}"
+            return replace(check, verdict=CaseVerdict.KNOWN, reason=reason)
+        return check
 
     def reference(self) -> tuple[Runtime | None, Arrays]:
         """The expected values, and the runtime that gave them if the case has none of its own."""
@@ -172,13 +202,15 @@ class CaseRun:
         format = FORMATS[self.case.format]
         # A strict runtime, such as real Caffe, is slow to start, so it is the reference only if it was chosen.
         for name in (*(name for name in format.strict_runtimes if name in chosen), *format.runtimes):
+            if departure(name, self.case.graph):
+                continue
             runtime = chosen.get(name) or runtime_room.get(name)
             try:
                 return runtime, self._run(self.case.graph, runtime)
             except NoOutputs as stop:
                 stops.append(stop)
         if rejection := next((stop for stop in stops if stop.verdict is CaseVerdict.REFUSE), None):
-            raise NoOutputs(CaseVerdict.INVALID, str(rejection))
+            raise NoOutputs(CaseVerdict.INVALID, _RUNTIME_PREAMBLE.sub("", str(rejection)))
         raise NoOutputs(
             CaseVerdict.SKIP, f"Nothing can run the op itself; give the grid a function to `expect`. {stops[0]}"
         )

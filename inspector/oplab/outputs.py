@@ -12,11 +12,14 @@ from inspector.comparison.numerics.metrics import distance, tolerance_of
 from inspector.graph import FORMATS, Graph
 from inspector.oplab.case import Case
 from inspector.oplab.results import CaseCheck, CaseVerdict
+from inspector.oplab.specification import in_one_order
 
 
 def check_outputs(check: CaseCheck, graph: Graph) -> CaseCheck:
     """The check with its verdict, from its `expected` values and the `outputs` that `graph` gave."""
     case, faults, errors, wrong = check.case, [], [], {}
+    expected, outputs = (in_one_order(case.graph, arrays) for arrays in (check.expected, check.outputs))
+    check = replace(check, expected=expected, outputs=outputs)
     for name in (name for name in case.graph.outputs if name not in case.ignored):
         want, got = check.expected.get(name), check.outputs.get(name)
         if want is None:

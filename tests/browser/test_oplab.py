@@ -86,3 +86,59 @@ def test_a_click_on_the_matrix_opens_the_case_and_a_new_rule_runs_it_again(noteb
     notebook.run(MENDED)
     expect(cell.locator('[data-verdict="pass"]')).to_have_count(4)
     expect(failures).to_have_count(0)
+
+
+def test_the_form_follows_the_opset_and_outlasts_a_reload(open_notebook):
+    notebook = open_notebook()
+    cell = notebook.run(f"{START}lab = OpLab('Pad', runtimes=BUILT_IN)\nlab")
+    enter(cell, "opset", "999")
+    expect(cell.locator(".gi-error")).to_contain_text("There is no opset 999")
+    enter(cell, "opset", "10")
+    expect(cell.get_by_label("value", exact=True)).to_be_visible()
+    expect(cell.get_by_label("pads is constant")).to_have_count(0)
+    enter(cell, "data", "2x3")
+    enter(cell, "pads", "0, 1, 0, 1")
+    cell.get_by_label("mode", exact=True).select_option("edge")
+    cell.get_by_label("Convert to").select_option("onnx")
+    cell.get_by_label("data is constant").check()
+    notebook.until("lab.check.case.graph.inputs", ())
+
+    notebook.command("docmanager:save")
+    notebook.page.reload()
+    for label, value in {
+        "data": "2x3",
+        "pads": "0, 1, 0, 1",
+        "mode": "edge",
+        "opset": "10",
+        "Convert to": "onnx",
+    }.items():
+        expect(cell.get_by_label(label, exact=True)).to_have_value(value)
+    expect(cell.get_by_label("data is constant")).to_be_checked()
+
+
+def test_ops_open_on_an_example_and_slips_get_plain_words(notebook):
+    cell = notebook.run(f"{START}lab = OpLab('RoiAlign', runtimes=BUILT_IN)\nlab")
+    expect(cell.locator("figcaption").first).to_contain_text("Expected Y 1×2×2×2")
+    enter(cell, "Op", "PRelu")
+    enter(cell, "slope", "7")
+    expect(cell.locator(".gi-note")).to_contain_text("For the number, write = 7.")
+    enter(cell, "Op", "Reshape")
+    enter(cell, "data", "2x6")
+    enter(cell, "shape", "3, 4")
+    expect(cell.locator("figcaption").last).to_contain_text("Got reshaped 3×4")
+    enter(cell, "Op", "MaxPool")
+    enter(cell, "dilations", "2, 2")
+    cell.get_by_label("auto_pad").select_option("SAME_UPPER")
+    cell.get_by_role("button", name="onnxruntime: known failure").click()
+    expect(cell.locator(".gi-lab-results .gi-note")).to_contain_text("onnxruntime is the odd one out")
+
+
+def test_a_cell_far_down_the_matrix_stays_in_view(notebook):
+    grid = "oplab.Grid('Abs', {'X': [[12345.0 + i] for i in range(40)]})"
+    cell = notebook.run(f"{START}from inspector import oplab\nOpLab({grid}, runtimes=BUILT_IN)")
+    row = cell.locator(".gi-lab-matrix tbody tr").nth(35)
+    row.locator("button").last.click()
+    expect(cell.locator(".gi-lab-values td").last).to_have_text("12380")
+    frame = cell.locator(".gi-lab-frame").bounding_box()
+    for part in (row.locator(".gi-lab-side"), cell.locator(".gi-lab-matrix thead")):
+        assert frame["y"] <= part.bounding_box()["y"] < frame["y"] + frame["height"]

@@ -5,6 +5,7 @@ import pytest
 
 from inspector import oplab, schemas
 from inspector.oplab.catalog import ENTRIES
+from inspector.oplab.first_cases import _UNRULED
 from widgets.oplab import OpLab
 from widgets.oplab.fields import operand_of, operand_text
 
@@ -45,3 +46,50 @@ def test_names_stay_text(lab):
         assert not [tag for tag in ("<i>", "<u>", "<s>", "<em>", "<q>", "<script>") if tag in shown]
     finally:
         schemas.forget("<i>Op", "tests.<b>")
+
+
+def verdicts(lab):
+    return {str(check.verdict) for check in lab.results}
+
+
+@pytest.mark.parametrize("op", [op for op in (*_UNRULED, "Loop") if schemas.find(op)])
+def test_an_op_with_no_rule_opens_on_a_case_that_runs(op):
+    lab = OpLab(op, runtimes=["onnxruntime", "reference"])
+    assert "baseline" in verdicts(lab) and not verdicts(lab) & {"fail", "invalid"}, list(lab.results)
+    lab.close()
+
+
+@pytest.mark.parametrize(
+    ("op", "old"),
+    [("ReduceMean", 13), ("Pad", 10), ("Clip", 6), ("TopK", 9), ("Slice", 9), ("Unsqueeze", 11), ("Resize", 10)],
+)
+def test_the_form_follows_the_opset_there_and_back(lab, op, old):
+    lab._choose_op(op)
+    expected = lab.check.expected
+    for opsets in (str(old), f"{old} | 21", "21"):
+        lab._edit(["opset", opsets])
+        assert lab.results, lab._outcome.html
+        assert "pass" in verdicts(lab) and not verdicts(lab) & {"fail", "invalid"}, list(lab.results)
+        for check in lab.results:
+            np.testing.assert_allclose(next(iter(check.expected.values())), next(iter(expected.values())), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("op", "field", "text", "words"),
+    [
+        ("PRelu", "slope", "7", "For the number, write = 7."),
+        ("Relu", "opset", "999", "There is no opset 999."),
+        ("SequenceAt", "position", "= 0", "is a sequence"),
+    ],
+)
+def test_a_form_that_cannot_run_says_why(lab, op, field, text, words):
+    lab._choose_op(op)
+    lab._edit([field, text])
+    assert lab.activity.error is None and words in lab._outcome.html and "status code" not in lab._outcome.html
+
+
+def test_bare_numbers_are_the_values_of_a_shape_operand(lab):
+    lab._choose_op("Reshape")
+    for field, text in (("data", "2, 6"), ("shape", "3, 4")):
+        lab._edit([field, text])
+    assert lab.check.outputs["reshaped"].shape == (3, 4)

@@ -11,6 +11,7 @@ from inspector.oplab.operands import OperandSpec, tensor
 from inspector.schemas import Attribute, Port
 
 _SHAPE = re.compile(r"\d+(\s*[x×]\s*\d+)*")
+_NUMBERS = re.compile(r"-?\d+(\s*,\s*-?\d+)*")
 _NOT_FINITE = {"inf": "1e999", "nan": "'nan'"}
 
 
@@ -33,13 +34,30 @@ def operand_of(name: str, text: str, port: Port, like: Any = None) -> Any:
     """A shape (`1x3x8x8`, `scalar`) or values (`[1, 2]`, `= 6`). It keeps the type and range of the operand `like`."""
     if port.repeatable:
         return [operand_of(name, item.strip(), replace(port, repeatable=False)) for item in text.split(";")]
+    model = like if like is None or isinstance(like, OperandSpec) else tensor(like)
+    if model and model.values is not None and _holds_sizes(port) and _NUMBERS.fullmatch(text):
+        text = f"= {text}" if model.shape == () and "," not in text else f"[{text}]"
+    elif _holds_sizes(port) and "," in text and _NUMBERS.fullmatch(text):
+        text = f"[{text}]"
     if text == "scalar" or _SHAPE.fullmatch(text):
         value: Any = tuple(int(size) for size in re.findall(r"\d+", text))
     else:
         value = _literal(name, text.removeprefix("="), "a shape such as 1x3x8x8, or values such as [1, 2] or = 6")
-    if like is None or (model := like if isinstance(like, OperandSpec) else tensor(like)).dtype is model.range is None:
+    if isinstance(value, tuple) and not all(isinstance(size, int) and size >= 0 for size in value):
+        value = list(value)  # As a tuple it would be a shape, which these numbers cannot be.
+    if model is None or model.dtype is model.range is None:
         return value
     return tensor(value, model.dtype, range=model.range)
+
+
+def _holds_sizes(port: Port) -> bool:
+    """Whether it takes only integers, as sizes, axes and counts are. Bare numbers are then its values."""
+    return bool(port.dtypes) and set(port.dtypes) <= {"int32", "int64"}
+
+
+def is_bare_size(text: str, port: Port) -> bool:
+    """Whether a whole number is read as the length of a vector, though it may have been meant as a value."""
+    return text.isdigit() and not _holds_sizes(port)
 
 
 def setting_text(value: Any) -> str:

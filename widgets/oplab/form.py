@@ -2,22 +2,24 @@
 
 import html
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from inspector.base.text import escape, first_paragraph
 from inspector.drawing.markup import action, muted, options_html, section
-from inspector.oplab import Case
-from inspector.oplab.call import usual_opset, weight_keys
+from inspector.oplab.call import schema_of, usual_opset, weight_keys
+from inspector.oplab.first_cases import first_case, takes_the_same
 from inspector.oplab.operands import OperandSpec, tensor
 from inspector.oplab.resolving import main_type_variable, operands_of
 from inspector.schemas import Attribute, Port, Schema
-from widgets.oplab.fields import choices_in, operand_of, operand_text, setting_of, setting_text
+from widgets.oplab.fields import choices_in, is_bare_size, operand_of, operand_text, setting_of, setting_text
 
 EVERY = "every choice"
 
 _TYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64", "bool")
+_RENAMED = {"value": "constant_value", "constant_value": "value"}
 _FIRST_SHAPE = (1, 3, 4, 4)
 
 
@@ -58,9 +60,16 @@ class FormField:
 
 
 class Form:
-    def __init__(self, schema: Schema, example: Case | None) -> None:
-        """It starts out filled in with the example, or else with a shape for each required input."""
-        self.schema = schema
+    def __init__(
+        self,
+        schema: Schema,
+    ) -> None:
+        """It starts out filled in with a typical case, or else with a shape for each required input."""
+        self.schema, example = schema, first_case(schema)
+        self.version = "opset" if schema.format == "onnx" else "dialect"
+        """The field that decides which other fields there are."""
+        self.remark = ""
+        self._chosen: dict[str, list[Any]] = {}
         given = dict(example.choices) if example else {p.name: _FIRST_SHAPE for p in schema.inputs if not p.optional}
         pairs = [*zip(example.call.inputs, operands_of(example.call), strict=True)] if example and example.call else []
         constants = {arg.port.name for arg, _ in pairs} - {arg.port.name for arg, x in pairs if not (x and x.constant)}
@@ -82,6 +91,65 @@ class Form:
         self.fields = {field.name: field for group in self.groups.values() for field in group}
         self._hidden = {k: [v] for k, v in given.items() if k not in self.fields and k != "constant"}
 
+    def is_for(self, schema: Schema) -> bool:
+        return schema.since == self.schema.since and takes_the_same(schema, self.schema)
+
+    def versions(self) -> list["Form"]:
+        """The form for each opset or dialect that is chosen."""
+        field = self.fields[self.version]
+        forms = []
+        for choice in field.choices():
+            schema = schema_of(self.schema, **{self.version: choice})
+            if self.is_for(schema):
+                form = copy(self)
+                form.remark = ""
+            else:
+                form = Form(schema)
+                form._take_over(self)
+            form._chosen = {self.version: [choice]}
+            forms.append(form)
+        return forms
+
+    def _take_over(self, other: "Form") -> None:
+        """Keep what was entered, also where an attribute has become an input, or an input an attribute."""
+        theirs = {name.lower(): field for name, field in other.fields.items()}
+        theirs = {new: theirs[old] for old, new in _RENAMED.items() if old in theirs} | theirs
+        ports = {port.name: port for port in self.schema.inputs}
+        taken = set()
+        for name, field in self.fields.items():
+            old = other.fields.get(name) or theirs.get(name.lower())
+            is_required = name in ports and not ports[name].optional
+            is_required |= name in self.schema.attributes and self.schema.attributes[name].required
+            if not (old and old.text):
+                field.text = field.text * is_required
+                continue
+            taken.add(old.name)
+            if (old.constant is None) == (field.constant is None):
+                field.text, field.first, field.constant = old.text, old.first, old.constant
+                field.parse = old.parse if name in ports else field.parse
+            elif name in ports:
+                is_list = "," in old.text or other.schema.attributes[old.name].is_list or field.text.startswith("[")
+                texts = (text.strip("[]") for text in choices_in(old.text))
+                field.text = " | ".join(text and (f"[{text}]" if is_list else f"= {text}") for text in texts)
+                field.constant = True
+            else:
+                field.text = " | ".join(text.strip("[]= ") for text in choices_in(old.text))
+        if lost := [name for name, field in other.fields.items() if field.text and name not in taken]:
+            self.remark = f"In this {self.version}, {self.schema.op} has no {' and no '.join(lost)}."
+
+    def advice(self) -> str:
+        """What may have been misread, for a form that makes no valid op."""
+        for port in self.schema.inputs:
+            field = self.fields[port.name]
+            if is_bare_size(text := field.text, port) and not (field.first and field.first[0] == text):
+                return f"{port.name} is read as a vector of length {text}. For the number, write = {text}."
+        return ""
+
+    def entries(self) -> dict[str, str | bool]:
+        """What each control holds, by its label."""
+        ticks = {f"{name} is constant": f.constant for name, f in self.fields.items() if f.constant is not None}
+        return {**{name: field.text for name, field in self.fields.items()}, **ticks}
+
     def table(self) -> dict[str, Any]:
         """The dictionary of choices that the fields stand for."""
         table = {name: field.choices() for name, field in self.fields.items()}
@@ -89,7 +157,7 @@ class Form:
             constant = bool(self.fields[port.name].constant)
             table[port.name] = [_marked(choice, port, constant) for choice in table[port.name]]
         table["range"] = [tuple(ends) if ends and len(ends) == 2 else ends for ends in table["range"]]
-        return table | self._hidden
+        return table | self._hidden | self._chosen
 
     def html(self) -> str:
         groups = (

@@ -31,11 +31,13 @@ def matrix_html(results: Results, shown: CaseVerdict | None, limit: int, chosen:
     """`shown` keeps the cases that have that verdict. A cell's action is `check`, with its index in the results."""
     places = {check: index for index, check in enumerate(results.checks)}
     rows = {check.case: results.by_case[check.case] for check in (results.having(shown) if shown else results)}
-    columns = _varying(list(results.by_case))
+    cases = list(results.by_case)
+    columns = {name: max(len(name), *(len(_labels(case).get(name, "")) for case in cases)) for name in _varying(cases)}
     body = "".join(_row(case, rows[case], columns, results.routes, places, chosen) for case in list(rows)[:limit])
     table = f'<table class="gi-table gi-lab-matrix">{_heading(columns, results.routes)}<tbody>{body}</tbody></table>'
     more = link(f"Show more of the {count(len(rows), 'case')}", "more") if len(rows) > limit else ""
-    return f'{_tally(results, shown)}<div class="gi-scroll gi-lab-frame">{table}{more}</div>'
+    subject = html.escape(f"{results.title} {len(cases)} {shown}")
+    return f'{_tally(results, shown)}<div class="gi-scroll gi-lab-frame" data-scrolled="{subject}">{table}{more}</div>'
 
 
 def _tally(results: Results, shown: CaseVerdict | None) -> str:
@@ -58,8 +60,21 @@ def _varying(cases: list[Case]) -> list[str]:
     return ["op"] * (len({case.op for case in cases}) > 1 or not varying) + varying
 
 
-def _heading(columns: list[str], routes: tuple[Route, ...]) -> str:
-    choices = "".join(f'<th rowspan="2">{escape(name)}</th>' for name in columns)
+def _labels(case: Case) -> dict[str, str]:
+    return {"op": case.op, **case.labels}
+
+
+def _side(columns: Mapping[str, int], texts: Mapping[str, str]) -> str:
+    """A row's labels, as the one cell that stays in place when the table scrolls. `columns` has their widths."""
+    cells = (
+        f'<span style="width:{min(width, 40) + 1}ch">{escape(texts[name]) if name in texts else muted("·")}</span>'
+        for name, width in columns.items()
+    )
+    return f"<div>{''.join(cells)}</div>"
+
+
+def _heading(columns: Mapping[str, int], routes: tuple[Route, ...]) -> str:
+    choices = f'<th class="gi-lab-side" rowspan="2">{_side(columns, {name: name for name in columns})}</th>'
     groups = [(title, list(members)) for title, members in groupby(routes, lambda route: route.group)]
     titles = "".join(f'<th class="gi-lab-route" colspan="{len(each)}">{escape(title)}</th>' for title, each in groups)
     runtimes = "".join(f'<th class="gi-lab-runtime">{escape(route.runtime)}</th>' for route in routes)
@@ -69,13 +84,12 @@ def _heading(columns: list[str], routes: tuple[Route, ...]) -> str:
 def _row(
     case: Case,
     checks: Mapping[Route, CaseCheck],
-    columns: list[str],
+    columns: Mapping[str, int],
     routes: tuple[Route, ...],
     places: Mapping[CaseCheck, int],
     chosen: CaseCheck | None,
 ) -> str:
-    labels = {"op": case.op, **case.labels}
-    cells = [f"<td>{escape(labels[name]) if name in labels else muted('·')}</td>" for name in columns]
+    cells = [f'<td class="gi-lab-side">{_side(columns, _labels(case))}</td>']
     if all(check.verdict is CaseVerdict.INVALID for check in checks.values()):
         reason = muted(f"∅ {next(iter(checks.values())).reason}")
         cells.append(f'<td class="gi-lab-invalid" colspan="{len(routes)}">{reason}</td>')

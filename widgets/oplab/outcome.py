@@ -75,6 +75,14 @@ def _values(check: CaseCheck) -> str:
     return "".join(blocks)
 
 
+def _number(x: np.generic, digits: int) -> str:
+    """The whole part is written out in full, up to a billion."""
+    if x.dtype.kind in "iub":
+        return str(int(x.item()))
+    value = float(x.astype(np.float64))
+    return f"{value:.0f}" if 10**digits - 1 <= abs(value) < 1e9 else f"{value:.{digits}g}"
+
+
 def _window(title: str, values: np.ndarray, place: tuple[int, ...] | None, wrong: np.ndarray | None = None) -> str:
     """The numbers on the last two axes, near `place`."""
     index: list[int | slice] = []
@@ -84,8 +92,11 @@ def _window(title: str, values: np.ndarray, place: tuple[int, ...] | None, wrong
         index.append(slice(start, min(start + span, size)) if span or not size else at)
     numbers = np.atleast_2d(values[tuple(index)]) if values.size else np.empty((0, 0))
     marks = np.zeros(numbers.shape, bool) if wrong is None else np.atleast_2d(wrong[tuple(index)])
+    digits = 7 if place is not None else 4  # A wrong value may differ only in its later digits.
     rows = (
-        "".join(f"<td{' class=gi-lab-wrong' * bool(bad)}>{float(x):.4g}</td>" for x, bad in zip(*pair, strict=True))
+        "".join(
+            f"<td{' class=gi-lab-wrong' * bool(bad)}>{_number(x, digits)}</td>" for x, bad in zip(*pair, strict=True)
+        )
         for pair in zip(numbers, marks, strict=True)
     )
     part = ", ".join(f"{i.start}:{i.stop}" if isinstance(i, slice) else str(i) for i in index)

@@ -11,8 +11,8 @@ from inspector.conversion import Registry, Target, find_target, targets
 from inspector.drawing.markup import action, menu, muted, note
 from inspector.oplab import CaseCheck, CaseVerdict, Grid, Results, Suite
 from inspector.oplab.call import schema_of
-from inspector.oplab.catalog import entries_of
 from inspector.oplab.checking import GridRunner, Runtimes
+from inspector.oplab.first_cases import unmade_operand
 from inspector.schemas import Schema
 from widgets.activity import Activity
 from widgets.lifetime import HStack, VStack
@@ -83,12 +83,15 @@ class OpLab(VStack):
     # The form
 
     def _start(self, schema: Schema) -> None:
-        entries = entries_of(schema.op, schema.format) if not schema.domain else []
-        self._form = Form(schema, entries[0].grid[0] if entries else None)
-        self._header.html = self._header_html(schema)
-        self._fields.html = ""  # The page must drop what was typed, even if the new form reads the same.
-        self._fields.html = self._form.html()
+        self._show_form(Form(schema))
         self._run_form()
+
+    def _show_form(self, form: Form) -> None:
+        self._form = form
+        self._header.html = self._header_html(form.schema)
+        self._fields.entries = {}
+        self._fields.html = ""  # The page must drop what was typed, even if the new form reads the same.
+        self._fields.html = form.html()
 
     def _targets(self) -> dict[str, Target]:
         known = [*targets(), *([self._to] if isinstance(self._to, Target) else [])]
@@ -115,6 +118,7 @@ class OpLab(VStack):
     def _choose_target(self, name: str) -> None:
         assert self._form
         self._to = "all" if name == EVERY else self._targets()[name]
+        self._header.entries = {"Convert to": name}
         self._run_form()
 
     def _edit(self, change: list[str]) -> None:
@@ -132,14 +136,26 @@ class OpLab(VStack):
         assert self._form
         self._close_stepper()
         self.results = self.check = None
-        complaint = ""
+        self._fields.entries, complaint = self._form.entries(), ""
         with self.activity.running("Running"):
             try:
-                self._show(Grid(self._form.schema, self._form.table()).run(self._to, self._runtimes, rules=self.rules))
+                self._run_versions()
             except InputError as error:
                 complaint = note(error, is_error=True)
         if self.results is None:
             self._matrix.html, self._outcome.html = "", complaint
+
+    def _run_versions(self) -> None:
+        assert self._form
+        forms = self._form.versions()
+        if len(forms) == 1 and not self._form.is_for(forms[0].schema):
+            self._show_form(forms[0])
+        if reason := unmade_operand(self._form.schema):
+            raise InputError(reason)
+        grid = Grid(self._form.schema, [form.table() for form in forms])
+        self._show(results := grid.run(self._to, self._runtimes, rules=self.rules))
+        remarks = [*(form.remark for form in forms), self._form.advice() if results.invalid else ""]
+        self._outcome.html += "".join(map(note, filter(None, dict.fromkeys(remarks))))
 
     # The results
 

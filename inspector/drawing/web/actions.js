@@ -26,11 +26,21 @@ export function listenForActions(root, ask) {
   });
 }
 
-/** Replace an element's HTML. The keyboard focus stays on the control that had it. */
+/** Replace an element's HTML. The focus, text that is being typed and the scroll of a `data-scrolled` part stay. */
 export function setHtml(element, html) {
-  const focused = element.contains(document.activeElement) ? document.activeElement.dataset : {};
+  const old = element.contains(document.activeElement) ? document.activeElement : null;
+  const scrolled = () => element.querySelector("[data-scrolled]");
+  const { dataset, scrollTop, scrollLeft } = scrolled() ?? {};
+  const typed = old?.type === "text" && { text: old.value, isNew: old.value !== old.defaultValue };
+  const caret = typed && [old.selectionStart, old.selectionEnd];
+  if (typed) old.defaultValue = old.value; // or its removal would send the unfinished text
   element.innerHTML = html;
-  if (!focused.action) return;
-  const alike = [...element.querySelectorAll("[data-action]")].filter((e) => e.dataset.action === focused.action);
-  alike.find((e) => e.dataset.value === focused.value)?.focus({ preventScroll: true });
+  if (dataset && dataset.scrolled === scrolled()?.dataset.scrolled) Object.assign(scrolled(), { scrollTop, scrollLeft });
+  if (!old?.dataset.action) return;
+  const isSame = (other) => ["action", "value", "key"].every((name) => other.dataset[name] === old.dataset[name]);
+  const field = [...element.querySelectorAll("[data-action]")].find(isSame);
+  field?.focus({ preventScroll: true });
+  if (!typed || field?.type !== "text") return;
+  if (typed.isNew) field.value = typed.text;
+  field.setSelectionRange(...caret);
 }

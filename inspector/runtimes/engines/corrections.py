@@ -88,21 +88,71 @@ def _recurrent(op: str, opset: int) -> type[OpRun]:
 
 
 def _transposed_convolution(opset: int) -> type[OpRun]:
-    """It mixes up the channels of groups, so it is given one group at a time."""
+    """It mixes up the channels of groups, and cannot crop to an `output_shape`. So it is given one group at a time,
+    with no padding. Where more is asked for than there is, zeros go at the end, as in ONNX's own test of the op."""
     stock = load_op("", "ConvTranspose", opset)
 
     def run(self: OpRun, x: np.ndarray, weights: np.ndarray, bias: Any = None, *, group: int, **attrs: Any) -> Any:
-        biases = [None] * group if bias is None else np.split(bias, group)
-        groups = zip(np.split(x, group, 1), np.split(weights, group), biases, strict=True)
-        return (np.concatenate([stock._run(self, *operands, group=1, **attrs)[0] for operands in groups], 1),)
+        rank, mode = x.ndim - 2, attrs["auto_pad"]
+        plain = attrs | {"auto_pad": "NOTSET", "pads": [0] * 2 * rank, "output_shape": None, "output_padding": None}
+        groups = zip(np.split(x, group, 1), np.split(weights, group), strict=True)
+        y = np.concatenate([stock._run(self, *operands, group=1, **plain)[0] for operands in groups], 1)
+        pads = attrs["pads"] if attrs["pads"] and mode == "NOTSET" else [0] * 2 * rank
+        for at in range(rank):
+            whole = y.shape[at + 2] + (attrs["output_padding"] or [0] * rank)[at]
+            start, size = pads[at], whole - pads[at] - pads[at + rank]
+            if attrs["output_shape"] or mode.startswith("SAME"):
+                same = min(x.shape[at + 2] * (attrs["strides"] or [1] * rank)[at], whole)
+                size = attrs["output_shape"][at - rank] if attrs["output_shape"] else same
+                total = max(whole - size, 0)
+                start = total // 2 if mode == "SAME_UPPER" else total - total // 2
+            y = np.pad(y, [(0, max(start + size - n, 0) * (axis == at + 2)) for axis, n in enumerate(y.shape)])
+            y = y.take(range(start, start + size), at + 2)
+        return (y if bias is None else y + bias.reshape(-1, *[1] * rank),)
 
     return type("ConvTranspose", (stock,), {"_run": run})
+
+
+def _grid_sample(opset: int) -> type[OpRun]:
+    """It weighs integers with weights that it has made integers too. They are to be cast only at the end."""
+    stock = load_op("", "GridSample", opset)
+
+    def run(self: OpRun, x: np.ndarray, grid: np.ndarray, **attrs: Any) -> Any:
+        wide = x.astype(np.float64) if x.dtype.kind in "iu" else x
+        return (stock._run(self, wide, grid, **attrs)[0].astype(x.dtype),)
+
+    return type("GridSample", (stock,), {"_run": run})
+
+
+def _quantized_product(opset: int) -> type[OpRun]:
+    """It takes a vector of the first operand's scales or zero points for its columns. They are for its rows."""
+    stock = load_op("", "QLinearMatMul", opset)
+
+    def run(self: OpRun, a: np.ndarray, scale: np.ndarray, zero: np.ndarray, *rest: np.ndarray) -> Any:
+        if scale.ndim == 1 and scale.size > 1:
+            scale, zero = (each.reshape(-1, 1) for each in (scale, zero))
+            if rest[0].ndim == 1:
+                return (stock._run(self, a, scale, zero, rest[0][:, None], *rest[1:])[0][..., 0],)
+        return stock._run(self, a, scale, zero, *rest)
+
+    return type("QLinearMatMul", (stock,), {"_run": run})
+
+
+def _loop(opset: int) -> type[OpRun]:
+    """It takes a condition that is left out for false, and so never runs the body."""
+    stock = load_op("", "Loop", opset)
+
+    def run(self: OpRun, turns: Any, condition: Any = None, *rest: Any, **attrs: Any) -> Any:
+        return stock._run(self, turns, np.array(True) if condition is None else condition, *rest, **attrs)
+
+    return type("Loop", (stock,), {"_run": run})
 
 
 @cache
 def corrected_ops(opset: int) -> tuple[type[OpRun], ...]:
     ops: list[type[OpRun]] = [AveragePool, LpPool, MaxPool, *(_recurrent(op, opset) for op in _ACTIVATIONS)]
-    ops.append(_transposed_convolution(opset))
+    ops += [_transposed_convolution(opset), _loop(opset)]
+    ops += [make(opset) for make, since in ((_quantized_product, 10), (_grid_sample, 20)) if opset >= since]
     if opset < 13:
         ops += [Hardmax, LogSoftmax, Softmax, Squeeze, Unsqueeze]
     if opset < 14:

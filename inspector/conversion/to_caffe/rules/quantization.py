@@ -98,6 +98,10 @@ def qlinear_conv(node: Node, b: CaffeBuilder) -> Tensor:
 def qlinear_matmul(node: Node, b: CaffeBuilder) -> Tensor:
     """A product of the operands less their zero points, whose sums are then scaled and rounded."""
     x, x_scale, x_zero, y, y_scale, y_zero, scale, zero = b.inputs(node)
+    # A vector is one row or one column, so that the scales have their axes to go along.
+    x = reshape(b, x, [1, x.size]) if len(x.dims) == 1 else x
+    y = reshape(b, y, [y.size, 1]) if len(y.dims) == 1 else y
     sums = matmul(b, _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1))
     x_scale = _along(b, x_scale, x, -2) if len(x_scale.dims) < 2 else x_scale
-    return _to_integers(node, b, multiply(b, sums, divide(b, multiply(b, x_scale, y_scale), scale)), zero)
+    scaled = multiply(b, sums, divide(b, multiply(b, x_scale, y_scale), scale))
+    return reshape(b, _to_integers(node, b, scaled, zero), b.output(node).dims)

@@ -12,7 +12,7 @@ from inspector.conversion.to_caffe.forms.indexing import pad
 from inspector.conversion.to_caffe.forms.layout import reshape, split
 from inspector.conversion.to_caffe.forms.tables import MANY_TERMS, check_indexable, lookup
 from inspector.conversion.to_caffe.forms.transposition import transpose
-from inspector.conversion.to_caffe.rules.support import rule, unsupported
+from inspector.conversion.to_caffe.rules.support import is_float, rule, unsupported
 from inspector.graph import Node, Tensor
 
 
@@ -40,7 +40,8 @@ def grid_sample(node: Node, b: CaffeBuilder) -> Tensor:
             index = add(b, place, multiply(b, index, size))
         values = reshape(b, lookup(b, rows, index), [batch, points, channels])
         terms.append(multiply(b, values, reduce(partial(multiply, b), [weight for _, weight in corner])))
-    return reshape(b, transpose(b, reduce(partial(add, b), terms)), b.output(node).dims)
+    y = reshape(b, transpose(b, reduce(partial(add, b), terms)), b.output(node).dims)
+    return y if is_float(b, node.outputs[0]) or attrs["mode"] == "nearest" else logic.truncate(b, y)
 
 
 def _neighbours(
