@@ -1,7 +1,7 @@
 """One run of a model, whose every tensor can then be looked at."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from inspector.forward.kinds import TensorKind, channel_axis, kind_of, lineage
 from inspector.forward.nonfinite import NanOrigin, NanTracer
 from inspector.forward.spill import Spill
 from inspector.forward.statistics import Statistics, is_numeric, statistics_of
-from inspector.graph import Graph, Node
+from inspector.graph import Graph, Node, Tensor
 from inspector.runtimes.images import ImageOptions
 from inspector.runtimes.runtime import Arrays, Runtime
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 class TensorSummary:
     """What is remembered of a tensor when its values are not in memory."""
 
+    shape: tuple[int, ...]
     statistics: Statistics
     kind: TensorKind
     channel_axis: int | None
@@ -64,6 +65,8 @@ class ForwardPass:
         """By tensor, for the inputs and for every result that is an array of numbers."""
         self.failures: dict[str, str] = {}
         """By op, why it could not run. The ops after it have no values, and are not listed."""
+        self.batch = next((len(x) for x in inputs.values() if is_numeric(x) and x.ndim > 1), 1)
+        self._attention: dict[str, Node] = {}
         self._lineage, self._spill = lineage(graph), Spill()
         self._failed: dict[str, Failure] = {}
         self._cache = ActivationCache(Runner(graph, runtime), inputs, looks_back=False)
@@ -84,31 +87,22 @@ class ForwardPass:
             self._cache.runner.release()
 
     def _summarise(self, name: str, values: np.ndarray) -> TensorSummary:
-        kind = kind_of(self.graph, self._lineage, name, values)
-        axis = channel_axis(self.graph.producers.get(name), kind, values.shape)
-        if values.ndim == 3 and kind is TensorKind.TOKENS and self._is_convolved(name, values):
-            axis = 1
+        kind, producer = kind_of(self.graph, self._lineage, name, values, self.batch), self.graph.producers.get(name)
+        operand = self.summaries.get(producer.inputs[0]) if producer and producer.inputs else None
+        before = operand.channel_axis if operand and len(operand.shape) == values.ndim else None
+        axis = channel_axis(producer, kind, values.shape, before)
         if axis is None:
-            return TensorSummary(statistics_of(values), kind, None, 0, ())
+            return TensorSummary(values.shape, statistics_of(values), kind, None, 0, ())
         is_alive = (values != 0).any(axis=tuple(other for other in range(values.ndim) if other != axis))
         dead = tuple(np.flatnonzero(~is_alive).tolist())
-        return TensorSummary(statistics_of(values), kind, axis, values.shape[axis], dead)
-
-    def _is_convolved(self, name: str, values: np.ndarray) -> bool:
-        """Whether three axes are the batch, channels and positions of a convolution along one axis."""
-        node = self.graph.producers.get(name)
-        if node is None or node.traits.rearranges:
-            return False
-        before = self.summaries.get(node.inputs[0]) if node.inputs else None
-        is_kept = before is not None and (before.channel_axis, before.channels) == (1, values.shape[1])
-        return is_kept or node.traits.family in ("Conv", "ConvTranspose")
+        return TensorSummary(values.shape, statistics_of(values), kind, axis, values.shape[axis], dead)
 
     def tensor_name(self, name: str) -> str:
         """An op wins over a tensor of its name, as Caffe's in-place blobs need, but not over an input or output."""
         graph = self.graph
         if (node := graph.by_name.get(name)) and node.writes and name not in (*graph.inputs, *graph.outputs):
             return node.writes[0]
-        if name not in graph.tensors:
+        if name not in graph.tensors and name not in self._attention:
             hint = suggestion(name, dict.fromkeys([*graph.by_name, *graph.tensors]))
             raise InputError(f"{graph.title} has no tensor, and no op with a result, named {name!r}.{hint}")
         return name
@@ -120,8 +114,27 @@ class ForwardPass:
         """The values of this tensor, even if an op has the same name. Raises RunError if it could not be computed."""
         if name in self._spill:
             return self._spill[name]
+        if name in self._attention:
+            return self._attend(self._attention[name], name)
         values = computed(self._failed.get(name) or self._cache[self.graph.tensor(name).name])
         return values.copy() if isinstance(values, np.ndarray) and name in self.graph.producers else values
+
+    def attention_name(self, op: str) -> str | None:
+        """A name for the weights that a fused attention op uses and does not give. None for any other op."""
+        node, name = self.graph.node(op), f"{op} (attention)"
+        if not (node.traits.with_attention and (variant := node.traits.with_attention(node, name))):
+            return None
+        self._attention[name], self._lineage[name] = variant, TensorKind.ATTENTION
+        return name
+
+    def _attend(self, variant: Node, name: str) -> np.ndarray:
+        part = self.graph.part([self.graph.by_name[variant.name]], ())
+        result = Tensor(name, self.graph.tensors[variant.writes[0]].dtype)
+        part = replace(part, nodes=(variant,), tensors={**part.tensors, name: result}, outputs=(name,))
+        feeds = {read: self.tensor(read) for read in part.inputs}
+        values = computed(Runner(part, self.runtime).run((variant,), feeds)[name])
+        self._spill.keep(name, values)
+        return values
 
     def summary(self, name: str) -> TensorSummary:
         return self.tensor_summary(self.tensor_name(name))
@@ -131,7 +144,7 @@ class ForwardPass:
             return self.summaries[name]
         if not is_numeric(values := self.tensor(name)):
             raise InputError(f"{name!r} is not an array of real numbers.")
-        return self._summarise(name, values)
+        return self.summaries.setdefault(name, self._summarise(name, values))
 
     def statistics(self, name: str) -> Statistics:
         return self.summary(name).statistics

@@ -36,19 +36,19 @@ def lineage(graph: Graph) -> dict[str, TensorKind]:
     return kinds
 
 
-def kind_of(graph: Graph, lineages: Mapping[str, TensorKind], name: str, values: np.ndarray) -> TensorKind:
+def kind_of(graph: Graph, lineages: Mapping[str, TensorKind], name: str, values: np.ndarray, batch: int) -> TensorKind:
     shape, inherited = values.shape, lineages.get(name)
     if box_form(graph, name, values):
         return TensorKind.DETECTIONS
-    long_axes = sum(size > 1 for size in shape[1:] or shape)
+    long_axes = sum(size > 1 for size in (shape[1:] if len(shape) > 1 and shape[0] == batch else shape))
     if not (values.size and long_axes):
         return TensorKind.VALUES
-    if long_axes == 1:
+    if long_axes == 1 or (len(shape) == 4 and shape[2:] == (1, 1)):
         return TensorKind.SCORES
     if inherited is TensorKind.ATTENTION:
         return TensorKind.ATTENTION
-    if len(shape) == 3:
-        is_picture = name in graph.inputs and {shape[0], shape[2]} & {3, 4}
+    if len(shape) <= 3:
+        is_picture = name in graph.inputs and len(shape) == 3 and {shape[0], shape[2]} & {3, 4}
         return TensorKind.MAPS if is_picture else TensorKind.TOKENS
     return TensorKind.TOKENS if inherited is TensorKind.TOKENS and not is_channels_last(shape) else TensorKind.MAPS
 
@@ -61,14 +61,21 @@ def is_channels_last(shape: tuple[int, ...]) -> bool:
     return (first == middle != last and first > 1) or (last in (1, 3) and first > 4 and middle not in (1, last))
 
 
-def channel_axis(producer: Node | None, kind: TensorKind, shape: tuple[int, ...]) -> int | None:
-    """None for a tensor that has no channels with several values each."""
-    if kind is TensorKind.MAPS:
-        is_convolved = producer is not None and producer.traits.family in ("Conv", "ConvTranspose")
-        if len(shape) <= 4 and is_channels_last(shape) and not is_convolved:
-            return len(shape) - 1
-        return 1 if len(shape) > 3 else 0
-    return len(shape) - 1 if kind is TensorKind.TOKENS else None
+def channel_axis(producer: Node | None, kind: TensorKind, shape: tuple[int, ...], before: int | None) -> int | None:
+    """None for a tensor that has no channels with several values each.
+
+    `before` is the axis of the producer's first operand, if that has as many axes as this.
+    """
+    if kind not in (TensorKind.MAPS, TensorKind.TOKENS):
+        return None
+    if producer and producer.traits.family in ("Conv", "ConvTranspose"):
+        return 1
+    keeps_axes = producer and producer.traits.family not in ("Gemm", "Reshape", "Transpose", "Einsum")
+    if keeps_axes and before is not None and (kind is TensorKind.MAPS or len(shape) == 3):
+        return before
+    if kind is TensorKind.TOKENS or (len(shape) <= 4 and is_channels_last(shape)):
+        return len(shape) - 1
+    return 1 if len(shape) > 3 else 0
 
 
 def box_form(graph: Graph, name: str, values: np.ndarray) -> str:

@@ -47,6 +47,8 @@ class Traits:
     boxes: "Callable[[Node], str] | None" = None
     """The form of the boxes that end its rows. After an item, a class and a score come `corners` or `centres` (with
     sizes) as fractions of the picture, or corners in `pixels`. After an item alone come `regions`, in pixels."""
+    with_attention: "Callable[[Node, str], Node | None] | None" = None
+    """For fused attention: the same op, which also gives its softmax's weights as the tensor of this name."""
     reads_shape: bool = False
     """It reads the shape of its operand and none of its values."""
     scripted: bool = False

@@ -6,8 +6,8 @@ import onnx
 import inspector
 
 
-def parsed(text, **weights):
-    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> net ' + text)
+def parsed(text, opset=17, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> net ' + text)
     model.graph.initializer.extend(onnx.numpy_helper.from_array(values, name) for name, values in weights.items())
     return inspector.load(model)
 

@@ -72,6 +72,22 @@ def test_each_tensor_gets_the_picture_that_suits_it():
         seen.plot("relu1", channel=8)
 
 
+def test_a_fused_attention_op_gives_its_weights():
+    graph = parsed("(float[1, 2, 5, 4] x) => (float[1, 2, 5, 4] y) { [fused] y = Attention (x, x, x) }", opset=23)
+    seen = inspector.activations(graph)
+    x = seen["x"]
+    scores = np.exp(x @ x.swapaxes(2, 3) / 2)
+    name = seen.attention_name("fused")
+    np.testing.assert_allclose(seen[name], scores / scores.sum(-1, keepdims=True), atol=1e-6)
+    assert "each head" in seen.plot(name).axes[0].get_title()
+
+
+def test_channels_stay_where_a_convolution_put_them():
+    weights = np.array([1, 1, -1, 1], "f4").reshape(4, 1, 1, 1)
+    graph = parsed("(float[1, 1, 4, 9] x) => (float[1, 4, 4, 9] y) { c = Conv (x, w) y = Relu (c) }", w=weights)
+    assert inspector.activations(graph, np.ones((1, 1, 4, 9))).dead_channels("y") == (2,)
+
+
 def test_boxes_lie_on_the_picture_as_it_was_given(tmp_path):
     detector = examples.detector()
     height, width = detector.tensor(detector.inputs[0]).shape[2:]
@@ -116,7 +132,7 @@ def test_dead_channels():
         [last] y = Transpose <perm = [0, 2, 3, 1]> (r) }""")
     seen = inspector.activations(graph, x)
     assert seen.dead_channels("relu") == seen.dead_channels("last") == (1,)
-    assert by_dead_channels(seen).marks["relu"].label == "up to 50%"
+    assert by_dead_channels(seen).marks["relu"].label == "up to 50% dead"
 
 
 @pytest.mark.parametrize(

@@ -221,8 +221,10 @@ class ActivationPanel(Panel):
         if names != self._shown[0] or self._labels is not run.labels:
             origin = run.first_nan
             parts = [markup.note(origin, is_error=True)] if origin and origin.tensor in names else []
-            for index, name in enumerate(names[:_MOST_RESULTS]):
-                title = "Activation" if len(names) == 1 else f"Activation {graph.tensors[name].file_name}"
-                parts.append(markup.section(title, activation_html(run, name, self._focus), is_open=not index))
+            titles = {name: "Activation" + f" {graph.tensors[name].file_name}" * (len(names) > 1) for name in names}
+            if (node := graph.producers.get(names[0])) and (weights := run.attention_name(node.name)):
+                titles = {weights: "Attention weights"} | titles
+            for index, (name, title) in enumerate(list(titles.items())[:_MOST_RESULTS]):
+                parts.append(markup.section(title, activation_html(run, name, self._focus), is_open=index < 2))
             self._shown, self._labels = (names, "".join(parts)), run.labels
         return self._shown[1]

@@ -12,11 +12,11 @@ _ORIGIN = Mark(RED, "where it begins", "✕", 3, is_alarm=True)
 _NOT_RUN = Mark(UNMARKED.colour, "could not run", "?", 2.5, is_alarm=True)
 
 _DEAD = (
-    (0.0, Mark(GREEN, "none", "✓", 0)),
-    (0.1, Mark("#f3d062", "up to 10%", "", 1)),
-    (0.5, Mark("#ec8f3c", "up to 50%", "", 2)),
-    (0.999999, Mark(RED, "over 50%", "!", 3)),
-    (1.0, Mark("#6b1d1d", "all", "✕", 4, is_alarm=True)),
+    (0.0, Mark(GREEN, "none dead", "✓", 0)),
+    (0.1, Mark("#f3d062", "up to 10% dead", "", 1)),
+    (0.5, Mark("#ec8f3c", "up to 50% dead", "", 2)),
+    (0.999999, Mark(RED, "over 50% dead", "!", 3)),
+    (1.0, Mark("#6b1d1d", "all dead", "✕", 4, is_alarm=True)),
 )
 
 

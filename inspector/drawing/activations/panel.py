@@ -55,7 +55,7 @@ def activation_html(run: ForwardPass, name: str, focus: Focus) -> str:
         parts.append(_bars(picture))
     elif isinstance(picture, Detections):
         parts.append(_detections(picture))
-    dead = [("Dead channels", f"{len(summary.dead):,} of {summary.channels:,}")] * bool(summary.channels)
+    dead = [("Dead", f"{len(summary.dead):,} of {summary.channels:,} channels")] * bool(summary.channels)
     if values.size > 1:
         parts.append(statistics_html(summary.statistics, dead))
     return f'<div class="gi-activation" data-kind="{summary.kind}">{"".join(parts)}{values_html(values)}</div>'
@@ -109,7 +109,7 @@ def _legend(summary: TensorSummary, limit: float | None) -> str:
     """With no limit, each plane has its own."""
     figures = summary.statistics
     is_signed = figures.least < 0
-    high = "each one's peak" if limit is None else f"{limit:.3g}"
+    high = "peak of each" if limit is None else f"{limit:.3g}"
     low = "0" if not is_signed else "negative" if limit is None else f"{-limit:.3g}"
     ramp = ", ".join(pictures.RAMP if is_signed else pictures.RAMP[2:])
     others = [("NaN", pictures.NAN, figures.nans), ("infinite", pictures.INFINITY, figures.infinities)]

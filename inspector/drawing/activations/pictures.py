@@ -68,8 +68,9 @@ def items_of(run: ForwardPass, name: str, values: np.ndarray) -> int:
     summary = run.tensor_summary(name)
     if summary.kind is TensorKind.DETECTIONS:
         return 1 if (found := _picture_input(run)) is None or found.ndim < 4 else len(found)
-    has_batch = values.ndim > {TensorKind.SCORES: 1, TensorKind.MAPS: 3}.get(summary.kind, 3)
-    return len(values) if has_batch and summary.kind is not TensorKind.VALUES else 1
+    if summary.kind is TensorKind.SCORES:
+        return len(values) if values.size > len(values) else 1
+    return len(values) if values.ndim > 3 and summary.kind is not TensorKind.VALUES else 1
 
 
 def picture_of(run: ForwardPass, name: str, values: np.ndarray, item: int = 0) -> Planes | Bars | Detections | None:
@@ -87,16 +88,16 @@ def picture_of(run: ForwardPass, name: str, values: np.ndarray, item: int = 0) -
         return _bars(own.reshape(-1).astype(np.float64), run.labels)
     if kind is TensorKind.MAPS:
         if summary.channel_axis == values.ndim - 1:
-            own = np.moveaxis(own, -1, -3)
+            own = np.moveaxis(own, -1, 0)
         # A volume's slices stand one below another.
         planes = own.reshape(summary.channels, -1, own.shape[-1])
         return Planes(planes, "channel", ("rows", "columns"), is_spatial=_is_compact(planes))
-    if own.ndim == 3 and own.shape[1] == 1:  # Steps, a batch of one, features.
-        own = own[:, 0]
+    if own.squeeze().ndim > 1 and not (kind is TensorKind.ATTENTION and own.shape[-2] == 1):
+        own = own.squeeze()
     planes = own.reshape(-1, *own.shape[-2:])
     if kind is TensorKind.ATTENTION:
         return Planes(planes, "head", ("queries", "keys"), is_spatial=_is_compact(planes))
-    axes = ("channels", "positions") if summary.channel_axis == 1 else ("rows", "columns")
+    axes = ("channels", "positions") if (summary.channel_axis, values.ndim) == (1, 3) else ("rows", "columns")
     return Planes(planes, "matrix", axes, is_spatial=False)
 
 
@@ -127,7 +128,7 @@ def _detections(run: ForwardPass, values: np.ndarray, form: str, item: int) -> D
     for index, (row, box) in enumerate(zip(rows[:MOST_BOXES], corners.tolist(), strict=False)):
         label = index if form == "regions" else int(row[1])
         named = run.labels[label] if label < len(run.labels) else f"class {label}"
-        text = f"region {index}" if form == "regions" else f"{named} {row[2]:.2f}"
+        text = f"region {index}" if form == "regions" else f"{named}: {row[2]:.2f}"
         boxes.append((text, BOX_COLOURS[label % len(BOX_COLOURS)], tuple(box)))
     return Detections(boxes, len(rows), backdrop)
 

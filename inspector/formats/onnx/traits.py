@@ -47,6 +47,15 @@ def _operand(node: Node, operands: Sequence[Dims], index: int) -> Dims | None:
     return operands[sum(map(bool, node.inputs[:index]))] if any(node.inputs[index : index + 1]) else None
 
 
+def _with_attention(node: Node, name: str) -> Node | None:
+    from inspector.formats.onnx.body import make_node
+
+    if node.domain:
+        return None
+    outputs = [*node.outputs, "", ""][:3]
+    return make_node(node.name, node.op, node.inputs, [*outputs, name], {**node.attrs, "qk_matmul_output_mode": 3})
+
+
 TRAITS = TraitTable()
 add = TRAITS.add
 
@@ -115,6 +124,7 @@ add("Einsum", multiply_adds=_einsum, category="matrix")
 add("Attention", multiply_adds=_attention)
 
 add("RotaryEmbedding", category="matrix")
+add("Attention", with_attention=_with_attention)
 add("Relu LeakyRelu PRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish Swish Mish Tanh Clip", category="activation")
 add("Softmax LogSoftmax Hardmax Softplus Softsign ThresholdedRelu", category="activation")
 add("LRN", category="normalisation")
