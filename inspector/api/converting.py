@@ -69,10 +69,10 @@ def _repaired(
     report = check(conversion)
     advice = "" if report.culprits or not lead else f"\n{_SKIP}"
     if conversion.target.runtime and not report.ok:
-        from inspector.api.repairing import refusal_advice, repair_until_right
+        from inspector.api.repairing import repair_until_right
 
-        conversion, report = repair_until_right(conversion, report, check)
-        advice = refusal_advice(report) or advice
+        conversion, report, of_the_runtime = repair_until_right(conversion, report, check)
+        advice = of_the_runtime or advice
     if not report.ok:
         raise VerificationError(f"{lead}{report.summary()}{advice}", conversion)
     return conversion, report

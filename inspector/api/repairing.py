@@ -4,6 +4,7 @@ A comparison reduces a file that fails to the smallest groups of ops that do. Ea
 in its context, fed the model's own tensors, since a run of the whole file is dear. That run then has the last word.
 """
 
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from functools import cached_property
 from typing import cast
 
 from inspector import runtimes
+from inspector.base import limits
 from inspector.base.progress import track
 from inspector.comparison import Report, Verdict
 from inspector.comparison.comparator import Comparator
@@ -42,16 +44,16 @@ Change = tuple[tuple[str, Repair], ...]
 
 def repair_until_right(
     conversion: Conversion, report: Report, check: Callable[[Conversion], Report]
-) -> tuple[Conversion, Report]:
-    """The conversion whose report is ok. If no repair leads to one: that with the fewest culprits, and its report."""
-    best = conversion, report
+) -> tuple[Conversion, Report, str]:
+    """The conversion whose report is ok, or else that with the fewest culprits; its report; and advice if it fails."""
+    best, deadline = (conversion, report), time.monotonic() + limits.MAX_REPAIR_SECONDS
     for _ in range(MOST_ROUNDS):
-        if (repaired := _Round(conversion, report).run()) is conversion:
+        if (repaired := _Round(conversion, report, deadline).run()) is conversion:
             break
         conversion, report = repaired, check(repaired)
         if report.ok or 0 < len(report.culprits) < len(best[1].culprits):
             best = conversion, report
-    return best
+    return *best, _advice(best[1], is_late=time.monotonic() > deadline)
 
 
 def runtime_faults(report: Report) -> list[tuple[Segment, int]]:
@@ -66,7 +68,7 @@ def runtime_faults(report: Report) -> list[tuple[Segment, int]]:
     return list(faults.items()) if all(r and r.runtime.name == target.runtime for r in runners) else []
 
 
-def refusal_advice(report: Report) -> str:
+def _advice(report: Report, *, is_late: bool) -> str:
     """The lines that follow the summary of a report which no repair has mended."""
     if not (report.conversion and runtime_faults(report)):
         return ""
@@ -74,7 +76,8 @@ def refusal_advice(report: Report) -> str:
     is_dynamic = not all(source.tensors[name].is_fixed for name in source.inputs)
     runtime = runtimes.get(report.conversion.target.runtime)
     return (
-        f"\nThe fault is in {runtime.describe()}, and no other form of these ops helped."
+        f"\nThe fault is in {runtime.describe()}, and no other form of these ops helped"
+        + (f" within {limits.MAX_REPAIR_SECONDS:.0f} s." if is_late else ".")
         + " Fixed input shapes (--shape) may." * is_dynamic
         + "\nFor a bug report, --export-culprit FOLDER writes them as a minimal model. "
         "In Python: inspector.compare(error.conversion).export_culprit(folder)."
@@ -173,13 +176,17 @@ class _Candidate:
 class _Round:
     """Repairs what one report found."""
 
-    def __init__(self, conversion: Conversion, report: Report) -> None:
-        self.conversion, self.report = conversion, report
+    def __init__(self, conversion: Conversion, report: Report, deadline: float) -> None:
+        self.conversion, self.report, self.deadline = conversion, report, deadline
         self.comparator = cast(Comparator, report.probe)
         self.worked: dict[tuple[str, ...], int] = {}
         """For each pattern of ops, which of its changes helped. Its repeats try that one first."""
         self.hopeless: set[tuple[str, ...]] = set()
         self._known: dict[int, _Known] = {}
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.deadline
 
     def run(self) -> Conversion:
         conversion, faults = self.conversion, runtime_faults(self.report)
@@ -215,14 +222,17 @@ class _Round:
         ops = ops | {name for change in changes for name, _ in change if name not in others}
         # Without its neighbours a part may fail for that very reason, and with them for another.
         for in_context in (True, False):
-            if not start.reducer.fails(start.part(ops, others, in_context=in_context)):
+            if self.is_late or not start.reducer.fails(start.part(ops, others, in_context=in_context)):
                 continue
             order = sorted(range(len(changes)), key=lambda number: number != self.worked.get(pattern))
             waiting, failed = deque((start, changes[number], number) for number in order), deque[_Candidate]()
             seen, exhausted = {_form(start, ops)}, set[tuple[Conversion, str]]()
             while len(seen) <= MOST_CANDIDATES and (waiting or (failed and pattern not in self.hopeless)):
+                if self.is_late:
+                    return None
                 if not waiting:
                     parent = failed.popleft()
+                    parent.reducer.deadline = self.deadline
                     found = parent.reducer.smallest(parent.part(ops, others, in_context=in_context)) or ()
                     nodes = parent.reducer.with_fewest_constants(found).b if found else ()
                     further = parent.changes(nodes, failure)

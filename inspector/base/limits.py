@@ -20,3 +20,9 @@ MAX_GENERATED_BYTES = 2**29
 
 MAX_SEEDED_BYTES = 2**31
 """Bytes of one input that is generated from a seed."""
+
+MAX_REDUCTION_SECONDS = 180.0
+"""For reducing a converted model that fails as a whole. Some toolchains take a minute to build each part."""
+
+MAX_REPAIR_SECONDS = 300.0
+"""For trying other forms of the ops that a target's runtime gets wrong."""

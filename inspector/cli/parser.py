@@ -7,7 +7,10 @@ from typing import NoReturn
 from inspector.base.errors import InputError
 
 _MODEL = "an .onnx, .prototxt or .caffemodel file"
-_TARGET = "onnx, caffe (BVLC 1.0), caffe-master, caffe-ssd, caffe-opencv, caffe-npu, caffe-nnie or caffe-ppl"
+_TARGET = (
+    "onnx, onnx-opencv, onnx-opencv4, onnx-rknn, caffe (BVLC 1.0), "
+    "caffe-master, caffe-ssd, caffe-opencv, caffe-npu, caffe-nnie or caffe-ppl"
+)
 _RUNTIME = "onnxruntime, onnxruntime-optimised, reference, opencv, opencv4 or rknn; for Caffe, numpy, caffe or opencv4"
 
 

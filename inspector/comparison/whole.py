@@ -4,6 +4,7 @@ Layers explain a verdict, and cannot give it alone. Runtimes go wrong where they
 between prevents; and some reject a lone op that they run rightly within a model.
 """
 
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from inspector import runtimes
+from inspector.base import limits
 from inspector.base.errors import InputError, RunError, VersionError
 from inspector.base.text import count
 from inspector.comparison.diagnose.clues import explain
@@ -297,11 +299,16 @@ class WholeModels:
         number = model.failure[0] if model.failure else model.chaotic or 0
         known = {node for segment, _ in self.results.faults() for node in getattr(segment, model.side)}
         reducer, before = self._reducer(model, number), len(self.subgraphs)
+        if model.failure and self.comparator.conversion:
+            reducer.deadline = time.monotonic() + limits.MAX_REDUCTION_SECONDS
         for subgraph in reducer.reduce(known, sweep_only=not model.failure):
             self._blame(self._renamed(subgraph, model.side), reducer, number, model.runner.runtime.name)
         if reducer.patterns == MOST_PATTERNS:
             self.notes.append(f"The search ended after {MOST_PATTERNS} kinds of fault. There may be more.")
-        if not model.failure or len(self.subgraphs) > before or known:
+        if reducer.is_late:
+            late = f"The search for the ops at fault ended after {limits.MAX_REDUCTION_SECONDS:.0f} s."
+            self.problems.append(f"{self._sentence(model)} {late}")
+        if not model.failure or len(self.subgraphs) > before or known or reducer.is_late:
             return
         if model.side == "a" or not self._blame_segments(number):
             self.problems.append(f"{self._sentence(model)} No part of it fails, so the file itself is at fault.")

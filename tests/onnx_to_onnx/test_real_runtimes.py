@@ -73,21 +73,16 @@ def without_known_faults(runtime):
     return replace(find_target(f"onnx-{runtime}"), faults=())
 
 
+KNOWN = {"gate": GATE, "gelu": GELU, "gemm": QUANTIZED, "mask": MASKED, "pad": REFLECTED}
+
+
 @pytest.mark.parametrize(
-    ("runtime", "proto"),
-    [
-        *(
-            pytest.param("opencv", proto, id=name)
-            for name, proto in {"gate": GATE, "gelu": GELU, "gemm": QUANTIZED}.items()
-        ),
-        *(
-            pytest.param("opencv4", proto, id=f"{name} in 4", marks=pytest.mark.opencv4)
-            for name, proto in {"gate": GATE, "gelu": GELU, "mask": MASKED, "pad": REFLECTED}.items()
-        ),
-    ],
+    ("runtime", "name"),
+    [("opencv", name) for name in ("gate", "gelu", "gemm")]
+    + [pytest.param("opencv4", name, marks=pytest.mark.opencv4) for name in ("gate", "gelu", "mask", "pad")],
 )
-def test_a_known_fault_is_avoided_with_no_run(runtime, proto, tmp_path):
-    source, inputs = written(proto, tmp_path)
+def test_a_known_fault_is_avoided_with_no_run(runtime, name, tmp_path):
+    source, inputs = written(KNOWN[name], tmp_path)
     with pytest.raises(Wrong):
         judge(runtime, source, source, inputs)
     inspector.convert(source, f"onnx-{runtime}").save(tmp_path / "out.onnx", verify=False)

@@ -6,6 +6,7 @@ import pytest
 
 import inspector
 from inspector import runtimes
+from inspector.base import limits
 from inspector.base.errors import InputError, RunError, VerificationError
 from inspector.conversion.to_onnx import ONNX
 from inspector.formats.onnx import to_proto
@@ -126,3 +127,14 @@ def test_a_wrong_rule_is_not_blamed_on_the_runtime(chip):
 def test_repair_needs_a_target_with_a_runtime():
     with pytest.raises(InputError, match="a target that has a runtime"):
         inspector.repair(inspector.convert(model(IMAGE, "y = Tanh (x)"), "onnx"))
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"),
+    [("MAX_REDUCTION_SECONDS", "ops at fault ended after 0 s"), ("MAX_REPAIR_SECONDS", "helped within 0 s")],
+)
+def test_a_search_that_takes_too_long_ends_in_a_refusal(chip, limit, message, monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, limit, 0)
+    with pytest.raises(VerificationError, match=message):
+        inspector.convert(model(IMAGE, CHAIN, w=(4, 1, 1)), chip(skips("Tanh", "Relu"))[0]).save(tmp_path / "out.onnx")
+    assert not list(tmp_path.iterdir())

@@ -24,7 +24,8 @@ def headline(step: Step) -> str:
     bar = f'<div class="gi-bar">{markup.badge(STATUS_MARKS[step.status])}{title}{edit}</div>'
     if step.status.converted:
         cost = f" {markup.muted(f'Cost: {step.cost}.')}" if step.status is Status.EMULATED else ""
-        return f'{bar}<p class="gi-why">{escape(step.why)}{cost}</p>'
+        repair = f"<p><b>Repair:</b> {escape(step.repair)}</p>" if step.repair else ""
+        return f'{bar}<p class="gi-why">{escape(step.why)}{cost}</p>{repair}'
     blocker = f" {markup.link(f'Go to {step.blocked_by}', 'op', step.blocked_by)}" if step.blocked_by else ""
     return f'{bar}<p class="gi-why">{escape(step.reason)}</p><p><b>Way out:</b> {escape(step.way_out)}{blocker}</p>'
 

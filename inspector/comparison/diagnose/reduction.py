@@ -5,6 +5,8 @@ and run as the runtime's users would, fed the reference's tensors. Any failure c
 wrong shape may raise many ops later.
 """
 
+import math
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -89,6 +91,8 @@ class Reducer:
     start: Callable[[Sides], Sides] = lambda sides: sides
     errors: Mapping[str, float] = field(default_factory=dict)
     patterns: int = 0
+    deadline: float = math.inf
+    """By `time.monotonic`. After it, a group that is known to fail is made no smaller, and no other is looked for."""
 
     def __post_init__(self) -> None:
         self.graph, self._verdicts = self.runner.graph, dict[frozenset[Node], Verdict]()
@@ -126,7 +130,7 @@ class Reducer:
         firsts = range(0, max(len(self.segments) - _WINDOW + _STRIDE, 1), _STRIDE)
         windows = [self.segments[first : first + _WINDOW] for first in firsts]
         for window in track(windows + [self.segments] * (not sweep_only), "Reducing the model"):
-            while self.patterns < MOST_PATTERNS and (found := self.smallest([s for s in window if s in left])):
+            while self._may_go_on and (found := self.smallest([s for s in window if s in left])):
                 # A part that is cut out of a model may fail for that very reason.
                 if window is not self.segments and not self.fails_in_context(found, left):
                     break
@@ -136,6 +140,14 @@ class Reducer:
                         for segment in group:
                             del left[segment]
                         yield self.with_fewest_constants(group)
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    @property
+    def _may_go_on(self) -> bool:
+        return self.patterns < MOST_PATTERNS and not self.is_late
 
     def fails(self, segments: Sequence[Segment]) -> bool:
         return self._verdict(self._subgraph(segments)).is_fault
@@ -165,7 +177,7 @@ class Reducer:
             return None
 
         def fails(kept: Sequence[Segment]) -> bool:
-            verdict = self._verdict(self._subgraph(kept))
+            verdict = Verdict.OK if self.is_late else self._verdict(self._subgraph(kept))
             # If a part of a model that runs is rejected, that is another matter than the wrong values.
             return verdict.is_fault and (first is Verdict.STOPPED or verdict is not Verdict.STOPPED)
 
@@ -173,9 +185,13 @@ class Reducer:
 
     def with_fewest_constants(self, segments: Sequence[Segment]) -> Subgraph:
         """Ops on constants matter where a runtime fuses them, as it does a DequantizeLinear. The rest are folded."""
+
+        def fails(nodes: list[Node]) -> bool:
+            return not self.is_late and self._verdict(self._subgraph(segments, set(nodes))).is_fault
+
         whole = self._subgraph(segments)
         others = [node for node in whole.b if node not in self._segment_of]
-        kept = minimised(others, lambda nodes: self._verdict(self._subgraph(segments, set(nodes))).is_fault)
+        kept = minimised(others, fails)
         return self._subgraph(segments, set(kept))
 
     def _repeats(self, group: Sequence[Segment], among: Collection[Segment]) -> Iterator[list[Segment]]:
@@ -187,7 +203,11 @@ class Reducer:
                 for ours, theirs in zip(node.inputs, twins[node].inputs, strict=False):
                     if producers.get(ours) in nodes and theirs in producers:
                         twins[producers[ours]] = producers[theirs]
-            if len(twins) == len(nodes) and all(node.op == twin.op for node, twin in twins.items()):
+            if (
+                not self.is_late
+                and len(twins) == len(nodes)
+                and all(node.op == twin.op for node, twin in twins.items())
+            ):
                 repeat = self.segments_of(twins.values())
                 if len(repeat) == len(group) and all(segment in among for segment in repeat) and self.fails(repeat):
                     yield repeat

@@ -90,7 +90,9 @@ def as_it_is(node: Node, b: OnnxBuilder) -> Results:
         b.explain(f"{b.target.name} has this op, so it passes through.")
         return _emitted(with_converted_bodies(node, b), b, operands)
     made, operands = restated(node, b, operands)
-    if made is node:
+    if b.repair and b.repair.barriers:
+        b.explain("The op stays, and a barrier follows it.")
+    elif made is node:
         b.explain(f"{b.target.name} has this op at opset {b.opset}, so it passes through.")
     else:
         b.explain(f"It is the same op, with its attributes and operands as opset {b.opset} has them.")
