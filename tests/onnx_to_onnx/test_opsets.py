@@ -152,3 +152,14 @@ def test_an_old_op_that_cannot_be_raised_is_a_blocker(to):
     source = model("(float[2, 3] x) => (float[?, ?] y)", "y = Tile (x, k, k)", 5, k=np.float32(1))
     (blocker,) = inspector.convert(source, to).blockers
     assert "cannot be raised" in blocker.reason
+
+
+def test_onnxruntime_does_not_quantize_anew_the_weights_that_became_floats():
+    body = """q = QuantizeLinear (x, step, zero)  d = DequantizeLinear (q, step, zero)
+              k = DequantizeLinear <axis = 0> (w, scales)  c = Conv (d, k)
+              r = QuantizeLinear (c, step, zero)  y = DequantizeLinear (r, step, zero)"""
+    weights = np.random.default_rng(0).integers(-127, 127, (2, 3, 3, 3), np.int8)
+    constants = {"w": weights, "scales": np.float32([0.1, 0.001]), "step": np.float32(1 / 32), "zero": np.uint8(128)}
+    source = model("(float[1, 3, 8, 8] x) => (float[1, 2, 6, 6] y)", body, 13, **constants)
+    _, proto = converted(source, opset=11)
+    assert ops(proto) == "QuantizeLinear Cast Sub Mul Conv QuantizeLinear DequantizeLinear"

@@ -78,7 +78,7 @@ def upgraded(graph: Graph) -> Graph:
 _GONE = ("consumed_inputs", "broadcast", "is_test", "output_sequence", "spatial")
 _BROADCASTING = frozenset({"Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor"})
 
-_MOVED_TO_INPUTS = {
+_MOVED_TO_INPUTS: dict[str, dict[str, type | None]] = {
     "Clip": {"min": None, "max": None},
     "Pad": {"pads": np.int64, "value": None},
     "Reshape": {"shape": np.int64},

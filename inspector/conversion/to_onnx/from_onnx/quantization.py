@@ -21,6 +21,14 @@ def _spread(b: OnnxBuilder, node: Node, x: Tensor, values: Tensor) -> Tensor:
     return b.op("Gather", [values, np.arange(size) // block], axis=axis)
 
 
+def _has_scales_by_channel(b: OnnxBuilder, node: Node) -> bool:
+    weights = b.source.producers.get(node.inputs[1]) if node.op in ("Conv", "ConvTranspose", "Gemm") else None
+    if weights is None or weights.op != "DequantizeLinear":
+        return False
+    scale = b.source.tensors[weights.inputs[1]]
+    return not scale.is_fixed or scale.size > 1
+
+
 @rule("DequantizeLinear")
 def dequantize(node: Node, b: OnnxBuilder) -> Results:
     """(x - zero point) * scale."""
@@ -34,6 +42,12 @@ def dequantize(node: Node, b: OnnxBuilder) -> Results:
         y = b.op("Mul", [y, _spread(b, node, x, wide)])
         return y if dtype == np.float32 else b.op("Cast", [y], to=dtype)
 
+    if b.opset < 13 and any(_has_scales_by_channel(b, reader) for reader in b.source.readers[node.outputs[0]]):
+        b.explain(
+            f"Opset {b.opset} has no scales by channel, so the next op's weights become floats. After a "
+            "DequantizeLinear onnxruntime would quantize those anew, with one scale, so this one is decomposed."
+        )
+        return in_arithmetic()
     return lower(node, b, in_arithmetic)
 
 
