@@ -45,7 +45,8 @@ def check_scaled(store: DumpSide, cache: ActivationCache, title: str) -> None:
             raise unscaled(f"{title}: {entry.source!r}")
         if got.dtype.kind != "f" or got.size != want.size or want.size < FEWEST_LEVELS:
             continue
-        readings = [got] if np.array_equal(got, np.rint(got)) and np.abs(got).max() > FEWEST_LEVELS else []
+        is_whole = np.isfinite(got).all() and np.array_equal(got, np.rint(got))
+        readings = [got] if is_whole and np.abs(got).max() > FEWEST_LEVELS else []
         readings += [got.view(np.int16), got.view(np.uint16)] if entry.form == "raw" and got.itemsize == 2 else []
         if readings and min(relative_l2_error(want, got, form) for form in forms_of(want, got)) > 0.5:
             likeness = (_correlation(form.to_b(want), x) for x in readings for form in forms_of(want, got))
@@ -80,6 +81,9 @@ def shown_precision(store: DumpSide, cache: ActivationCache) -> Precision:
         if found and (own is None or own.name != found.name) and found.step * FEWEST_LEVELS <= np.abs(got).max():
             votes.append(FORMATS_BY_COARSENESS.index(found.name))
     name = FORMATS_BY_COARSENESS[sorted(votes)[(len(votes) - 1) // 3] if votes else -1]
+    for few in (key for key, found in formats.items() if found is None and name == "int8"):
+        values = store.values(store.keys[few], shapes[few])  # On such a device, less evidence of a step will do.
+        formats[few] = number_format(values, resolutions.get(few, 0.0), chance=0.5)
     if "hex" in forms.values():
         name = "fixed point"
     bits = {"int8": 8, "int16": 16, "fixed point": 16}.get(name, 0)

@@ -32,6 +32,8 @@ from inspector.comparison.execute.dump_tools import open_dump
 from inspector.comparison.execute.runner import reads_of
 from inspector.comparison.execute.samples import only_sample
 from inspector.comparison.numerics.device import SATURATES, Precision
+from inspector.comparison.numerics.drift import NOTABLE
+from inspector.comparison.numerics.metrics import distance, local_scale
 from inspector.comparison.options import Choice, check_tolerance, side_for
 from inspector.comparison.report import Report, some
 from inspector.comparison.segments import Link, Segment, Sides
@@ -81,9 +83,20 @@ def compare_dump(
         store.title = f"the device in {described(precision)}"
     store.title += f" (dumped by {opened.tool})" if opened.tool else ""
     comparator = Comparator(side, store, [replace(s, precision=precision) for s in segments], [sample], tolerance)
-    comparator.run()
+    # The check of the outputs' drift knows only relative errors, and a step or a last digit is an absolute one.
+    comparator.run(whole=not (precision.bits or precision.resolutions))
     report = comparator.report((graph.title, title), notes=(*notes, *_notes(store), *_coverage(store, segments)))
-    return replace(report, notes=(*report.notes, *_precision_notes(report, precision)))
+    flipped = _changed_outputs(store, running()) if report.ok and precision.bits else report.flipped
+    return replace(report, notes=(*report.notes, *_precision_notes(report, precision)), flipped=flipped)
+
+
+def _changed_outputs(store: DumpSide, cache: ActivationCache) -> int:
+    """How many output elements differ visibly, so that a rounded result is not called the same."""
+    changed = 0
+    for name in (name for name in store.graph.outputs if name in store.keys):
+        if isinstance(want := cache[name], np.ndarray) and (got := store.read(name, want)).shape == want.shape:
+            changed += int(np.count_nonzero(distance(want, got) > NOTABLE * local_scale(want)))
+    return changed
 
 
 def _unrelated(graph: Graph, title: str) -> InputError:
@@ -126,7 +139,9 @@ def _coverage(store: DumpSide, segments: Sequence[Segment]) -> Iterator[str]:
 def _precision_notes(report: Report, precision: Precision) -> Iterator[str]:
     if (name := described(precision)) != "float32":
         yield f"By its values, the device computes in {name}. An error within that rounding is no fault."
-    if clipped := [layer.name for layer in report.layers if SATURATES in layer.note]:
+    elif len(report.culprits) > 2 and all(c.layer.isolated and c.layer.isolated.snr_db > 25 for c in report.culprits):
+        yield "The dump's values show no rounding. If the device rounds inside its layers, give a tolerance."
+    if clipped := [layer.name for layer in report.layers if SATURATES in layer.note and not layer.verdict.is_fault]:
         yield f"A few values lie beyond the range that the device was calibrated for, in {some(clipped)}."
 
 

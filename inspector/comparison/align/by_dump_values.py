@@ -18,6 +18,7 @@ from inspector.comparison.align.layouts import SAME, Layout, channel_orders
 from inspector.comparison.align.topology import Topology
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.dump_side import DumpSide
+from inspector.comparison.execute.dump_tools import ADDED_ENDINGS
 from inspector.comparison.execute.runner import Runner, Value
 from inspector.graph import Tensor
 from inspector.runtimes.runtime import Arrays
@@ -25,7 +26,7 @@ from inspector.runtimes.runtime import Arrays
 _EXACT, _TIGHT, _LOOSE = 1e-3, 0.05, 0.3
 """Relative L2 errors: of float rounding, of int8 rounding, and of tensors that are still alike."""
 
-_SKETCH = 1024
+_SKETCH, _FEWEST = 1024, 8
 _PLACES, _TRIES, _AHEAD = 12, 3, 12
 """A search for a faulty tensor tries so many places, so many entries in each, and looks at so many ops after it."""
 
@@ -45,7 +46,10 @@ def pair_by_values(store: DumpSide, runner: Runner, inputs: Arrays) -> None:
     while search.sketches:
         matches = search.sweep()
         likely = _mutual(matches)
-        found = _in_step(likely) or search.probe(matches) or likely[:1] or search.last_resort(matches)
+        if search.is_nameless:
+            found = _in_step(likely) or search.probe(matches) or likely[:1] or search.last_resort(matches)
+        else:  # The spare entries are mostly the device's own steps, which are like a tensor without being it.
+            found = search.certain(likely) or search.renamed(matches)
         if not found:
             return
         for match in found:
@@ -92,7 +96,8 @@ class _Search:
                 seen.update([_digest(store.raw(name, want.shape))] if name in store.keys else [])
         seen.update(_digest(values) for values in inputs.values() if values.dtype.kind in "fiub")
         self.order = [name for name in self.order if name in self.shapes]
-        self.is_nameless = len(store.keys.keys() - {*store.graph.inputs, *store.graph.outputs}) < len(store.spare) / 4
+        named = store.keys.keys() - {*store.graph.inputs, *store.graph.outputs}
+        self.is_nameless = not named or len(named) < len(store.spare) / 4
         self.sketches: dict[int, dict[str, np.ndarray]] = defaultdict(dict)
         """By size, a few values of each spare entry. One that copies another, as a Split's result does, is left out."""
         self.held: dict[tuple[str, int], tuple[int, ...]] = {}
@@ -149,6 +154,18 @@ class _Search:
             return np.inf
         return _distance(_sketch(want), _sketch(self.store.read(name, want)))
 
+    def certain(self, likely: list[_Match]) -> list[_Match]:
+        """The matches that are as close as the named tensors are."""
+        named = [name for name in self.order if name in self.store.keys][:_PLACES] if likely else []
+        usual = float(np.median([self._error(name, {}) for name in named] or [0]))
+        limit = min(max(_EXACT, 3 * usual), _TIGHT)
+        return [m for m in likely if m.distance < (limit if np.prod(self.shapes[m.name]) >= _FEWEST else _EXACT)]
+
+    def renamed(self, matches: list[_Match]) -> list[_Match]:
+        """An entry whose name is a tensor's with an ending that a tool adds."""
+        stems = ((match, file_name(match.key).removeprefix(file_name(match.name))) for match in matches)
+        return sorted((match for match, rest in stems if rest in ADDED_ENDINGS), key=_by_distance)[:1]
+
     def _unexplained(self, matches: list[_Match]) -> dict[str, list[_Match]]:
         """The matches of the first tensors that no later, agreeing one vouches for."""
         vouched: set[str] = set()
@@ -197,12 +214,10 @@ class _Search:
                         yield later.distance
 
     def last_resort(self, matches: list[_Match]) -> list[_Match]:
-        """An entry that is like nothing must still be compared, if its name begins as a tensor's or none has a name."""
+        """An entry that is like nothing must still be compared, where no name says that it is none of the model's."""
         options = [match for options in self._unexplained(matches).values() for match in options]
-        named = [match for match in matches if file_name(match.key).startswith(file_name(match.name) + "_raster_")]
         ends = [match for match in matches if match.name in self.store.graph.outputs]
-        options = named or ((options or ends) if self.is_nameless else [])
-        return sorted(options, key=_by_distance)[:1]
+        return self.renamed(matches) or sorted(options or ends, key=_by_distance)[:1]
 
 
 def _by_distance(match: _Match) -> float:

@@ -24,6 +24,9 @@ Reader = Callable[[Tensor], np.ndarray]
 
 NNIE_STEP = 1 / 4096
 
+ADDED_ENDINGS = ("_raster_0", "__matmul_converted")
+"""MNN may give an op the name of its result with one of these. It also gives them to the op's operands."""
+
 
 @dataclass(frozen=True)
 class DumpEntry:

@@ -13,7 +13,7 @@ import numpy as np
 
 from inspector.base.text import count
 from inspector.comparison.execute.activations import ActivationCache
-from inspector.comparison.execute.runner import Runner, Value
+from inspector.comparison.execute.runner import Runner, Value, reads_of
 from inspector.comparison.findings import Verdict
 from inspector.comparison.numerics.metrics import Check, distance, local_scale, measure, movement, tolerance_of
 from inspector.comparison.numerics.number_formats import NumberFormat
@@ -60,12 +60,13 @@ class DeviceJudge(Judge):
     def check(self, name: str, want: np.ndarray, got: np.ndarray, sample: "Sample | None" = None) -> Check:
         precision = self.precision
         is_plain = want.shape == got.shape and want.size and tolerance_of(want.dtype) and not self.detects
-        if is_plain and precision.bits and (outcome := self._within_noise(name, want, got)):
-            return outcome
+        is_smooth = not any(node.traits.ranking or node.traits.rounding for node in self.nodes)
+        if is_plain and precision.bits and (coarse := self._within_noise(name, want, got)) and (coarse.ok or is_smooth):
+            return coarse
         outcome = super().check(name, want, got, sample)
         is_rounded = precision.resolutions or precision.has_half_weights
         if is_plain and is_rounded and not precision.bits and outcome.verdict is Verdict.DIFFERS:
-            return self._within_noise(name, want, got) or outcome
+            return coarse if (coarse := self._within_noise(name, want, got)) and coarse.ok else outcome
         return outcome
 
     def rerun(self, name: str, weights: Rounding, tensors: Callable[[str, np.ndarray], np.ndarray]) -> Value:
@@ -132,39 +133,69 @@ class DeviceJudge(Judge):
         return resolution + min(found.step, max([largest / FEWEST_LEVELS, fixed, *inherited]))
 
     def _within_noise(self, name: str, want: np.ndarray, got: np.ndarray) -> Check | None:
-        """A pass, or None."""
+        """None where the tensors hold more than ordinary numbers."""
         metrics, errors = measure(want, got), distance(want, got).astype(np.float64)
         if metrics.unmatched or metrics.nan_a or not metrics.scale:
             return None
-        step, note = self._step(name, want, metrics.scale), ""
+        step, found, note = self._step(name, want, metrics.scale), self.precision.formats.get(name), ""
         step *= 2 if self.precision.bits and any(node.traits.approximated for node in self.nodes) else 1
-        if self.precision.step(name) and (clipped := _clipped(want, got, step)).any():
-            errors[clipped] = 0
+        clipped = np.zeros(want.shape, bool)
+        if self.precision.step(name):
+            clipped = ((got == got.max()) & (want > got + step)) | ((got == got.min()) & (want < got - step))
+            for end in (clipped & (want > got), clipped & (want < got)):
+                if end.any() and self._is_unseen(name, want, np.where(end, got, want), step):
+                    errors[end], clipped[end] = 0, False
+        if clipped.any():
             note = f"The device {SATURATES} in {count(int(clipped.sum()), 'element')}, beyond its calibrated range."
-        found = self.precision.formats.get(name)
+            errors[clipped] *= not _is_slight(clipped, want, got, step)
         rtol = max(self._rtol(want, got), tolerance_of(np.float16) if found and found.name == "float16" else 0)
-        floor = rtol * local_scale(want)
+        floor, margin = rtol * local_scale(want), 2 + 4 / math.sqrt(want.size)
         noise = peak = 0.0
         if np.any(errors > floor + 0.51 * step) and (moved := list(self._movements(name, want))):
             noise, peak = _rms(np.stack(moved)), float(max(x.max() for x in moved))
-        if np.any(errors > floor + step + (2 + 4 / math.sqrt(want.size)) * peak):
-            return None
         signal = _rms(np.where(np.abs(want) <= metrics.scale, want, 0))
+        if noise > _RUINED * signal:
+            noise = peak = 0.0
+            note = "Rounding alone would ruin this result. Dump the tensors in between, or keep these ops in float."
         # Rounding errors are spread evenly over a step, and over one to a side if the device truncates.
         expected = math.sqrt(step**2 / 12 * np.mean((want != 0) | (got != 0)) + noise**2)
-        if _rms(errors) > (2 + 4 / math.sqrt(want.size)) * expected + _rms(floor) or noise > _RUINED * signal:
-            return None
-        tolerance = rtol + (step + (2 + 4 / math.sqrt(want.size)) * peak) / metrics.scale
+        tolerance, beyond = rtol + (step + margin * peak) / metrics.scale, errors > floor + step + margin * peak
+        if beyond.any():
+            is_explained = SATURATES not in note or not np.any(beyond & ~clipped)
+            return Check(Verdict.DIFFERS, metrics, tolerance, note * is_explained)
+        if _rms(errors) > margin * expected + _rms(floor):
+            note = f"No element is far off, yet the RMS error is {_rms(errors):.2g}, and rounding gives {expected:.2g}."
+            return Check(Verdict.DIFFERS, metrics, tolerance, note)
         return Check(Verdict.OK, metrics, tolerance, note, weak=expected > _WEAK * signal)
 
+    def _is_unseen(self, name: str, want: np.ndarray, clipped: np.ndarray, step: float) -> bool:
+        """Whether the activation that follows gives the same either way. Quantizers spend no range on such values."""
+        graph, known = self.runner.graph, {name}
+        nodes: list[Node] = []
+        for node in graph.nodes[graph.order[self.nodes[-1].name] + 1 :]:
+            if node.traits.pointwise and known.issuperset(reads := reads_of(graph, (node,))) and reads:
+                nodes.append(node)
+                known.update(node.writes)
+        if name in graph.outputs or not nodes or not set(nodes).issuperset(graph.readers[name]):
+            return False
+        before, after = (self.runner.run(tuple(nodes), {name: values}) for values in (want, clipped))
+        return all(
+            isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and distance(a, b).max() <= _shift(a, want, step)
+            for a, b in zip(before.values(), after.values(), strict=True)
+        )
 
-def _clipped(want: np.ndarray, got: np.ndarray, step: float) -> np.ndarray:
-    """The few elements that lie a little beyond the ends of the device's range. An end at 6 is a ReLU6."""
-    low, high = got.min(), got.max()
-    reach = (high - low) / 2
-    above = (got == high) & (want > high + step) & (want < high + reach) & (abs(high - 6) > step / 2)
-    clipped = above | ((got == low) & (want < low - step) & (want > low - reach) & (low < 0))
-    return clipped & (reach > 50 * step and clipped.sum() <= max(1, _CLIPPED_SHARE * want.size))
+
+def _shift(result: np.ndarray, operand: np.ndarray, step: float) -> float:
+    """About what two steps of the operand are worth in the result."""
+    return 2 * step * min(1.0, 4 * float(np.abs(result).max() / np.abs(operand).max()))
+
+
+def _is_slight(clipped: np.ndarray, want: np.ndarray, got: np.ndarray, step: float) -> bool:
+    """Whether only a few elements lie a little beyond the device's range. An end at 0 or 6 is a ReLU's doing."""
+    ends, span = got[clipped], float(np.ptp(got))
+    is_near = np.abs(want[clipped] - ends).max() < span / 2 and span > 100 * step
+    is_relu = np.any((ends == 0) | (np.abs(ends - 6) <= step / 2))
+    return bool(is_near and not is_relu and ends.size <= max(3 if want.size > 32 else 1, _CLIPPED_SHARE * want.size))
 
 
 def _rms(values: np.ndarray) -> float:

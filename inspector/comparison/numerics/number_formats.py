@@ -41,7 +41,7 @@ class Digits(NamedTuple):
         return 10.0 ** max(-self.decimals, math.floor(math.log10(largest or 1e-30)) + 1 - self.significant)
 
 
-def number_format(values: np.ndarray, resolution: float = 0.0) -> NumberFormat | None:
+def number_format(values: np.ndarray, resolution: float = 0.0, chance: float = _CHANCE) -> NumberFormat | None:
     """None where there are too few different values to tell. `resolution` is how far printing has rounded them."""
     distinct = _distinct(values, _SURVEYED)
     if not distinct.size:
@@ -52,7 +52,9 @@ def number_format(values: np.ndarray, resolution: float = 0.0) -> NumberFormat |
         half = distinct.astype(np.float16)
         is_half = bool(np.all(np.abs(half - distinct) <= 0.51 * resolution + 1e-7 * np.abs(distinct)))
     # A tool may turn its integers into float16 before it saves them.
-    if step := _coarse_step(points, slack) or (is_half and _coarse_step(points, slack + largest / 1024)):
+    if step := _coarse_step(points, slack, chance) or (
+        is_half and _coarse_step(points, slack + largest / 1024, chance)
+    ):
         return NumberFormat("int8", step)
     single = distinct.astype(np.float32)
     if distinct.size > 2 and not np.any(single.view(np.uint32) & 0xFFFF):
@@ -72,18 +74,19 @@ def _distinct(values: np.ndarray, most: int) -> np.ndarray:
     return np.unique(flat[(np.abs(flat) < 1e30) & (flat != 0)])
 
 
-def _fits(points: np.ndarray, steps: np.ndarray, slack: float) -> float:
+def _fits(points: np.ndarray, steps: np.ndarray, slack: float, chance: float = _CHANCE) -> float:
     """The first of the steps of which all the points are multiples, unless that could be chance."""
     counts = points / steps[:, None]
     fitting = steps[(np.abs(counts - np.rint(counts)).max(axis=1) * steps <= slack)]
     if not fitting.size:
         return 0.0
-    chance = (points.size - 2) * math.log(min(2 * slack / fitting[0], 1)) + math.log(steps.size)
-    return float(fitting[0]) if chance < math.log(_CHANCE) else 0.0
+    odds = (points.size - 2) * math.log(min(2 * slack / fitting[0], 1)) + math.log(steps.size)
+    return float(fitting[0]) if odds < math.log(chance) else 0.0
 
 
-def _coarse_step(points: np.ndarray, slack: float) -> float:
-    return _fits(points, np.ptp(points) / np.arange(points.size - 1, 256), slack) if points.size <= 256 else 0.0
+def _coarse_step(points: np.ndarray, slack: float, chance: float) -> float:
+    steps = np.ptp(points) / np.arange(points.size - 1, 256)
+    return _fits(points, steps, slack, chance) if steps.size else 0.0
 
 
 def _fine_step(points: np.ndarray, slack: float) -> float:
