@@ -38,6 +38,7 @@ from inspector.comparison.options import Choice, check_tolerance, side_for
 from inspector.comparison.report import Report, some
 from inspector.comparison.segments import Link, Segment, Sides
 from inspector.graph import Graph
+from inspector.runtimes.filling import FilledInputs
 from inspector.runtimes.inputs import Inputs
 from inspector.runtimes.runtime import Arrays
 
@@ -64,7 +65,10 @@ def compare_dump(
     store = DumpSide(graph, entries, keys)
     if not entries or (keys.keys() <= set(graph.inputs) and not store.spare):
         raise _unrelated(graph, title)
-    sample = only_sample(graph, store.dumped_inputs(title) if inputs is None else inputs)
+    sample = only_sample(graph, store.dumped_inputs(title, graph.inputs) if inputs is None else inputs)
+    if isinstance(sample.arrays, FilledInputs) and (dumped := sample.arrays.filled.keys() & keys.keys()):
+        given = {name: values for name, values in sample.arrays.items() if name not in sample.arrays.filled}
+        sample = only_sample(graph, given | store.dumped_inputs(title, dumped))
     running = partial(ActivationCache, side.runner, sample.arrays)
     store.find_layouts(running())
     check_scaled(store, running(), title)

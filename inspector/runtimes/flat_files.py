@@ -29,6 +29,10 @@ def read_raw(path: Path, tensor: Tensor) -> np.ndarray:
     others = "i4 i8 f4" if own.kind in "iub" else "f4 f2 f8 i1"
     kinds = [own, *map(np.dtype, others.split())]
     dtype = next((kind for kind in kinds if tensor.is_fixed and kind.itemsize * tensor.size == len(data)), own)
+    if (own.itemsize, dtype.itemsize) == (4, 8):  # It may as well hold two samples.
+        words = np.frombuffer(data, own).reshape(-1, 2)
+        is_wide = np.isin(words[:, 1], (0, -1)).all() if own.kind in "iu" else is_garbled(words[:, 0])
+        dtype = dtype if is_wide or not words[:, 0].any() else own
     values = np.frombuffer(data, dtype, len(data) // dtype.itemsize)
     if dtype.itemsize == 4 and values.any():
         # Small integers, taken for floats, are all subnormal or NaN. Ordinary floats, taken for integers, are huge.
@@ -40,6 +44,13 @@ def read_raw(path: Path, tensor: Tensor) -> np.ndarray:
             floats = values.view(np.float32)
             return floats if np.all((floats == np.rint(floats)) & (np.abs(floats) < 2**24)) else values
     return values
+
+
+def is_garbled(values: np.ndarray) -> bool:
+    """Whether these floats are of wildly different magnitudes, as other data is when it is read as floats."""
+    with np.errstate(invalid="ignore"):
+        magnitudes = np.abs(values[values != 0].astype(np.float64))
+    return bool(np.any(magnitudes < 1e-15) and not np.all(magnitudes < 1e15))
 
 
 def read_text(path: Path, tensor: Tensor) -> np.ndarray:

@@ -16,7 +16,7 @@ from inspector.graph import FORMATS, Graph, Tensor
 from inspector.graph.sizes import shapes_differ
 from inspector.runtimes.array_files import ARRAY_SUFFIXES, is_litter, read_arrays
 from inspector.runtimes.filling import FilledInputs, filled_in
-from inspector.runtimes.flat_files import FLAT_SUFFIXES, RAW_SUFFIXES, TEXT_SUFFIXES, read_raw, read_text
+from inspector.runtimes.flat_files import FLAT_SUFFIXES, RAW_SUFFIXES, TEXT_SUFFIXES, is_garbled, read_raw, read_text
 from inspector.runtimes.images import IMAGE_SUFFIXES, ImageOptions, read_image
 from inspector.runtimes.polygraphy_files import holds_samples, read_samples
 from inspector.runtimes.seeding import seeded_inputs
@@ -195,6 +195,8 @@ def _read_flat(path: Path, tensor: Tensor) -> np.ndarray:
             f"{path}: holds integers of {8 * values.itemsize} bits, and the input {tensor.name!r} takes "
             f"{tensor.dtype}. Scale them as the model expects, and save them as floats."
         )
+    elif values.dtype.kind == "f" and is_garbled(values):
+        raise InputError(f"{path}: does not seem to hold {values.dtype} values, which the input {tensor.name!r} takes.")
     if tensor.shape is None:
         raise InputError(f"{path}: holds no shape, and the model has none for {tensor.name!r}. Give one (--shape).")
     dims = [size if isinstance(size, int) else -1 for size in tensor.shape]

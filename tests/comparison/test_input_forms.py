@@ -131,3 +131,18 @@ def test_a_folder_of_pictures_may_hold_other_files(tmp_path):
         (tmp_path / name).write_bytes(b"\0\5\x16\7")
     (sample,) = inspector.read_inputs(model([node("Relu", "x", "y")], {"x": (1, 3, 4, 4)}), tmp_path)
     assert sample["x"][0, :, 0, 0].tolist() == [255, 0, 0]
+
+
+def test_a_raw_file_of_twice_the_size_holds_float64_or_two_samples(tmp_path):
+    graph, x = model([node("Relu", "x", "y")], {"x": (1, 64)}), normal(2, 64)
+    for values, samples in ((x, [x[:1], x[1:]]), (x[0].astype(np.float64), [x[:1]])):
+        values.tofile(tmp_path / "x.raw")
+        np.testing.assert_array_equal([s["x"] for s in inspector.read_inputs(graph, tmp_path / "x.raw")], samples)
+    (x * 3000).astype(np.int16).tofile(tmp_path / "x.raw")
+    with pytest.raises(InputError, match="does not seem to hold float32"):
+        inspector.read_inputs(graph, tmp_path / "x.raw")
+
+
+def test_a_dump_gives_the_inputs_that_were_left_out():
+    report = inspector.compare(TWO, {"q": 2 * X, "y": 3 * X}, {"p": X})
+    assert report.ok and not report.notes

@@ -1,7 +1,7 @@
 """The tensors that a device dumped, as a side of a comparison."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,9 +85,9 @@ class DumpSide(Side):
             self.keys[name] = key
         return nodes
 
-    def dumped_inputs(self, title: str) -> dict[str, np.ndarray]:
+    def dumped_inputs(self, title: str, names: Iterable[str]) -> dict[str, np.ndarray]:
         arrays = {}
-        for name in self.graph.inputs:
+        for name in names:
             if name not in self.keys:
                 raise InputError(f"{title}: does not hold the input {name!r}. Give the inputs that the device had.")
             tensor = self.graph.tensors[name]

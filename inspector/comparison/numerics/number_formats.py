@@ -52,9 +52,8 @@ def number_format(values: np.ndarray, resolution: float = 0.0, chance: float = _
         half = distinct.astype(np.float16)
         is_half = bool(np.all(np.abs(half - distinct) <= 0.51 * resolution + 1e-7 * np.abs(distinct)))
     # A tool may turn its integers into float16 before it saves them.
-    if step := _coarse_step(points, slack, chance) or (
-        is_half and _coarse_step(points, slack + largest / 1024, chance)
-    ):
+    step = _coarse_step(points, slack, chance)
+    if step := step or (is_half and _coarse_step(points, slack + largest / 1024, _CHANCE)):
         return NumberFormat("int8", step)
     single = distinct.astype(np.float32)
     if distinct.size > 2 and not np.any(single.view(np.uint32) & 0xFFFF):
