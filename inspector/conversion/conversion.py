@@ -159,7 +159,7 @@ class Conversion:
         if runtime := self.target.runtime:
             notes.append(
                 f"A status runs nothing, so it allows only for the known faults of {runtime}. "
-                "`convert` tries the file on that runtime where it is installed, and repairs what fails."
+                "`convert` tries the file on that runtime where it is installed, and repairs or refuses what fails."
             )
         cut = self.cut and asdict(self.cut)
         return {"ok": self.ok, "target": self.target.name, "ops": ops, "blockers": blockers, "cut": cut, "notes": notes}

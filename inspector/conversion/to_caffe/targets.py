@@ -67,6 +67,7 @@ CAFFE_OPENCV = CaffeTarget(
     fences=OPENCV_FENCES,
     respellings=OPENCV_RESPELLINGS,
     outputs_are_layers=True,
+    runtime="opencv4",
 )
 
 CAFFE_NPU = CaffeTarget(
