@@ -13,7 +13,7 @@ import numpy as np
 from inspector.base.progress import track
 from inspector.comparison.comparator import Comparator
 from inspector.comparison.diagnose.static import static_differences
-from inspector.comparison.execute.probing import probes
+from inspector.comparison.execute.probing import probes, shrunk
 from inspector.comparison.execute.runner import reads_of
 from inspector.comparison.execute.samples import Sample
 from inspector.comparison.findings import Clue, Verdict
@@ -57,13 +57,15 @@ def _title(segments: list[Segment]) -> str:
 
 
 def _samples(comparator: Comparator, segment: Segment) -> Iterator[Sample]:
-    """They start from each seeded sample, as each takes other branches."""
+    """They start from each seeded sample, as each takes other branches; and from a small one, which is all border."""
     a, b = comparator.a.runner.graph, comparator.graph_b
     assert b is not None
     names = [*reads_of(a, segment.a), *(link.a for link in segment.results)]
     nodes = tuple(reversed(ancestors(a.nodes, names)))
     is_lenient = a.format != b.format
-    for number, start in enumerate([sample for sample in comparator.samples if sample.is_plain]):
+    starts = [sample for sample in comparator.samples if sample.is_plain]
+    small = (Sample(f"{x.label} at a small size", arrays) for x in starts if (arrays := shrunk(a, x.arrays)))
+    for number, start in enumerate(chain(starts, small)):
         found = chain(_changed_rows(a, b, segment, start.arrays), probes(a, nodes, start.arrays, (b, segment.b)))
         for label, arrays in found:
             label += f", in {start.label}" * bool(number)

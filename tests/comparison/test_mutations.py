@@ -4,8 +4,11 @@ import pytest
 
 from benchmarks import mutations
 
+RARE = [1290, 1404, 1780]
+"""These differ only on small values in a second branch, at a small size, and on large values in a second branch."""
 
-@pytest.mark.parametrize("seed", [*range(100), 1290])  # The last differs only on small values, in a second branch.
+
+@pytest.mark.parametrize("seed", [*range(100), *RARE])
 def test_the_verdict_on_a_random_pair(seed):
     kind, is_right, report = mutations.outcome(seed)
     assert is_right, f"{kind}: {report.summary()}"

@@ -17,6 +17,7 @@ _MAGNITUDES = (1, 10, 1e3, 1e6, 0.1, 1e-3, 1e-6)
 _LARGEST_LANDMARK = 1e9
 _MOST_LANDMARKS = 12
 _SMALL_CONSTANT = 32
+_SMALL_AXIS = 8
 
 
 def probes(
@@ -59,6 +60,15 @@ def probes(
         # Some elements are the landmark itself, which tells < from <=.
         steps = {name: np.round(x) / 2 for name, x in drawn(shapes, 2).items()}
         yield f"values around {mark:g}", typed({name: mark + x * (abs(mark) or 1) for name, x in steps.items()})
+
+
+def shrunk(graph: Graph, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray] | None:
+    """The inputs at one small size on every dynamic axis, if they have any."""
+    small = dict(inputs)
+    for name, values in inputs.items():
+        if (shape := graph.tensors[name].shape) and len(shape) == np.ndim(values):
+            small[name] = np.resize(values, [axis if isinstance(axis, int) else _SMALL_AXIS for axis in shape])
+    return small if any(np.shape(small[name]) != np.shape(values) for name, values in inputs.items()) else None
 
 
 def landmarks(graph: Graph, nodes: Iterable[Node]) -> list[float]:
