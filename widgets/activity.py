@@ -9,8 +9,10 @@ from typing import ParamSpec
 
 from inspector.base.errors import InspectorError
 from inspector.base.progress import shown_by
-from inspector.base.text import escape
+from inspector.base.text import escape, for_notebook
 from inspector.drawing import markup
+from inspector.drawing.assets import script
+from widgets.base import WEB
 from widgets.markup import Markup
 
 P = ParamSpec("P")
@@ -21,8 +23,11 @@ _REDRAW_SECONDS = 0.1
 class Activity(Markup):
     """Jupyter hides what a widget's callback raises in its log. Here it appears in the view, which stays usable."""
 
+    _esm = script(WEB / "activity.js")
+
     def __init__(self) -> None:
-        super().__init__(actions={"dismiss": lambda _: self._clear()})
+        super().__init__(actions={"dismiss": lambda _: self._clear(), "offer": self._accept})
+        self._offer: tuple[str, Callable[[], object]] | None = None
         self._labels: list[str] = []
         self.error: BaseException | None = None
         """The error being shown. It stays until it is dismissed, or the next labelled task starts."""
@@ -33,14 +38,16 @@ class Activity(Markup):
     def running(self, label: str = "") -> Iterator[None]:
         """Show `label` and any progress while the block runs. Its error, or an interrupt, is shown and not raised."""
         if label and self._is_old:
-            self._failure, self.error = "", None
+            self._failure, self.error, self._offer = "", None, None
         self._labels.append(label)
+        earlier_offer = self._offer
         try:
             self._show()
             with shown_by(lambda title, total, done: _Bar(self, title, total, done)):
                 yield
         except (Exception, KeyboardInterrupt) as error:
             self._failure, self.error, self._is_old = _failure_html(error, label), error, False
+            self._offer = self._offer if self._offer is not earlier_offer else None
         finally:
             self._labels.remove(label)
             self._is_old = self._is_old or not self._labels
@@ -56,19 +63,29 @@ class Activity(Markup):
 
         return guarded
 
+    def offer(self, label: str, callback: Callable[[], object]) -> None:
+        """Put a button beside the error that is about to be raised."""
+        self._offer = label, callback
+
     def close(self) -> None:
         super().close()
-        self.error = None
+        self.error = self._offer = None
+
+    def _accept(self, _value: object) -> None:
+        offer = self._offer
+        self._clear()
+        if offer:
+            self.guard(offer[1])()
 
     def _clear(self) -> None:
-        self._failure, self.error = "", None
+        self._failure, self.error, self._offer = "", None, None
         self._show()
 
     def _show(self, progress: str = "") -> None:
         label = next(filter(None, reversed(self._labels)), "")
         progress = progress or (label and f"<progress></progress> {escape(label)}…")
         busy = f'<div class="gi-progress" role="status">{progress}</div>' if progress else ""
-        dismiss = markup.button("Dismiss", "dismiss")
+        dismiss = (markup.button(self._offer[0], "offer") if self._offer else "") + markup.button("Dismiss", "dismiss")
         failure = f'<div class="gi-error gi-failure" role="alert"><div>{self._failure}</div>{dismiss}</div>'
         self.html = busy + (failure if self._failure else "")
 
@@ -77,7 +94,7 @@ def _failure_html(error: BaseException, label: str) -> str:
     if isinstance(error, KeyboardInterrupt):
         return escape(f"{label or 'The work'} was interrupted.")
     if isinstance(error, InspectorError):
-        return escape(error)
+        return escape(for_notebook(str(error)))
     trace = markup.code("".join(traceback.format_exception(error)))
     return escape(f"{type(error).__name__}: {error}") + markup.section("Traceback", trace, is_open=False)
 

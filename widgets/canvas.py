@@ -1,6 +1,6 @@
 """A graph on a canvas, with pan and zoom, a minimap and a legend. Python uses op names; the page, box indices."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import traitlets
@@ -57,10 +57,13 @@ class Canvas(ActionWidget):
     _found = traitlets.Unicode().tag(sync=True)
     _panel = traitlets.Unicode().tag(sync=True)
     _drawer = traitlets.Unicode().tag(sync=True)
+    _picture = traitlets.Unicode().tag(sync=True)
 
     scene: Scene
     fold_constants = True
     highlighted: tuple[str, ...] | None = None
+    place: tuple[float, float] | None = None
+    """The middle of the canvas's top edge in the scene, where the user left it. Known only while a picture is kept."""
     _steps: Mapping[str, int] | None = None
     _last_pick: tuple[tuple[str, ...], float | None] = ((), None)
     _serial = 0
@@ -101,6 +104,15 @@ class Canvas(ActionWidget):
     def reveal_up_to(self, step: int) -> None:
         """Ops of later steps are drawn faintly."""
         self._revealed = step
+
+    def keep_picture(self, name: str, update: Callable[[], None]) -> None:
+        """Hide the elements of this class, and call back whenever the drawing has changed or moved and is at rest."""
+
+        def settled(place: list[float] | None) -> None:
+            self.place = (place[0], place[1]) if place else None
+            update()
+
+        self.actions["settled"], self._picture = settled, name
 
     def close(self) -> None:
         super().close()

@@ -38,7 +38,7 @@ class FoldingCanvas(Canvas):
     def show_constants(self, are_shown: bool) -> None:
         """Give ops that only compute constants boxes of their own, or fold them into the ops that read them."""
         self.fold_constants = not are_shown
-        self._refold((), outline=Outline(self.graph, self.fold_constants))
+        self._redraw(Outline(self.graph, self.fold_constants), stays=True)
 
     def centre(self, nodes: Nodes) -> None:
         """Unfold the blocks that hide some of these ops, except a block that holds no others."""
@@ -69,16 +69,30 @@ class FoldingCanvas(Canvas):
                 raise InputError(f"{self.graph.title} has no block named {name!r}.{suggestion(name, self.blocks)}")
         return set(names or self.blocks)
 
-    def _refold(self, folded: Iterable[str], anchor: str | None = None, outline: Outline | None = None) -> None:
+    def _refold(self, folded: Iterable[str], anchor: str | None = None) -> None:
         """The box of the op `anchor`, or else of the selected one, stays where it is on the screen."""
         before, folded = self.scene, frozenset(folded)
-        scene = build_scene(outline or before.outline, folded)
-        self.folded = folded
+        scene = build_scene(before.outline, folded)
         anchor = anchor or next(iter(self.selection), None)
-        self._show(scene, anchor=anchor and (before.box_of[anchor], scene.box_of[anchor]))
+        self._show(scene, folded=folded, anchor=anchor and (before.box_of[anchor], scene.box_of[anchor]))
 
-    def _show(self, scene: Scene, **further: Any) -> None:
+    def _redraw(self, outline: Outline, stays: bool, anchor: tuple[str, str] | None = None) -> None:
+        """Show another outline of much the same model, with the same blocks folded.
+
+        `anchor` names an op before and after that keeps its place; by default, the selected one.
+        """
+        depths = {block.name: block.depth for block in walk(outline.blocks)}
+        depth = min((self.blocks[name].depth for name in self.folded), default=None)
+        folded = self.folded.intersection(depths)
+        if depth is not None and self.folded == {name for name, block in self.blocks.items() if block.depth >= depth}:
+            folded = frozenset(name for name in depths if depths[name] >= depth)
+        before, scene = self.scene, build_scene(outline, folded)
+        anchor = anchor or next(((name, name) for name in self.selection), None)
+        boxes = anchor and (before.box_of[anchor[0]], scene.box_of[anchor[1]])
+        self._show(scene, folded=folded, anchor=boxes, stays=stays)
+
+    def _show(self, scene: Scene, folded: frozenset[str] = frozenset(), **further: Any) -> None:
         if not self._serial or scene.outline is not self.scene.outline:
             self.__dict__.pop("blocks", None)
-            self.folded = frozenset()
+        self.folded = folded
         super()._show(scene, rails=list(rails(scene, scene.outline.blocks)), **further)

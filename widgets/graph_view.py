@@ -10,6 +10,7 @@ from inspector.base.errors import InputError
 from inspector.base.files import PathLike, file_name
 from inspector.base.text import count, escape
 from inspector.drawing import export, markup
+from inspector.drawing.boxes import Outline
 from inspector.drawing.colouring import Colouring, by_mapping
 from inspector.drawing.costs import Costs
 from inspector.drawing.details import Details
@@ -29,6 +30,7 @@ from widgets.sorted_table import SortedTable
 if TYPE_CHECKING:
     from inspector.comparison import Report
     from inspector.conversion import Conversion
+    from widgets.editing.editor import Editor
 
 
 class _Level(NamedTuple):
@@ -41,6 +43,9 @@ class _Level(NamedTuple):
 
 class GraphView(FoldingCanvas):
     _searchable = traitlets.Bool(True).tag(sync=True)
+
+    editor: "Editor | None" = None
+    """It adds its buttons to the toolbar, and its forms take the place of the side panel."""
 
     def __init__(
         self,
@@ -57,7 +62,7 @@ class GraphView(FoldingCanvas):
         self.colours = ColourMenu()
         self._table: SortedTable[Node] | None = None
         self._matches: tuple[str, ...] | None = None
-        self._what = ""
+        self._what = self._query = ""
         self._values: Callable[[Sequence[str]], str] | None = None
         self._tensor: str | None = None
         self._results: tuple[Conversion | None, Report | None] = (None, None)
@@ -100,7 +105,7 @@ class GraphView(FoldingCanvas):
         """Dim all but these ops, limit the table to them, and let Enter in the search box go through them."""
         with self.hold_sync():
             super().highlight(nodes)
-            self._matches, self._what = None, what
+            self._matches, self._what, self._query = None, what, ""
             if self.highlighted is not None:
                 self._matches = tuple(sorted(set(self.highlighted), key=self.graph.order.__getitem__))
             self._show_found()
@@ -114,7 +119,8 @@ class GraphView(FoldingCanvas):
     def search(self, query: str) -> tuple[str, ...]:
         """Highlight the ops that `inspector.graph.search.search` finds, and return their names."""
         if query.strip():
-            self.find(search(self.graph, query), "found")
+            self._list_matches(query)
+            self._wanted = self._pack_boxes(self.scene.boxes_of(self._matches or ()))
         else:
             self.highlight(None)
         return self._matches or ()
@@ -137,7 +143,7 @@ class GraphView(FoldingCanvas):
         try:
             self.colouring = self.colours.choose(name, self._colour_choices())
         finally:
-            self._refresh()
+            self.refresh()
 
     def set_results(self, conversion: "Conversion | None", report: "Report | None") -> None:
         """Offer status and errors as colours, and show the latest of them."""
@@ -166,6 +172,34 @@ class GraphView(FoldingCanvas):
             self.selection = ()
             self._matches = None
             super().set_graph(graph)
+            self._resume()
+
+    def revise(self, graph: Graph) -> None:
+        """Show another version of the model. The folds, the search, the selection and the place stay as they are."""
+        self.leave()
+        old, chosen = self.graph, self.selection
+        is_alike = len(graph.nodes) == len(old.nodes)  # Then an op that is gone has been renamed.
+        places = {name: graph.nodes[old.order[name]].name for name in chosen if is_alike}
+        places |= {name: name for name in chosen if name in graph.by_name}
+        earlier = old.nodes[: old.order[chosen[0]]] if chosen else ()
+        neighbours = ((node.name, node.name) for node in reversed(earlier) if node.name in graph.by_name)
+        anchor = next(iter(places.items()), None) or next(neighbours, None)
+        listed, what, query, tensor = self._matches, self._what, self._query, self._tensor
+        with self.hold_sync():
+            self.selection, self.colouring, self.highlighted, self._matches = (), None, None, None
+            self._redraw(Outline(graph, self.fold_constants), is_alike, anchor)
+            self.selection = tuple(places.values())
+            if listed is not None and not query:
+                self.list_ops([name for name in listed if name in graph.by_name], what)
+            self._resume()
+            if tensor in graph.tensors:
+                self._show_tensor(str(tensor))
+
+    def _resume(self) -> None:
+        """Search and colour a new graph as the last one was."""
+        with self.hold_sync():
+            if self._query:
+                self._list_matches(self._query)
             self._show_found()
             chosen = self.colours.chosen
             is_slow = chosen in ("time", *self.colours.of_activations)  # these run the model
@@ -173,12 +207,12 @@ class GraphView(FoldingCanvas):
 
     def show_table(self, is_open: bool = True) -> None:
         self._table = (self._table or SortedTable(page_size=100)) if is_open else None
-        self._refresh()
+        self.refresh()
 
     def show_values(self, values: Callable[[Sequence[str]], str] | None) -> None:
         """Have the side panel show what this gives for the tensors that it describes."""
         self._values = values
-        self._refresh()
+        self.refresh()
 
     def show_panel_again(self) -> None:
         if self._tensor is None:
@@ -192,7 +226,7 @@ class GraphView(FoldingCanvas):
 
     def close(self) -> None:
         super().close()
-        for name in ("details", "blocks", "levels", "colours", "_table", "_values", "_results"):
+        for name in ("details", "editor", "blocks", "levels", "colours", "_table", "_values", "_results"):
             self.__dict__.pop(name, None)
 
     def _colour_choices(self) -> Choices:
@@ -203,12 +237,13 @@ class GraphView(FoldingCanvas):
             if scene.graph is not self.details.graph:
                 self.details = Details(Costs(scene.graph))
             super()._show(scene, **further)
-            self._refresh()
+            self.refresh()
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
+        """Bring the toolbar, the table and the side panel up to date."""
         self.details.colouring = self.colouring
         self.details.conversion, self.details.report = (None, None) if self.levels else self._results
-        self.details.can_reshape = self._can_reshape and not self.levels
+        self.details.can_reshape = (self._can_reshape or self.editor is not None) and not self.levels
         self.details.values = None if self.levels else self._values
         with self.hold_sync():
             self._show_tools()
@@ -226,28 +261,38 @@ class GraphView(FoldingCanvas):
             constants if hidden or not self.fold_constants else "",
             toolbar.activations_button(self._values is not None) if "activations" in self.actions else "",
             markup.button("Table", "table", tip="A sortable table of the ops", is_pressed=self._table is not None),
+            self.editor.tools() if self.editor else "",
             toolbar.export_menu(),
             toolbar.trail(titles),
         ]
-        # A menu on the page keeps what was chosen in it until its HTML changes, even if that choice failed.
-        self._messages += 1
-        self._tools = "".join(parts) + f"<!--{self._messages}-->"
+        self._tools = "".join(parts) + self._stamp()
 
     @traitlets.observe("selection")
     def _show_selection(self, _change: object = None) -> None:
         names, self._tensor = self.selection, None
-        if len(names) == 1:
+        if form := self._form(None):
+            self._panel = form
+        elif len(names) == 1:
             self._panel = self.details.op(self.graph.by_name[names[0]], self.blocks_around(names[0]))
         elif names:
             box = self.scene.boxes[self.scene.box_of[names[0]]]
             self._panel = self.details.several(names, box.key if box.nodes == names else "")
         else:
-            self._panel = self.details.model()
+            self._panel = self.details.model() + self._stamp()
         self._change_table(SortedTable.turn_to, self.graph.by_name[names[0]] if names else None)
 
     def _show_tensor(self, name: str) -> None:
         back = markup.link("‹ Back", "select", self.selection[0]) if len(self.selection) == 1 else ""
-        self._panel, self._tensor = back + self.details.tensor(name), name
+        self._panel, self._tensor = back + (self._form(name) or self.details.tensor(name)), name
+
+    def _form(self, tensor: str | None) -> str:
+        form = self.editor.form(self.selection, tensor) if self.editor else ""
+        return form and form + self._stamp()
+
+    def _stamp(self) -> str:
+        """A field or a menu on the page keeps what was put in it until its HTML changes, even if that was refused."""
+        self._messages += 1
+        return f"<!--{self._messages}-->"
 
     def _picked(self, pick: Mapping[str, Any]) -> None:
         if pick["serial"] != self._serial:
@@ -274,6 +319,12 @@ class GraphView(FoldingCanvas):
             self.enter(box.key)
         elif box.kind == "op" and (around := self.blocks_around(box.key)):
             self.fold(around[-1])
+
+    def _list_matches(self, query: str) -> None:
+        found = search(self.graph, query, self.blocks.values())
+        inside = len(found) - len(search(self.graph, query, self.blocks.values(), in_bodies=False))
+        self.list_ops(found, "found" + f" ({inside:,} in a body)" * bool(inside))
+        self._query = query
 
     def _search(self, query: str) -> None:
         try:

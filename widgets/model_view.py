@@ -13,15 +13,18 @@ from inspector.base.files import PathLike, as_path, check_replaceable, files_in
 from inspector.base.text import escape
 from inspector.conversion import Conversion, Registry, Target
 from inspector.drawing.colouring import Colouring
-from inspector.drawing.markup import action
-from inspector.graph import Graph
+from inspector.drawing.markup import action, button, link
+from inspector.edits.history import EditCall, script
+from inspector.graph import FORMATS, Graph
 from widgets.base import Actions
 from widgets.canvas import Nodes, Selection
 from widgets.colour_menu import ACTIVATION_COLOURS
+from widgets.editing.editor import Editor
 from widgets.graph_view import GraphView
 from widgets.lifetime import HStack, VStack
 from widgets.markup import Markup
 from widgets.ready_rule import ReadyRule, remember
+from widgets.save_bar import SaveBar, save_model
 from widgets.session import TABS, ViewState
 from widgets.status import status_html
 
@@ -53,9 +56,8 @@ class ModelView(VStack):
         target = inspector.find_target(to) if to else None
         session = self.session = _session(subject, inputs, rules)
         activity = session.activity
-        self.graph_view = GraphView(
-            session.graph, height=height, activity=activity, reshape=lambda given: session.set_shape(*given)
-        )
+        self.graph_view = GraphView(session.graph, height=height, activity=activity)
+        Editor(session, self.graph_view)
         self.graph_view.colours.inputs = self._sample
         self.graph_view.actions["step"] = self._open_step
         self._activations: ActivationPanel | None = None
@@ -69,12 +71,15 @@ class ModelView(VStack):
             "status": self._list_status,
             "rule": self._offer_rule,
             "compare": lambda _: setattr(session, "tab", "Compare"),
+            "back": lambda _: self._back_to_report(),
         }
         self._status = Markup(activity=activity, actions=actions)
         self._ready_rule: ReadyRule | None = None
         self._targets = {known.name: known for known in inspector.targets()}
         self._chooser = ipywidgets.Dropdown(description="Convert to", options=self._options())
-        self._header = HStack([self._title, self._chooser], "gi-header")
+        self._save_bar = SaveBar(session)
+        self._save_button = Markup(activity=activity, actions={"save": lambda _: self._save_bar.toggle()})
+        self._header = HStack([self._title, self._chooser, self._save_button], "gi-header")
         self._show_results()
         super().__init__(self._parts(), "gi-view")
 
@@ -82,7 +87,7 @@ class ModelView(VStack):
         self.graph_view.observe(self._selected_in_graph, "selection")
         session.observe(activity.guard(self._selected_in_session), "selection")
         session.observe(activity.guard(self._show_results), ["conversion", "report"])
-        session.observe(lambda _: self.graph_view.set_graph(session.graph), "graph")
+        session.observe(self._show_version, "graph")
         session.observe(activity.guard(self._show_tab), "tab")
         remember(session)
         if before_work:
@@ -140,8 +145,34 @@ class ModelView(VStack):
         self.graph_view.leave()
         self.graph_view.colour_by(colour, title)
 
+    def edit(self, function: Callable[..., Graph], /, *arguments: Any, **options: Any) -> None:
+        """Apply a function of `inspector.edits` to the model, as the forms do. The arguments follow its graph."""
+        self.session.edit(EditCall(function, arguments, options))
+
+    def undo(self) -> None:
+        self.session.undo()
+
+    def redo(self) -> None:
+        self.session.redo()
+
+    @property
+    def original(self) -> Graph:
+        """The model before any edit."""
+        return self.session.original
+
+    @property
+    def script(self) -> str:
+        """The Python that repeats the edits."""
+        return script(self.session.edits, self.session.opening)
+
     def save(self, path: PathLike) -> None:
-        """Save the drawing as it is folded and coloured now: .svg, .png, .pdf or .html."""
+        """Save the drawing as it is folded and coloured now (.svg, .png, .pdf or .html), or a model.
+
+        A name in the target's format saves the conversion, verified. One in the model's own saves it as edited.
+        """
+        if any(as_path(path).suffix.lower() in format.suffixes for format in FORMATS.usable()):
+            save_model(self.session, path)
+            return
         check_replaceable(as_path(path), files_in(self.session.settings.get("inputs")))
         self.graph_view.save(path)
 
@@ -209,14 +240,34 @@ class ModelView(VStack):
                 self._chooser.options = self._options()
                 self._chooser.value = conversion.target.name
         self._chooser.value = self._target_name()
-        self._status.html = status_html(conversion, self.report)
+        self._status.html = self._way_back() + status_html(conversion, self.report)
+        self._save_bar.hide()
         if _change or conversion or self.report:
             self.graph_view.set_results(conversion, self.report)
         if self._ready_rule:
             self._ready_rule.hide()
         self._show_title()
 
+    def _show_version(self, _change: object) -> None:
+        self.graph_view.revise(self.graph)
+        self._show_results()
+
+    def _way_back(self) -> str:
+        given = self.session.given_report
+        if given is None or given is self.report:
+            return ""
+        text = f"‹ Back to the report of {given.titles[0]} against {given.titles[1]}"
+        return f'<div class="gi-status">{link(text, "back")}</div>'
+
+    def _back_to_report(self) -> None:
+        self.session.convert(None)
+        while self.session.edits:
+            self.session.undo()
+        self.session.tab = "Compare"
+
     def _is_available(self, tab: str) -> bool:
+        if tab == "Edits":
+            return bool(self.session.edits)
         return tab == "Graph" or self.conversion is not None or (tab == "Compare" and self.report is not None)
 
     def _show_title(self) -> None:
@@ -225,15 +276,20 @@ class ModelView(VStack):
             + ("" if self._is_available(tab) else ' disabled title="Choose a target first"')
             + f">{tab}</button>"
             for tab in TABS
+            if tab != "Edits" or self.session.edits
         )
         title = f"<b>{escape(self.graph.title)}</b>"
         self._title.html = f'<div class="gi-title"><span class="gi-tabs" role="tablist">{tabs}</span>{title}</div>'
+        is_new = self.conversion is not None or bool(self.session.edits)
+        self._save_button.html = button("Save…", "save", tip="The verified conversion, or the edited model") * is_new
 
     def _show_tab(self, _change: object) -> None:
         session, tab = self.session, self.session.tab
         if not self._is_available(tab):
             session.tab = "Graph"
-            raise InputError(f"There is nothing under {tab} yet. Choose a target first.")
+            raise InputError(
+                f"There is nothing under {tab} yet. {'Edit the model' if tab == 'Edits' else 'Choose a target'} first."
+            )
         self._show_title()
         if tab not in self.panels:
             with session.activity.running(f"Opening {tab}"):
@@ -244,13 +300,13 @@ class ModelView(VStack):
             return
         for name, panel in self.panels.items():
             panel.layout.display = None if name == tab else "none"
-        if tab == "Compare" and session.report is None and session.conversion and session.conversion.ok:
-            session.compare()
+        if tab == "Compare":
+            session.compare_once()
 
     def _parts(self) -> tuple[ipywidgets.Widget, ...]:
         ready_rule = [self._ready_rule] if self._ready_rule else []
         above = [*ready_rule, *([self._activations] if self._activations else [])]
-        return (self._header, self.session.activity, self._status, *above, *self.panels.values())
+        return (self._header, self.session.activity, self._save_bar, self._status, *above, *self.panels.values())
 
     def _open_step(self, index: str) -> None:
         self.session.step, self.session.tab = int(index), "Steps"
@@ -271,7 +327,7 @@ class ModelView(VStack):
 
 def _session(subject: Any, inputs: Any, rules: Registry | None) -> ViewState:
     if isinstance(subject, Graph):
-        return ViewState(subject, inputs=inputs, rules=rules)
+        return ViewState(subject.refreshed, inputs=inputs, rules=rules)
     if isinstance(subject, Conversion):
         return ViewState(subject.source, subject, inputs=inputs, rules=rules)
     graph = subject.conversion.source if subject.conversion else subject.a
@@ -284,6 +340,10 @@ def _panel(tab: str, session: ViewState) -> ipywidgets.Widget:
         from widgets.stepper import Stepper
 
         return Stepper(session)
+    if tab == "Edits":
+        from widgets.editing.panel import EditsPanel
+
+        return EditsPanel(session)
     from widgets.comparison import ComparisonPanel
 
     return ComparisonPanel(session)

@@ -1,8 +1,10 @@
 """What `show()` offers when it is given no model: the examples, a path, and an upload."""
 
+import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import inspector
 from inspector.base.errors import InputError
@@ -14,6 +16,9 @@ from widgets.markup import Markup
 from widgets.model_view import ModelView
 from widgets.uploader import Uploader
 
+if TYPE_CHECKING:
+    from widgets.picture import SavedPicture
+
 _MOST_NEARBY = 12
 _PATH_HTML = (
     f'<input {action("file")} aria-label="Path" spellcheck="false" '
@@ -24,6 +29,7 @@ _PATH_HTML = (
 class Picker(VStack):
     view: ModelView | None = None
     """The view of the model that was opened last."""
+    picture: "SavedPicture | None" = None
 
     def __init__(self, load: Callable[..., Graph], **view_options: Any) -> None:
         """`load` takes one or two paths."""
@@ -41,7 +47,9 @@ class Picker(VStack):
 
     def _open(self, make: Callable[[], Graph]) -> None:
         with self._activity.running("Opening the model"):
-            ModelView(make(), before_work=self._adopt, **self._view_options)
+            view = ModelView(make(), before_work=self._adopt, **self._view_options)
+            if self.picture:
+                self.picture.follow(view.graph_view)
 
     def _adopt(self, view: ModelView) -> None:
         earlier, self.view = self.view, view
@@ -57,11 +65,37 @@ class Picker(VStack):
                 break
         if len(models) > 2:
             raise InputError("Upload one model at a time: an ONNX file with its data, or a prototxt with its weights.")
-        self._open(lambda: self._load(*models))
+        self._open(lambda: self._load_uploaded(self._with_open_half(models)))
+
+    def _with_open_half(self, models: list[Path]) -> list[Path]:
+        """A lone weights file joins the open net if that lacks weights or has its name; and the other way round."""
+        if self.view is None or len(models) > 1 or not self.view.original.files:
+            return models
+        graph, (new,) = self.view.original, models
+        main, *companions = FORMATS[graph.format].suffixes
+        first, suffix = graph.files[0], new.suffix.lower()
+        is_half = len(graph.files) == 1
+        if suffix in companions and first.suffix.lower() == main and (is_half or new.stem == first.stem):
+            return [first, new]
+        return [new, first] if suffix == main and is_half and first.suffix.lower() in companions else models
+
+    def _load_uploaded(self, paths: list[Path]) -> Graph:
+        """Messages call the files by their own names, without the scratch folder."""
+        try:
+            graph = self._load(*paths)
+        except InputError as error:
+            message = str(error)
+            for path in paths:
+                message = message.replace(f"{path.parent}{os.sep}", "")
+            raise InputError(message) from error
+        companions = FORMATS[graph.format].suffixes[1:]
+        if companions and len(graph.files) == 1 and graph.blocking:
+            graph = replace(graph, notes=(f"Upload its {companions[0]} next, and the weights are added.", *graph.notes))
+        return graph
 
     def close(self) -> None:
         super().close()
-        self.view = None
+        self.view = self.picture = None
 
     def __repr__(self) -> str:
         return "<A picker of models>"

@@ -3,14 +3,11 @@
 import weakref
 from typing import TYPE_CHECKING
 
-import traitlets
-
 from inspector.base.errors import InputError
 from inspector.base.text import suggestion
 from inspector.conversion import Registry, Step
 from inspector.conversion.templates import literal, rule_template
-from inspector.drawing.assets import script
-from widgets.base import WEB, ActionWidget
+from widgets.copyable import CopyableCode
 
 if TYPE_CHECKING:
     from widgets.activity import Activity
@@ -35,7 +32,7 @@ def rules_of(model: str, key: str | None = None, to: str | None = None) -> Regis
     Of several views, it takes one that converts to the target `to`, and the one that was opened or offered a rule last.
     """
     opened = [session for session in _SESSIONS.values() if not session.is_closed]
-    found = [session for session in opened if session.graph.title == model]
+    found = [session for session in opened if session.original.title == model]
     # A key that this kernel never saw is from before the file moved. The name will do then, if only one model has it.
     if key is not None and (key in _SEEN_KEYS or len({session.key for session in found}) > 1):
         named, found = found, [session for session in found if session.key == key]
@@ -45,27 +42,21 @@ def rules_of(model: str, key: str | None = None, to: str | None = None) -> Regis
                 "take the first lines of a rule that the right view offers."
             )
     if not found:
-        hint = suggestion(model, [session.graph.title for session in opened])
+        hint = suggestion(model, [session.original.title for session in opened])
         raise InputError(f"No view of {model!r} is open.{hint} Run the cell that shows it.")
     return ([s for s in found if s.conversion and s.conversion.target.name == to] or found)[-1].rules
 
 
-class ReadyRule(ActionWidget):
+class ReadyRule(CopyableCode):
     """The text of a rule, with a button that copies it. It takes no room until it is shown."""
 
-    _esm = script(WEB / "ready_rule.js")
-
-    text = traitlets.Unicode().tag(sync=True)
-
     def __init__(self, activity: "Activity | None" = None) -> None:
-        super().__init__(activity, {"hide": lambda _: self.hide()})
+        hint = "Paste this into a cell, edit it and run it. The view then converts again."
+        super().__init__(activity, hint, is_closable=True)
 
     def show(self, session: "ViewState", step: Step) -> None:
         assert session.conversion is not None
         remember(session)
-        names = map(literal, (session.graph.title, session.key, session.conversion.target.name))
+        names = map(literal, (session.original.title, session.key, session.conversion.target.name))
         binding = "from widgets import rules_of\nrules = rules_of({}, key={}, to={})".format(*names)
         self.text = rule_template(session.conversion, step, binding=binding)
-
-    def hide(self) -> None:
-        self.text = ""

@@ -2,17 +2,24 @@
 
 import hashlib
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import traitlets
 
 import inspector
 from inspector.conversion import Conversion, Registry, Target
-from inspector.formats import with_given_shapes
+from inspector.edits.history import EditCall
 from inspector.graph import Graph
 from widgets.activity import Activity
 
-TABS = ("Graph", "Steps", "Compare")
+TABS = ("Graph", "Steps", "Compare", "Edits")
+
+
+class _Version(NamedTuple):
+    """The model after an edit, or as it was opened."""
+
+    graph: Graph
+    call: EditCall | None = None
 
 
 class ViewState(traitlets.HasTraits):
@@ -30,6 +37,7 @@ class ViewState(traitlets.HasTraits):
         report: Any = None,
         inputs: Any = None,
         rules: Registry | None = None,
+        activity: Activity | None = None,
     ) -> None:
         given = {**(conversion.settings if conversion else {}), **(report.settings if report else {})}
         self.settings = {name: value for name, value in given.items() if name != "pairs"}
@@ -43,37 +51,90 @@ class ViewState(traitlets.HasTraits):
         self.is_closed = False
         self.rules = rules or (conversion.rules if conversion else Registry())
         self.rules.watch(self._rules_changed)
-        self.activity = Activity()
+        self.activity = activity or Activity()
+        self.opening = f"# graph is {graph.title!r}, as it was opened."
+        """The line of Python that a script of the edits starts from."""
+        self.given_report = report if conversion is None else None
+        """A report of two models, or of a dump. It comes back whenever there is no target and no edit."""
+        self._versions, self._place = [_Version(graph)], 0
+        self._results: dict[Graph, tuple[Conversion | None, Any]] = {}
+        """Those of other versions, for as long as the target and the rules stay the same."""
+        self._tried: Conversion | None = None
+
+    @property
+    def original(self) -> Graph:
+        return self._versions[0].graph
+
+    @property
+    def edits(self) -> list[EditCall]:
+        """Those that lead from `original` to `graph`."""
+        return [version.call for version in self._versions[: self._place + 1] if version.call]
+
+    @property
+    def undone(self) -> list[EditCall]:
+        """Those that can be redone, the next one last."""
+        return [version.call for version in self._versions[: self._place : -1] if version.call]
 
     def convert(self, to: str | Target | None) -> None:
         """Convert for this target, or with None, for none. Any earlier comparison no longer holds."""
+        self._results.clear()
+        self._convert(to)
+
+    def _convert(self, to: str | Target | None) -> None:
         with self.activity.running(f"Converting to {getattr(to, 'name', to)}" if to else "Leaving the target"):
             conversion = self._with_settings(inspector.convert(self.graph, to=to, rules=self.rules)) if to else None
-            with self.hold_trait_notifications():
-                self.report, self.conversion = None, conversion
-                self.step = min(self.step, max(len(conversion.steps) - 1, 0)) if conversion else 0
-                if conversion is None:
-                    self.tab = "Graph"
+            self._set_results(conversion, self.given_report if not to and self.graph is self.original else None)
 
-    def set_shape(self, name: str, shape: str) -> None:
-        """Give an input another shape, and convert again if there is a target."""
-        graph = with_given_shapes(self.graph, {name: shape})
+    def _set_results(self, conversion: Conversion | None, report: Any) -> None:
+        with self.hold_trait_notifications():
+            self.report, self.conversion = report, conversion
+            self.step = min(self.step, max(len(conversion.steps) - 1, 0)) if conversion else 0
+            if conversion is None and (self.tab == "Steps" or (self.tab == "Compare" and report is None)):
+                self.tab = "Graph"
+
+    def edit(self, call: EditCall) -> None:
+        """Change the model, and convert again if there is a target. If the edit raises, nothing has changed."""
+        self._versions[self._place + 1 :] = [_Version(call(self.graph), call)]
+        self._go_to(self._place + 1)
+
+    def undo(self) -> None:
+        self._go_to(max(self._place - 1, 0))
+
+    def redo(self) -> None:
+        self._go_to(min(self._place + 1, len(self._versions) - 1))
+
+    def _go_to(self, place: int) -> None:
+        """A version that was converted and compared before gets its results back."""
         target = self.conversion.target if self.conversion else None
-        self.convert(None)
-        self.selection = ()
-        self.graph = graph
-        self.convert(target)
+        self._results[self.graph] = self.conversion, self.report
+        self._results = {v.graph: self._results[v.graph] for v in self._versions if v.graph in self._results}
+        with self.activity.running("Drawing"):
+            self._set_results(None, None)
+            self._place, self.graph = place, self._versions[place].graph
+            if self.tab == "Edits" and not self.edits:
+                self.tab = "Graph"
+            if self.graph in self._results:
+                self._set_results(*self._results[self.graph])
+            else:
+                self._convert(target)
+
+    def compare_once(self) -> None:
+        """Compare unasked, unless this conversion's comparison has already failed or been interrupted."""
+        if self.report is None and self.conversion and self.conversion.ok and self.conversion is not self._tried:
+            self.compare()
 
     def compare(self) -> None:
         """Compare the conversion with its source, layer by layer."""
         if self.conversion is not None:
+            self._tried = self.conversion
             with self.activity.running("Comparing"):
                 self.report = inspector.compare(self.conversion, **self.conversion.settings)
 
     def close(self) -> None:
         self.is_closed = True
         self.unobserve_all()
-        self.report = self.conversion = None
+        self.report = self.conversion = self.given_report = self._tried = None
+        self._results.clear()
         self.activity.close()
 
     def _with_settings(self, conversion: Conversion) -> Conversion:
@@ -86,7 +147,12 @@ class ViewState(traitlets.HasTraits):
 
     def _rules_changed(self) -> None:
         if (before := self.conversion) is not None:
-            was_compared = self.report is not None
+            was_compared, earlier = self.report is not None, self.activity.error
             self.convert(before.target)
-            if was_compared and self.report is None and self.conversion is not None and self.conversion.ok:
-                self.compare()
+            if was_compared and not self._is_interrupted(earlier):
+                self.compare_once()
+            if self._is_interrupted(earlier):  # The cell stops too, or its next rule would start all over again.
+                raise KeyboardInterrupt
+
+    def _is_interrupted(self, earlier: BaseException | None) -> bool:
+        return isinstance(self.activity.error, KeyboardInterrupt) and self.activity.error is not earlier

@@ -1,5 +1,6 @@
 """`show`: from whatever a user has to a view in the notebook."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from inspector.base.lazy import is_a
 from inspector.conversion import Conversion, Registry, Target
 from inspector.graph import Graph
 from widgets.model_view import ModelView
+from widgets.picture import SavedPicture
 
 
 def show(
@@ -28,7 +30,7 @@ def show(
     picture: bool = True,
     **load_options: Any,
 ) -> Any:
-    """Display a model (a path, a ModelProto or a Graph), a conversion or a report, and return its view.
+    """Display a model (a path, a ModelProto or a Graph), a conversion, a report or a diff, and return its view.
 
     With no model, it offers the examples, a path and an upload. `to` chooses a target, `rules` converts with your own
     rules, and `inputs` are what comparing and timing run on; a report brings its own, with its tolerance, runtimes and
@@ -47,29 +49,46 @@ def show(
     if model is None:
         from widgets.picker import Picker
 
-        return _displayed(Picker(lambda *paths: inspector.load(*paths, **load_options), **options))
+        picker = Picker(lambda *paths: inspector.load(*paths, **load_options), **options)
+        picker.picture = _with_picture(picker, picture)
+        return picker
+    if is_a(model, "inspector.comparison.graph_diff", "Diff"):
+        from widgets.diff.view import DiffView
+
+        diff_view = DiffView(model, inputs=inputs, height=height)
+        if pair := _with_picture(diff_view, picture):
+            pair.follow(diff_view.a, diff_view.b)
+        return diff_view
     if is_a(model, "inspector.oplab", "Grid", "Suite", "Results"):
         from widgets.oplab import OpLab
 
         return _displayed(OpLab(model, to=to, rules=rules))
+    opening = _opening(model, weights, load_options)
     if not (isinstance(model, Graph | Conversion) or is_a(model, "inspector.comparison.report", "Report")):
         model = inspector.load(model, weights, **load_options)
     elif weights is not None or load_options:
         given = next(iter(load_options), "weights")
         raise InputError(f"show() takes {given!r} only with a file to open, not with a {type(model).__name__}.")
-    picture_output = None
+    saved = None
 
     def display_view(view: ModelView) -> None:
-        nonlocal picture_output
-        _displayed(view)
-        if picture and get_ipython() is not None:
-            view.add_class("gi-pictured")
-            picture_output = display({"text/plain": ""}, raw=True, display_id=True)  # before a rule can print
+        nonlocal saved
+        view.session.opening = opening or view.session.opening
+        saved = _with_picture(view, picture)  # before a rule can print
 
     view = ModelView(model, before_work=display_view, **options)
-    if picture_output:
-        picture_output.update(_picture(view), raw=True)
+    if saved:
+        saved.follow(view.graph_view)
     return view
+
+
+def _with_picture(widget: ipywidgets.Widget, is_wanted: bool) -> SavedPicture | None:
+    """Display a widget, and after it the output that will hold its picture."""
+    _displayed(widget)
+    if not is_wanted or get_ipython() is None:
+        return None
+    widget.add_class("gi-pictured")
+    return SavedPicture()
 
 
 def _displayed(widget: ipywidgets.Widget) -> ipywidgets.Widget:
@@ -87,13 +106,10 @@ def _displayed(widget: ipywidgets.Widget) -> ipywidgets.Widget:
     return widget
 
 
-def _picture(view: ModelView) -> dict[str, Any]:
-    """A picture inside a widget's own output is lost when the notebook is opened again, so it is an output of its own.
-
-    The view is sent first, and the browser draws it while this is painted. The stylesheet hides the output that
-    follows the view for as long as that is live.
-    """
-    from inspector.drawing.painting import picture
-
-    image = picture(view.graph_view.scene, view.graph_view.colouring)
-    return {"image/png": image, "text/plain": f"<Picture of {view.graph.title!r}>"}
+def _opening(model: Any, weights: Any, options: Mapping[str, Any]) -> str | None:
+    """The line of Python that opens the model, if it came from a file."""
+    if not isinstance(model, str | os.PathLike):
+        return None
+    given = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in (model, weights)]
+    arguments = [repr(item) for item in given if item is not None] + [f"{k}={v!r}" for k, v in options.items()]
+    return f"graph = inspector.load({', '.join(arguments)})"

@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from inspector.base.text import count, escape
+from inspector.base.text import count, escape, for_notebook
 from inspector.conversion import Conversion, Status, Step
-from inspector.drawing.colouring import CULPRIT, FINE, STATUS_MARKS
+from inspector.drawing.colouring import STATUS_MARKS, report_mark
 from inspector.drawing.markup import badge, badge_button, link, muted, note
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def status_html(conversion: Conversion | None, report: "Report | None") -> str:
         if tally[status]
     )
     verdict = _verdict(report) if report else link("Not compared yet", "compare") * conversion.ok
-    problems = "".join(note(problem, is_error=True) for problem in conversion.source.blocking)
+    problems = "".join(note(for_notebook(str(problem)), is_error=True) for problem in conversion.source.blocking)
     blockers = "".join(map(_blocker, conversion.blockers)) + (muted(conversion.cut) if conversion.cut else "")
     return (
         f'<div class="gi-status"><div class="gi-tally"><b>{headline} for {escape(conversion.target.name)}</b>'
@@ -35,11 +35,11 @@ def status_html(conversion: Conversion | None, report: "Report | None") -> str:
 
 
 def _verdict(report: "Report") -> str:
-    return badge_button(FINE if report.ok else CULPRIT, report.verdict, "compare", "", "See the findings")
+    return badge_button(report_mark(report), report.verdict, "compare", "", "See the findings")
 
 
 def _blocker(step: Step) -> str:
-    way_out = step.way_out and f" {muted(step.way_out)}"
+    way_out = step.way_out and f" {muted(for_notebook(step.way_out))}"
     return (
         f'<div class="gi-blocker">{badge(STATUS_MARKS[step.status])}'
         f"<div><b>{link(step.title, 'select', step.origins[0])}</b> {escape(step.reason)}{way_out}</div>"

@@ -2,10 +2,22 @@
 
 import difflib
 import html
+import re
 from collections.abc import Iterable, Sequence
 
 _LONGEST_COMPARED = 200
 """The time to compare two names grows with the square of their length."""
+
+_KEYWORDS = {
+    **{name: f"{name}=" for name in ("weights", "dialect", "phase", "level", "inputs")},
+    **{name: f"{name}s=" for name in ("shape", "stage", "pair")},
+    "random-weights": "random_weights=SEED",
+    "no-weights": "weights=False",
+    "no-verify": "verify=False",
+    "force": "force=True",
+}
+_OPTION = re.compile(rf"(?<![\w-])--({'|'.join(_KEYWORDS)})(?![\w-])")
+_PYTHON_ASIDE = re.compile(r" \(\w+=[^()]*\)")
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -43,6 +55,17 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 def printable(text: str) -> str:
     """Text from a model with its control characters spelled out, so that it cannot steer a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def for_notebook(message: str) -> str:
+    """A message that names the command's options, with Python's in their place.
+
+    >>> for_notebook("Give it with --shape (shapes= in Python).")
+    'Give it with shapes=.'
+    """
+    message = _PYTHON_ASIDE.sub("", message) if _OPTION.search(message) else message
+    message = re.sub(r"--shape (\S+?)=([\w,]*\w)", r'shapes={"\1": "\2"}', message)
+    return _OPTION.sub(lambda found: _KEYWORDS[found[1]], message)
 
 
 def escape(value: object) -> str:

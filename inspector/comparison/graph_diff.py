@@ -1,8 +1,8 @@
 """What was added, removed and changed between two models. Nothing is run."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from inspector.base.text import count, html_summary, printable, shape_text
@@ -22,6 +22,10 @@ class Change:
     op: str
     details: tuple[str, ...] = ()
 
+    @property
+    def is_of_op(self) -> bool:
+        return self.op not in ("input", "output", "file")
+
     def __str__(self) -> str:
         names = " → ".join(dict.fromkeys(filter(None, (self.a, self.b))))
         return f"{names} ({self.op}){': ' * bool(self.details)}{' '.join(self.details)}"
@@ -33,6 +37,10 @@ class Diff:
     changes: tuple[Change, ...]
     unchanged: int
     """The number of ops that are the same, whatever their names."""
+    a: Graph = field(compare=False)
+    b: Graph = field(compare=False)
+    twins: Mapping[str, str] = field(compare=False)
+    """For each op of `a` that `b` has too, changed or not, its name there."""
 
     @property
     def ok(self) -> bool:
@@ -72,7 +80,8 @@ def diff(a: Graph, b: Graph) -> Diff:
         elif node := ours or theirs:
             kind, names = ("removed", (node.name, None)) if ours else ("added", (None, node.name))
             changes.append(Change(kind, *names, node.op))
-    return Diff((a.title, b.title), tuple(changes), unchanged)
+    twins = {ours.name: theirs.name for theirs, ours in matcher.twins.items()}
+    return Diff((a.title, b.title), tuple(changes), unchanged, a, b, twins)
 
 
 def _port_changes(differ: Differ, matcher: OpMatcher) -> Iterator[Change]:

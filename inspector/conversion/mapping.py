@@ -1,12 +1,12 @@
 """How a step carried its op's attributes and weights over, read from the ops on both sides.
 
-Rules do not declare this, so it is shown for a user's rule as for ours. Attributes pair by what their names mean, and
-weights by their values.
+Rules do not declare this, so it is shown for a user's rule as for ours. Attributes pair by what their names mean, or
+by a value that is theirs alone. Weights pair by what they were computed from, or by their values. Nothing is guessed.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import permutations, product
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from inspector.base.errors import InputError
 from inspector.base.text import shape_text
 from inspector.conversion.conversion import Conversion
 from inspector.conversion.steps import Step
-from inspector.graph import Graph, Node, Stored, Tensor
+from inspector.graph import Computed, Data, Graph, Node, Stored, Tensor
 from inspector.schemas import describe
 
 MAX_READ = 2**18
@@ -59,7 +59,7 @@ class OpSetting:
 
 @dataclass(frozen=True, slots=True)
 class AttributeMap:
-    """Fields that mean the same thing. One side is empty when the other has no counterpart by name."""
+    """Fields that mean the same thing. One side is empty when the other has no known counterpart."""
 
     source: tuple[OpSetting, ...]
     target: tuple[OpSetting, ...]
@@ -91,10 +91,29 @@ def attribute_maps(conversion: Conversion, step: Step) -> list[AttributeMap]:
     sides = (_fields(conversion.prepared, step.consumed), _fields(conversion.result, step.emitted))
     meanings = dict.fromkeys(meaning for side in sides for meaning, fields in side.items() if _set(fields))
     maps = []
+    for first, second in _alike(*sides):
+        maps.append(AttributeMap(_set(sides[0][first]), _set(sides[1][second])))
+        del meanings[first], meanings[second]
     for meaning in meanings:
         source, target = (_set(side.get(meaning, [])) or _default(side.get(meaning, [])) for side in sides)
         maps.append(AttributeMap(source, target))
     return sorted(maps, key=lambda found: (not found.source, not found.target))
+
+
+def _alike(*sides: Mapping[str, list[OpSetting]]) -> Iterator[tuple[str, str]]:
+    """Fields that are set on one side only, where a float other than 0, 1 and -1 occurs just once on each."""
+    places: list[dict[float, list[str]]] = [{}, {}]
+    for side, found in zip(sides, places, strict=True):
+        for meaning, fields in side.items():
+            for value in {f.value for f in _set(fields) if isinstance(f.value, float) and abs(f.value) < 1e30}:
+                found.setdefault(float(np.float32(value)), []).append(meaning)
+    taken: set[str] = set()
+    for value, (first, *others) in places[0].items():
+        if value not in (0, 1, -1) and not others and len(seconds := places[1].get(value, [])) == 1:
+            is_free = not _set(sides[1].get(first, [])) and not _set(sides[0].get(seconds[0], []))
+            if is_free and taken.isdisjoint((first, *seconds)):
+                taken |= {first, *seconds}
+                yield first, seconds[0]
 
 
 def _set(fields: Sequence[OpSetting]) -> tuple[OpSetting, ...]:
@@ -130,18 +149,39 @@ def _is_setting(tensor: Tensor) -> bool:
 
 
 def weight_maps(conversion: Conversion, step: Step) -> list[WeightMap]:
-    """Each constant that the step wrote, with the one that it came from; then those that it read and did not keep."""
-    unused = list(_weights(conversion.prepared, step.consumed))
-    targets = list(_weights(conversion.result, step.emitted))
-    found: dict[Weight, WeightMap] = {}
-    for relation, target in product((_same_data, _same_values, _rearranged, _scaled, _unread), targets):
-        for source in () if target in found else unused:
-            if change := relation(source, target):
-                found[target] = WeightMap(source, target, change)
-                unused.remove(source)
-                break
-    maps = [found.get(target) or WeightMap(None, target, _origin(target.values)) for target in targets]
-    return maps + [WeightMap(source, None, "folded into the rest, or not needed") for source in unused]
+    """Each constant that the step wrote, with those that it is known to come from; then the others that it read."""
+    sources = list(_weights(conversion.prepared, step.consumed))
+    maps = [found for target in _weights(conversion.result, step.emitted) for found in _traced(target, sources)]
+    used = {found.source for found in maps}
+    return maps + [WeightMap(source, None, "not traced") for source in sources if source not in used]
+
+
+def _traced(target: Weight, sources: Sequence[Weight]) -> list[WeightMap]:
+    """By the record of what a lazy constant reads, or else by values that only one source has."""
+    lineage = set(_lineage(target.tensor.data))
+    parents = [source for source in sources if _identity(source.tensor.data) in lineage]
+    parents = [source for source in parents if _same_data(source, target)] or parents
+    if len(parents) > 1:
+        return [WeightMap(source, target, "computed from several") for source in parents]
+    for relation in (_same_data, _same_values, _rearranged, _scaled):
+        related = [WeightMap(x, target, change) for x in parents or sources if (change := relation(x, target))]
+        if len(related) == 1:
+            return related
+    return [WeightMap(parents[0], target, "computed from it") if parents else WeightMap(None, target, _origin(target))]
+
+
+def _identity(data: Data | None) -> object:
+    """The same for a stored constant in any shape."""
+    return (data.file, data.offset) if isinstance(data, Stored) else id(data)
+
+
+def _lineage(data: Data | None) -> Iterator[object]:
+    seen, waiting = set(), [data]
+    while waiting:
+        if id(data := waiting.pop()) not in seen:
+            seen.add(id(data))
+            yield _identity(data)
+            waiting += data.sources if isinstance(data, Computed) else ()
 
 
 def _weights(graph: Graph, nodes: Sequence[Node]) -> Iterator[Weight]:
@@ -161,9 +201,9 @@ def _read(tensor: Tensor) -> np.ndarray | None:
 
 
 def _same_data(source: Weight, target: Weight) -> str | None:
-    a, b = source.tensor.data, target.tensor.data
-    is_same_place = isinstance(a, Stored) and isinstance(b, Stored) and (a.file, a.offset) == (b.file, b.offset)
-    is_same = (a is b or is_same_place) and source.tensor.size == target.tensor.size
+    is_same = (
+        _identity(source.tensor.data) == _identity(target.tensor.data) and source.tensor.size == target.tensor.size
+    )
     return _copied(source.tensor, target.tensor) if is_same else None
 
 
@@ -203,12 +243,8 @@ def _scaled(source: Weight, target: Weight) -> str | None:
     return f"multiplied by {factor:.6g}" if abs(factor) >= 1 else f"divided by {1 / factor:.6g}"
 
 
-def _unread(source: Weight, target: Weight) -> str | None:
-    is_unread = source.values is None and target.values is None and source.tensor.size == target.tensor.size
-    return "as many values; not read here" if is_unread else None
-
-
-def _origin(values: np.ndarray | None) -> str:
+def _origin(target: Weight) -> str:
+    values = target.values
     if values is not None and values.size and (values == values.flat[0]).all():
         return f"made by the rule: {'all ' * (values.size > 1)}{float(values.flat[0]):.6g}"
     return "made by the rule"

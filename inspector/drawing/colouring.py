@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from inspector.conversion.steps import Status
 
 if TYPE_CHECKING:
-    from inspector.comparison import Report
+    from inspector.comparison import Diff, Report
     from inspector.conversion import Conversion
 
 
@@ -74,6 +74,11 @@ STATUS_MARKS = {
     )
 }
 
+CHANGE_MARKS = {
+    kind: Mark(colour, kind, glyph, 1, is_alarm=True)
+    for kind, colour, glyph in (("added", GREEN, "+"), ("removed", RED, "−"), ("changed", AMBER, "≠"))
+}
+
 FINE = Mark(GREEN, "ok", "✓")
 CULPRIT = Mark(RED, "culprit", "✕", math.inf, is_alarm=True)
 NOT_COMPARED = Mark(UNMARKED.colour, "not compared", "?", -1)
@@ -102,6 +107,17 @@ def by_error(report: "Report", kind: str = "isolated") -> Colouring:
     marks = {name: NOT_COMPARED if error is None else _error_mark(error.max_rel) for name, error in errors.items()}
     marks.update({name: CULPRIT for culprit in report.culprits for name in culprit.nodes_a})
     return with_legend(f"{kind.capitalize()} error", marks)
+
+
+def report_mark(report: "Report") -> Mark:
+    """A pass with a caveat is not green."""
+    return CULPRIT if not report.ok else Mark(AMBER, "ok", "≈") if report.flipped or report.differences else FINE
+
+
+def by_change(diff: "Diff", side: str) -> Colouring:
+    """The ops of side `a` or `b` that were added, removed or changed."""
+    named = ((getattr(change, side), change.kind) for change in diff.changes if change.is_of_op)
+    return with_legend("Changes", {name: CHANGE_MARKS[kind] for name, kind in named if name})
 
 
 def _error_mark(error: float) -> Mark:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from inspector import formats, schemas
-from inspector.base.text import bytes_text, count, escape, shape_text
+from inspector.base.text import bytes_text, count, escape, for_notebook, shape_text
 from inspector.drawing.colouring import STATUS_MARKS, Colouring
 from inspector.drawing.costs import Costs, time_text
 from inspector.drawing.labels import clipped, type_text, value_text
@@ -48,12 +48,12 @@ class Details:
         figures = [*self._figures(None), ("Weights", weights)]
         return "".join(
             [
-                _heading(
+                heading(
                     "model",
                     f"<b>{escape(graph.title)}</b>",
                     f"{FORMATS[graph.format].title}, {count(len(graph.nodes), 'op')}",
                 ),
-                _problems(graph.problems),
+                problems_html(graph.problems),
                 *map(note, graph.notes),
                 self._faulty_ops(),
                 section("Inputs", self._tensors(graph.inputs, self.can_reshape)),
@@ -71,8 +71,8 @@ class Details:
         inside = self._buttons((f"Enter {name}", "enter", name) for name in formats.bodies(self.graph, node))
         return "".join(
             [
-                _heading(f"op {node.name}", f"<b>{escape(node.op)}</b>{domain}{self._mark(node)}", node.name),
-                _problems(node.problems),
+                heading(f"op {node.name}", f"<b>{escape(node.op)}</b>{domain}{self._mark(node)}", node.name),
+                problems_html(node.problems),
                 *map(note, schemas.validate(self.graph, node) if node.domain else ()),
                 self._outcome(node),
                 self._finding(node),
@@ -105,12 +105,12 @@ class Details:
             ("Written by", self._op_links([producer] if producer else [])),
             ("Read by", self._op_links(graph.readers[name])),
         ]
-        head = _heading(f"tensor {name}", f"<b>{role}</b>", name) + self._values([name])
+        head = heading(f"tensor {name}", f"<b>{role}</b>", name) + self._values([name])
         head += section("Facts", table(r for r in rows if r[1]))
         if not (tensor.is_constant and self.is_live):
             return head
         if isinstance(tensor.data, Missing):
-            return head + note(tensor.data.reason)
+            return head + note(for_notebook(tensor.data.reason))
         return head + self._buttons([("Save as .npy", "save_weights", name)]) + weights_html(tensor)
 
     def several(self, names: Sequence[str], block: str = "") -> str:
@@ -121,7 +121,7 @@ class Details:
         tally = Counter(marks[name] for name in names if name in marks).most_common()
         return "".join(
             [
-                _heading(f"block {block}", f"<b>{'Block of ' * bool(block)}{count(len(names), 'op')}</b>", block),
+                heading(f"block {block}", f"<b>{'Block of ' * bool(block)}{count(len(names), 'op')}</b>", block),
                 " ".join(badge(mark, f"{mark.label}: {number:,}") for mark, number in tally),
                 self._buttons([("Unfold", "unfold", block)] * bool(block) + actions),
                 self._values(nodes[-1].writes) if block else "",
@@ -147,7 +147,7 @@ class Details:
         if self.conversion is None:
             return ""
         step = self.conversion.step_of[node.name]
-        text = escape(f"For {self.conversion.target.name}: {self.conversion.detail(node.name)}")
+        text = escape(for_notebook(f"For {self.conversion.target.name}: {self.conversion.detail(node.name)}"))
         onward = f" · {link(f'Step {step.index}', 'step', step.index)}" * self.is_live
         return f'<div class="{"gi-error" if step.status.is_blocker else "gi-note"}">{text}{onward}</div>'
 
@@ -200,15 +200,15 @@ def documentation(text: str) -> str:
     return section("Documentation", text.strip() and f'<div class="gi-doc">{escape(text.strip())}</div>', False)
 
 
-def _heading(subject: str, title: str, subtitle: str) -> str:
+def heading(subject: str, title: str, subtitle: str) -> str:
     return (
         f'<div class="gi-heading" data-subject="{html.escape(subject)}">{title}</div>'
         f'<div class="gi-subheading">{escape(subtitle)}</div>'
     )
 
 
-def _problems(problems: Iterable[Problem]) -> str:
-    return "".join(note(problem, is_error=problem.blocks) for problem in problems)
+def problems_html(problems: Iterable[Problem]) -> str:
+    return "".join(note(for_notebook(str(problem)), is_error=problem.blocks) for problem in problems)
 
 
 def _shape_field(tensor: Tensor) -> str:

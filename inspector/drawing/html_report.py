@@ -8,7 +8,7 @@ from inspector.base.text import count, escape
 from inspector.comparison import Culprit, Layer, Report, Verdict
 from inspector.comparison.report import badness
 from inspector.drawing import markup, report_markup
-from inspector.drawing.colouring import CULPRIT, FINE
+from inspector.drawing.colouring import report_mark
 from inspector.drawing.export import details_of
 from inspector.drawing.page import document, packed_html, viewer_html
 from inspector.drawing.pair import Pair
@@ -32,7 +32,7 @@ def html_report(report: Report) -> str:
     title = f"{report.titles[0]} against {report.titles[1]}"
     parts = [
         f"<h1>{escape(title)}</h1>",
-        f'<div class="gi-verdict">{markup.badge(FINE if report.ok else CULPRIT, report.verdict)}</div>',
+        f'<div class="gi-verdict">{markup.badge(report_mark(report), report.verdict)}</div>',
         report_markup.provenance(report),
         report_markup.remarks(report),
     ]

@@ -13,7 +13,8 @@ from inspector.drawing.assets import WEB, script, stylesheet
 from inspector.drawing.details import Details, documentation
 from inspector.drawing.packing import pack_colours, pack_scene
 from inspector.drawing.scene import Scene
-from inspector.graph.search import FIELDS
+from inspector.graph.blocks import walk
+from inspector.graph.search import search_texts
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -59,13 +60,14 @@ def packed_html(markup: str) -> str:
 def _panels(scene: Scene, details: Details) -> dict[str, object]:
     graph = scene.graph
     docs: dict[str, int] = {}
+    texts = search_texts(graph, walk(scene.outline.blocks))
     ops = [
         {
             "name": node.name,
             "box": scene.box_of[node.name],
             "panel": details.op(node, with_doc=False),
             "doc": docs.setdefault(schema.doc if (schema := schemas.of(graph, node)) else "", len(docs)),
-            "texts": {prefix: texts(graph, node) for prefix, texts in FIELDS.items()},
+            "texts": texts[node.name],
         }
         for node in track(graph.nodes, "Describing ops")
     ]

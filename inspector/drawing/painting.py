@@ -22,7 +22,7 @@ from inspector.drawing.labels import clipped
 from inspector.drawing.layout import ARROW
 from inspector.drawing.lettering import SETTINGS, Lettering, Style
 from inspector.drawing.scene import Scene
-from inspector.drawing.sheet import MARGIN, Sheet, fitted, in_columns
+from inspector.drawing.sheet import MARGIN, Sheet, excerpt, fitted, in_columns
 
 _RADIUS = 6
 _LEGEND_ROW = 18
@@ -32,6 +32,7 @@ _LONGEST = {"png": 16_000, "pdf": 14_000, "svg": math.inf}
 """Readers of PDF take no longer page, and image viewers no longer picture. A taller scene goes on in columns."""
 
 _PICTURE_SIZE = (1100, 800)
+_LEGIBLE_SCALE = 0.7
 _MOST_PIXELS = 60e6
 _SCALE_FOR_WORDS = 0.6
 _SCALE_FOR_TITLES = 0.25
@@ -46,10 +47,23 @@ def paint(scene: Scene, kind: str, colouring: Colouring | None = None) -> bytes:
     return _Painter(scene, colouring, sheet, scale, kind, density, shows_progress=True).save()
 
 
-def picture(scene: Scene, colouring: Colouring | None = None) -> bytes:
-    """A PNG of the whole scene, of a size for a notebook."""
-    sheet = fitted(scene.layout, _PICTURE_SIZE, _heading_height(colouring))
-    return _Painter(scene, colouring, sheet, sheet.scale_for(*_PICTURE_SIZE), "png", 1.0, shows_progress=False).save()
+def picture_sheet(
+    scene: Scene, colouring: Colouring | None, size: tuple[int, int], place: tuple[float, float] | None = None
+) -> Sheet:
+    """All of the scene if it can be read at this size; or else as much as can be, from this place down."""
+    heading = _heading_height(colouring)
+    whole = fitted(scene.layout, size, heading)
+    if whole.scale_for(*size) >= _LEGIBLE_SCALE:
+        return whole
+    return excerpt(scene.layout, size, heading, _LEGIBLE_SCALE, place)
+
+
+def picture(
+    scene: Scene, colouring: Colouring | None = None, sheet: Sheet | None = None, size: tuple[int, int] = _PICTURE_SIZE
+) -> bytes:
+    """A PNG of a size for a notebook."""
+    sheet = sheet or picture_sheet(scene, colouring, size)
+    return _Painter(scene, colouring, sheet, sheet.scale_for(*size), "png", 1.0, shows_progress=False).save()
 
 
 def _heading_height(colouring: Colouring | None) -> float:
@@ -100,7 +114,7 @@ class _Painter(Artist):
         for left, top, right, bottom in track(columns, "Drawing") if self.shows_progress else columns:
             self._move(x - left * self.scale, MARGIN + self.sheet.heading - top * self.scale, self.scale)
             x += (right - left) * self.scale
-            if len(columns) > 1:
+            if len(columns) > 1 or self.sheet.is_excerpt:
                 self._context.set_clip_rectangle(Bbox(self._transform.transform([(left, bottom), (right, top)])))
             self._column(top, bottom, label_ys)
             self._lettering.write(renderer, self._context, self._transform)
@@ -114,7 +128,12 @@ class _Painter(Artist):
 
     def _heading(self) -> None:
         write = self._lettering.add
-        write(clipped(self.scene.graph.title, 44), 0, 10, Style(_TEXT, 14, is_bold=True))
+        write(
+            clipped(self.scene.graph.title, 44) + ", in part" * self.sheet.is_excerpt,
+            0,
+            10,
+            Style(_TEXT, 14, is_bold=True),
+        )
         if self.colouring:
             write(clipped(self.colouring.title, 50), 0, 30, Style(_MUTED, 12))
             for row, mark in enumerate(self.colouring.short_legend):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from inspector.base.text import escape, shape_text
+from inspector.base.text import count, escape, for_notebook, shape_text
 from inspector.comparison import Culprit, Layer, Metrics, Report, Verdict
 from inspector.comparison.report import badness, some
 from inspector.drawing import markup
@@ -29,7 +29,14 @@ def verdict_mark(verdict: Verdict) -> Mark:
 def remarks(report: Report) -> str:
     """What is wrong with the pair as a whole, what was left out, and what was decided on the user's behalf."""
     problems = "".join(markup.note(problem, is_error=True) for problem in report.problems)
-    return problems + "".join(markup.note(f"{label}: {text}") for label, text in report.remarks)
+    notes = [f"{label}: {text}" for label, text in report.remarks if label != "Ops differ"]
+    if report.flipped:
+        cause = "A tie went the other way, or the model magnified rounding. No op is at fault for that."
+        notes.insert(0, f"Outputs differ in {count(report.flipped, 'element')}. {cause}")
+    listed = "".join(f"<li>{escape(text)}</li>" for text in report.differences)
+    title = f"{count(len(report.differences), 'difference')} between the ops that no input showed"
+    differences = markup.section(title, listed and f'<ul class="gi-clues gi-scroll">{listed}</ul>')
+    return problems + "".join(markup.note(for_notebook(note)) for note in notes) + differences
 
 
 def provenance(report: Report) -> str:
@@ -48,7 +55,9 @@ def clue_list(culprit: Culprit) -> str:
 def culprit_card(culprit: Culprit, anchor: Anchor, buttons: str = "") -> str:
     """`buttons` is HTML."""
     title = f'<a class="gi-link" {anchor(culprit.layer)}><b>{escape(culprit.title)}</b></a>'
-    found = f'<span class="gi-grow">{title} {escape(culprit.finding)}</span>'
+    is_joint = any(clue.kind == "together" for clue in culprit.clues)
+    joint = f"{markup.badge(CULPRIT, 'fail only together')} " * is_joint
+    found = f'<span class="gi-grow">{title} {joint}{escape(culprit.finding)}</span>'
     is_obvious = culprit.a == culprit.b == (culprit.layer.name,)
     nodes = "" if is_obvious else markup.muted(f"In A: {some(culprit.a)}. In B: {some(culprit.b)}.")
     return f'<div class="gi-culprit"><div class="gi-bar">{found}{buttons}</div>{clue_list(culprit)}{nodes}</div>'

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from inspector.base.errors import InputError
 from inspector.base.text import count
-from inspector.graph import Graph
+from inspector.graph import Graph, Node
 from inspector.graph.traversal import ancestors
 
 
@@ -32,14 +32,19 @@ def finished(before: Graph, changed: Graph, what: str, check: bool = True) -> Gr
 
 def checked(before: Graph, after: Graph, what: str) -> Graph:
     """Raise if an op that was sound has a problem now."""
-    sound = {node.name for node in before.nodes if not node.blocking}
     # A problem of the whole model, such as having no weights, may pass to the ops that it still holds for.
     handed_down = {problem.reason for problem in before.blocking}
-    broken = [n for n in after.nodes if n.name in sound and not handed_down.issuperset(p.reason for p in n.blocking)]
-    if broken:
+
+    def faults(node: Node) -> list[str]:
+        # A complaint about one branch of an If leaves the other usable.
+        problems = node.blocking if node.traits.category == "control" else node.problems
+        return [problem.reason for problem in problems if problem.reason not in handed_down]
+
+    sound = {node.name for node in before.nodes if not faults(node)}
+    if broken := [node for node in after.nodes if node.name in sound and faults(node)]:
         first, others = broken[0], f", and {count(len(broken) - 1, 'other op')}" * (len(broken) > 1)
         raise MisfitError(
             f"{before.title}: {what} would break the op {first.name!r} ({first.op}){others}. "
-            f"{first.blocking[0].reason} Nothing was changed."
+            f"{faults(first)[0]} Nothing was changed."
         )
     return after

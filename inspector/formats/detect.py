@@ -79,6 +79,8 @@ def kind_of(path: Path) -> str:
     if re.match(rb"\x08[\x01-\x3f](?:[\x12\x1a\x22\x28\x32\x3a\x42]|$)", head):
         return "onnx"
     if head.startswith((b"\xff\xfe", b"\xfe\xff")) or not re.search(rb"[\x00-\x08\x0e-\x19]", head):
+        if suffix not in (*_BINARY_KINDS, ".prototxt") and _is_prose(head):
+            raise InputError(f"{path}: is a text file, not a model. Open an .onnx, .prototxt or .caffemodel file.")
         if suffix not in _BINARY_KINDS or re.search(rb"\blayers?\s*:?\s*[{<]", head):
             return "prototxt"
         if not head.startswith(b"\n"):
@@ -90,6 +92,13 @@ def kind_of(path: Path) -> str:
     if suffix == ".prototxt":
         return "prototxt"
     raise InputError(f"{path}: is not an ONNX model, a Caffe prototxt or a caffemodel.")
+
+
+def _is_prose(head: bytes) -> bool:
+    """Whether text has something other than comments, and none of the fields that a net or a solver starts with."""
+    text = re.sub(rb"#[^\n]*|\0|^\xef\xbb\xbf|^\xff\xfe|^\xfe\xff", b"", head)
+    fields = rb"""\b(?:layers?|state|input_shape)\s*:?\s*[{<\[]|\b(?:name|input|\w*net)\s*:\s*["']|\bbase_lr\s*:"""
+    return bool(text.strip()) and not re.search(fields, text)
 
 
 def check_fetched(path: Path) -> None:

@@ -89,6 +89,8 @@ class Computed:
     """Values that a function computes each time, usually from other constants."""
 
     function: Callable[[], np.ndarray]
+    sources: tuple["Data | None", ...] = ()
+    """The constants that it reads, where its maker has said."""
 
     def read(self) -> np.ndarray:
         return self.function()

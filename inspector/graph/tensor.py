@@ -82,7 +82,8 @@ class Tensor:
         """
         dims = self.dims if shape is None else tuple(shape)
         kind = self.dtype if dtype is None else np.dtype(dtype)
-        return Tensor("", kind, dims, Computed(lambda: np.asarray(function(self.read()), kind).reshape(dims)))
+        data = Computed(lambda: np.asarray(function(self.read()), kind).reshape(dims), (self.data,))
+        return Tensor("", kind, dims, data)
 
     def reshaped(self, shape: Sequence[int]) -> "Tensor":
         """An unnamed constant with the same values in another shape. One that lies in a file can still be streamed."""

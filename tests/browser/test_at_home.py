@@ -53,7 +53,7 @@ def test_several_views_are_each_shown_once_and_stand_apart(notebook):
     cell = notebook.run(IMPORTS + "one = show(models.forked(), height=300)\nshow(models.forked(), height=300)")
     first, second = Drawing(cell, 0), Drawing(cell, 1)
     expect(cell.locator(".gi-view")).to_have_count(2)
-    expect(cell.locator(".jp-RenderedImage:visible")).to_have_count(0)
+    expect(cell.locator("img.gi-picture:visible")).to_have_count(0)
     second.click("left")
     first.click("right")
     notebook.until("one.selection", ("right",))
@@ -70,8 +70,8 @@ def test_the_picture_stays_hidden_when_a_rule_prints(notebook):
         "show(models.forked(), to='caffe', rules=rules)"
     )
     expect(cell.get_by_text("at work")).to_be_visible()
-    expect(cell.locator(".jp-RenderedImage img")).to_have_count(1)
-    expect(cell.locator(".jp-RenderedImage img")).to_be_hidden()
+    expect(cell.locator("img.gi-picture")).to_have_count(1)
+    expect(cell.locator("img.gi-picture")).to_be_hidden()
 
 
 def test_an_interrupted_cell_leaves_its_view_usable(notebook):
@@ -111,7 +111,7 @@ def test_notebook_7_in_a_narrow_sharp_window_and_then_without_its_kernel(open_no
     assert panel.bounding_box()["y"] >= canvas["y"] + canvas["height"] - 1
     assert cell.locator(".gi-view").evaluate("(view) => view.scrollWidth <= view.clientWidth")
     assert drawing.canvas.evaluate("(canvas) => canvas.width / canvas.clientWidth") == 2
-    expect(cell.locator(".jp-RenderedImage img")).to_be_hidden()
+    expect(cell.locator("img.gi-picture")).to_be_hidden()
 
     notebook.command("docmanager:save")
     saved = json.loads(notebook.path.read_text())
@@ -119,7 +119,7 @@ def test_notebook_7_in_a_narrow_sharp_window_and_then_without_its_kernel(open_no
     assert Image.open(io.BytesIO(base64.b64decode(image))).height > 200
     notebook.path.with_name("copy.ipynb").write_text(json.dumps(saved))
     reopened = open_notebook("lab", "copy.ipynb")
-    expect(reopened.page.locator(".jp-RenderedImage img")).to_be_visible()
+    expect(reopened.page.locator("img.gi-picture")).to_be_visible()
     # Jupyter itself complains about any widget whose kernel is gone.
     reopened.faults[:] = [fault for fault in reopened.faults if "widget model not found" not in fault]
 
@@ -138,7 +138,17 @@ def test_a_saved_page_works_on_its_own(browser, tmp_path):
     page.get_by_label("Search").fill("op:conv name:block[12]")
     page.get_by_label("Search").press("Shift+Enter")
     drawing.until("selected", ["/stage/block2/conv"])
-    for query in ("op:conv name:block[12]", "attr:pads=1,1", "tensor:^w0$", "shape:1×3×8 STEM", "relu$", "so:me", " "):
+    for query in (
+        "op:conv name:block[12]",
+        "attr:pads=1,1",
+        "tensor:^w0$",
+        "shape:1×3×8 STEM",
+        "relu$",
+        "Op:Conv",
+        "block:block1",
+        "so:me",
+        " ",
+    ):
         page.get_by_label("Search").fill(query)
         drawing.until("lit", [node.name for node in search(graph, query)] or None)
     page.context.close()

@@ -54,3 +54,24 @@ def test_two_rules_go_to_their_own_file_and_work_together(notebook):
     own = "[[view.conversion.step_of[op].rule.builtin for op in ('conv1', 'pool')] for view in (first, second)]"
     assert notebook.value(own) == [[False, False], [True, True]]
     expect(first.locator(".gi-status")).to_contain_text("no difference")
+
+
+CAVEATS = """import inspector, numpy as np
+from tests.comparison.test_whole import Fusing, model, node, thirds
+from widgets import show
+tie = inspector.compare(*thirds([node("GreaterOrEqual", "m one", "y")]), inputs=np.float32([41, 41, 41, 50, 6, 7, 0, 1]))
+chain = model([node("Tanh", "x", "t"), node("Relu", "t", "y")], {"x": (1, 4)})
+joint = inspector.compare(chain, runtimes=("onnxruntime", Fusing("Tanh", "Relu")))
+leaky = [model([node("LeakyRelu", "x", "y", alpha=alpha)], {"x": (4,)}) for alpha in (0.1, 0.2)]
+unshown = inspector.compare(*leaky, inputs=np.float32([1, 2, 3, 4]))"""
+
+
+def test_caveats_and_joint_failures_are_shown(notebook):
+    notebook.run(CAVEATS)
+    for report, words in (
+        ("tie", "Outputs differ in 3"),
+        ("joint", "fail only together"),
+        ("unshown", "no input showed"),
+    ):
+        expect(notebook.run(f"show({report}, picture=False)").locator(".gi-comparison")).to_contain_text(words)
+        assert notebook.value(f"{words!r} in {report}.to_html()")

@@ -77,9 +77,8 @@ class ComparisonPanel(Panel):
 
     def _converted(self) -> None:
         self._update()
-        conversion = self.session.conversion
-        if self.is_open and self.session.report is None and conversion and conversion.ok:
-            self.session.compare()
+        if self.is_open:
+            self.session.compare_once()
 
     def _update(self) -> None:
         """Plots take a moment, so nothing is drawn while another tab is open."""

@@ -86,7 +86,7 @@ def _attributes(conversion: Conversion, step: Step) -> str:
     rows = [
         (
             _fields(found.source, len(step.consumed) > 1) or markup.muted("set by the rule"),
-            _fields(found.target, len(step.emitted) > 1) or markup.muted("no field is set for it"),
+            _fields(found.target, len(step.emitted) > 1) or markup.muted("not traced"),
         )
         for found in attribute_maps(conversion, step)
     ]
@@ -108,7 +108,7 @@ def _weights(conversion: Conversion, step: Step) -> str:
 
     rows = [
         (
-            side(found.source, len(step.consumed) > 1) or markup.muted("new"),
+            side(found.source, len(step.consumed) > 1) or markup.muted("–"),
             side(found.target, len(step.emitted) > 1) + markup.muted(found.change),
         )
         for found in weight_maps(conversion, step)

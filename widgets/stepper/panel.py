@@ -89,7 +89,7 @@ class Stepper(Panel):
 
     def _measure_if_quick(self) -> None:
         if self.is_open and self.session.report is None and _is_quick(self.conversion):
-            self.session.compare()
+            self.session.compare_once()
 
     def _index(self) -> None:
         steps = self.conversion.steps

@@ -19,7 +19,10 @@ export function listenForActions(root, ask) {
     if (target.type !== "text" || target.value !== target.defaultValue) commit(target);
   });
   root.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && event.target.type === "text") commit(event.target);
+    if (event.key === "Enter" && event.target.type === "text") {
+      commit(event.target);
+      if (event.target.dataset.enter) ask(event.target.dataset.enter);
+    }
     // Otherwise Jupyter takes plain keys for its own shortcuts, and "x" on the canvas cuts the cell.
     const isJupyters = event.ctrlKey || event.metaKey || (event.shiftKey && event.key === "Enter");
     if (!isJupyters) event.stopPropagation();

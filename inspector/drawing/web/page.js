@@ -39,10 +39,11 @@ class PageHost {
 
   /** Queries mean what they do in inspector/graph/search.py. */
   search(query) {
-    const words = query.split(/\s+/).filter(Boolean);
+    const words = query.replace(/,\s+/g, ",").split(/\s+/).filter(Boolean);
     let found = "";
     try {
-      this.matches = words.length ? words.reduce(matching, this.ops) : [];
+      const all = this.ops.flatMap((op) => op.texts.map((texts) => [op, texts]));
+      this.matches = words.length ? [...new Set(words.reduce(matching, all).map(([op]) => op))] : [];
       if (words.length) found = `${this.matches.length} found`;
     } catch (error) {
       if (!(error instanceof SyntaxError)) throw error;
@@ -62,12 +63,21 @@ class PageHost {
   }
 }
 
-function matching(ops, word) {
-  const prefix = word.split(":")[0];
-  const isNarrowed = word.includes(":") && ops.some((op) => Object.hasOwn(op.texts, prefix));
-  const expression = new RegExp((isNarrowed ? word.slice(prefix.length + 1) : word).replaceAll("×", "x"), "i");
-  const texts = (op) => (isNarrowed ? op.texts[prefix] : Object.values(op.texts).flat());
-  return ops.filter((op) => texts(op).some((text) => expression.test(text)));
+/** `found` pairs ops with their own texts, or with those of an op in one of their bodies. */
+function matching(found, word) {
+  const prefix = word.split(":")[0].toLowerCase();
+  const isNarrowed = word.includes(":") && found.some(([op]) => Object.hasOwn(op.texts[0], prefix));
+  const source = (isNarrowed ? word.slice(prefix.length + 1) : word).replaceAll("×", "x");
+  const having = (test) =>
+    found.filter(([, texts]) => (isNarrowed ? (texts[prefix] ?? []) : Object.values(texts).flat()).some(test));
+  const holds = (text) => text.toLowerCase().includes(source.toLowerCase());
+  try {
+    const expression = new RegExp(source, "i");
+    return having((text) => holds(text) || expression.test(text));
+  } catch (error) {
+    if (!having(holds).length) throw error;
+    return having(holds);
+  }
 }
 
 const darkness = matchMedia("(prefers-color-scheme: dark)");

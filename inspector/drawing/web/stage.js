@@ -66,7 +66,8 @@ export class Stage {
     cancelAnimationFrame(this.#frame);
   }
 
-  /** A scene of the same model may name an `anchor`: a box before and a box after, which take the same place. */
+  /** A scene of the same model may name an `anchor`: a box before and a box after, which take the same place.
+   * One that `stays` leaves the camera where it is. */
   setScene(fields) {
     const [before, { camera }] = [this.scene, this];
     const scene = (this.scene = camera.scene = new Scene(fields));
@@ -79,6 +80,8 @@ export class Stage {
       const isInView = px >= 0 && px <= camera.width && py >= 0 && py <= camera.height - 30;
       camera.pin(is.x + is.w / 2, is.y, ...(isInView ? [px, py] : [camera.width / 2, camera.height / 3]));
       this.#isUntouched = false;
+    } else if (before && scene.stays) {
+      camera.moveTo(camera.x, camera.y);
     } else {
       this.#isUntouched = true;
     }
@@ -108,6 +111,11 @@ export class Stage {
   reveal(indices) {
     if (indices.length) [this.#wanted, this.#isWantedNew] = [indices, true];
     this.update({}, false);
+  }
+
+  /** Whether the camera is still where a new scene puts it. */
+  get isUntouched() {
+    return this.#isUntouched;
   }
 
   get current() {
@@ -162,6 +170,7 @@ export class Stage {
     paintRails(context, scene, camera, look);
     this.minimap.paint(scene, camera, look);
     canvas.setAttribute("data-drawn", scene.count);
+    canvas.dispatchEvent(new Event("gi-painted"));
   }
 
   #resized() {
@@ -189,13 +198,12 @@ export class Stage {
   }
 
   #listenToButtons() {
-    const viewer = this.element.closest(".gi-viewer");
     const zooms = {
       in: () => this.camera.zoomBy(1.4),
       out: () => this.camera.zoomBy(1 / 1.4),
       fit: () => this.camera.fit(),
       selection: () => this.zoomToSelection(),
-      screen: () => (document.fullscreenElement ? document.exitFullscreen() : viewer.requestFullscreen()),
+      screen: () => (document.fullscreenElement ? document.exitFullscreen() : fillScreen(this.element)),
     };
     for (const button of this.element.querySelectorAll("[data-zoom]")) {
       button.addEventListener("click", () => {
@@ -204,6 +212,14 @@ export class Stage {
       });
     }
   }
+}
+
+/** The whole view goes full screen, so that its messages can be seen. The viewer, or a linked pair, covers the rest. */
+async function fillScreen(element) {
+  const part = element.closest(".gi-linked") ?? element.closest(".gi-viewer");
+  for (const earlier of document.querySelectorAll(".gi-full")) earlier.classList.remove("gi-full");
+  part.classList.add("gi-full");
+  await (part.closest(".gi-view") ?? part).requestFullscreen();
 }
 
 function readTheme(element) {

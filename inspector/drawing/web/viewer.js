@@ -11,7 +11,7 @@ const VIEWER_HTML = `
   <div class="gi-toolbar">
     <span class="gi-search" hidden>
       <input type="search" aria-label="Search" placeholder="Search ops, attributes, tensors" spellcheck="false"
-        title="Regular expressions. Narrow with name:, op:, attr:, tensor: or shape:. Enter goes to the next match.">
+        title="Text or regular expressions. Narrow with name:, op:, attr:, tensor:, shape: or block:. Enter goes to the next match.">
       <span data-part="found" class="gi-muted"></span>
     </span>
     <span data-part="tools" class="gi-tools"></span>

@@ -181,13 +181,8 @@ def _convolution(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | N
     return tuple(shape)
 
 
-def _gemm(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
-    """ONNX checks neither that the matrices can be multiplied, nor that the bias fits their product."""
-    a, b = x[0].shape, x[1].shape
-    if a is None or b is None or not len(a) == len(b) == 2:
-        return found
-    if differ(a[not node.attrs.get("transA")], b[bool(node.attrs.get("transB"))]):
-        raise Impossible(f"It cannot multiply {shape_text(a)} by {shape_text(b)}, transposed as its attributes say.")
+def _gemm(_: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
+    """ONNX does not check that the bias fits the product."""
     bias = (x[2].shape if len(x) > 2 and x[2] else None) or ()
     if found and any(size != 1 and differ(size, full) for size, full in zip(bias[::-1], found[::-1], strict=False)):
         raise Impossible(f"Its bias is {shape_text(bias)}, and its product {shape_text(found)}.")

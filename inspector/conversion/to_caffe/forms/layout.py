@@ -26,7 +26,7 @@ def folded(function: Callable[..., np.ndarray], operands: Sequence[Tensor], dims
             values = function(*(np.asarray(operand.read(), FLOAT) for operand in operands))
         return np.asarray(values, FLOAT).reshape(dims)
 
-    return Tensor("", FLOAT, tuple(dims), Computed(compute))
+    return Tensor("", FLOAT, tuple(dims), Computed(compute, tuple(operand.data for operand in operands)))
 
 
 def uniform(dims: Sequence[int], value: float) -> Tensor:

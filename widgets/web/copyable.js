@@ -1,16 +1,18 @@
-// The page's half of widgets.ready_rule.ReadyRule.
+// The page's half of widgets.copyable.CopyableCode.
 
 function render({ model, el }) {
   el.classList.add("gi", "gi-ready-rule");
   el.innerHTML = `
     <div class="gi-bar">
       <button class="gi-button gi-primary">Copy</button>
-      <span class="gi-muted gi-grow">Paste this into a cell, edit it and run it. The view then converts again.</span>
+      <span class="gi-muted gi-grow"></span>
       <button class="gi-button">Close</button>
     </div>
     <pre class="gi-code"></pre>`;
   const [copy, close] = el.querySelectorAll("button");
   const code = el.querySelector("pre");
+  el.querySelector("span").textContent = model.get("hint");
+  close.hidden = !model.get("is_closable");
 
   copy.addEventListener("click", async () => {
     try {

@@ -1,0 +1,1 @@
+"""Two models side by side, with what was added, removed and changed."""
