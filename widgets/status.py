@@ -28,7 +28,7 @@ def status_html(conversion: Conversion | None, report: "Report | None") -> str:
     blockers = "".join(map(_blocker, conversion.blockers)) + (muted(conversion.cut) if conversion.cut else "")
     return (
         f'<div class="gi-status"><div class="gi-tally"><b>{headline} for {escape(conversion.target.name)}</b>'
-        f"{counts}{verdict}{muted(' '.join(conversion.notes))}</div>{problems}"
+        f"{counts}{verdict}{muted(for_notebook(' '.join(conversion.notes)))}</div>{problems}"
         + (blockers and f'<div class="gi-scroll">{blockers}</div>')
         + "</div>"
     )

@@ -12,9 +12,14 @@ from inspector import examples
 from tests.browser.harness import Drawing, wait_for
 from tests.browser.test_editing import enter, press
 
-IMPORTS = "import inspector, onnx\nfrom inspector import examples\nfrom tests.drawing import models\nfrom widgets import show\n"
+IMPORTS = """import inspector, onnx
+from inspector import examples
+from tests.drawing import models
+from widgets import show
+"""
 
-STATEFUL = """<ir_version: 8, opset_import: ["" : 17]> g (float[n, 4] x, float[2, n, 4] state, bool c) => (float[2, n, 4] y) {
+STATEFUL = """<ir_version: 8, opset_import: ["" : 17]>
+g (float[n, 4] x, float[2, n, 4] state, bool c) => (float[2, n, 4] y) {
     [norm] h = LayerNormalization <epsilon = 1e-6> (x, x)
     [choose] y = If (c) <then_branch = t () => (float[2, n, 4] a) { [inner] a = Add (h, state) },
                          else_branch = e () => (float[2, n, 4] b) { b = Neg (state) }>
@@ -167,7 +172,8 @@ def test_a_step_pairs_only_what_is_known(notebook):
         IMPORTS + "import numpy as np\n"
         "rng, make = np.random.default_rng(0), onnx.helper.make_node\n"
         "weights = {name: rng.normal(size=(1, 1200, 300)).astype('f') for name in 'WR'}\n"
-        "nodes = [make('LSTM', ['x', 'W', 'R'], ['h'], 'lstm', hidden_size=300), make('Elu', ['h'], ['y'], alpha=0.3)]\n"
+        "nodes = [make('LSTM', ['x', 'W', 'R'], ['h'], 'lstm', hidden_size=300)]\n"
+        "nodes += [make('Elu', ['h'], ['y'], alpha=0.3)]\n"
         "rules = inspector.Registry()\n"
         "rules.rule('Elu', to='caffe')(lambda node, b: b.layer('Power', b.inputs(node), scale=node.attrs['alpha']))\n"
         "graph = models.model_of(nodes, {'x': [2, 1, 300]}, ['y'], weights)\n"

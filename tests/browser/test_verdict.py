@@ -59,7 +59,8 @@ def test_two_rules_go_to_their_own_file_and_work_together(notebook):
 CAVEATS = """import inspector, numpy as np
 from tests.comparison.test_whole import Fusing, model, node, thirds
 from widgets import show
-tie = inspector.compare(*thirds([node("GreaterOrEqual", "m one", "y")]), inputs=np.float32([41, 41, 41, 50, 6, 7, 0, 1]))
+x = np.float32([41, 41, 41, 50, 60, 70, 0, 1])
+tie = inspector.compare(*thirds([node("GreaterOrEqual", "m one", "y")]), inputs=x)
 chain = model([node("Tanh", "x", "t"), node("Relu", "t", "y")], {"x": (1, 4)})
 joint = inspector.compare(chain, runtimes=("onnxruntime", Fusing("Tanh", "Relu")))
 leaky = [model([node("LeakyRelu", "x", "y", alpha=alpha)], {"x": (4,)}) for alpha in (0.1, 0.2)]

@@ -29,7 +29,7 @@ class DiffView(VStack):
         self.changes = _in_graph_order(diff)
         self._session: ViewState | None = None
         self.a, self.b = (
-            LinkedCanvas(graph, height=height, activity=self._activity, title=f"{side}  {graph.title}")
+            LinkedCanvas(graph, height=height, activity=self._activity, title=f"{side}: {graph.title}")
             for side, graph in (("A", diff.a), ("B", diff.b))
         )
         self._twins = {"a": diff.twins, "b": {theirs: ours for ours, theirs in diff.twins.items()}}

@@ -68,10 +68,11 @@ class Editor:
         self._view.leave()
         self._view.refresh()
 
-    def _set_attribute(self, op: str, name: str, text: str) -> None:
+    def _set_attribute(self, op: str, name: str, *typed: str) -> None:
+        """`typed` is the text, after the name of the field where the attribute is a block."""
         graph = self._session.graph
-        setting = next((x for x in schemas.describe(graph, graph.node(op)).attributes if x.name == name), None)
-        value = fields.attribute_value(text, setting)
+        setting = next(x for x in schemas.describe(graph, graph.node(op)).attributes if x.name == name)
+        value = fields.block_value(setting.value, *typed) if typed[1:] else fields.attribute_value(typed[0], setting)
         if value is not None or name in graph.node(op).attrs:
             self._apply(edits.set_attribute, op, name, value)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from inspector.base.errors import InputError
 from inspector.edits.history import ArrayFile
-from inspector.schemas import Setting
+from inspector.schemas import Attribute, Setting
 
 MOST_VALUES = 16
 """A constant with more than these is given as a file."""
@@ -36,18 +36,25 @@ def _plain(value: Any) -> Any:
         return float(str(np.float32(value))) if isinstance(value, float) and np.float32(value) == value else value
 
 
-def attribute_value(text: str, setting: Setting | None) -> Any:
+def attribute_value(text: str, setting: Setting) -> Any:
     """An empty field stands for "not set". A value of the wrong type is left for the edit to refuse."""
     if not (text := text.strip()):
         return None
-    kind = setting.type if setting else ""
+    kind = setting.type
     if kind in ("string", "enum"):
         return text
-    if kind == "tensor" and setting and isinstance(setting.value, np.ndarray):
+    if kind == "tensor" and isinstance(setting.value, np.ndarray):
         return np.array(weight_value(text, setting.value.shape), setting.value.dtype)
     value = _parsed(text)
     is_shape = isinstance(value, Mapping) and kind == "list of int"
     return [value] if kind.startswith("list") and not (isinstance(value, list) or is_shape) else value
+
+
+def block_value(block: Mapping[str, Any], key: str, text: str) -> dict[str, Any]:
+    """The block with one field changed, or left out."""
+    old = block[key]
+    value = attribute_value(text, Setting(key, Attribute.like(key, old).type, old, True))
+    return {name: item for name, item in {**block, key: value}.items() if item is not None}
 
 
 def weight_value(text: str, shape: tuple[Any, ...] | None) -> Any:

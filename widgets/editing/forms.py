@@ -2,7 +2,7 @@
 
 import html
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from inspector import schemas
 from inspector.base.text import escape
@@ -56,7 +56,8 @@ def _form(*parts: str) -> str:
 
 
 def _row(label: str, content: str, tip: str = "") -> str:
-    return f'<div class="gi-form-row"{states(tip)}><span>{escape(label)}</span>{content}</div>'
+    breakable = escape(label).replace("_", "_<wbr>").replace(".", ".<wbr>")
+    return f'<div class="gi-form-row"{states(tip)}><span>{breakable}</span>{content}</div>'
 
 
 def _field(name: str, subject: Sequence[str], text: str, label: str, hint: str = "") -> str:
@@ -71,6 +72,12 @@ def _buttons(buttons: Iterable[str]) -> str:
 
 
 def _attribute(node: Node, setting: schemas.Setting) -> str:
+    if setting.is_set and isinstance(setting.value, Mapping) and setting.value:  # A block has a row for each field.
+        fields = ((key, f"{setting.name}.{key}", field_text(value) or "") for key, value in setting.value.items())
+        return "".join(
+            _row(label, _field("set_attribute", [node.name, setting.name, key], text, label))
+            for key, label, text in fields
+        )
     text = field_text(setting.value)
     if text is None and setting.is_set:
         return _row(setting.name, muted(f"a {setting.type}, which cannot be typed"))
