@@ -26,7 +26,8 @@ class ResultCollector:
         self._rows[segment, link] = _worse(known, layer, is_edge) if known else layer
         self.has_faults |= layer.verdict.is_fault
         if layer.verdict is Verdict.OK and layer.isolated and layer.isolated.max_abs:
-            self.add_rounding(link, min(10 ** min(-layer.isolated.snr_db / 20, 0), layer.tolerance))
+            largest = layer.tolerance or float(layer.isolated.max_abs == 1)  # A tie moves an integer by one step.
+            self.add_rounding(link, min(10 ** min(-layer.isolated.snr_db / 20, 0), largest))
 
     def add_rounding(self, link: Link, error: float) -> None:
         if error > self.errors.get(link.a, 0.0):

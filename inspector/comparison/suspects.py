@@ -75,7 +75,7 @@ def _samples(comparator: Comparator, segment: Segment) -> Iterator[Sample]:
 def _changed_rows(a: Graph, b: Graph, segment: Segment, inputs: Arrays) -> Iterator[tuple[str, Arrays]]:
     """Indices of the rows in which two tables differ, for each input that may hold such indices."""
     for node, twin in zip(segment.a, segment.b, strict=False):
-        if node.op != twin.op or node.traits.roles.get(1) != "index":
+        if node.op != twin.op or node.traits.roles.get(1) != "index" or node.traits.tables:
             continue
         ours, theirs = a.tensors[node.inputs[0]], b.tensors[twin.inputs[0]]
         if ours.is_constant and theirs.is_constant and ours.shape == theirs.shape:

@@ -55,6 +55,8 @@ class Traits:
     """It runs code that is not in the model. One that the reader recognises has the traits of its `acts_as`."""
     roles: Mapping[int, str] = field(default_factory=dict)
     """By position, the operands that cannot take just any values, and what they are: see `runtimes.seeding`."""
+    tables: Mapping[int, int] = field(default_factory=dict)
+    """For an operand whose role is `index`, the position of the one that it indexes, if that is not the first."""
     filter_axis: "Callable[[Node], int]" = field(default=lambda node: 0)
     """For a heavy op, the axis of its weights that runs over the output channels."""
     multiply_adds: "Callable[[Node, Sequence[Dims], Dims], int] | None" = None

@@ -68,13 +68,11 @@ def takes_the_same(a: Schema, b: Schema) -> bool:
 
 def first_case(schema: Schema) -> Case | None:
     """A typical case of the op in this version, if one is known."""
-    if schema.domain:
-        return None
-    for entry in entries_of(schema.op, schema.format):
+    for entry in entries_of(schema.op, schema.format, schema.domain):
         for case in entry.grid:
             if case.call and takes_the_same(case.call.schema, schema):
                 return case
-    if schema.format == "onnx" and schema.op in _UNRULED and _UNRULED[schema.op].keys() <= set(keywords_of(schema)):
+    if schema.namespace == "onnx" and schema.op in _UNRULED and _UNRULED[schema.op].keys() <= set(keywords_of(schema)):
         return Case.of(schema, _UNRULED[schema.op])
     return None
 

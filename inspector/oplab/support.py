@@ -135,7 +135,7 @@ def _every_target() -> list[Target]:
 
 
 def _row(format: str, domain: str, op: str, runner: GridRunner, rules: Registry) -> SupportRow:
-    entries = [] if domain else entries_of(op, format)
+    entries = entries_of(op, format, domain)
     usual = [case for entry in entries if entry.refusal in ("", ALWAYS) for case in entry.grid]
     cases = _evenly_spaced(usual) if usual else _plain_case(format, domain, op)
     cells = {target_title(target): _cell(cases, target, runner) for target in runner.targets_for(format)}

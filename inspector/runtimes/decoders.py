@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inspector.graph import Graph, Tensor
+from inspector.graph import Graph, Node, Tensor
 
 Dims = tuple[int, ...]
 
@@ -56,6 +56,9 @@ class TokenInputs:
         for name, axis in self.past.items():
             resize(name, axis, past)
             resize(name, int(len(shapes[name]) == 5), batch)  # With five axes, the first holds keys and values.
+            for node in grouped_readers(graph, name):  # The file may leave the size of a head open. The op does not.
+                if isinstance(head := (graph.tensors[node.writes[-1]].shape or (None,))[-1], int):
+                    resize(name, 3, head)
         cached = next((result[name][axis] for name, axis in self.past.items()), 0)
         for other, size in ((self.mask, cached + length), (self.positions, length)):
             resize(other, 0, batch)
@@ -80,6 +83,11 @@ class TokenInputs:
         if name in self.past or re.search(r"token_type|segment", name, re.IGNORECASE):
             return np.zeros(shape)
         return np.ones(shape) if "mask" in name.lower() and len(shape) == 2 else None
+
+
+def grouped_readers(graph: Graph, cache: str) -> list[Node]:
+    """The GroupQueryAttention ops that append to this input. They take the lengths of the sequences from the mask."""
+    return [node for node in graph.readers[cache] if node.op == "GroupQueryAttention" and len(node.writes) == 3]
 
 
 def _is_tokens(tensor: Tensor) -> bool:

@@ -52,7 +52,8 @@ def _own_domain(graph: Graph, node: Node, operand: int) -> Interval:
         exponent = _constant(graph, node.inputs[1]) if len(node.inputs) > 1 else np.array(node.attrs.get("power", 1))
         return POSITIVE if exponent is None or np.any(exponent % 1) else ANY
     if role in ("index", "count"):
-        size = axis_size(graph, node.inputs[0], node.attrs.get("axis", 0 if role == "index" else -1))
+        table = node.inputs[node.traits.tables.get(operand, 0)]
+        size = axis_size(graph, table, node.attrs.get("axis", 0 if role == "index" else -1))
         first = int(role == "count")
         return Interval(first, first + (size if isinstance(size, int) else 1) - 1)
     if (dtype := integer_cast(graph, node)) is not None and (dtype.kind == "u" or dtype.itemsize <= 2):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from inspector.graph import Graph, Node, Tensor
+from inspector.runtimes.decoders import TokenInputs, grouped_readers
 from inspector.runtimes.domains import ANY, Interval, domains, is_plain_integer
 from inspector.runtimes.sizing import axis_size, free_sizes, input_shapes, named_axes
 
@@ -88,7 +89,7 @@ class _Seeder:
         """How many values the operand can take, if it is an index."""
         match node.traits.roles.get(operand):
             case "index":
-                return self._size(node.inputs[0], node.attrs.get("axis", 0))
+                return self._size(node.inputs[node.traits.tables.get(operand, 0)], node.attrs.get("axis", 0))
             case "coordinates":
                 first = node.attrs.get("batch_dims", 0)
                 return min(self._size(node.inputs[0], first + axis) for axis in range(self._size(node.inputs[1], -1)))
@@ -136,6 +137,8 @@ class _Seeder:
 
     def _for_name(self, tensor: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         name = tensor.lower()
+        if "mask" in name and self._counts_the_cache(tensor):
+            return np.ones(shape)
         if "mask" in name and shape and (dtype.kind in "biu" or len(shape) <= 2):
             return np.broadcast_to(np.arange(shape[-1]) < max(1, shape[-1] * 3 // 4), shape)
         if dtype.kind == "b":
@@ -152,6 +155,13 @@ class _Seeder:
         if not self.gain and domain.low <= 0 <= domain.high and not self._must_be_positive(tensor):
             return np.zeros(shape)
         return self._signal(domain, shape)
+
+    def _counts_the_cache(self, mask: str) -> bool:
+        """Whether the number of ones in the mask says where the KV cache ends, so that it cannot end in padding."""
+        parts = TokenInputs.of(self.graph)
+        if parts is None or parts.mask != mask or not parts.past_length(self.shapes):
+            return False
+        return any(grouped_readers(self.graph, name) for name in parts.past)
 
     def _must_be_positive(self, name: str) -> bool:
         """Whether the input is itself a divisor or a variance, or the operand of a logarithm or a power."""

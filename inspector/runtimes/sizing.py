@@ -11,7 +11,7 @@ from inspector.base.errors import InputError
 from inspector.base.text import bytes_text, shape_text
 from inspector.formats import with_shapes
 from inspector.graph import Graph, Tensor
-from inspector.runtimes.decoders import TokenInputs
+from inspector.runtimes.decoders import TokenInputs, grouped_readers
 
 _PICTURES = list(product((224, 32, 28, 227, 256, 299, 64, 128), (3, 1, 2, 4, 6)))
 """Sides and channels to try, in turn, for a model that does not say which it takes."""
@@ -74,7 +74,9 @@ def input_shapes(graph: Graph, sizes: Mapping[str, int], names: Sequence[str] = 
                 f"past the limit of {bytes_text(limits.MAX_SEEDED_BYTES)} on made-up inputs. Give a smaller shape."
             )
     if not names and (parts := TokenInputs.of(graph)) and parts.past:
-        return parts.agreeing(graph, shapes, parts.past_length(shapes))
+        # After a past, GroupQueryAttention takes several sequences or several tokens, and not both.
+        is_prompt = min(shapes[parts.tokens][:2]) > 1 and any(grouped_readers(graph, name) for name in parts.past)
+        return parts.agreeing(graph, shapes, 0 if is_prompt else parts.past_length(shapes))
     return shapes
 
 

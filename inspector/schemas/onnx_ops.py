@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
+from inspector.schemas import contrib_ops
 from inspector.schemas.schema import Attribute, Kind, Port, Schema, is_onnx_domain
 
 _KINDS: dict[str, Kind] = {"INT": "int", "FLOAT": "float", "STRING": "string", "TENSOR": "tensor", "GRAPH": "graph"}
@@ -42,6 +43,8 @@ def _ops() -> dict[str, tuple[str, ...]]:
     for definition in onnx.defs.get_all_schemas():
         if is_onnx_domain(definition.domain):
             found.setdefault(definition.domain, set()).add(definition.name)
+    for domain, op in contrib_ops.ops():
+        found.setdefault(domain, set()).add(op)
     return {domain: tuple(sorted(names)) for domain, names in found.items()}
 
 
@@ -58,7 +61,7 @@ def find(op: str, domain: str, opset: int | None) -> Schema | None:
     try:
         definition = onnx.defs.get_schema(op, domain) if opset is None else onnx.defs.get_schema(op, opset, domain)
     except (onnx.defs.SchemaError, TypeError):  # The TypeError is for an opset or a name that C++ cannot hold.
-        return None
+        return contrib_ops.find(op, domain)
     return _read(op, domain, definition.since_version)
 
 

@@ -184,7 +184,7 @@ def files(folder):
         "multiplying calls": (_calls(40, 2), "1,000,000 ops"),
         "many calls within the limit": (_calls(19, 2), "opened"),
         "loops in loops": (_loops(20, 200), "opened"),
-        "missing data": (_external("absent.bin"), "'absent.bin', which is missing"),
+        "missing data": (_external("absent.bin"), "opened"),
         "data that is a pointer": (_external("pointer.bin"), "is a Git LFS pointer"),
         "data that is a page": (_external("page.bin"), "is an HTML page"),
         "data above": (_external("../secret.bin"), "outside the model's folder"),

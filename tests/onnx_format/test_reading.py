@@ -89,7 +89,7 @@ def test_external_data(tmp_path):
     assert graph.files == (tmp_path / "model.onnx", tmp_path / "weights.bin")
     np.testing.assert_array_equal(graph.tensors["w"].read(), normal(30, 40))
     with pytest.raises(InputError, match="Open the model by its path"):
-        read(onnx.load(tmp_path / "model.onnx", load_external_data=False))
+        read(onnx.load(tmp_path / "model.onnx", load_external_data=False)).check_usable()
 
 
 def test_three_gigabytes_of_external_data_open_unread(tmp_path):

@@ -18,7 +18,7 @@ def lab():
 
 
 def test_every_op_opens_and_each_that_has_a_rule_opens_on_a_valid_case(lab):
-    ruled = {(entry.format, entry.op) for entry in ENTRIES}
+    ruled = {(entry.domain or entry.format, entry.op) for entry in ENTRIES}
     for namespace in ("onnx", "caffe"):
         for op in schemas.names(namespace):
             lab._choose_op(f"{namespace}.{op}")

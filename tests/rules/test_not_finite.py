@@ -15,7 +15,11 @@ from inspector.oplab.catalog.entry import IMAGE, NOT_FINITE
 VALUES = {"nan": nan, "inf": inf, "-inf": -inf}
 FINITE = [0.0, 1.0, -1.5, 2.0, 0.25, 0.5, -0.75]
 
-WITHOUT_FLOATS = {*(f"onnx.{op}" for op in ("And", "Mod", "Not", "Or", "Xor")), "caffe.Embed"}
+WITHOUT_FLOATS = {
+    *(f"onnx.{op}" for op in ("And", "Mod", "Not", "Or", "Xor")),
+    "caffe.Embed",
+    "com.microsoft.QLinearWhere",
+}
 WITHOUT_OUTPUTS = {"caffe.HDF5Output", "caffe.Silence"}
 
 FURTHER = {
@@ -37,6 +41,7 @@ KNOWN = {
     "Caffe's Scale gives 0 for a factor of 0, whatever it multiplies": [
         "onnx.Attention -inf on caffe",
         *(f"onnx.LayerNormalization {value} on caffe" for value in VALUES),
+        *(f"onnx.SimplifiedLayerNormalization {value} on caffe" for value in ("inf", "-inf")),
     ],
     "The reciprocal of a subnormal divisor overflows": ["onnx.Div subnormal"],
     "Caffe's max pooling never goes below the lowest finite float": ["onnx.MaxPool only--inf"],
@@ -60,13 +65,23 @@ KNOWN = {
     "onnxruntime's running sum carries the value on to later channels": [
         f"{op} {value} on numpy" for op in ("onnx.LRN", "caffe.LRN") for value in VALUES
     ],
+    "A weighted sum is taken to be finite, so the Relu after it is Caffe's, which turns -inf into NaN": [
+        f"com.microsoft.{op} {value} on numpy" for op in ("FusedConv", "FusedGemm") for value in ("inf", "-inf")
+    ],
+    "onnxruntime gives 0 for a query whose scores are not finite": [
+        f"com.microsoft.GroupQueryAttention {value} on numpy" for value in VALUES
+    ],
+    "No integer stands for the value, so what quantizing makes of it is undefined": [
+        *(f"com.microsoft.DynamicQuantizeMatMul {value} on numpy" for value in ("nan", "-inf")),
+        "com.microsoft.QuantizeLinear nan on numpy",
+    ],
     "onnxruntime's gates turn NaN into a number": ["onnx.LSTM nan", "onnx.GRU nan"],
 }
 REASONS = {name: reason for reason, names in KNOWN.items() for name in names}
 
 
 def tables():
-    first = {f"{entry.format}.{entry.op}": entry for entry in reversed(ENTRIES) if not entry.refusal}
+    first = {entry.name: entry for entry in reversed(ENTRIES) if not entry.refusal}
     for op, entry in sorted(first.items()):
         choices = {name: [choice] for name, choice in entry.grid[0].choices.items()}
         if op not in WITHOUT_FLOATS | WITHOUT_OUTPUTS:

@@ -27,7 +27,7 @@ UNPOOLING = """<ir_version: 8, opset_import: ["" : 17]> g (float[1, 1, 2, 4] x) 
 def rows(*formats):
     seen = Counter()
     for entry in ENTRIES:
-        seen[name := f"{entry.format}.{entry.op}"] += 1
+        seen[name := entry.name] += 1
         if entry.format in formats:
             yield pytest.param(entry, id=f"{name}-{seen[name]}")
 
@@ -73,7 +73,8 @@ def assert_every_conversion_passes(results):
 
 @pytest.mark.parametrize("entry", list(rows("onnx", "caffe")))
 def test_on_the_built_in_runtimes(entry):
-    results = entry.grid.run("all", ["onnxruntime", "numpy"])
+    # An op of another domain is decomposed into standard ops, whose own rows meet every target.
+    results = entry.grid.run(["onnx", "caffe"] if entry.domain else "all", ["onnxruntime", "numpy"])
     assert_every_conversion_passes(results)
     assert len(results.invalid) <= len(entry.grid) // 2, "Most of this grid tests nothing."
     assert all(check.reason for check in results.having("refuse"))
@@ -99,7 +100,7 @@ def test_on_real_caffe(entry):
 
 
 @pytest.mark.opencv4
-@pytest.mark.parametrize("entry", list(rows("onnx")))
+@pytest.mark.parametrize("entry", [row for row in rows("onnx") if not row.values[0].domain])
 def test_on_opencv_4(entry):
     assert_every_conversion_passes(entry.grid.run("caffe-opencv", "opencv4"))
 

@@ -26,6 +26,7 @@ from inspector.comparison.numerics.metrics import (
     tolerance_of,
     verdict_on,
 )
+from inspector.comparison.numerics.reruns import requantizes, with_ties_moved
 from inspector.graph import Graph
 from inspector.runtimes.runtime import Runtime
 
@@ -115,13 +116,23 @@ class DriftJudge:
     def _has_free_size(self, name: str) -> bool:
         return not self.runner.graph.tensors[name].is_fixed
 
+    @cached_property
+    def _tied(self) -> Group:
+        """The quantized ops in which the other side was seen to round a tie the other way."""
+        seen = (node for node in self.nodes if any(map(self.errors.get, node.writes)))
+        return tuple(node for node in seen if requantizes(self.runner.graph, node))
+
     def _perturbed(self, name: str) -> Iterator[np.ndarray]:
         for number, (size, seed) in enumerate(_PERTURBATIONS):
             if name not in self._runs.get(number, ()):
                 perturb = partial(self._perturb, size, None if seed is None else _signs(seed))
                 feeds = {key: perturb(key, value) for key, value in self.feeds.items()}
-                cache = ActivationCache(self.runner, feeds, looks_back=False, adjust=perturb)
-                self._runs[number] = cache.collect(self.nodes, {name, *self.results})
+                runner, nodes = self.runner, self.nodes
+                if self._tied:
+                    runner = with_ties_moved(runner, nodes, self._tied, 1 if size > 0 else -1)
+                    nodes = runner.graph.nodes
+                cache = ActivationCache(runner, feeds, looks_back=False, adjust=perturb)
+                self._runs[number] = cache.collect(nodes, {name, *self.results})
             if isinstance(result := self._runs[number].get(name), np.ndarray):
                 yield result
 

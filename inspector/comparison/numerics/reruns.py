@@ -10,11 +10,14 @@ import numpy as np
 from inspector.comparison.execute.runner import Group, Runner, Value
 from inspector.comparison.numerics.metrics import distance, tolerance_of
 from inspector.comparison.numerics.sums import may_sum, summation_error
-from inspector.graph import Tensor
+from inspector.graph import Graph, Node, Tensor
 from inspector.runtimes.domains import integer_cast
 
 _RANDOM_NUDGES = 12
 _WEIGHT_NUDGES = 6
+
+_SCALE_RTOL = 4e-4
+"""Quantized kernels sum hundreds of steps in float32, which moves a tie at half a step by a quarter of this."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,13 @@ class Reruns:
                 tensors[name] = replace(tensors[name], data=Tensor.of(nudged).data)
             runner = Runner(replace(part, tensors=tensors), self.runner.runtime)
             if isinstance(result := runner.run(self.nodes, self.feeds, [self.name]).get(self.name), np.ndarray):
+                yield result
+
+    def with_nudged_scales(self) -> Iterator[np.ndarray]:
+        """The results when quantized ops round their ties up, and when they round them down."""
+        for sign in (1, -1):
+            runner = with_ties_moved(self.runner, self.nodes, self.nodes, sign)
+            if isinstance(result := runner.run(runner.graph.nodes, self.feeds, [self.name]).get(self.name), np.ndarray):
                 yield result
 
     def summation_error(self) -> float:
@@ -118,6 +128,30 @@ class Reruns:
             for _ in range(_RANDOM_NUDGES):
                 signs = {name: random.integers(2, size=x.shape, dtype=np.int8) * 2 - 1 for name, x in inexact.items()}
                 yield {name: _nudge(x, signs[name], rtol) for name, x in inexact.items()}
+
+
+def requantizes(graph: Graph, node: Node) -> bool:
+    """Whether the op rounds from integers to integers, so that no nudge of a tensor of floats reaches its ties."""
+    if not (node.traits.quantized and node.traits.rounding):
+        return False
+    return not any(_is_float(graph.tensors[name]) for name in (node.inputs[0], *node.writes))
+
+
+def with_ties_moved(runner: Runner, nodes: Group, chosen: Iterable[Node], sign: int) -> Runner:
+    """A runner of the nodes, in which each chosen one that `requantizes` has a nudged copy of its last scale."""
+    part = runner.graph.part(nodes)
+    tensors, moved = dict(part.tensors), {}
+    for node in (node for node in chosen if requantizes(part, node)):
+        scales = [at for at, name in enumerate(node.inputs) if name and _is_float(tensors[name])]
+        if scales and (scale := tensors[node.inputs[at := scales[-1]]]).is_constant:
+            name = f"{scale.name}, nudged for {node.name}"
+            tensors[name] = Tensor.of(_nudge(scale.read(), sign, _SCALE_RTOL), name=name)
+            moved[node] = replace(node, inputs=(*node.inputs[:at], name, *node.inputs[at + 1 :]))
+    return Runner(replace(part, nodes=tuple(moved.get(n, n) for n in part.nodes), tensors=tensors), runner.runtime)
+
+
+def _is_float(tensor: Tensor) -> bool:
+    return tensor.dtype is not None and bool(tolerance_of(tensor.dtype))
 
 
 def float_feeds(feeds: Mapping[str, Value]) -> dict[str, np.ndarray]:

@@ -27,7 +27,7 @@ from inspector.comparison.numerics.metrics import (
     tolerance_of,
     verdict_on,
 )
-from inspector.comparison.numerics.reruns import Reruns, float_feeds
+from inspector.comparison.numerics.reruns import Reruns, float_feeds, requantizes
 from inspector.comparison.numerics.scales import least_scale
 from inspector.graph import Graph
 
@@ -150,6 +150,8 @@ class Judge:
             mismatches.allow(drift * mismatches.scale)
             mismatches.drift = drift
         mismatches.allow_movement(reruns.nudged(max(rtol, 4 * drift)), breaks_ties=reruns.ranks)
+        if any(requantizes(self.runner.graph, node) for node in self.nodes):
+            mismatches.allow_movement(reruns.with_nudged_scales(), breaks_ties=True)
         # A nudged weight may be a setting, such as a Resize's scale, so it excuses only what the overall scale would.
         if mismatches.left and mismatches.errors[mismatches.beyond].max() <= _overall_tolerance(mismatches.outcome):
             mismatches.allow_movement(reruns.with_nudged_weights(rtol), breaks_ties=False)

@@ -265,7 +265,7 @@ class OnnxBuilder(Builder):
             raise Refusal(f"{node.op} has been declared anew, so the built-in rule does not apply to it.")
         if not self._inlining:
             self.repair = self.target.repairs.get(node.name)
-        self.lowering.append(node.op if self.source.format == "onnx" else "")
+        self.lowering.append(node.op if self.source.format == "onnx" and not node.domain else "")
         try:
             values = super().apply(node)
         finally:

@@ -12,13 +12,13 @@ from inspector.base import limits
 from inspector.base.collector import collector_paused
 from inspector.base.errors import InputError
 from inspector.formats import wire
-from inspector.formats.onnx.body import check_closed, check_text, read_body, standard
+from inspector.formats.onnx.body import Body, check_closed, check_text, read_body, standard
 from inspector.formats.onnx.functions import check_calls
 from inspector.formats.onnx.input_shapes import Shapes, inferred
 from inspector.formats.onnx.model import Model
 from inspector.formats.onnx.skeleton import skeleton
-from inspector.formats.onnx.storage import Storage
-from inspector.graph import Graph, OpenedFile, Problem
+from inspector.formats.onnx.storage import STRIPPED, Storage
+from inspector.graph import Graph, OpenedFile, Problem, Tensor
 
 
 def read(source: Path | ModelProto, *, shapes: Shapes | None = None) -> Graph:
@@ -33,7 +33,8 @@ def read(source: Path | ModelProto, *, shapes: Shapes | None = None) -> Graph:
         graph = _unshaped(proto, storage)
         graph = inferred(graph, shapes or {}, graph.native.body.declared)
     files = [file.path for file in (storage.file, *storage.external.values()) if file]
-    return replace(graph, given=frozenset(shapes or ()), files=tuple(dict.fromkeys(files)))
+    problems = (*graph.problems, *storage.absent)
+    return replace(graph, given=frozenset(shapes or ()), files=tuple(dict.fromkeys(files)), problems=problems)
 
 
 def with_shapes(graph: Graph, shapes: Shapes) -> Graph:
@@ -81,7 +82,7 @@ def _unshaped(proto: ModelProto, storage: Storage) -> Graph:
     imports = (*(entry for function in proto.functions for entry in function.opset_import), *proto.opset_import)
     opsets = {"": 1 if proto.ir_version < 3 else 17} | {standard(entry.domain): entry.version for entry in imports}
     check_text(opsets)
-    body = read_body(proto.graph, storage)
+    body = _with_removed_weights(read_body(proto.graph, storage), storage)
     check_closed(body)
 
     notes = [] if body.was_sorted else ["The file's ops are not in an order in which they can run, and were sorted."]
@@ -104,6 +105,21 @@ def _unshaped(proto: ModelProto, storage: Storage) -> Graph:
         problems=tuple(problems),
         native=Model(opsets, functions, storage, proto, body),
     )
+
+
+def _with_removed_weights(body: Body, storage: Storage) -> Body:
+    """In a file whose initializers were deleted, what nothing defines is a weight of which only the name is left.
+
+    Unless the file still gives its shape, it is an input, since every constant has one.
+    """
+    lost = set(body.captures)
+    if not lost or body.weights or not any(node.traits.heavy and lost & set(node.inputs[1:]) for node in body.nodes):
+        return body
+    tensors = [body.declared(name) or Tensor(name) for name in body.captures if name not in body.outputs]
+    weights = {t.name: replace(t, data=storage.lacking(t.name, STRIPPED)) for t in tensors if t.is_fixed}
+    storage.absent[STRIPPED] = None
+    inputs = (*body.inputs, *(tensor for tensor in tensors if tensor.name not in weights))
+    return replace(body, weights=weights, inputs=inputs, captures=tuple(lost.intersection(body.outputs)))
 
 
 def _text(value: str | bytes) -> str:

@@ -17,7 +17,7 @@ from inspector.formats import wire
 from inspector.formats.detect import check_fetched
 from inspector.formats.onnx.skeleton import NUMBER_FIELDS, STUB_KEY
 from inspector.formats.onnx.values import bits_of, check_size, dtype_of, is_packed
-from inspector.graph import Computed, Data, Missing, OpenedFile, Stored, Tensor
+from inspector.graph import Computed, Data, Missing, OpenedFile, Problem, Stored, Tensor
 
 RAW_DATA = TensorProto.RAW_DATA_FIELD_NUMBER
 _VALUE_FIELDS = [name for name in TensorProto.DESCRIPTOR.fields_by_name if name.endswith("_data")]
@@ -28,6 +28,16 @@ _PLAIN_FIELDS: dict[int, int] = {
     TensorProto.FLOAT: TensorProto.FLOAT_DATA_FIELD_NUMBER,
     TensorProto.DOUBLE: TensorProto.DOUBLE_DATA_FIELD_NUMBER,
 }
+
+STRIPPED = Problem("Its weights have been stripped from the file.", "Open the model that it was made from.")
+
+
+class AbsentFile(InputError):
+    """External data that is not there. The model can be opened without it."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(str(problem))
+        self.problem = problem
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +60,8 @@ class Storage:
     file: OpenedFile | None = None
     external: dict[str, OpenedFile] = field(default_factory=dict)
     """The external data that has been met so far, by its location in the model."""
+    absent: dict[Problem, None] = field(default_factory=dict)
+    """Why weights that have been met so far have no values."""
 
     def tensor(self, proto: TensorProto | SparseTensorProto, name: str) -> Tensor:
         """A constant whose values are read on demand. Their number is checked now."""
@@ -62,7 +74,12 @@ class Storage:
         return Tensor(name, dtype, shape, self._data(proto, name, dtype, shape))
 
     def _data(self, proto: TensorProto, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Data:
-        place, size = self.place(proto, name), math.prod(shape)
+        try:
+            place, size = self.place(proto, name), math.prod(shape)
+        except AbsentFile as error:
+            return self.lacking(name, error.problem)
+        if place is None and size and _is_empty(proto):
+            return self.lacking(name, STRIPPED)
         needed = -(-size * bits_of(dtype) // 8)
         if place is None:
             if proto.HasField("raw_data"):
@@ -84,6 +101,11 @@ class Storage:
             reason = f"The sparse tensor {name!r} takes {size} in full, past the limit of {limit} of added constants."
             return Tensor(name, values.dtype, shape, self._missing(reason))
         return tensor
+
+    def lacking(self, name: str, problem: Problem) -> Missing:
+        """The data of a weight whose values are not there. The problem becomes one of the whole model."""
+        self.absent[problem] = None
+        return self._missing(f"{name!r} has no values. {problem}")
 
     def _missing(self, reason: str) -> Missing:
         return Missing(f"{self.file.path}: {reason}" if self.file else reason)
@@ -116,8 +138,10 @@ class Storage:
         if location in self.external:
             return self.external[location]
         said = f"the values of {name!r} are in the external data file {location!r}"
+        lacking = f"Its weights are in the external data file {location!r}"
         if self.file is None:
-            raise InputError(f"{said}, and a ModelProto does not say in which folder. Open the model by its path.")
+            reason = f"{lacking}, and a ModelProto does not say in which folder."
+            raise AbsentFile(Problem(reason, "Open the model by its path."))
         model = self.file.path
         path = model.parent / location
         try:
@@ -125,8 +149,10 @@ class Storage:
             folders = (model.parent.resolve(), model.resolve().parent)
             if Path(location).is_absolute() or not any(map(path.resolve().is_relative_to, folders)):
                 raise InputError(f"{said}, which is outside the model's folder and is not read. Copy it in.")
+            if path.exists() and not path.is_file():
+                raise InputError(f"{said}, which is not a regular file.")
             if not path.is_file():
-                raise InputError(f"{said}, which is missing. Put it beside the model.")
+                raise AbsentFile(Problem(f"{lacking}, which is missing.", "Put it beside the model."))
             check_fetched(path)
             self.external[location] = OpenedFile.at(path)
         except InputError:
@@ -142,6 +168,10 @@ def _shape(proto: TensorProto | SparseTensorProto, name: str) -> tuple[int, ...]
     if min(shape, default=0) < 0:
         raise InputError(f"{name!r} has the shape {shape_text(shape)}, with a negative size.")
     return shape
+
+
+def _is_empty(proto: TensorProto) -> bool:
+    return not proto.raw_data and not any(getattr(proto, name) for name in _VALUE_FIELDS)
 
 
 def _numbers(text: str, how_many: int, name: str) -> list[int]:

@@ -158,6 +158,8 @@ add("QLinearConcat GatherBlockQuantized", category="arrangement")
 add("QLinearWhere", category="logic")
 add(_NORMS, category="normalisation")
 add("GatherBlockQuantized", roles={1: "index"})
+add("EmbedLayerNormalization", roles={0: "index", 1: "index", 8: "index"}, tables={0: 2, 1: 4, 8: 3})
+add("QEmbedLayerNormalization", roles={0: "index", 1: "index"}, tables={0: 2, 1: 4})
 add("DynamicQuantizeMatMul FusedMatMul MatMulIntegerToFloat", filter_axis=lambda node: 1)
 add("FusedGemm", filter_axis=TRAITS["Gemm"].filter_axis)
 

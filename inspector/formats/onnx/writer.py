@@ -21,7 +21,7 @@ from inspector.formats.onnx.model import Model, first_version
 from inspector.formats.onnx.skeleton import BULK_BYTES, refill
 from inspector.formats.onnx.storage import RAW_DATA, Storage, without_values
 from inspector.formats.onnx.values import code_of, is_packed, type_bytes
-from inspector.graph import Graph, Node, Tensor
+from inspector.graph import Graph, Missing, Node, Tensor
 
 PROTOBUF_BYTES = 2**31 - 1
 """The most that protobuf will parse."""
@@ -117,6 +117,8 @@ class _Encoder:
     def _weights(self) -> Iterator[wire.Part]:
         body = self.native.body
         for tensor in self.graph.weights:
+            if self.native.storage.absent and isinstance(tensor.data, Missing):
+                raise InputError(tensor.data.reason)
             original = body.weights.get(tensor.name) if body else None
             if not (body and original and original.data is tensor.data and original.shape == tensor.shape):
                 yield from wire.nested(GraphProto.INITIALIZER_FIELD_NUMBER, self._new_tensor(tensor))

@@ -15,5 +15,5 @@ _ROWS = (entry for family in _FAMILIES for group in getattr(family, "TABLE", ())
 ENTRIES: list[CatalogEntry] = sorted(_ROWS, key=lambda entry: bool(entry.refusal))
 
 
-def entries_of(op: str, format: str) -> list[CatalogEntry]:
-    return [entry for entry in ENTRIES if (entry.op, entry.format) == (op, format)]
+def entries_of(op: str, format: str, domain: str = "") -> list[CatalogEntry]:
+    return [entry for entry in ENTRIES if (entry.op, entry.format, entry.domain) == (op, format, domain)]

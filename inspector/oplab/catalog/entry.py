@@ -39,15 +39,21 @@ class CatalogEntry:
     options: Mapping[str, Any]
     refusal: str = ""
     """When set, the default target must refuse every case, and this says which they are. Else it must convert all."""
+    domain: str = ""
+
+    @property
+    def name(self) -> str:
+        """As the op lab takes it, such as "onnx.Conv" or "com.microsoft.Gelu"."""
+        return f"{self.domain or self.format}.{self.op}"
 
     @cached_property
     def grid(self) -> Grid:
-        return Grid(f"{self.format}.{self.op}", self.tables, **self.options)
+        return Grid(self.name, self.tables, **self.options)
 
 
-def onnx(ops: str, *tables: Choices, refusal: str = "", **options: Any) -> list[CatalogEntry]:
+def onnx(ops: str, *tables: Choices, refusal: str = "", domain: str = "", **options: Any) -> list[CatalogEntry]:
     """The same grid for each of these ONNX ops. The other arguments are those of Grid."""
-    return [CatalogEntry(op, "onnx", tables, options, refusal) for op in ops.split()]
+    return [CatalogEntry(op, "onnx", tables, options, refusal, domain) for op in ops.split()]
 
 
 def caffe(layers: str, *tables: Choices, refusal: str = "", **options: Any) -> list[CatalogEntry]:

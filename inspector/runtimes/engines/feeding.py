@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from inspector.formats.onnx.contrib.definition import MICROSOFT
 from inspector.formats.onnx.skeleton import BULK_BYTES
 from inspector.formats.onnx.values import is_packed, variable
 from inspector.graph import Graph, Tensor
@@ -28,6 +29,10 @@ def _is_bulk(tensor: Tensor) -> bool:
 
 
 def with_untyped_results(graph: Graph) -> Graph:
-    """The library infers its own shapes, and would object wherever they differ from ours."""
-    results = {name: Tensor(name) for name in graph.producers}
+    """The library infers its own shapes, and would object wherever they differ from ours.
+
+    It cannot infer every type of its contrib ops' results, so those stay.
+    """
+    typed = {name for name, node in graph.producers.items() if node.domain == MICROSOFT}
+    results = {name: Tensor(name, graph.tensors[name].dtype if name in typed else None) for name in graph.producers}
     return replace(graph, tensors={**graph.tensors, **results})

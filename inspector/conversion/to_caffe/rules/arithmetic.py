@@ -1,10 +1,12 @@
 """Arithmetic on two or more operands, with broadcasting."""
 
 import math
+from contextlib import suppress
 from functools import partial, reduce
 
 import numpy as np
 
+from inspector.base.errors import InputError
 from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.floats import FLOAT_MAX, READ_AT_ONCE
@@ -47,8 +49,9 @@ def _zero_meets_infinity(b: CaffeBuilder, node: Node) -> bool:
     factor, other = sorted(tensors, key=lambda x: (not x.is_constant, x.size))
     if scalar(factor) is not None or b.ranges[other.name].is_finite or not b.ranges[factor.name].has_zero:
         return False
-    if factor.is_constant and factor.size <= READ_AT_ONCE and factor.read().all():
-        return False
+    with suppress(InputError):  # A weight that the model came without may hold zeros.
+        if factor.is_constant and factor.size <= READ_AT_ONCE and factor.read().all():
+            return False
     b.explain("A Scale layer takes 0 times infinity or NaN for 0, so the factor is repeated for an Eltwise.")
     return True
 

@@ -3,6 +3,7 @@
 from inspector.conversion.to_onnx.from_onnx import (  # noqa: F401
     activations,
     arithmetic,
+    contrib,
     lowering,
     matrices,
     normalization,

@@ -58,6 +58,8 @@ def _adapter(*ops: str) -> Callable[[Callable[[Restatement], None]], None]:
 def restated(node: Node, b: OnnxBuilder, operands: list[Tensor | None]) -> tuple[Node, list[Tensor | None]]:
     """The node and its operands at the target's opset. It is the same node if nothing had to change."""
     old = onnx.opset(b.source)
+    if not defs.has(node.op, old) and (known := b.source.native.schema(node)):
+        old = known.since_version  # onnxruntime's optimiser writes it ahead of its opset.
     if not defs.has(node.op, old):
         raise Refusal(f"Opset {old} of ONNX has no op {node.op}.", "Correct the model.")
     if old == b.opset:

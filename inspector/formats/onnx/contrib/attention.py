@@ -79,8 +79,9 @@ def _attend(
     if is_causal:
         own = f("Unsqueeze", f.plus(f.positions(query, 2), f.size(past[0], 2) if past else None), [1])
         allowed = f("Not", f("Less", own, f.positions(key, 2)))
-        if shape_of(query)[2] != shape_of(heads[1])[2]:  # onnxruntime lets a lone query see every key.
-            allowed = f("Or", allowed, f("Equal", f.size(query, 2), 1))
+        if shape_of(query)[2] != shape_of(heads[1])[2]:  # onnxruntime lets the last query see every key.
+            is_last = f("Equal", f("Add", f.positions(query, 2), 1), f.size(query, 2))
+            allowed = f("Or", allowed, f("Unsqueeze", is_last, [1]))
         scores = _masked(f, scores, allowed)
     return [_weighted(f, f("Softmax", scores), value, query), key, value, scores]
 
@@ -304,13 +305,14 @@ def group_query(
     if attention_bias:  # The cache may be longer than the bias is. What lies past it is masked.
         scores = f("Add", scores, f("Gather", attention_bias, f("Min", places, f("Sub", total, 1)), axis=3))
     ends = f("Unsqueeze", lengths, [1, 2])
-    if causal:
-        ends = f("Min", ends, f("Unsqueeze", f("Add", own, 1), [1, 3]))
-    allowed = f("Less", places, ends)
+    own = f("Unsqueeze", own, [1, 3])
+    allowed = f("Less", places, f("Min", ends, f("Add", own, 1)) if causal else ends)
     if local_window_size >= 0:
-        allowed = f("And", allowed, f("Less", f("Sub", ends, local_window_size + 1), places))
+        allowed = f("And", allowed, f("Less", f("Sub", own, local_window_size), places))
     scores = _masked(f, scores, allowed)
     weights = f("Softmax", scores)
+    if local_window_size >= 0:  # The window of a padding token may hold no key at all.
+        weights = f("Where", allowed, weights, 0.0)
     if head_sink or smooth_softmax == 1:  # One more score, with no value, takes its share of the softmax.
         top = f("ReduceMax", scores, [3])
         rest = f("Add", f("Log", f("ReduceSum", f("Exp", f("Sub", scores, top)), [3])), top)

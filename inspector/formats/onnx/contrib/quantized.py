@@ -377,6 +377,7 @@ def matmul_n_bits(
 ) -> Tensor:
     """A MatMul with the weights unpacked, less their blocks' zero points, and times their scales."""
     refuse("is a layout of one GPU's own", weight_prepacked=weight_prepacked)
+    refuse("onnxruntime ignores beside g_idx, though its schema does not", zero_points=g_idx and zero_points)
     if accuracy_level == 4:
         sentence = "Its accuracy_level lets onnxruntime round the activations to int8. Here they stay as they are."
         f.approximation = sentence, _INT8_ACTIVATIONS
