@@ -12,6 +12,7 @@ from inspector.base.errors import InputError
 from inspector.base.files import PathLike, as_path, files_in
 from inspector.base.lazy import is_a
 from inspector.comparison import Report
+from inspector.comparison.precision.snr import check_min_snr
 from inspector.conversion import Conversion
 from inspector.runtimes.polygraphy_files import holds_results
 
@@ -40,12 +41,14 @@ def compare(
     tolerance: float | None = None,
     seed: int = 0,
     pairs: Mapping[str, str] | None = None,
+    min_snr: float | None = None,
 ) -> Report:
     """Compare layer by layer, and name the culprits.
 
     Give a conversion; or two models; or a model and tensors dumped from a device (an .npz, a folder or a dict); or one
     model and two `runtimes`. `inputs` defaults to seeded ones. `tolerance` is relative to each tensor's scale.
     `pairs` says which tensors or ops of one model stand for which of the other, where the automatic pairing is wrong.
+    For a model in float16 or int8, `min_snr` is the signal-to-noise ratio, in dB, that the outputs must reach.
 
     Or give a PyTorch module and its export, with a tuple or a dict of its arguments. Culprits then name modules.
     """
@@ -57,6 +60,11 @@ def compare(
         raise InputError(
             "A PyTorch module is side A, and a model is side B. Only B takes a runtime, and no pairs apply."
         )
+    if min_snr is not None:
+        check_min_snr(min_snr)
+        if is_dump(b):
+            raise InputError("--min-snr is for a model in a lower precision. For a dump, give a tolerance.")
+        options["min_snr"] = min_snr
     if pairs:
         if isinstance(a, Conversion) or is_dump(b):
             raise InputError("Pairs (--pair) are for two models. A conversion knows its own, and a dump goes by names.")
@@ -64,6 +72,7 @@ def compare(
     if isinstance(a, Conversion):
         if b is not None:
             raise InputError("A conversion is compared with its own source. Give its data as inputs=.")
+        inputs = a.settings.get("inputs") if inputs is None and a.target.precision else inputs
         report = comparison.compare_conversion(a, inputs, **options)
     elif is_module:
         from inspector.pytorch.comparing import compare_module

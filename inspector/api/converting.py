@@ -33,6 +33,10 @@ def save_conversion(
     """The conversion that was written, with any repairs that it needed, and what the comparison found."""
     conversion.check_complete()
     conversion = replace(conversion, settings=(settings := {**conversion.settings, **settings}))
+    if (
+        target := conversion.target.with_data(settings.get("inputs"), settings.get("min_snr"))
+    ) is not conversion.target:
+        conversion = replace(driver.convert(conversion.source, target, conversion.rules), settings=settings)
     keep = (*conversion.source.files, *files_in(settings.get("inputs")))
     if not verify:
         with staged_model(conversion.result, path, keep=keep, force=force):
@@ -73,6 +77,10 @@ def _repaired(
 
         conversion, report, of_the_runtime = repair_until_right(conversion, report, check)
         advice = of_the_runtime or advice
+    if conversion.target.precision and not report.ok:
+        from inspector.api.precision import widened_until_right
+
+        conversion, report = widened_until_right(conversion, report, check)
     if not report.ok:
         raise VerificationError(f"{lead}{report.summary()}{advice}", conversion)
     return conversion, report
@@ -102,14 +110,18 @@ def convert(
     opset: int | None = None,
     ops: PathLike | Iterable[str] | None = None,
     simplify: bool = True,
+    inputs: Any = None,
+    min_snr: float | None = None,
 ) -> Conversion:
     """Convert a model for a target such as "onnx" or "caffe". Ops that cannot be converted become `blockers`.
 
     `rules` adds a user's own rules to the built-in ones. The rest is for ONNX targets: `opset` defaults to an ONNX
     model's own, or else 17; `ops` lists the ops that may be used, or names a file of them; and `simplify=False` folds,
-    fuses and drops nothing.
+    fuses and drops nothing. "onnx-float16" chooses each op's type from a run on `inputs`, and saving it keeps more in
+    float32 if the outputs do not reach `min_snr`, in dB.
     """
     if not isinstance(rules, Registry | None):
         raise InputError(f"rules= takes an inspector.Registry, not {type(rules).__name__}.")
-    target = find_target(to).with_options(opset=opset, ops=ops, simplify=simplify)
-    return driver.convert(as_graph(model), target, rules)
+    target = find_target(to).with_options(opset=opset, ops=ops, simplify=simplify).with_data(inputs, min_snr)
+    conversion = driver.convert(as_graph(model), target, rules)
+    return conversion if inputs is None else replace(conversion, settings={"inputs": inputs})

@@ -66,7 +66,10 @@ def convert(args: Namespace) -> Outcome:
     _check_outputs(args, *map(str, written))
     _notes(conversion.notes)
     conversion.check_complete()
-    settings = {"inputs": reading.inputs(args, conversion.source), **reading.settings(args)}
+    settings = {
+        "inputs": conversion.settings.get("inputs") or reading.inputs(args, conversion.source),
+        **reading.settings(args),
+    }
     try:
         conversion, finding = save_conversion(conversion, args.output, not args.no_verify, args.force, settings)
     except VerificationError as error:
@@ -177,6 +180,15 @@ def _compared(args: Namespace) -> "tuple[inspector.Graph | inspector.Conversion,
     return reading.conversion(args, graph) if args.to else graph, args.b
 
 
+def mix(args: Namespace) -> Outcome:
+    _check_outputs(args, args.output)
+    a, b = reading.pair(args)
+    check_replaceable(as_path(args.output), (*a.files, *b.files))
+    mixed = inspector.mix(a, b, reading.inputs(args, a), min_snr=args.min_snr, runtimes=args.runtimes or (None, None))
+    mixed.save(args.output, force=args.force)
+    return f"{mixed.summary()}\nWrote {args.output}.", True
+
+
 def diff(args: Namespace) -> Outcome:
     a, b = reading.pair(args)
     _notes([*a.notes, *b.notes])
@@ -194,7 +206,7 @@ def draw(args: Namespace) -> Outcome:
 
 def carry_out(args: Namespace) -> Outcome:
     args.registry = reading.run_rule_files(args.rules) if args.rules else None
-    commands = {command.__name__: command for command in (lab, status, convert, run, compare, diff, draw)}
+    commands = {command.__name__: command for command in (lab, status, convert, run, compare, mix, diff, draw)}
     return commands[args.command](args)
 
 

@@ -11,6 +11,7 @@ _TARGET = (
     "onnx, onnx-opencv, onnx-opencv4, onnx-rknn, caffe (BVLC 1.0), "
     "caffe-master, caffe-ssd, caffe-opencv, caffe-npu, caffe-nnie or caffe-ppl"
 )
+_MIN_SNR = "the signal-to-noise ratio that the outputs must reach"
 _RUNTIME = "onnxruntime, onnxruntime-optimised, reference, opencv, opencv4 or rknn; for Caffe, numpy, caffe or opencv4"
 
 
@@ -32,6 +33,7 @@ def parse(arguments: Sequence[str]) -> Namespace:
         ("convert", _convert, "Convert a model, verify it layer by layer, and write it."),
         ("run", _run, "Run a model and write its outputs."),
         ("compare", _compare, "Compare layer by layer, and name the culprits."),
+        ("mix", _mix, "Put as little of a low-precision model back in float32 as its outputs need."),
         ("diff", _diff, "List the ops, attributes and weights that differ, without running."),
         ("draw", _draw, "Draw a model's graph."),
     ]:
@@ -106,6 +108,17 @@ def _compare(parser: ArgumentParser) -> None:
     _force(parser, "files in the folder of --export-culprit")
 
 
+def _mix(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="A", help="the float32 model")
+    parser.add_argument("b", metavar="B", help="its form in int8, 4 bits or float16")
+    parser.add_argument("--min-snr", type=float, required=True, metavar="DB", help=_MIN_SNR)
+    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="an .onnx file")
+    parser.add_argument("--runtimes", nargs=2, metavar=("FOR_A", "FOR_B"), help=_RUNTIME)
+    _force(parser, "a weights file that belongs to another model")
+    _reading(parser)
+    _inputs(parser)
+
+
 def _diff(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="A", help=_MODEL)
     parser.add_argument("b", metavar="B", help=_MODEL)
@@ -172,6 +185,7 @@ def _force(parser: ArgumentParser, what: str) -> None:
 def _settings(parser: ArgumentParser) -> None:
     parser.add_argument("--runtimes", nargs=2, metavar=("FOR_A", "FOR_B"), help=_RUNTIME)
     parser.add_argument("--tolerance", type=float, help="the largest error that passes, relative to a tensor's scale")
+    parser.add_argument("--min-snr", type=float, metavar="DB", help=f"in low precision, {_MIN_SNR}")
     parser.add_argument("--seed", type=_seed, default=0, help="of the seeded inputs (default: 0)")
 
 

@@ -89,6 +89,8 @@ def run_rule_files(files: list[str]) -> "inspector.Registry":
 
 def conversion(args: Namespace, graph: Graph) -> "inspector.Conversion":
     options = {"opset": args.opset, "ops": args.ops, "simplify": not args.no_simplify}
+    if inspector.find_target(args.to).precision:
+        options |= {"inputs": inputs(args, graph), "min_snr": getattr(args, "min_snr", None)}
     return inspector.convert(graph, args.to, rules=args.registry, **options)
 
 
@@ -106,4 +108,5 @@ def other_files(args: Namespace) -> list[Path]:
 
 def settings(args: Namespace) -> dict[str, Any]:
     """The options of a comparison."""
-    return {"runtimes": args.runtimes or (None, None), "tolerance": args.tolerance, "seed": args.seed}
+    least = {} if args.min_snr is None else {"min_snr": args.min_snr}
+    return {"runtimes": args.runtimes or (None, None), "tolerance": args.tolerance, "seed": args.seed, **least}

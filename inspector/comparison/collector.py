@@ -45,6 +45,12 @@ class ResultCollector:
                 self._rows[segment, link] = replace(cleared, note=alone)
         self.has_faults = any(self.faults())
 
+    def blame(self, segment: Segment, clue: Clue) -> None:
+        """Make a fault of a segment whose figures were within the tolerance."""
+        key = segment, segment.results[0]
+        self._rows[key] = replace(self._rows[key], verdict=Verdict.DIFFERS, tolerance=0.0, note=clue.text)
+        self.clues[segment], self.has_faults = (clue,), True
+
     def leave_uncompared(self, segment: Segment, reason: str) -> None:
         for link in segment.results:
             if (layer := self._rows[segment, link]).verdict is Verdict.OK:

@@ -9,6 +9,9 @@ from inspector.comparison.comparator import Comparator
 from inspector.comparison.execute.runner import Runner
 from inspector.comparison.execute.samples import samples_for
 from inspector.comparison.options import Choice, check_tolerance, side_for
+from inspector.comparison.precision.comparator import RoundedComparator
+from inspector.comparison.precision.pairing import runtime_for
+from inspector.comparison.precision.segments import as_rounded
 from inspector.comparison.report import Report
 from inspector.comparison.segments import Link, Segment
 from inspector.conversion.conversion import Conversion
@@ -24,6 +27,7 @@ def compare_conversion(
     runtimes: tuple[Choice, Choice] = (None, None),
     tolerance: float | None = None,
     seed: int = 0,
+    min_snr: float | None = None,
 ) -> Report:
     """Compare a conversion's result with its source, step by step and as a whole. With blockers, it is not ok.
 
@@ -32,7 +36,9 @@ def compare_conversion(
     check_tolerance(tolerance)
     source, result = conversion.source, conversion.result
     source.check_usable()
-    a, b = side_for(conversion.prepared, runtimes[0], strict=True), side_for(result, runtimes[1], strict=True)
+    target = conversion.target.with_data(min_snr=min_snr)
+    for_b = runtimes[1] if target.precision is None else runtime_for(result, runtimes[1])
+    a, b = side_for(conversion.prepared, runtimes[0], strict=True), side_for(result, for_b, strict=True)
     widened = {name for name in source.inputs if _is_widened(source.tensors[name], result.tensors.get(name))}
     b.adapt = lambda arrays: {n: x.reshape(1) if n in widened else x for n, x in arrays.items() if n in result.inputs}
     b.groups = [step.emitted for step in conversion.steps]
@@ -45,7 +51,13 @@ def compare_conversion(
     problems = list(_port_problems(conversion, segments))
     if any(name not in conversion.prepared.tensors for name in result.inputs):
         segments = []  # Nothing can feed it; the problems say so.
-    comparator = Comparator(a, b, segments, samples, tolerance, conversion)
+    if target.precision is None:
+        comparator = Comparator(a, b, segments, samples, tolerance, conversion)
+    else:
+        segments = as_rounded(segments, conversion.prepared, result)
+        comparator = RoundedComparator(
+            a, b, segments, samples, tolerance, conversion, min_snr=target.min_snr, is_seeded=inputs is None
+        )
     comparator.whole.a.runner = unexpanded
     comparator.run(whole=not problems)
     if folded := sum(segment.is_quiet for segment in segments):

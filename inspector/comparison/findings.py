@@ -105,6 +105,8 @@ ClueKind = Literal[
     "offset",
     "one channel",
     "quantization",
+    "overflow",
+    "underflow",
     "NaN",
     "shape",
     "stopped",
@@ -164,7 +166,7 @@ class Culprit:
     def finding(self) -> str:
         """What was seen, in a few words."""
         layer = self.layer
-        if layer.verdict is Verdict.DIFFERS and layer.isolated and not layer.isolated.unmatched:
+        if layer.verdict is Verdict.DIFFERS and layer.isolated and not layer.isolated.unmatched and layer.tolerance:
             return f"isolated error {layer.isolated.max_rel:.2g}, tolerance {layer.tolerance:.2g}"
         return _FINDINGS[layer.verdict]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from inspector.comparison.diagnose.constants import traced
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.samples import Sample, plain_samples, samples_for
 from inspector.comparison.options import Choice, check_tolerance, side_for
+from inspector.comparison.precision.comparator import RoundedComparator
+from inspector.comparison.precision.pairing import is_lowered, pair_models, runtime_for
 from inspector.comparison.report import Report
 from inspector.comparison.segments import Link, Segment, Sides, laid_out
 from inspector.comparison.suspects import unshown_differences
@@ -33,22 +35,34 @@ def compare_graphs(
     tolerance: float | None = None,
     seed: int = 0,
     pairs: Mapping[str, str] | None = None,
+    min_snr: float | None = None,
 ) -> Report:
     """Compare `b` with `a`, by layer and whole. They may differ in format, names, fusing and the order of their axes.
 
     `inputs` are for either, and default to seeded ones. Give one graph twice, and two `runtimes`, to compare those.
     `pairs` maps tensor or op names of `a` to those of `b`, and overrides the pairing by names and values.
+    Where `b` has a lower precision, `min_snr` is what its outputs must reach, in dB.
     """
     check_tolerance(tolerance)
     a.check_usable()
     b.check_usable()
-    side_a, side_b = side_for(a, runtimes[0]), side_for(b, runtimes[1])
+    is_lower = is_lowered(a, b)
+    side_a, side_b = side_for(a, runtimes[0]), side_for(b, runtime_for(b, runtimes[1]) if is_lower else runtimes[1])
     given, is_given = given_pairs(a, b, pairs), inputs is not None
     names = input_names(a, b, given)
     samples = _samples(a, b, names, inputs, seed)
     first = samples[0].arrays
     links = [Link(ours, theirs, input_layout(b, theirs, first[ours].shape)) for theirs, ours in names.items()]
     side_b.adapt = lambda arrays: {link.b: cast(np.ndarray, laid_out(link, arrays[link.a])) for link in links}
+    titles = _titles(a, b, (side_a.runner.runtime.name, side_b.runner.runtime.name))
+    if is_lower and all(link.layout == SAME for link in links) and (pairing := pair_models(a, b, names, given)):
+        side_a.looks_back = side_b.looks_back = True
+        options: dict[str, Any] = {"pairing": pairing, "min_snr": min_snr, "is_seeded": not is_given}
+        rounded = RoundedComparator(side_a, side_b, pairing.segments, samples, tolerance, **options)
+        rounded.run()
+        return rounded.report(titles)
+    if min_snr is not None:
+        raise InputError(f"--min-snr is for a model and its own form in a lower precision. {b.title} is not that.")
     caches = (ActivationCache(side.runner, side.inputs(first)) for side in (side_a, side_b))
     segments, lacking, looks_back = align_models(Sides(next(caches), next(caches), tolerance), links, given)
     side_a.looks_back = side_b.looks_back = looks_back
@@ -59,7 +73,6 @@ def compare_graphs(
         if pairs or (merged := without_false_pairs(comparator)) is None:
             break
         segments = merged
-    titles = _titles(a, b, (side_a.runner.runtime.name, side_b.runner.runtime.name))
     problems, notes = [f"B has no output for {name!r}." for name in lacking], [*_port_notes(a, b, links, segments)]
     report = comparator.report(titles, problems, notes, differences)
     if inputs is None and any(clue.kind == "quantization" for culprit in report.culprits for clue in culprit.clues):

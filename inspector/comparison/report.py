@@ -5,7 +5,7 @@ import io
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -19,6 +19,7 @@ from inspector.comparison.findings import Culprit, Layer, Metrics, Verdict
 from inspector.graph import Graph
 
 if TYPE_CHECKING:
+    from inspector.comparison.precision.findings import Mix, Precision
     from inspector.conversion.conversion import Conversion
 
 SHOWN = 5
@@ -71,6 +72,8 @@ class Report:
     """Output elements that differ visibly because a tie went the other way, or the model magnified rounding."""
     differences: tuple[str, ...] = ()
     """How paired ops differ in type, attributes or constants, where no input showed it in their results."""
+    precision: "Precision | None" = None
+    """Where side b has a lower precision: the signal-to-noise ratio, each layer's damage, and advice."""
 
     @property
     def ok(self) -> bool:
@@ -88,9 +91,16 @@ class Report:
 
     @cached_property
     def ranked(self) -> tuple[Layer, ...]:
-        """The layers by the damage that they do: the lowest isolated signal-to-noise ratio first."""
-        measured = [(layer.isolated.snr_db, layer.index) for layer in self.layers if layer.isolated]
-        return tuple(self.layers[index] for _, index in sorted(measured))
+        """The layers by the damage that they do: at the outputs if side b is quantized, and else by isolated error."""
+        shares = {index: damage.share for index, damage in self.precision.damage.items()} if self.precision else {}
+        measured = [(-shares.get(x.index, 0), x.isolated.snr_db, x.index) for x in self.layers if x.isolated]
+        return tuple(self.layers[index] for *_, index in sorted(measured))
+
+    def mix(self, min_snr: float) -> "Mix":
+        """Side b, with as few multiply-adds back in float32 as let its outputs reach this ratio, in dB."""
+        if not (self.precision and self.precision.search):
+            raise InputError("Mixing takes the report on a float32 model and its low-precision form, in that order.")
+        return replace(self.precision.search.mix(min_snr), sources=self.files)
 
     def by_node(self, side: Literal["a", "b"] = "a") -> dict[str, Layer]:
         """For each node of a side that took part, its worst layer."""
@@ -137,6 +147,7 @@ class Report:
                 (self.differences, "some ops differ, though no input showed it"),
             ]
             said = " and ".join(text for found, text in caveats if found)
+            said = said or (self.precision.verdict if self.precision else "")
             return f"{count(len(self.layers), 'layer')} compared, " + (f"no fault; {said}" if said else "no difference")
         parts = [
             (self.culprits, count(len(self.culprits), "culprit")),
@@ -183,6 +194,7 @@ class Report:
             at_outputs = f", {max(ends):.2g} accumulated at the outputs" if ends else ""
             rows.append(("Largest error", f"{max(isolated):.2g} isolated{at_outputs}"))
         ran = f"{' and '.join(dict.fromkeys(self.runtimes))}, on {some(self.samples, '; ')}"
+        rows += self.precision.rows(self.layers) if self.precision else []
         return [*rows, *self.remarks, ("Ran", ran)]
 
     def to_dict(self) -> dict[str, Any]:
@@ -210,8 +222,13 @@ class Report:
             "runtimes": dict(zip("ab", self.runtimes, strict=True)),
             "samples": list(self.samples),
             "ranked": [layer.index for layer in self.ranked],
-            "layers": [_plain(asdict(layer)) for layer in self.layers],
+            "layers": [_plain({**asdict(layer), **self._damage_of(layer)}) for layer in self.layers],
+            **({"precision": _plain(self.precision.to_dict())} if self.precision else {}),
         }
+
+    def _damage_of(self, layer: Layer) -> dict[str, Any]:
+        damage = self.precision.damage.get(layer.index) if self.precision else None
+        return {"damage": asdict(damage)} if damage else {}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
@@ -283,8 +300,8 @@ def some(names: Sequence[str], separator: str = ", ") -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, tuple):
-        return list(value)
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
     if isinstance(value, Verdict):
         return value.value
     return None if isinstance(value, float) and not math.isfinite(value) else value

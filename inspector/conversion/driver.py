@@ -30,7 +30,7 @@ def convert(graph: Graph, to: str | Target, rules: Registry | None = None) -> Co
     conversion = _Driver(source, target, Registry() if rules is None else rules).run()
     while revised := conversion.target.revised(conversion.result, conversion.steps):
         conversion = _Driver(source, revised, conversion.rules).run()
-    return conversion
+    return conversion.target.finished(conversion)
 
 
 class _Driver:

@@ -72,6 +72,8 @@ class Step:
     """Why it emits what it does, in a sentence or two."""
     repair: str = ""
     """If the target's runtime gets its usual form wrong: what fails, and what is done about it."""
+    kept: str = ""
+    """In a conversion to a lower precision, why it stays in float32, if it does."""
     declined: tuple[Declined, ...] = ()
     added_bytes: int = 0
     """The size of the constants that it writes, beyond those that it read."""
@@ -95,7 +97,8 @@ class Step:
         if self.status is Status.EMULATED:
             return f"{self.cost}. {self.why}"
         emitted = " + ".join(ops[:8]) + " + …" * (len(ops) > 8)
-        return f"{emitted or 'No op'}. {self.repair}" if self.repair else emitted or self.why
+        remark = self.repair or self.kept
+        return f"{emitted or 'No op'}. {remark}" if remark else emitted or self.why
 
     def __repr__(self) -> str:
         return f"<Step {self.index}, {self.title}: {self.status}. {self.outcome}>"

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
 
 from inspector.base.errors import InputError
 from inspector.base.plugins import Plugins
@@ -12,6 +14,9 @@ from inspector.conversion.preparation import Pass, drop_unused, expand, fold_con
 from inspector.conversion.registry import ANY_OP, Registry, Rule, load_builtins
 from inspector.conversion.steps import Step
 from inspector.graph import FORMATS, Graph, Node
+
+if TYPE_CHECKING:
+    from inspector.conversion.conversion import Conversion
 
 
 class Limit(NamedTuple):
@@ -40,6 +45,16 @@ class Target(ABC):
     """Its own rules, which come before the built-in ones and after a user's."""
     runtime: str = ""
     """The runtime that its files are for. Where that is installed, verification also runs the whole file on it."""
+    precision: np.dtype | None = None
+    """The narrow float type that it converts to. Its outputs are then held to a signal-to-noise ratio."""
+    min_snr: float | None = None
+    """That ratio, in dB, if it is not the type's default."""
+
+    def with_data(self, inputs: Any = None, min_snr: float | None = None) -> Self:
+        """This target for these inputs and this ratio. Only one that lowers the precision depends on them."""
+        if min_snr is not None:
+            raise InputError(f"A signal-to-noise ratio (--min-snr) is for targets of low precision, not {self.name!r}.")
+        return self
 
     def with_options(self, *, opset: int | None = None, ops: Any = None, simplify: bool = True) -> Self:
         """This target as the options of `convert` change it. A subclass that has any of them overrides this."""
@@ -65,6 +80,10 @@ class Target(ABC):
     def revised(self, result: Graph, steps: Sequence[Step]) -> Self | None:
         """The target to convert for again, if this result has a pattern that its runtime is known to get wrong."""
         return None
+
+    def finished(self, conversion: "Conversion") -> "Conversion":
+        """The conversion after any work that needs the whole result, such as choosing each op's precision."""
+        return conversion
 
     @abstractmethod
     def builder(self, source: Graph, rules: Registry) -> Builder: ...

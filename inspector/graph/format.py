@@ -13,6 +13,8 @@ from inspector.graph.traits import TraitTable
 if TYPE_CHECKING:
     from inspector.graph.graph import Graph
     from inspector.graph.node import Node
+    from inspector.graph.quantization import Dequantized, Quantizer
+    from inspector.graph.tensor import Tensor
 
 InputShapes = Mapping[str, Sequence[int | str]]
 
@@ -35,6 +37,8 @@ class Format(ABC):
     """The default runtime is the first of these that supports a model. With none, any of the format's will do."""
     strict_runtimes: tuple[str, ...] = ()
     """Those that come before `runtimes` when a conversion is verified."""
+    rounding_runtime = ""
+    """The runtime that rounds every float16 tensor as a GPU does, if the default one does not."""
     usual_source = ""
     """The format that a rule to this one converts from, unless it says otherwise. By default, the first one known."""
     unknown_op_advice = ""
@@ -107,6 +111,20 @@ class Format(ABC):
     def upgraded(self, graph: "Graph") -> "Graph":
         """The model as conversions take it: one in an obsolete version of the format is rewritten in a later one."""
         return graph
+
+    def version(self, graph: "Graph") -> int | None:
+        """The version of the format's ops that the model uses, as a conversion's `opset`."""
+        return None
+
+    def dequantized(self, graph: "Graph") -> "Dequantized | None":
+        """A low-precision model as float ops and their roundings, if the format has such models."""
+        return None
+
+    def recoded(
+        self, name: str, source: "Tensor", result: "Tensor", quantizer: "Quantizer | None"
+    ) -> "tuple[list[Node], list[Tensor]]":
+        """The ops, and their constants, that quantize, dequantize, cast or copy one tensor into another."""
+        raise InputError(f"Models in {self.title} format have one precision only.")
 
     def node_text(self, graph: "Graph", node: "Node") -> str:
         """The op as the format writes it, without bulk weights."""

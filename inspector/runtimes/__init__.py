@@ -27,6 +27,7 @@ RUNTIMES.add_lazily(
     {
         "onnxruntime": "inspector.runtimes.builtin:OnnxRuntime",
         "onnxruntime-optimised": "inspector.runtimes.builtin:OPTIMISED",
+        "onnxruntime-rounding": "inspector.runtimes.rounding:RoundingRuntime",
         "reference": "inspector.runtimes.builtin:Reference",
         "opencv": "inspector.runtimes.external:OpenCV",
         "numpy": "inspector.runtimes.interpreter:Interpreter",

@@ -132,6 +132,12 @@ class Plan:
     def _stands_for(self, name: str, source: str) -> bool:
         if name == self.became.get(source):
             return True
+        if (
+            (cast := self.result.producers.get(name))
+            and cast.traits.family == "Cast"
+            and name not in self.prepared.tensors
+        ):
+            return self._stands_for(cast.inputs[0], source)  # One cast serves all the readers that need its type.
         # An output that had to be copied has two tensors. Later ops read the one that the copy was made from.
         step = self.writers.get(source) if source in self.prepared.outputs else None
         return step is not None and any(name in node.inputs for node in step.emitted)

@@ -8,6 +8,7 @@ from inspector.conversion.to_onnx import (  # noqa: F401
     decoders,
     detection,
     from_onnx,
+    halves,
     losses,
     normalization,
     pooling,

@@ -9,6 +9,7 @@ from inspector.formats import onnx
 from inspector.formats.onnx import editing
 from inspector.formats.onnx.attrs import Attributes
 from inspector.formats.onnx.body import captures_of
+from inspector.formats.onnx.dequantizing import dequantized, recoded
 from inspector.formats.onnx.meanings import meaning
 from inspector.formats.onnx.opsets import upgraded
 from inspector.formats.onnx.traits import TRAITS
@@ -19,6 +20,7 @@ class OnnxFormat(Format):
     name, title, suffixes = "onnx", "ONNX", (".onnx",)
     traits = TRAITS
     runtimes = ("onnxruntime", "reference")
+    rounding_runtime = "onnxruntime-rounding"
     usual_source = "caffe"
 
     read = staticmethod(onnx.read)
@@ -32,6 +34,9 @@ class OnnxFormat(Format):
     is_expandable = staticmethod(onnx.is_expandable)
     expand = staticmethod(onnx.expand)
     upgraded = staticmethod(upgraded)
+    version = staticmethod(onnx.opset)
+    dequantized = staticmethod(dequantized)
+    recoded = staticmethod(recoded)
     node_text = staticmethod(onnx.node_text)
 
     def captures(self, node: Node) -> tuple[str, ...]:

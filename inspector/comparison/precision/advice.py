@@ -1,0 +1,101 @@
+"""What to do about a quantized model's noise. Each remedy is tried, and comes with the gain that it gave."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from inspector.comparison.precision.findings import Advice
+from inspector.comparison.precision.search import Search
+from inspector.comparison.precision.simulation import Change
+from inspector.comparison.precision.snr import OutputNoise
+from inspector.comparison.precision.study import Study
+from inspector.graph.quantization import Quantizer, Rounding
+from inspector.runtimes.headroom import MASK
+
+_WORTHWHILE = 1.0
+"""In dB."""
+
+_AIM = 3.0
+"""With no ratio to reach, layers are excluded until half of the noise is gone."""
+
+
+@dataclass
+class Usage:
+    """How a tensor's values lie in its quantizer's range, over all samples. Masks are left out."""
+
+    low: float = math.inf
+    high: float = -math.inf
+    beyond: float = 0.0
+    size: int = 0
+
+    def add(self, quantizer: Quantizer, values: np.ndarray, is_masked: bool) -> None:
+        values = np.where(values > -MASK, values, 0) if is_masked else values
+        self.low, self.high = min(self.low, float(values.min(initial=0))), max(self.high, float(values.max(initial=0)))
+        self.beyond += 0 if quantizer.is_dynamic else quantizer.clipped(values) * values.size
+        self.size += values.size
+
+    @property
+    def clipped(self) -> float:
+        return self.beyond / max(self.size, 1)
+
+
+def advise(study: Study, usage: Mapping[Rounding, Usage], snr_db: float, min_snr: float | None) -> tuple[Advice, ...]:
+    found = [*_requantized(study, usage), *_excluded(study, snr_db, min_snr)]
+    return tuple(advice for advice in found if advice.gain_db >= _WORTHWHILE or (advice.nodes and advice.gain_db > 0))
+
+
+def _requantized(study: Study, usage: Mapping[Rounding, Usage]) -> Iterator[Advice]:
+    """The float model runs with all the roundings as they are, and again with some made anew."""
+    weights = [weight for segment in study.pairing.segments for weight in segment.weights]
+    refitted = {
+        r: r.quantizer.fitted(
+            seen.low, seen.high, symmetric=r.quantizer.dtype.kind == "i" and not np.any(r.quantizer.zero)
+        )
+        for r, seen in usage.items()
+        if r.quantizer.is_per_tensor and "int" in r.quantizer.dtype.name and math.isfinite(seen.high - seen.low)
+    }
+    is_per_tensor = any(weight.could_be_per_channel for weight in weights)
+    if not (is_per_tensor or refitted):
+        return
+    simulator = study.simulator()
+
+    def snr_with(change: Change) -> float:
+        total = OutputNoise(study.pairing.a)
+        for inputs, want in zip(study.samples[:_SAMPLES], study.reference, strict=False):
+            total.add(want, simulator.run(inputs, change))
+        return total.snr_db
+
+    before = snr_with(study.change(study.sources))
+    if is_per_tensor:
+        change = study.change(study.pairing.sites)
+        for weight in weights:
+            tensor = weight.per_channel if weight.could_be_per_channel else weight.rounded
+            change.weights.setdefault(weight.op.name, []).append(tensor)
+        gain = snr_with(change) - before
+        yield Advice(
+            "per-channel", f"Give the weights a scale for each channel (per_channel=True): {gain:+.1f} dB.", gain
+        )
+    if refitted and not study.is_seeded:
+        gain = snr_with(study.change(study.sources, refitted)) - before
+        yield Advice(
+            "calibration", f"Calibrate on other data. Ranges that just fit these inputs give {gain:+.1f} dB.", gain
+        )
+
+
+_SAMPLES = 8
+
+
+def _excluded(study: Study, snr_db: float, min_snr: float | None) -> Iterator[Advice]:
+    search = Search(study, keeps_results=True)
+    if min_snr is not None and snr_db < min_snr:
+        aim = min_snr + (max(search.curve[0].snr_db - snr_db, 0) if math.isfinite(snr_db) else 0)
+    else:
+        aim = search.curve[0].snr_db + _AIM
+    for freed in (freed for freed in search.path[1:-1] if search.estimate(freed) >= aim):
+        ops = (node for segment in study.pairing.segments if segment in freed for node in segment.a)
+        nodes, gain = tuple(dict.fromkeys(node.file_name or node.name for node in ops)), search.measured(freed) - snr_db
+        cost = f"{gain:+.1f} dB, with {study.share(freed):.0%} of the multiply-adds still quantized"
+        yield Advice("exclude", f"Leave these ops in float32: {cost}.\nnodes_to_exclude={list(nodes)}", gain, nodes)
+        return
