@@ -8,7 +8,7 @@ from inspector.base.errors import InputError
 
 _MODEL = "an .onnx, .prototxt or .caffemodel file"
 _TARGET = (
-    "onnx, onnx-opencv, onnx-opencv4, onnx-rknn, caffe (BVLC 1.0), "
+    "onnx, onnx-float16, onnx-bfloat16, onnx-opencv, onnx-opencv4, onnx-rknn, caffe (BVLC 1.0), "
     "caffe-master, caffe-ssd, caffe-opencv, caffe-npu, caffe-nnie or caffe-ppl"
 )
 _MIN_SNR = "the signal-to-noise ratio that the outputs must reach"

@@ -226,7 +226,7 @@ def test_quantized_layers_are_ranked_by_their_damage():
     )
     report = inspector.compare(residual_net(), quantized)
     assert [layer.tensor_a for layer in report.ranked[:2]] == ["relu2", "relu1"]
-    assert [kinds(culprit) for culprit in report.culprits] == [{"quantization"}] * 2
+    assert report.ok and not inspector.compare(residual_net(), quantized, min_snr=40).ok
     assert inspector.compare(residual_net(), quantized, tolerance=0.2).ok
 
 

@@ -10,7 +10,7 @@ from inspector.comparison.findings import Clue, Layer
 from inspector.comparison.numerics.metrics import STAND_IN
 from inspector.comparison.precision.advice import Usage
 from inspector.comparison.precision.segments import RoundedSegment, RoundingJudge, rounded
-from inspector.comparison.segments import Link, Segment
+from inspector.comparison.segments import Link
 from inspector.graph import Graph
 from inspector.graph.quantization import Quantizer, finfo, is_half
 from inspector.runtimes.headroom import MASK, magnitude
@@ -32,22 +32,19 @@ def rounding_clues(
         want = rounded(judge.target(link.a, want), segment.rounded.get(link, ()))
     weights = {w.exact.name: w.rounded for w in segment.weights if not w.fault}
     a = replace(a, tensors={**a.tensors, **weights}, basis=None)
-    plain = _without_absorbed(segment)
+    plain, low = segment.plain, _lowest(segment, link)
+    if plain and low is not None and len(plain.a) > len(plain.b) and plain.a[-1].op == "Relu":
+        if low < 0:
+            text = f"B has no Relu here, so its range must start at 0, and starts at {low:.3g}. See its zero point."
+            return (Clue("missing op", text, a="Relu"),)
+        plain = replace(plain, a=plain.a[:-1])
     return explain(a, b if plain else None, plain or segment, layer, want, got)
 
 
-def _without_absorbed(segment: RoundedSegment) -> Segment | None:
-    """A last Relu that side b lacks is not missing where the result's range starts at zero."""
-    plain, zero = segment.plain, np.zeros(())
-    ranges = (r.quantizer for chain in segment.rounded.values() for r in chain if r.quantizer.is_per_tensor)
-    if (
-        plain
-        and len(plain.a) > len(plain.b)
-        and plain.a[-1].traits.activation
-        and any(q.bounds(zero)[0] == 0 for q in ranges)
-    ):
-        return replace(plain, a=plain.a[:-1])
-    return plain
+def _lowest(segment: RoundedSegment, link: Link) -> float | None:
+    """Where the result's quantization range starts."""
+    ranges = (r.quantizer.bounds(np.zeros(())) for r in segment.rounded.get(link, ()) if r.quantizer.is_per_tensor)
+    return max((float(low) for low, _ in ranges), default=None)
 
 
 def _out_of_range(judge: RoundingJudge, name: str, want: np.ndarray, got: np.ndarray) -> Clue | None:

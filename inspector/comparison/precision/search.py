@@ -1,8 +1,9 @@
 """Choosing the layers to put back in float32: by estimate first, and then by real runs."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
+from itertools import chain, combinations
 
 from inspector.base.errors import VerificationError
 from inspector.base.progress import track
@@ -20,7 +21,9 @@ _OP_COST = 0.002
 _DOUBT = 0.5
 """In dB, how far an estimate may fall short and still be worth a real run."""
 
-_MOST_PRUNED = 24
+_MOST_TRIES, _MOST_FAILURES = 24, 4
+_PAIRED = 6
+"""Of so many of the dearest layers, two at a time are tried without."""
 
 
 class Search:
@@ -51,28 +54,40 @@ class Search:
             math.fsum(self.study.noise[source] for source, needs in self.needs.items() if not needs <= freed)
         )
 
+    @cached_property
+    def _costs(self) -> Mapping[RoundedSegment, float]:
+        moves = {segment: all(node.traits.copies for node in segment.a) for segment in self.pairing.segments}
+        return {s: share + _OP_COST * (0.01 if moves[s] else 1) for s, share in self.study.costs.items()}
+
     def cost(self, segments: Freed) -> float:
-        return sum(self.study.costs[s] + _OP_COST * (not all(n.traits.copies for n in s.a)) + 1e-6 for s in segments)
+        return math.fsum(map(self._costs.__getitem__, segments))
+
+    def _greedy(self, freed: Freed, barred: Collection[RoundedSegment] = (), allowed: float = 0.0) -> Iterator[Freed]:
+        """Ever larger sets. Each step removes the most noise for its cost; noise below what is `allowed` may stay."""
+        noise, left = self.study.noise, dict(self.needs)
+        while left := {source: rest for source, needs in left.items() if (rest := needs - freed)}:
+            gains: dict[Freed, float] = {}
+            for source, step in left.items():
+                gains[step] = gains.get(step, 0.0) + noise[source]
+            excess = math.fsum(gains.values()) - allowed
+            by_member: dict[RoundedSegment, list[Freed]] = {}
+            for step in gains:
+                by_member.setdefault(next(iter(step)), []).append(step)
+            worth = {
+                step: min(math.fsum(gains[x] for s in step for x in by_member.get(s, ()) if x <= step), excess)
+                / self.cost(step)
+                for step in gains
+                if step.isdisjoint(barred)
+            }
+            if not worth:
+                return
+            yield (freed := freed | max(worth, key=worth.__getitem__))
 
     @cached_property
     def path(self) -> list[Freed]:
-        """From no layer to all. Each step removes the most noise for its cost."""
-        noise, left, path = self.study.noise, dict(self.needs), [frozenset[RoundedSegment]()]
-        touching: dict[RoundedSegment, list[Source]] = {}
-        for source, needs in left.items():
-            for segment in needs:
-                touching.setdefault(segment, []).append(source)
-
-        def worth(step: Freed) -> float:
-            gone = {
-                source for segment in step for source in touching[segment] if source in left and left[source] <= step
-            }
-            return math.fsum(noise[source] for source in gone) / self.cost(step)
-
-        while left := {source: rest for source, needs in left.items() if (rest := needs - path[-1])}:
-            path.append(path[-1] | max(dict.fromkeys(left.values()), key=worth))
-        everything = frozenset(self.pairing.segments)
-        return path if path[-1] == everything else [*path, everything]
+        """From no layer in float32 to all."""
+        nothing = frozenset[RoundedSegment]()
+        return list(dict.fromkeys([nothing, *self._greedy(nothing), frozenset(self.pairing.segments)]))
 
     @cached_property
     def curve(self) -> tuple[Point, ...]:
@@ -119,19 +134,39 @@ class Search:
         if high == len(path):
             best = snr_text(measure(path[-1]))
             raise VerificationError(f"No mix reaches {min_snr:g} dB: with every layer in float32 it is {best}.")
-        return self._pruned(path[high], min_snr, measure)
+        return self._improved(path[high], min_snr, measure)
 
-    def _pruned(self, freed: Freed, min_snr: float, measure: Callable[[Freed], float]) -> Freed:
-        """The last step usually overshoots, and then some earlier layers can go back to low precision."""
-        order = sorted((s for s in self.pairing.segments if s in freed), key=lambda s: -self.cost(frozenset([s])))
-        runs = 0
-        for segment in track(order, "Trying without each layer"):
-            fewer = self._useful(freed - {segment})
+    def _improved(self, freed: Freed, min_snr: float, measure: Callable[[Freed], float]) -> Freed:
+        """The last step usually overshoots. Cheaper neighbours are run for as long as one looks good enough."""
+        failed: list[Freed] = []
+        for _ in track(range(_MOST_TRIES), "Trying cheaper mixes"):
             bias = gap if math.isfinite(gap := measure(freed) - self.estimate(freed)) else 0.0
-            if segment in freed and runs < _MOST_PRUNED and self.estimate(fewer) + bias >= min_snr - _DOUBT:
-                runs += 1
-                freed = fewer if measure(fewer) >= min_snr else freed
+            doubt = _DOUBT / (1 + len(failed)) - _DOUBT * (len(failed) > _MOST_FAILURES)
+            hopeful = (
+                other
+                for other in self._neighbours(freed, min_snr - bias - doubt)
+                if not any(other <= known for known in failed)
+            )
+            if (best := min(hopeful, key=self.cost, default=None)) is None:
+                break
+            if measure(best) >= min_snr:
+                freed = best
+            else:
+                failed.append(best)
         return freed
+
+    def _neighbours(self, freed: Freed, least: float) -> Iterator[Freed]:
+        """Cheaper sets with an estimate of at least so much: a layer or two fewer, and perhaps others in their place."""
+        order, cost = [s for s in self.pairing.segments if s in freed], self.cost(freed)
+        dearest = sorted(order, key=lambda segment: -self.study.costs[segment])[:_PAIRED]
+        for dropped in (*combinations(order, 1), *combinations(dearest, 2)):
+            other = self._useful(freed.difference(dropped))
+            for step in chain([other], self._greedy(other, dropped, 10 ** (-least / 10))):
+                if self.cost(step) >= cost:
+                    break
+                if self.estimate(step) >= least:
+                    yield step
+                    break
 
     def _useful(self, freed: Freed) -> Freed:
         """Without the layers that remove no rounding."""
