@@ -259,7 +259,8 @@ def test_the_float16_target_keeps_only_what_overflows(gain, kept, tmp_path):
     a = attention(gain)
     conversion = inspector.convert(a, "onnx-float16", inputs=ROWS)
     assert {step.origins[0] for step in conversion.steps if "65,504" in step.kept} == kept
-    assert "seeded" not in conversion.save(path := tmp_path / "half.onnx").split("Ran")[0]
+    path = tmp_path / "half.onnx"
+    assert "Only seeded" not in conversion.save(path)
     assert rounded_snr(a, path, ROWS) > 40
     casts = [op for op in onnx.load(path).graph.node if op.op_type == "Cast" and op.name != "hidden"]
     assert len(casts) == 2 + 2 * bool(kept)

@@ -156,7 +156,7 @@ class Search:
         return freed
 
     def _neighbours(self, freed: Freed, least: float) -> Iterator[Freed]:
-        """Cheaper sets with an estimate of at least so much: a layer or two fewer, and perhaps others in their place."""
+        """Cheaper sets with at least this estimate: a layer or two fewer, and perhaps others in their place."""
         order, cost = [s for s in self.pairing.segments if s in freed], self.cost(freed)
         dearest = sorted(order, key=lambda segment: -self.study.costs[segment])[:_PAIRED]
         for dropped in (*combinations(order, 1), *combinations(dearest, 2)):
