@@ -11,7 +11,7 @@ from inspector.comparison.align.layouts import SAME
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.dump_side import DumpSide, forms_of
 from inspector.comparison.execute.dump_tools import NNIE_STEP
-from inspector.comparison.numerics.device import FEWEST_LEVELS, DeviceJudge, Precision
+from inspector.comparison.numerics.device import FEWEST_LEVELS, DeviceJudge, Precision, channel_ranges
 from inspector.comparison.numerics.metrics import check
 from inspector.comparison.numerics.number_formats import FORMATS_BY_COARSENESS, Digits, number_format
 from inspector.comparison.segments import Segment, Sides, Trial
@@ -109,10 +109,29 @@ def with_weights(precision: Precision, segments: Sequence[DeviceSegment], sides:
     tried = [*heavy[: -1 : len(heavy) // _TRIED_LAYERS + 1], *heavy[-1:]]
     if precision.bits == 16:
         passed = [judge.check(*result).ok for judge, *result in _results(tried, precision, sides)]
-        return precision if 2 * sum(passed) >= len(passed) else replace(precision, bits=8)
+        precision = precision if 2 * sum(passed) >= len(passed) else replace(precision, bits=8)
+    if precision.bits == 8:
+        return replace(precision, is_per_channel=_is_per_channel(precision, heavy, sides))
     if precision.name == "float32" and any(_has_half_weights(*row) for row in _results(tried, precision, sides)):
         return replace(precision, has_half_weights=True)
     return precision
+
+
+def _is_per_channel(precision: Precision, heavy: Sequence[DeviceSegment], sides: Sides) -> bool:
+    """Whether most of the layers that one scale for all their channels would harm are unharmed."""
+
+    def spread(segment: Segment) -> float:
+        weights = [sides.a.graph.tensors[name] for node in segment.a for name in node.inputs[1:2] if node.traits.heavy]
+        ranges = [channel_ranges(tensor.read()) for tensor in weights if tensor.is_constant and tensor.size]
+        return max((float(x.max() / (np.median(x) or 1)) for x in ranges), default=1.0)
+
+    uneven = sorted(heavy, key=spread)[-_TRIED_LAYERS:]
+    passed = []
+    for judge, *result in _results([segment for segment in heavy if segment in uneven], precision, sides):
+        fine = replace(judge, precision=replace(precision, is_per_channel=True)).check(*result)
+        if fine.tolerance < 0.6 * judge.check(*result).tolerance:
+            passed.append(fine.ok)
+    return 2 * sum(passed) > len(passed)
 
 
 def _results(

@@ -229,3 +229,33 @@ def test_a_dump_that_rockchips_toolkit_makes(tmp_path):
         report = inspector.compare(tmp_path / "clean.onnx", tmp_path / f"{name}-{precision}")
         assert report.runtimes[1].startswith(f"the device in {precision} (dumped by Rockchip")
         assert report.ok if name == "clean" else blamed(report) == [{"/b.0/conv"}]
+
+
+def test_a_fault_that_a_saturated_softmax_hides_is_found_in_nameless_files():
+    sure = {"b4": np.array([99.0, 0, 0, 0, 0])}
+    tensors = device(residual_net(sure | FAULTS["conv2"]["weights"]))
+    report = inspector.compare(residual_net(sure), {f"b{n}": x for n, x in enumerate(tensors.values())}, X)
+    assert blamed(report) == [{"conv2"}]
+
+
+def test_a_device_with_a_scale_for_each_channel_is_not_allowed_the_error_of_one_scale():
+    weights = {name: normal(16, 16, 1, 1, seed=seed, scale=0.2) for seed, name in enumerate("uvw")}
+    for values in weights.values():
+        values[0, 0] = -8  # Its input is all zero, so it only makes the steps coarse.
+        values[0, 1:] = 0
+    x = normal(1, 16, 8, 8) * (np.arange(16) > 0)[:, None, None].astype(np.float32)
+    nodes = [node("Conv", "x u", "a"), node("Conv", "a v", "b"), node("Conv", "b w", "c")]
+    graph = model(nodes, {"x": x.shape}, weights=weights)
+
+    def culprits(rounding, gain):
+        own = {name: rounding(values * (gain if name == "v" else 1)) for name, values in weights.items()}
+        tensors, last = {}, x
+        for result, name in zip("abc", "uvw", strict=True):
+            last = tensors[result] = integers(np.einsum("oi,nihw->nohw", own[name][..., 0, 0], last))
+        return blamed(inspector.compare(graph, tensors, x))
+
+    def by_channel(values):
+        return np.stack([symmetric(channel) for channel in values])
+
+    assert culprits(by_channel, 1) == [] and culprits(by_channel, 1.1) == [{"b"}]
+    assert culprits(symmetric, 1) == []

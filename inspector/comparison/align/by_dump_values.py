@@ -6,14 +6,15 @@ That tensor is then the one whose place an entry must take for later entries to 
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from inspector.base.errors import InputError
 from inspector.base.files import file_name
+from inspector.comparison.align.fingerprints import is_saturated
 from inspector.comparison.align.layouts import SAME, Layout, channel_orders
 from inspector.comparison.align.topology import Topology
 from inspector.comparison.execute.activations import ActivationCache
@@ -42,21 +43,25 @@ def pair_by_values(store: DumpSide, runner: Runner, inputs: Arrays) -> None:
     """Give the store's spare entries to the tensors that have none."""
     if not store.spare:
         return
-    search = _Search(store, runner, inputs)
+    search, named = _Search(store, runner, inputs), set(store.keys)
+    errors: list[float] = []
     while search.sketches:
         matches = search.sweep()
         likely = _mutual(matches)
         if search.is_nameless:
-            found = _in_step(likely) or search.probe(matches) or likely[:1] or search.last_resort(matches)
+            found = _in_step(likely, errors) or search.probe(matches) or likely[:1] or search.last_resort(matches)
         else:  # The spare entries are mostly the device's own steps, which are like a tensor without being it.
             found = search.certain(likely) or search.renamed(matches)
         if not found:
-            return
+            break
+        errors += [match.distance for match in found if _EXACT / 10 < match.distance < _TIGHT]
         for match in found:
             store.keys[match.name], store.layouts[match.name] = match.key, match.layout
             for sketches in search.sketches.values():
                 sketches.pop(match.key, None)
         search.sketches = {size: sketches for size, sketches in search.sketches.items() if sketches}
+    if search.is_nameless:
+        search.drop_false_pairs([name for name in search.order if name in store.keys and name not in named])
 
 
 class _DeviceValues(Mapping[str, Value]):
@@ -154,6 +159,18 @@ class _Search:
             return np.inf
         return _distance(_sketch(want), _sketch(self.store.read(name, want)))
 
+    def drop_false_pairs(self, names: Sequence[str]) -> None:
+        """An entry is not that tensor if the next paired tensors agree far better without it."""
+        keys = self.store.keys
+        errors = {name: self._error(name, {}) for name in names}
+        usual = max(_EXACT / 10, 2.5 * float(np.median(list(errors.values()) or [0])))
+        for name in (name for name in names if errors[name] > usual):
+            ahead = islice(self.topology.ahead([name], lambda _: True, heavy=1), _AHEAD)
+            later = [written for node in ahead for written in node.writes if written in keys and written in self.shapes]
+            before, key = sum(self._error(other, {}) for other in later), keys.pop(name)
+            if sum(self._error(other, {}) for other in later) >= before / 2:
+                keys[name] = key
+
     def certain(self, likely: list[_Match]) -> list[_Match]:
         """The matches that are as close as the named tensors are."""
         named = [name for name in self.order if name in self.store.keys][:_PLACES] if likely else []
@@ -173,7 +190,9 @@ class _Search:
             if len(nodes := self.store.behind(self.topology, name)) > 1:
                 if (name, nodes) not in self._agreeing:
                     self._agreeing[name, nodes] = self._error(name, {})
-                if self._agreeing[name, nodes] < _TIGHT:
+                # A fault may fade over many layers, or in a Softmax that is sure of its class.
+                limit = _TIGHT if sum(node.traits.heavy for node in nodes) < 2 else _EXACT / 10
+                if self._agreeing[name, nodes] < limit and not is_saturated(self.store.raw(name, self.shapes[name])):
                     vouched.update(written for node in nodes for written in node.writes)
         places = defaultdict(list)
         for match in matches:
@@ -233,12 +252,13 @@ def _mutual(matches: list[_Match]) -> list[_Match]:
     return [m for m in matches if m.distance < _LOOSE and nearest[True, m.name] is m is nearest[False, m.key]]
 
 
-def _in_step(likely: list[_Match]) -> list[_Match]:
-    """The first close matches, up to where the error jumps. What follows is better judged from the device's values."""
-    close = [match for match in likely if match.distance < _TIGHT]
-    limit = max(_EXACT, 2 * close[0].distance) if close else 0
-    end = next((place for place, match in enumerate(close) if match.distance > limit), len(close))
-    return close[:end]
+def _in_step(likely: list[_Match], errors: Sequence[float]) -> list[_Match]:
+    """The first matches that are as close as the earlier ones were, up to one that is not.
+
+    What follows that one is better judged from the device's values.
+    """
+    limit = min(max(_EXACT, 2.5 * float(np.median(errors or [0]))), _TIGHT)
+    return list(takewhile(lambda match: match.distance <= limit, likely))
 
 
 def _sketch(values: np.ndarray) -> np.ndarray:

@@ -43,6 +43,8 @@ class Precision:
     name: str = "float32"
     bits: int = 0
     """Of the integers that hold the weights, and the tensors within a layer. 0 for floats."""
+    is_per_channel: bool = False
+    """Whether each channel of a weight has a scale of its own."""
     has_half_weights: bool = False
     """Whether a float32 device rounds the operands of its products to 11 bits, as float16 and TF32 do."""
     formats: Mapping[str, NumberFormat | None] = field(default_factory=dict)
@@ -100,6 +102,12 @@ class DeviceJudge(Judge):
                 return dithered(values, largest / (2 ** (precision.bits - 1) - 1))
             return dithered(values, values / 1024) if precision.has_half_weights else values
 
+        def weights(values: np.ndarray) -> np.ndarray:
+            is_deconvolution = any(node.traits.family == "ConvTranspose" for node in self.nodes)
+            if precision.is_per_channel and not is_deconvolution:
+                return dithered(values, channel_ranges(values) / (2 ** (precision.bits - 1) - 1))
+            return rounded(values)
+
         def tensors(key: str, values: np.ndarray) -> np.ndarray:
             if key in precision.resolutions:
                 values = dithered(values, precision.resolutions[key])
@@ -112,7 +120,7 @@ class DeviceJudge(Judge):
             return rounded(values) if (is_multiplied or precision.bits) and not is_fused else values
 
         for _ in range(2 if want.size > 1024 else 4):
-            if isinstance(other := self.rerun(name, rounded, tensors), np.ndarray) and other.shape == want.shape:
+            if isinstance(other := self.rerun(name, weights, tensors), np.ndarray) and other.shape == want.shape:
                 yield movement(want, other)
 
     def _is_folded(self, node: Node) -> bool:
@@ -183,6 +191,14 @@ class DeviceJudge(Judge):
             isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and distance(a, b).max() <= _shift(a, want, step)
             for a, b in zip(before.values(), after.values(), strict=True)
         )
+
+
+def channel_ranges(weights: np.ndarray) -> np.ndarray:
+    """The largest magnitude in each weight's output channel. In a matrix, that may be its row or its column."""
+    magnitudes = np.abs(weights)
+    if weights.ndim == 2:
+        return np.maximum(magnitudes.max(0, keepdims=True), magnitudes.max(1, keepdims=True))
+    return magnitudes.max(tuple(range(weights.ndim > 2, weights.ndim)), keepdims=True)
 
 
 def _shift(result: np.ndarray, operand: np.ndarray, step: float) -> float:
