@@ -92,6 +92,10 @@ def transformer_block(m):
     return m.op("Erf", m.op("MatMul", weights, heads))
 
 
+def normalized_blank_picture(m):
+    return m.op("InstanceNormalization", m.input(np.full((1, 2, 40, 40), 0.7)), [1.0, 2.0], [1.0, -1.0])
+
+
 def unused_input(m):
     first, _, last = (m.input(normal(1, 2, 3, 3) + shift) for shift in range(3))
     return m.op("Sub", m.op("Sigmoid", first), last)
@@ -124,7 +128,7 @@ IN_IMPORTERS = pytest.mark.parametrize(
 
 
 @IN_IMPORTERS
-@pytest.mark.parametrize("make", NETS)
+@pytest.mark.parametrize("make", [*NETS, normalized_blank_picture])
 def test_a_real_importer_reads_the_net_rightly(make, target, judge):
     conversion, inputs, wanted = converted(make, target)
     assert_close(run(conversion, inputs, judge), wanted, TOLERANCES[judge.name])

@@ -219,6 +219,9 @@ def _along_one_axis(asked: _Call, held: Dims) -> Iterator[_Call]:
     axis = asked.fields.get("axis", 1) % len(dims)
     outer, size, inner = around(dims, axis)
     choices = [(dims, axis)] if dims == held else []
+    if asked.fields.get("tops", 1) > 2 and len(dims) == 3 and axis and dims[0] % held[0] == 0:
+        # One Reshape before a Slice spares one for each of its many tops.
+        choices.append(((held[0], dims[0] // held[0], *dims[1:]), axis + 1))
     choices += [(held, place) for place in range(1, len(held)) if around(held, place) == (outer, size, inner)]
     choices += [(dims, axis)] if dims[0] == held[0] else []
     rows, rest = divmod(outer, held[0])

@@ -9,7 +9,7 @@ from inspector.conversion.registry import Refusal
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.conversion.to_caffe.forms.arithmetic import add, affine, maximum, multiply, power, subtract, tensor
 from inspector.conversion.to_caffe.forms.division import divide_exactly
-from inspector.conversion.to_caffe.forms.global_pooling import global_pooling
+from inspector.conversion.to_caffe.forms.global_pooling import LONGEST_MEAN, global_pooling
 from inspector.conversion.to_caffe.forms.indexing import crop, flip
 from inspector.conversion.to_caffe.forms.layout import Dims, around, as_column, concat, reshape, split, uniform
 from inspector.conversion.to_caffe.forms.tables import check_countable
@@ -146,6 +146,9 @@ def moments(b: CaffeBuilder, x: Tensor, axes: Collection[int]) -> tuple[Tensor, 
     """The mean, `x` less its mean, and the variance."""
     average = mean(b, x, axes)
     centred = subtract(b, x, average)
+    if b.target.float16 and x.size > LONGEST_MEAN * average.size:
+        # On a blank picture only the mean's rounding is left, which a normalization would magnify.
+        centred = subtract(b, centred, mean(b, centred, axes))
     return average, centred, mean(b, power(b, centred, 2), axes)
 
 
