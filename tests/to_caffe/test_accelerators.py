@@ -14,6 +14,7 @@ from inspector.formats import caffe
 from tests.caffe.nets import inputs_text, layer
 from tests.to_caffe.judges import assert_close, judged, run
 from tests.to_caffe.models import Model
+from tests.to_caffe.random_graphs import random_graph
 
 TOLERANCES = {"rknn": 1e-2, "mnn": 1e-3}
 """Rockchip's simulator computes in float16, and MNN approximates its sigmoid."""
@@ -132,6 +133,17 @@ IN_IMPORTERS = pytest.mark.parametrize(
 def test_a_real_importer_reads_the_net_rightly(make, target, judge):
     conversion, inputs, wanted = converted(make, target)
     assert_close(run(conversion, inputs, judge), wanted, TOLERANCES[judge.name])
+
+
+@pytest.mark.mnn
+def test_mnn_reads_random_graphs_rightly(mnn):
+    taken = 0
+    for seed in range(200):
+        model, (y, *_) = random_graph(seed)
+        if (conversion := convert(model.graph(y), "caffe-npu")).ok:
+            taken += 1
+            assert_close(run(conversion, model.inputs, mnn), {y: model.values[y]}, 2 * TOLERANCES["mnn"])
+    assert taken > 70
 
 
 @IN_IMPORTERS

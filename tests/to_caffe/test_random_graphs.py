@@ -15,7 +15,7 @@ TAKES = {
     "caffe": 0.97,
     "caffe-master": 0.97,
     "caffe-ssd": 0.97,
-    "caffe-npu": 0.55,
+    "caffe-npu": 0.38,  # Many of the graphs work along their first axis, which an accelerator keeps for the batch.
     "caffe-opencv": 0.5,
     "caffe-ppl": 0.55,
 }

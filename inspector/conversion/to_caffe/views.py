@@ -1,6 +1,7 @@
 """The builder for accelerators, whose blobs have few axes and never change their batch axis."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -133,15 +134,27 @@ class ViewBuilder(CaffeBuilder):
         for call in self._calls(node, bottoms, _Call([x.dims for x in bottoms], blobs, fields), seen):
             try:
                 shaped = [self._reshaped(*pair) for pair in zip(bottoms, call.shapes, strict=True)]
-                if type == "InnerProduct" and call.fields.get("axis", 1) != 1:
-                    # MNN deletes the Reshape before an InnerProduct, so it gets one that changes nothing.
-                    shaped = [self._emit_reshape(shaped[0], shaped[0].dims)]
-                tops = super()._layer(type, shaped, list(call.blobs), dict(call.fields))
+                tops = super()._layer(
+                    type, self._guarded(type, shaped, call.fields), list(call.blobs), dict(call.fields)
+                )
             except Refusal as error:
                 refusal = error
             else:
                 return [self._view(top, x.dims) if x.is_fixed else top for top, x in zip(tops, seen, strict=True)]
         raise refusal or _changes_the_batch(self, self._held(bottoms[0]), f"a {type} across its first axis")
+
+    def _guarded(self, layer: str, bottoms: list[Tensor], fields: Mapping[str, Any]) -> list[Tensor]:
+        """The bottoms, behind a layer that changes nothing where an importer mishandles a Reshape before this one."""
+        if layer == "InnerProduct" and fields.get("axis", 1) != 1:
+            return [self._emit_reshape(bottoms[0], bottoms[0].dims)]  # MNN deletes the last Reshape.
+        if layer == "Concat":
+            # Rockchip's optimizer fails on a Concat that repeats a Reshape's top. An earlier step may end in one.
+            counts = Counter(x.name for x in bottoms)
+            for x in bottoms:
+                if counts[x.name] > 1 and (not (maker := self.maker(x)) or maker.node.op == "Reshape"):
+                    (same,) = super()._layer("Eltwise", [x, x], [], {"operation": "MAX"})
+                    return [same if bottom.name == x.name else bottom for bottom in bottoms]
+        return bottoms
 
     def _calls(self, node: Node, bottoms: list[Tensor], asked: _Call, tops: list[Tensor]) -> Iterator[_Call]:
         """The ways to write a layer, those that need no Reshape first."""
