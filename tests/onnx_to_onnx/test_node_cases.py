@@ -15,7 +15,7 @@ from inspector.formats.onnx.values import is_foreign
 from tests.onnx_to_onnx.models import run
 from tests.to_caffe.node_cases import node_cases
 
-FLOORS = {13: 1, 11: 1}
+FLOORS = {13: 1210, 11: 1203}
 
 
 def is_right(got, wanted):
@@ -62,6 +62,5 @@ def cases():
 @pytest.mark.parametrize("opset", FLOORS)
 def test_each_node_test_passes_or_is_refused_with_a_reason(opset, cases):
     results = {name: outcome(model, inputs, outputs, opset) for name, model, inputs, outputs, *_ in cases}
-    print(tally := Counter(results.values()))
     assert not {name: said for name, said in results.items() if said not in ("passed", "refused", "not judged")}
-    assert tally["passed"] >= FLOORS[opset]
+    assert Counter(results.values())["passed"] >= FLOORS[opset]

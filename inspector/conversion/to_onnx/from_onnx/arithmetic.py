@@ -131,8 +131,10 @@ def extreme(node: Node, b: OnnxBuilder) -> Results:
         value = bound.read().item()
         return b.op("Clip", [x], min=value, max=high) if node.op == "Max" else b.op("Clip", [x], min=low, max=value)
 
-    def by_comparing() -> Tensor:
+    def by_comparing() -> Tensor | None:
         """A comparison chooses between the operands, two at a time, and keeps a NaN."""
+        if operands[0].dtype == np.uint64:  # onnxruntime has no Where for it.
+            return None
 
         def choose(x: Tensor, y: Tensor) -> Tensor:
             wins = b.op("Greater" if node.op == "Max" else "Less", [y, x])
