@@ -67,6 +67,11 @@ def test_a_layer_of_the_same_name_and_another_meaning_does_not_pass_through():
     assert "means something else" in step.declined[0].reason
 
 
+def test_priors_of_a_fractional_size_are_not_left_to_a_fork_that_rounds_them():
+    source = net(layer("PriorBox", "x x", fields="prior_box_param { min_size: 2.5 }"), dialect="opencv")
+    assert "PriorBox" not in ops(convert(source, "caffe-ssd"))
+
+
 def test_a_declared_layer_passes_through_only_to_a_target_that_has_it():
     caffe.declare_layer("Double", forward=lambda bottoms, blobs, fields: [2 * bottoms[0]])
     try:

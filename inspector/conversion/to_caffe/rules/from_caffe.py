@@ -6,6 +6,7 @@ from inspector.conversion.driver import convert
 from inspector.conversion.registry import ANY_OP, Refusal, builtin
 from inspector.conversion.to_caffe.builder import CaffeBuilder
 from inspector.formats.caffe.decoding import HARMLESS, NEUTRAL
+from inspector.formats.caffe.layers.detection import PriorBox
 from inspector.graph import Node, Tensor
 
 _LEFT_OUT = HARMLESS | NEUTRAL.keys() | {"include", "exclude"}
@@ -18,7 +19,7 @@ def any_layer(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
 
     def as_it_is() -> list[Tensor | None]:
         fields = {name: value for name, value in node.attrs.items() if name not in _LEFT_OUT}
-        if node.op == "PriorBox":
+        if isinstance(node.native, PriorBox):
             fields["clip"] = node.native.clip  # Forks differ on its default.
         if not (b.can_drop_tops or all(map(b.is_used, node.outputs))):
             raise Refusal(f"{b.target.name} has no Silence layer for the tops that nothing reads.")
@@ -26,7 +27,7 @@ def any_layer(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
             raise Refusal("Caffe 1.0 aborts on a SoftmaxWithLoss that has two tops, whatever its loss weights.")
         tops = b.layer(node.op, b.inputs(node), b.weights(node), tops=len(node.outputs), main=True, **fields)
         emitted = next((layer for layer in reversed(b.draft.nodes) if layer.op == node.op), node)
-        if emitted.native.meaning() != node.native.meaning():
+        if _meaning(emitted) != _meaning(node):
             raise Refusal(f"{node.op} means something else in {b.target.name}.")
         b.explain(f"{b.target.name} has this layer, so it passes through.")
         return list(tops)
@@ -52,3 +53,9 @@ def any_layer(node: Node, b: CaffeBuilder) -> list[Tensor | None]:
         return b.inline_outputs(node, body)
 
     return b.first(as_it_is, by_way_of_onnx)
+
+
+def _meaning(node: Node) -> object:
+    """Forks also differ on whether a PriorBox keeps the fractions of its sizes, and reads `img_size`."""
+    layer = node.native
+    return (layer.meaning(), layer.box_sizes, layer.image_size) if isinstance(layer, PriorBox) else layer.meaning()
