@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from inspector.base.errors import InputError, RunError
+from inspector.base.text import shape_text
 from inspector.graph import FORMATS, Format, Graph, Node, TraitTable
 from inspector.graph.format import InputShapes
 from inspector.pytorch.values import mapped, tensors_in, to_array, to_tensor
@@ -31,7 +32,12 @@ add(_of_each_rank("conv"), family="Conv", heavy=True, linear=True)
 add(_of_each_rank("conv_transpose"), family="ConvTranspose", heavy=True, linear=True)
 add("linear matmul mm bmm addmm baddbmm einsum bilinear", family="Gemm", category="matrix", heavy=True, linear=True)
 add("scaled_dot_product_attention multi_head_attention_forward", family="Attention", heavy=True, approximated=True)
-add("lstm gru rnn_tanh rnn_relu lstm_cell gru_cell", category="recurrent", heavy=True, approximated=True)
+add(
+    "lstm gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
+    category="recurrent",
+    heavy=True,
+    approximated=True,
+)
 add(_of_each_rank("max_pool avg_pool adaptive_max_pool adaptive_avg_pool"), family="Pooling")
 add("interpolate", family="Resize", category="pooling")
 add("grid_sample mean sum amax amin var std", category="pooling")
@@ -102,6 +108,8 @@ class Call:
     """Whether its module was in training mode."""
     random_state: torch.Tensor | None = None
     """The generator's, if it draws random numbers."""
+    shapes: tuple[tuple[int, ...], ...] = ()
+    """Those of the operands that it was recorded with."""
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         operands = [to_tensor(array) for array in arrays]
@@ -152,10 +160,23 @@ class Replay(Runtime):
             live = dict(inputs)
             for node in graph.nodes:
                 operands = [live[name] if name in live else graph.tensors[name].read() for name in node.inputs]
+                _check_sizes(node, operands)
                 live.update(zip(node.outputs, _replayed(node, operands), strict=True))
                 yield from ((name, live[name]) for name in node.outputs if name in wanted)
 
         return run
+
+
+def _check_sizes(node: Node, operands: Sequence[np.ndarray]) -> None:
+    """torch's recurrent kernels leave the checks to their modules, and corrupt memory on a wrong size."""
+    call = node.native
+    for index, operand in enumerate(operands if node.traits.category == "recurrent" else ()):
+        recorded = list(call.shapes[index])
+        if index == 0 and operand.ndim == len(recorded) == 3:  # Only the number of steps is free.
+            time = int(call.args[-1] is True)
+            recorded[time] = operand.shape[time] or 1
+        if list(operand.shape) != recorded:
+            raise RunError(f"PyTorch cannot run {node.name!r} on a tensor of {shape_text(operand.shape)}.", node.name)
 
 
 def _replayed(node: Node, operands: Sequence[np.ndarray]) -> list[np.ndarray]:

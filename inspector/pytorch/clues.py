@@ -104,7 +104,7 @@ def _as_exported(trace: Trace, ours: Sequence[Node], theirs: Sequence[Node]) -> 
 def _tracing(trace: Trace, b: Graph, ours: Sequence[Node], theirs: Sequence[Node], layer: Layer) -> Iterator[Clue]:
     """What an exporter that follows one run of the Python code cannot see."""
     calls: list[Call] = [node.native for node in ours]
-    if any(node.op == VIEW_WRITE for node in ours) or (not theirs and any(call.written for call in calls)):
+    if any(node.op == VIEW_WRITE for node in ours) or (not theirs and calls and calls[-1].written):
         yield Clue("in-place write", "The file lacks this write in place. Compute a new tensor, and use that.")
         return
     modules = dict.fromkeys(call.place.module for call in calls)

@@ -229,6 +229,7 @@ class _Recorder(TorchFunctionMode):
         outputs = [name] if len(results) == 1 else [self._names.fresh(f"{name}:{i}") for i in range(len(results))]
         scope = tuple(filter(None, module.split(".")))
         node = Node(name, op, tuple(inputs), tuple(outputs), _attributes(call), scope=scope, format=FORMAT.name)
+        call = replace(call, shapes=tuple(self.tensors[name].dims for name in inputs))
         is_idle = op in DROPOUTS.split() and call.random_state is None
         self.nodes.append(replace(node, position=len(self.nodes), native=call, acts_as="identity" * is_idle))
         for index, (tensor, output) in enumerate(zip(results, outputs, strict=True)):

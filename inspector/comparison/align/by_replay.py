@@ -34,7 +34,7 @@ _HORIZON = 6
 _TRIALS, _FEW_TRIALS = 200, 8
 """How many guesses are tried for one fault; at first, and once several faults have had no proof."""
 
-_CANDIDATES, _LOOKAHEAD, _NEARBY, _GLANCE = 10, 60, 12, 512
+_SCANNED, _CANDIDATES, _LOOKAHEAD, _NEARBY, _GLANCE = 32, 10, 60, 12, 512
 _ALIKE, _RELATED = 0.3, 0.8
 
 
@@ -66,7 +66,7 @@ class ReplayPairing:
         self, cache: ActivationCache, b: Graph, values: Arrays, ends: Sequence[Link], stop: Node | None, rtol: float
     ) -> None:
         """`values` are side b's, as far as it ran: it may `stop` at an op. `ends` are the pairs of outputs."""
-        self.cache, self.values, self.stop, self.rtol = cache, values, stop, rtol
+        self.cache, self.values, self.stop, self.rtol = cache, dict(values), stop, rtol
         self.a, self.b = Topology(cache.graph, everything=True), Topology(b, everything=True)
         self.ends = {link.a: link for link in ends}
         self.links: dict[str, Link] = {}
@@ -178,6 +178,7 @@ class ReplayPairing:
         nodes = ancestors(self.b.nodes, [link.b for link in waiting], self._partners)
         written = (name for node in nodes for name in node.writes if name not in self._partners)
         theirs = [name for name in written if isinstance(self.values.get(name), np.ndarray)]
+        theirs += self._constants(ours, [link.b for link in waiting])
         trials = _TRIALS if self._unproved < 2 else _FEW_TRIALS
         for candidates in (self._same_size, self._other_size):
             links = (link for name in ours if name not in self.ends for link in candidates(name, theirs))
@@ -188,25 +189,41 @@ class ReplayPairing:
             return first
         return self._alike(ours, theirs) or self._at_stop(ours)
 
+    def _constants(self, ours: Sequence[str], ends: Sequence[str]) -> list[str]:
+        """Side b may have a constant where side a computes a tensor."""
+        graph, shapes = self.b.graph, {self.a.graph.tensors[name].shape for name in ours}
+        reads = (name for node in ancestors(graph.nodes, ends, self._partners) for name in node.reads)
+        found = [t for t in map(graph.tensors.get, dict.fromkeys(reads)) if t and t.is_constant and t.shape in shapes]
+        found = [tensor for tensor in found if tensor.size > 1][:_CANDIDATES]
+        self.values.update((tensor.name, tensor.read()) for tensor in found if tensor.name not in self.values)
+        return [tensor.name for tensor in found]
+
     def _same_size(self, name: str, theirs: Sequence[str]) -> list[Link]:
         """The next tensors of side b that could hold this one's values, and the partners of its operands."""
         if not isinstance(value := self.cache[name], np.ndarray) or not value.size:
             return []
         operands = [self.links[n].b for n in self.a.behind(name, self.links)[1] if n in self.links]
         operands += [other for other in self.b.graph.inputs if other in self.values]
-        fitting = (other for other in theirs if self.values[other].size == value.size)
-        links = []
-        for other in (*islice(fitting, _CANDIDATES), *operands):
+        fitting = [other for other in theirs if self.values[other].size == value.size]
+        constants = [other for other in fitting[_SCANNED:] if self.b.graph.tensors[other].is_constant]
+        distances: dict[Link, float] = {}
+        for other in (*operands, *fitting[:_SCANNED], *constants):
             shape = getattr(self.values.get(other), "shape", (0,))
             forms = [Link(name, other, layout) for layout in layouts(value.shape, shape, any_order=True)]
             if forms and bool(tolerance_of(value.dtype)) <= bool(tolerance_of(self.values[other].dtype)):
-                links += dict.fromkeys([min(forms, key=self._distance), forms[0]])
-        return sorted((link for link in links if self._distance(link) > 0), key=lambda x: self._distance(x) > _RELATED)
+                found = {link: self._distance(link) for link in forms}
+                distances |= {link: found[link] for link in (min(forms, key=found.__getitem__), forms[0])}
+        links = [link for link, distance in distances.items() if distance > 0]
+        closest = sorted(links, key=distances.__getitem__)[: _CANDIDATES // 2]
+        kept = [link for index, link in enumerate(links) if index < _CANDIDATES or link in closest]
+        kept.sort(key=lambda link: link.b in operands)
+        return sorted(kept, key=lambda link: distances[link] > _RELATED)
 
     def _other_size(self, name: str, theirs: Sequence[str]) -> list[Link]:
         """The results of the next ops of the same kind, where a size is fixed in side b."""
         shape, family = getattr(self.cache[name], "shape", ()), self.a.graph.producers[name].traits.family
-        twins = (other for other in theirs if self.b.graph.producers[other].traits.family == family)
+        twins = (other for other in theirs if other in self.b.signals)
+        twins = (other for other in twins if self.b.graph.producers[other].traits.family == family)
         fitting = (other for other in twins if self.values[other].ndim == len(shape))
         return [Link(name, other) for other in islice(fitting, 3) if self.values[other].shape != shape]
 
@@ -274,7 +291,8 @@ class ReplayPairing:
     def _is_near(self, link: Link) -> bool:
         ours, theirs = self.a.behind(link.a, self.links)[0], self._behind_b(link.b)
         is_comparable = getattr(self.cache[link.a], "size", None) == self.values[link.b].size
-        return _heavy(theirs) <= _heavy(ours) or (is_comparable and self._distance(link) < _RELATED)
+        is_level = _heavy(theirs) <= _heavy(ours) and bool(_heavy(theirs)) == bool(_heavy(ours))
+        return is_level or (is_comparable and self._distance(link) < _RELATED)
 
     def _within(self, proved: Link, theirs: Sequence[str]) -> Link | None:
         """Faults that touch prove nothing about each other. Likeness then tells where the first one ends."""
@@ -335,7 +353,9 @@ class ReplayPairing:
             feeds = tuple(self.links[name] for name in boundary if name in self.links)
             known = (Verdict.NOT_COMPARED, self._uncompared[link.a]) if link.a in self._uncompared else None
             shapes = {feed.a: getattr(self.cache.pinned.get(feed.a), "shape", ()) for feed in feeds}
-            names = _names(ours, uses), _names(theirs, uses)
+            # Where side b has no ops, it also lacks those that only the last scope needs.
+            blamed = ours if theirs else tuple(node for node in ours if node.scope == ours[-1].scope)
+            names = _names(blamed, uses), _names(theirs, uses)
             yield ReplayedSegment(ours, theirs, feeds, (link,), *names, known=known, shapes=shapes)
 
 
