@@ -3,6 +3,7 @@
 A variable that is set must name a program that works. The public corpus is optional, in CI too.
 """
 
+import importlib.util
 import os
 import shutil
 import signal
@@ -24,6 +25,8 @@ JUDGES = {
     "rknn": ("Rockchip's toolkit", "RKNN_PYTHON", "rknn"),
 }
 """For each marker: the program, the variable that names its Python, and the module that this Python must have."""
+
+TORCH = ("torch", "onnxscript", "onnxslim", "transformers")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -50,6 +53,8 @@ def pytest_runtest_setup(item):
         pytest.skip("the public models are absent: they belong in ../shared/corpus")
     if "browser" in markers and not CHROMIUM:
         absent("Chromium is absent: put it on PATH, or set CHROMIUM")
+    if "torch" in markers and (lacking := [name for name in TORCH if not importlib.util.find_spec(name)]):
+        absent(f"{lacking[0]} is absent: pip install torch==2.13.0 {' '.join(TORCH[1:])}")
     for title, variable, module in (JUDGES[name] for name in sorted(markers & JUDGES.keys())):
         if not (python := os.environ.get(variable)):
             absent(f"{title} is absent: set {variable} to a Python that has it")

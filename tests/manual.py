@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import inspector
 
 ROOT = Path(__file__).parent.parent
@@ -16,6 +18,11 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def marked(path):
+    """A page or a notebook as a test's parameter, which is skipped without torch if it imports that."""
+    return pytest.param(path, marks=[pytest.mark.torch] * ("import torch" in path.read_text("utf-8")))
 
 
 def script(page):

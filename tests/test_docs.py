@@ -8,7 +8,7 @@ import re
 import pytest
 
 from docs import make_api
-from tests.manual import PAGES, ROOT, SOURCES, commands, run_examples, script
+from tests.manual import PAGES, ROOT, SOURCES, commands, marked, run_examples, script
 
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
@@ -17,7 +17,7 @@ WITH_EXAMPLES = [
 ]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if script(p) or commands(p)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [marked(p) for p in PAGES if script(p) or commands(p)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     run_examples(page, tmp_path)
 

@@ -6,10 +6,12 @@ import nbclient
 import nbformat
 import pytest
 
+from tests.manual import marked
+
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", list(map(marked, NOTEBOOKS)), ids=lambda path: path.stem)
 def test_notebook_runs(path, tmp_path):
     notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=tmp_path, timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]

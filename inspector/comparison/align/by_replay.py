@@ -212,12 +212,14 @@ class ReplayPairing:
             forms = [Link(name, other, layout) for layout in layouts(value.shape, shape, any_order=True)]
             if forms and bool(tolerance_of(value.dtype)) <= bool(tolerance_of(self.values[other].dtype)):
                 found = {link: self._distance(link) for link in forms}
-                distances |= {link: found[link] for link in (min(forms, key=found.__getitem__), forms[0])}
+                # A wrong layout also pairs after ops that do not mind it, so the plain one comes first.
+                best = min(forms, key=found.__getitem__)
+                is_clear = found[best] < min(_RELATED, found[forms[0]] / 2)
+                distances |= {link: found[link] for link in ((best, forms[0]) if is_clear else (forms[0], best))}
         links = [link for link, distance in distances.items() if distance > 0]
         closest = sorted(links, key=distances.__getitem__)[: _CANDIDATES // 2]
         kept = [link for index, link in enumerate(links) if index < _CANDIDATES or link in closest]
-        kept.sort(key=lambda link: link.b in operands)
-        return sorted(kept, key=lambda link: distances[link] > _RELATED)
+        return sorted(kept, key=lambda link: (distances[link] > _RELATED, link.b in operands))
 
     def _other_size(self, name: str, theirs: Sequence[str]) -> list[Link]:
         """The results of the next ops of the same kind, where a size is fixed in side b."""
