@@ -33,7 +33,7 @@ def show(
     """Display a model (a path, a ModelProto or a Graph), a conversion, a report or a diff, and return its view.
 
     With no model, it offers the examples, a path and an upload. `to` chooses a target, `rules` converts with your own
-    rules, and `inputs` are what the model is run on in the view; a report brings its own, with its tolerance, runtimes and
+    rules, and `inputs` are what the view runs the model on; a report brings its own, with its tolerance, runtimes and
     seed. `colour` is as in `ModelView.colour_by`, and `tab` is Graph, Steps or Compare. `picture=False` leaves out the
     image that a saved notebook shows without a kernel.
     `weights` and all further options go to `inspector.load`. A grid of the op lab, or its results, opens in the lab.
