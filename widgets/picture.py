@@ -36,10 +36,9 @@ class SavedPicture:
 
         size = (_WIDTH // len(canvases), _HEIGHT)
         views = [(c.scene, c.colouring, picture_sheet(c.scene, c.colouring, size, c.place)) for c in canvases]
-        state = [(hash(scene), hash(colouring), sheet) for scene, colouring, sheet in views]
-        if state == self._shown:
+        if views == self._shown:
             return
-        self._shown = state
+        self._shown = views
         image = base64.b64encode(_joined([picture(*view, size) for view in views])).decode()
         text = f"Picture of {' and '.join(repr(canvas.graph.title) for canvas in canvases)}"
         tag = f'<img class="gi-picture {self._name}" alt="{html.escape(text)}" src="data:image/png;base64,{image}">'

@@ -28,6 +28,8 @@ class Mark:
     """A folded block takes the mark of highest rank inside it."""
     is_alarm: bool = False
     """Whether it must stand out at any zoom, and on the minimap."""
+    ring: str = ""
+    """The colour in which it does, where that is not the colour of faults."""
 
     @property
     def ink(self) -> str:
@@ -75,7 +77,7 @@ STATUS_MARKS = {
 }
 
 CHANGE_MARKS = {
-    kind: Mark(colour, kind, glyph, 1, is_alarm=True)
+    kind: Mark(colour, kind, glyph, 1, is_alarm=True, ring=colour)
     for kind, colour, glyph in (("added", GREEN, "+"), ("removed", RED, "−"), ("changed", AMBER, "≠"))
 }
 

@@ -84,7 +84,8 @@ def pack_colours(scene: Scene, colouring: Colouring | None) -> bytes:
 
 
 def _plain(mark: Mark) -> dict[str, Any]:
-    return {"colour": mark.colour, "ink": mark.ink, "label": mark.label, "glyph": mark.glyph, "alarm": mark.is_alarm}
+    words = {"label": mark.label, "glyph": mark.glyph}
+    return {"colour": mark.colour, "ink": mark.ink, **words, "alarm": mark.is_alarm, "ring": mark.ring}
 
 
 def rails(scene: Scene, blocks: Sequence[Block]) -> Iterator[tuple[str, str, int, float, float]]:

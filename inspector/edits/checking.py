@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from inspector.base.errors import InputError
-from inspector.base.text import count
+from inspector.base.text import count, shape_text
 from inspector.graph import Graph, Node
 from inspector.graph.traversal import ancestors
 
@@ -35,16 +35,25 @@ def checked(before: Graph, after: Graph, what: str) -> Graph:
     # A problem of the whole model, such as having no weights, may pass to the ops that it still holds for.
     handed_down = {problem.reason for problem in before.blocking}
 
-    def faults(node: Node) -> list[str]:
+    def faults(graph: Graph, node: Node) -> list[str]:
         # A complaint about one branch of an If leaves the other usable.
         problems = node.blocking if node.traits.category == "control" else node.problems
-        return [problem.reason for problem in problems if problem.reason not in handed_down]
+        return [problem.reason for problem in problems if problem.reason not in handed_down] or _emptied(graph, node)
 
-    sound = {node.name for node in before.nodes if not faults(node)}
-    if broken := [node for node in after.nodes if node.name in sound and faults(node)]:
+    sound = {node.name for node in before.nodes if not faults(before, node)}
+    if broken := [node for node in after.nodes if node.name in sound and faults(after, node)]:
         first, others = broken[0], f", and {count(len(broken) - 1, 'other op')}" * (len(broken) > 1)
         raise MisfitError(
             f"{before.title}: {what} would break the op {first.name!r} ({first.op}){others}. "
-            f"{faults(first)[0]} Nothing was changed."
+            f"{faults(after, first)[0]} Nothing was changed."
         )
     return after
+
+
+def _emptied(graph: Graph, node: Node) -> list[str]:
+    """Inference gives a size of 0 or less, and no complaint, for a window that is larger than its input."""
+    if node.traits.family not in ("Conv", "Pooling") or not (node.inputs and node.writes):
+        return []
+    operand, result = (graph.tensors[name].shape or () for name in (node.inputs[0], node.writes[0]))
+    is_emptied = 0 not in operand and any(isinstance(size, int) and size <= 0 for size in result)
+    return [f"Its window does not fit an input of {shape_text(operand)}."] * is_emptied

@@ -100,4 +100,8 @@ def _differs(graph: Graph, before: dict[str, Node]) -> bool:
     if before.keys() != graph.by_name.keys() or any([*facts(n)] != [*facts(before[n.name])] for n in graph.nodes):
         return True
     old = graph.basis.tensors
-    return any(t.name not in old or old[t.name].data is not t.data for t in graph.weights)
+    if graph.basis.ports != (graph.inputs, graph.outputs):
+        return True
+    return any(old[name].dtype != graph.tensors[name].dtype for name in graph.inputs) or any(
+        t.name not in old or old[t.name].data is not t.data for t in graph.weights
+    )

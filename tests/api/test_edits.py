@@ -185,6 +185,8 @@ def test_a_replaced_weight_or_attribute_is_never_ignored(saved):
     original = parse(FOLDED)
     changed = replace(original, tensors={**original.tensors, "k": replace(original.tensor("k"), data=Held(X[0, :1]))})
     assert inspector.run(changed, {"x": X})["y"].tolist() == [[1, -1, 3, -2]]
+    for runtime in ("onnxruntime", "reference"):
+        assert inspector.runtimes.get(runtime).run(changed, {"x": X})["y"].tolist() == [[1, -1, 3, -2]]
     assert not inspector.compare(original, changed).ok and not inspector.diff(original, changed).ok
     assert inspector.compare(changed, inspector.convert(changed, "caffe").result).ok
 
@@ -194,6 +196,20 @@ def test_a_replaced_weight_or_attribute_is_never_ignored(saved):
         assert inspector.runtimes.get("numpy").run(changed, {"x": X})["y"].tolist() == [expected]
         assert saved(changed, {"x": X})["y"].tolist() == [expected]
         assert not inspector.compare(original, changed).ok
+
+
+def test_a_replaced_name_and_metadata_are_saved(tmp_path):
+    inspector.save(replace(parse(FOLDED), name="other", metadata={"author": "me"}), tmp_path / "a.onnx")
+    model = onnx.load(tmp_path / "a.onnx")
+    assert (model.graph.name, model.metadata_props[0].value) == ("other", "me")
+    inspector.save(replace(examples.classifier("caffe"), name="other"), tmp_path / "a.prototxt")
+    assert inspector.load(tmp_path / "a.prototxt").name == "other"
+
+
+def test_an_input_smaller_than_a_window_is_refused():
+    graph = edits.set_attribute(examples.classifier(), "conv1", "pads", None)
+    with pytest.raises(edits.MisfitError, match="'conv1'"):
+        edits.set_shape(graph, "image", "1,1,2,2")
 
 
 def test_a_replacement_that_cannot_hold_is_an_error():

@@ -41,7 +41,7 @@ def test_a_shape_loses_nothing(notebook, shown):
     expect(cell.locator(".gi-status")).to_contain_text("no difference")
     cell.get_by_role("tab", name="Graph").click()
     cell.get_by_label("Blocks").select_option("1")
-    cell.get_by_label("Search").fill("stem")
+    cell.get_by_role("searchbox").fill("stem")
     drawing.until("lit", ["stem"])
     boxes = drawing.state()["boxes"]
     for text, message in (("1,5,8,8", "would break the op"), ("1,3,8", "has 4 axes"), ("1,-3", "whole number")):

@@ -53,13 +53,13 @@ export class Minimap {
   #paintBoxes(scene, look, width, height) {
     const picture = document.createElement("canvas");
     const context = sizedContext(picture, width, height);
-    const alarms = new Set();
+    const alarms = new Map();
     const taken = new Set();
     for (let index = 0; index < scene.count; index++) {
       const { x, y, w, h } = scene.rect(index);
       const [left, top] = [this.left + x * this.scaleX, MAP_MARGIN + y * this.scaleY];
       const [mark, opacity] = [look.markOf(index), opacityOf(index, look)];
-      if (mark?.alarm && opacity === 1) alarms.add(Math.round(top));
+      if (mark?.alarm && opacity === 1) alarms.set(Math.round(top), mark.ring || look.theme.bad);
       const place = (Math.round(top) * width + Math.round(left / 4)) * (opacity === 1 ? 1 : -1);
       if (taken.has(place)) continue;
       taken.add(place);
@@ -68,8 +68,10 @@ export class Minimap {
       context.fillRect(left, top, Math.max(w * this.scaleX, 2), Math.max(h * this.scaleY, 1));
     }
     context.globalAlpha = 1;
-    context.fillStyle = look.theme.bad;
-    for (const top of alarms) context.fillRect(width - 9, top - 1, 9, 4);
+    for (const [top, colour] of alarms) {
+      context.fillStyle = colour;
+      context.fillRect(width - 9, top - 1, 9, 4);
+    }
     return picture;
   }
 }

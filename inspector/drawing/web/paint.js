@@ -185,7 +185,7 @@ function paintOutlines({ context, scene, look, zoom, left, top }, boxes) {
     if (zoom < ZOOM_FOR_EDGES && Math.abs(y - lastTop) * zoom < 3) continue;
     lastTop = y;
     const gap = Math.max(3, 2.5 / zoom);
-    context.strokeStyle = isSelected || !mark?.alarm ? look.theme.accent : look.theme.bad;
+    context.strokeStyle = isSelected || !mark?.alarm ? look.theme.accent : mark.ring || look.theme.bad;
     context.lineWidth = (isSelected ? 2.5 : mark?.alarm ? 1.5 : 1) / Math.min(zoom, 1);
     context.beginPath();
     context.roundRect(x - left - gap, y - top - gap, w + 2 * gap, h + 2 * gap, (mark ? RADIUS : h / 2) + gap);

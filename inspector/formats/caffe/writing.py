@@ -140,6 +140,8 @@ def _describe(graph: Graph) -> Definition:
 def _restore(graph: Graph, original: Original) -> Definition:
     """The net as its file had it, with the graph's settings, weights and input shapes."""
     header, entries = original.definition.header, {entry.position: entry for entry in original.definition.entries}
+    if graph.name and header.get("name") != [graph.name]:
+        header = header | {"name": [graph.name]}
     for node in graph.nodes:
         if entry := entries.get(node.position):
             blobs = _blobs(graph, node)

@@ -10,8 +10,8 @@ from onnx import FunctionProto, ModelProto, TensorProto, defs, helper
 from inspector.base.names import Names
 from inspector.formats.onnx.body import make_node, standard
 from inspector.formats.onnx.inference import GraphInference
+from inspector.formats.onnx.metadata import metadata_of
 from inspector.formats.onnx.model import FunctionKey, Model, attributes, standalone
-from inspector.formats.onnx.reader import metadata_of
 from inspector.formats.onnx.writer import lowest_ir
 from inspector.graph import Graph, Node, Problem, Tensor
 

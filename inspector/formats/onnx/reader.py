@@ -15,6 +15,7 @@ from inspector.formats import wire
 from inspector.formats.onnx.body import Body, check_closed, check_text, read_body, standard
 from inspector.formats.onnx.functions import check_calls
 from inspector.formats.onnx.input_shapes import Shapes, inferred
+from inspector.formats.onnx.metadata import as_text, metadata_of
 from inspector.formats.onnx.model import Model
 from inspector.formats.onnx.skeleton import skeleton
 from inspector.formats.onnx.storage import STRIPPED, Storage
@@ -95,7 +96,7 @@ def _unshaped(proto: ModelProto, storage: Storage) -> Graph:
         problems.append(Problem(reason, "Convert it with `--to onnx`, which raises its opset."))
     return Graph(
         "onnx",
-        _text(proto.graph.name),
+        as_text(proto.graph.name),
         body.nodes,
         {tensor.name: tensor for tensor in body.inputs} | dict(body.weights),
         tuple(tensor.name for tensor in body.inputs),
@@ -120,21 +121,3 @@ def _with_removed_weights(body: Body, storage: Storage) -> Body:
     storage.absent[STRIPPED] = None
     inputs = (*body.inputs, *(tensor for tensor in tensors if tensor.name not in weights))
     return replace(body, weights=weights, inputs=inputs, captures=tuple(lost.intersection(body.outputs)))
-
-
-def _text(value: str | bytes) -> str:
-    return value if isinstance(value, str) else value.decode(errors="replace")
-
-
-def metadata_of(proto: ModelProto) -> dict[str, str]:
-    fields = {
-        "producer": f"{_text(proto.producer_name)} {_text(proto.producer_version)}".strip(),
-        "IR version": str(proto.ir_version),
-        "opsets": ", ".join(f"{entry.domain or 'ai.onnx'} {entry.version}" for entry in proto.opset_import),
-        "functions": ", ".join(_text(function.name) for function in proto.functions),
-        "domain": _text(proto.domain),
-        "version": str(proto.model_version or ""),
-        "description": _text(proto.doc_string or proto.graph.doc_string),
-    }
-    own = {_text(entry.key): _text(entry.value) for entry in (*proto.graph.metadata_props, *proto.metadata_props)}
-    return {key: value for key, value in fields.items() if value} | own

@@ -17,6 +17,7 @@ from inspector.base.text import bytes_text
 from inspector.formats import wire
 from inspector.formats.onnx.attrs import graphs_in
 from inspector.formats.onnx.body import attributes_of, captures_of, standard, unique_names
+from inspector.formats.onnx.metadata import metadata_of
 from inspector.formats.onnx.model import Model, first_version
 from inspector.formats.onnx.skeleton import BULK_BYTES, refill
 from inspector.formats.onnx.storage import RAW_DATA, Storage, without_values
@@ -96,6 +97,11 @@ class _Encoder:
             helper.set_model_props(header, dict(self.graph.metadata))
         else:
             header = ModelProto.FromString(self.native.header)
+            as_read = metadata_of(self.native.proto)
+            if changed := {key: text for key, text in self.graph.metadata.items() if as_read.get(key) != text}:
+                helper.set_model_props(header, {entry.key: entry.value for entry in header.metadata_props} | changed)
+            if self.graph.name and isinstance(header.graph.name, str):
+                header.graph.name = self.graph.name
         if not self.is_as_read:
             opsets = {node.domain: first_version(node.domain) for node in self.graph.nodes} | dict(self.native.opsets)
             imported = {standard(entry.domain) for entry in header.opset_import}
