@@ -234,3 +234,16 @@ def test_the_script_repeats_the_edits(tmp_path):
     exec(script(calls, "graph = inspector.examples.classifier()"), names)
     assert inspector.diff(graph, names["graph"]).ok and names["graph"].by_name.keys() == graph.by_name.keys()
     assert len(inspector.diff(examples.classifier(), graph).changes) == 2
+
+
+@pytest.mark.caffe
+def test_real_caffe_computes_an_edited_net_as_onnxruntime_does(saved, tmp_path):
+    def edited(format, stride):
+        graph = edits.set_attribute(examples.classifier(format), "conv4", stride, [1, 1])
+        graph = edits.set_weight(edits.rename_op(graph, "conv2", "second"), "dense.bias", [1, 2, 3, 4])
+        return edits.rename_tensor(edits.remove_op(edits.remove_op(graph, "relu3"), "softmax"), "image", "pixels")
+
+    inputs = {"pixels": INPUTS["image"]}
+    inspector.save(edited("caffe", "stride"), path := tmp_path / "net.prototxt")
+    found = inspector.run(path, inputs, runtime="caffe")["probabilities"]
+    np.testing.assert_allclose(found, saved(edited("onnx", "strides"), inputs)["probabilities"], rtol=1e-4)
