@@ -108,7 +108,7 @@ def with_weights(precision: Precision, segments: Sequence[DeviceSegment], sides:
     heavy = [segment for segment in segments if any(node.traits.heavy for node in segment.a)]
     tried = [*heavy[: -1 : len(heavy) // _TRIED_LAYERS + 1], *heavy[-1:]]
     if precision.bits == 16:
-        passed = [judge.check(*result).ok for judge, *result in _results(tried, precision, sides)]
+        passed = [judge.check(name, want, got).ok for judge, name, want, got in _results(tried, precision, sides)]
         precision = precision if 2 * sum(passed) >= len(passed) else replace(precision, bits=8)
     if precision.bits == 8:
         return replace(precision, is_per_channel=_is_per_channel(precision, heavy, sides))
@@ -127,9 +127,9 @@ def _is_per_channel(precision: Precision, heavy: Sequence[DeviceSegment], sides:
 
     uneven = sorted(heavy, key=spread)[-_TRIED_LAYERS:]
     passed = []
-    for judge, *result in _results([segment for segment in heavy if segment in uneven], precision, sides):
-        fine = replace(judge, precision=replace(precision, is_per_channel=True)).check(*result)
-        if fine.tolerance < 0.6 * judge.check(*result).tolerance:
+    for judge, name, want, got in _results([segment for segment in heavy if segment in uneven], precision, sides):
+        fine = replace(judge, precision=replace(precision, is_per_channel=True)).check(name, want, got)
+        if fine.tolerance < 0.6 * judge.check(name, want, got).tolerance:
             passed.append(fine.ok)
     return 2 * sum(passed) > len(passed)
 

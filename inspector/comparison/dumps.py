@@ -68,7 +68,7 @@ def compare_dump(
     sample = only_sample(graph, store.dumped_inputs(title, graph.inputs) if inputs is None else inputs)
     if isinstance(sample.arrays, FilledInputs) and (dumped := sample.arrays.filled.keys() & keys.keys()):
         given = {name: values for name, values in sample.arrays.items() if name not in sample.arrays.filled}
-        sample = only_sample(graph, given | store.dumped_inputs(title, dumped))
+        sample = only_sample(graph, {**given, **store.dumped_inputs(title, dumped)})
     running = partial(ActivationCache, side.runner, sample.arrays)
     store.find_layouts(running())
     check_scaled(store, running(), title)

@@ -40,7 +40,7 @@ class TokenInputs:
         """As these inputs show it: the cache's own length, or else what the mask has beyond the tokens."""
         if lengths := [shapes[name][axis] for name, axis in self.past.items() if name in shapes]:
             return lengths[0]
-        if self.past and self.mask in shapes and self.tokens in shapes:
+        if self.past and self.mask and self.mask in shapes and self.tokens in shapes:
             return max(shapes[self.mask][1] - shapes[self.tokens][1], 0)
         return 0
 
@@ -74,8 +74,9 @@ class TokenInputs:
             # The new tokens either follow the cache, or are written into it. An empty one of fixed length is masked.
             is_appended = shape[1] == room + length
             return np.broadcast_to(places >= room - past if is_appended else places < past + length, shape)
-        if name == self.positions and self.past and self.mask in given and shapes[self.mask][1] == past + shape[1]:
-            return np.maximum(np.cumsum(given[self.mask] != 0, axis=1) - 1, 0)[:, past:]
+        mask = given.get(self.mask or "")
+        if name == self.positions and self.past and mask is not None and mask.shape[1] == past + shape[1]:
+            return np.maximum(np.cumsum(mask != 0, axis=1) - 1, 0)[:, past:]
         if "position" in name.lower() and shape and shape[-1] == length:
             return np.broadcast_to(past + np.arange(length), shape)
         if "use_cache" in name.lower():

@@ -1,7 +1,7 @@
 """The tensors that a device dumped, as a side of a comparison."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +29,7 @@ class DumpSide(Side):
         self.title = "the device"
         self.rounded_inputs: dict[str, np.ndarray] = {}
         """Inputs as the device quantized them."""
-        self._kept: dict[tuple[str, Dims | None, np.dtype | None], np.ndarray] = {}
+        self._kept: dict[Hashable, np.ndarray] = {}
         self.layouts: dict[str, Layout] = {}
         self.passed_over: dict[str, str] = {}
         """Entries that are named after a tensor, and the entry that was compared in place of each."""

@@ -77,7 +77,7 @@ class DeviceJudge(Judge):
         changed = dict(part.tensors)
         for node in (node for node in self.nodes if node.traits.heavy or node.traits.family in ("Mul", "Gather")):
             for tensor in (part.tensors[read] for read in node.inputs[:2] if read):
-                if tensor.is_constant and tensor.size > 1 and tolerance_of(tensor.dtype):
+                if tensor.is_constant and tensor.size > 1 and tensor.dtype is not None and tensor.dtype.kind == "f":
                     rounded = weights(tensor.read()).astype(tensor.dtype)
                     changed[tensor.name] = replace(tensor, data=Tensor.of(rounded).data)
 
