@@ -257,8 +257,11 @@ def _in_step(likely: list[_Match], errors: Sequence[float]) -> list[_Match]:
 
     What follows that one is better judged from the device's values.
     """
-    limit = min(max(_EXACT, 2.5 * float(np.median(errors or [0]))), _TIGHT)
-    return list(takewhile(lambda match: match.distance <= limit, likely))
+    usual = float(np.median(errors or [0]))
+    limit = min(max(_EXACT, 2.5 * usual), _TIGHT)
+    # Layers with weights round more than the others, and a search for a fault at each of them would be slow.
+    first = [match for match in likely[:1] if match.distance <= min(8 * usual, _TIGHT)]
+    return list(takewhile(lambda match: match.distance <= limit, likely)) or first
 
 
 def _sketch(values: np.ndarray) -> np.ndarray:
