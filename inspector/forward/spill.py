@@ -2,6 +2,7 @@
 
 import tempfile
 import weakref
+from contextlib import suppress
 
 import numpy as np
 
@@ -26,8 +27,8 @@ class Spill:
             self._file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
             self._file.flush()
         except OSError:
-            self._places, self._room = {}, -1
-            self._file.truncate(0)
+            with suppress(OSError):  # Closing tries to write the rest.
+                self.close()
             return
         self._places[name] = self._end, values.shape, values.dtype
         self._end += values.nbytes

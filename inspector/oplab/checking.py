@@ -255,7 +255,7 @@ class CaseRun:
 
 def _lacks(runtime: Runtime, graph: Graph) -> str | None:
     """Why a Caffe net is not for this runtime: it has a layer or a field that only another fork has."""
-    if runtime.name not in _CAFFE_DIALECTS or graph.native.dialect == _CAFFE_DIALECTS[runtime.name]:
+    if graph.format != "caffe" or _CAFFE_DIALECTS.get(runtime.name) in (None, graph.native.dialect):
         return None
     from inspector.formats.caffe import dialect_named
 
