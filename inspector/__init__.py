@@ -16,7 +16,7 @@ _HOMES = {
     "api.comparing": ("compare", "diff", "dump"),
     "api.converting": ("convert", "repair"),
     "api.models": ("activations", "draw", "run"),
-    "api.precision": ("headroom", "mix"),
+    "api.precision": ("headroom", "mix", "sensitivity"),
     "api.saving": ("save",),
     "base.errors": ("BlockedError", "InputError", "InspectorError", "RunError", "VerificationError"),
     "comparison": ("Report",),
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from inspector.api.comparing import compare, diff, dump
     from inspector.api.converting import convert, repair
     from inspector.api.models import activations, draw, run
-    from inspector.api.precision import headroom, mix
+    from inspector.api.precision import headroom, mix, sensitivity
     from inspector.api.saving import save
     from inspector.base.errors import BlockedError, InputError, InspectorError, RunError, VerificationError
     from inspector.comparison import Report

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import inspector
 from inspector.base.errors import InputError
 from inspector.base.text import suggestion
-from inspector.drawing.colouring import Colouring, by_error, by_mapping, by_status
+from inspector.drawing.colouring import Colouring, by_damage, by_error, by_headroom, by_mapping, by_status
 from inspector.drawing.costs import FIGURES, time_text
 from inspector.drawing.details import Details
 
@@ -27,6 +27,8 @@ class ColourMenu:
         self.chosen = "family"
         self.inputs: Callable[[], Any] = lambda: None
         """Gives the arrays that ops are timed on; None means seeded ones."""
+        self.samples: Callable[[], Any] = lambda: None
+        """Gives all the inputs that the user gave, if any."""
         self.of_activations: Choices = {}
         self._results: Choices = {}
         self._given: Choices = {}
@@ -34,7 +36,7 @@ class ColourMenu:
     @property
     def is_in_table(self) -> bool:
         """Whether the table of ops always has a column for what is chosen."""
-        return self.chosen in ("status", "time", *map(str.lower, FIGURES))
+        return self.chosen in ("status", "time", "float16 headroom", *map(str.lower, FIGURES))
 
     def add(self, colouring: Colouring) -> str:
         self._given[colouring.title] = lambda: colouring
@@ -46,12 +48,16 @@ class ColourMenu:
         if report is None:
             return "status" if conversion else "family"
         self._results |= {f"{kind} error": partial(by_error, report, kind=kind) for kind in ("isolated", "accumulated")}
+        if report.precision and report.precision.damage:
+            self._results["damage"] = partial(by_damage, report)
+            return "damage"
         return "isolated error"
 
     def choices(self, details: Details, is_body: bool) -> Choices:
         """The body of an op has costs of its own, but nothing that was measured on the model."""
         costs: Choices = {title.lower(): partial(_by_cost, details, index) for index, title in enumerate(FIGURES)}
         measured: Choices = {"time": partial(self._by_time, details), **self.of_activations}
+        measured["float16 headroom"] = partial(self._by_headroom, details)
         measured |= self._results | self._given
         return {"family": lambda: None, **costs, **({} if is_body else measured)}
 
@@ -61,6 +67,11 @@ class ColourMenu:
             raise InputError(f"Ops cannot be coloured by {name!r} now.{hint}")
         colouring, self.chosen = choices[name](), name
         return colouring
+
+    def _by_headroom(self, details: Details) -> Colouring:
+        found = inspector.headroom(details.graph, self.samples())
+        details.headroom = {row.name: row for row in found.ops}
+        return by_headroom(found)
 
     def _by_time(self, details: Details) -> Colouring:
         from inspector.runtimes import time_by_op

@@ -59,6 +59,7 @@ class ModelView(VStack):
         self.graph_view = GraphView(session.graph, height=height, activity=activity)
         Editor(session, self.graph_view)
         self.graph_view.colours.inputs = self._sample
+        self.graph_view.colours.samples = lambda: session.settings.get("inputs")
         self.graph_view.actions["step"] = self._open_step
         self._activations: ActivationPanel | None = None
         self.graph_view.actions["activations"] = lambda is_on: self.show_activations(is_on == "1")

@@ -82,7 +82,13 @@ class ViewState(traitlets.HasTraits):
 
     def _convert(self, to: str | Target | None) -> None:
         with self.activity.running(f"Converting to {getattr(to, 'name', to)}" if to else "Leaving the target"):
-            conversion = self._with_settings(inspector.convert(self.graph, to=to, rules=self.rules)) if to else None
+            conversion = (
+                self._with_settings(
+                    inspector.convert(self.graph, to=to, rules=self.rules, inputs=self.settings.get("inputs"))
+                )
+                if to
+                else None
+            )
             self._set_results(conversion, self.given_report if not to and self.graph is self.original else None)
 
     def _set_results(self, conversion: Conversion | None, report: Any) -> None:
@@ -139,7 +145,7 @@ class ViewState(traitlets.HasTraits):
 
     def _with_settings(self, conversion: Conversion) -> Conversion:
         """Side b's runtime is left out for a target whose format it cannot run."""
-        settings = dict(self.settings)
+        settings = {name: x for name, x in self.settings.items() if name != "min_snr" or conversion.target.precision}
         a, b = settings.get("runtimes", (None, None))
         if b and conversion.target.format not in (inspector.runtimes.get(b) if isinstance(b, str) else b).formats:
             settings["runtimes"] = (a, None)

@@ -13,7 +13,7 @@ from inspector.base.errors import InputError, VerificationError
 from inspector.base.files import PathLike, as_path, files_in
 from inspector.comparison import Report
 from inspector.comparison.execute.samples import plain_samples
-from inspector.comparison.precision.findings import Mix
+from inspector.comparison.precision.findings import Damage, Mix
 from inspector.comparison.precision.search import Search
 from inspector.comparison.precision.study import study_of
 from inspector.conversion import Conversion, driver
@@ -61,6 +61,15 @@ def mix(
     """
     found = Search(study_of(as_graph(a), as_graph(b), inputs, runtimes)).mix(min_snr)
     return replace(found, sources=(*found.sources, *files_in(inputs)))
+
+
+def sensitivity(a: "Model", b: "Model", inputs: Any = None) -> list[tuple[tuple[str, ...], Damage]]:
+    """The ops of each layer of `a` with the damage that its roundings in `b` do at the outputs, the worst first.
+
+    This is the order of a report's `ranked`, with no check of the layers, and so no fraction clipped.
+    """
+    found = study_of(as_graph(a), as_graph(b), inputs).damage({})
+    return sorted(((segment.names_a, damage) for segment, damage in found.items()), key=lambda item: -item[1].share)
 
 
 def save_mix(mixed: Mix, path: PathLike, force: bool) -> None:

@@ -20,6 +20,7 @@ from inspector.graph import Graph
 
 if TYPE_CHECKING:
     from inspector.comparison.precision.findings import Mix, Precision
+    from inspector.comparison.precision.search import Search
     from inspector.conversion.conversion import Conversion
 
 SHOWN = 5
@@ -98,9 +99,14 @@ class Report:
 
     def mix(self, min_snr: float) -> "Mix":
         """Side b, with as few multiply-adds back in float32 as let its outputs reach this ratio, in dB."""
+        return replace(self.search.mix(min_snr), sources=self.files)
+
+    @property
+    def search(self) -> "Search":
+        """Its `curve` has the ways to mix a float32 model with its low-precision form, and `at(index)` makes one."""
         if not (self.precision and self.precision.search):
             raise InputError("Mixing takes the report on a float32 model and its low-precision form, in that order.")
-        return replace(self.precision.search.mix(min_snr), sources=self.files)
+        return self.precision.search
 
     def by_node(self, side: Literal["a", "b"] = "a") -> dict[str, Layer]:
         """For each node of a side that took part, its worst layer."""
@@ -181,7 +187,10 @@ class Report:
     def _rows(self) -> list[tuple[str, str]]:
         rows = [("Problem", problem) for problem in self.problems]
         shown = self.culprits
-        if len(shown) > SHOWN:
+        if len(shown) > SHOWN and shown[0].clues[0].kind in ("overflow", "underflow"):
+            rows.append(("Earliest first", f"{SHOWN} of the {len(shown):,} culprits"))
+            shown = shown[:SHOWN]
+        elif len(shown) > SHOWN:
             shown = tuple(sorted(shown, key=_damage)[:SHOWN])
             rows.append(("Worst first", f"{SHOWN} of the {len(self.culprits):,} culprits, by the damage that they do"))
         for culprit in shown:

@@ -182,7 +182,7 @@ class Segment:
         """Side b's own values for what its ops read. Unless it accumulates, only where side a's cannot stand in."""
         written = {name for node in self.b for name in node.writes}
         passed_on = [link.b for link in self.results if link.b not in written]
-        replaced = () if sides.accumulates else {link.b for link in self.feeds if link.layout == SAME}
+        replaced = () if sides.accumulates else {link.b for link in self.feeds if link.layout.shape is None}
         return {name: sides.b[name] for name in (*reads_of(sides.b.graph, self.b), *passed_on) if name not in replaced}
 
 

@@ -13,6 +13,7 @@ from inspector.conversion.steps import Status
 if TYPE_CHECKING:
     from inspector.comparison import Diff, Report
     from inspector.conversion import Conversion
+    from inspector.runtimes.headroom import Headroom
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +97,22 @@ _ERROR_MARKS = (
     (math.inf, Mark("#ec8f3c", "1e-2 or more", "≠", 3)),
 )
 
+_DAMAGE_MARKS = (
+    (0.25, Mark(_RAMP[5], "25% or more", "!", 3, is_alarm=True)),
+    (0.05, Mark(_RAMP[3], "5% or more", "≠", 2)),
+    (0.01, Mark(_RAMP[1], "1% or more", "≈", 1)),
+    (0, Mark(GREEN, "below 1%", "✓", 0)),
+)
+
+_HEADROOM_MARKS = (
+    (100, Mark(GREEN, "100× or more", "✓", 0)),
+    (10, Mark("#9cc56b", "10× or more", "✓", 1)),
+    (2, Mark("#f3d062", "2× or more", "≈", 2)),
+    (1, Mark("#ec8f3c", "below 2×", "!", 3)),
+    (0, Mark(RED, "overflows", "✕", 5, is_alarm=True)),
+)
+_UNDERFLOWS = Mark(MAGENTA, "underflows", "✕", 4, is_alarm=True)
+
 
 def by_status(conversion: "Conversion") -> Colouring:
     """Each source op by what became of it."""
@@ -120,6 +137,23 @@ def by_change(diff: "Diff", side: str) -> Colouring:
     """The ops of side `a` or `b` that were added, removed or changed."""
     named = ((getattr(change, side), change.kind) for change in diff.changes if change.is_of_op)
     return with_legend("Changes", {name: CHANGE_MARKS[kind] for name, kind in named if name})
+
+
+def by_damage(report: "Report") -> Colouring:
+    """The reference's ops, by their share of the noise at a quantized model's outputs. Culprits are red."""
+    marks = {}
+    for index, damage in report.precision.damage.items() if report.precision else ():
+        mark = next(mark for least, mark in _DAMAGE_MARKS if damage.share >= least)
+        marks.update(dict.fromkeys(report.layers[index].a, mark))
+    marks.update({name: CULPRIT for culprit in report.culprits for name in culprit.a})
+    return with_legend("Share of the noise", marks)
+
+
+def by_headroom(headroom: "Headroom") -> Colouring:
+    """Ops by how many times their values could grow before they overflow."""
+    marks = {row.name: next(mark for least, mark in _HEADROOM_MARKS if row.headroom >= least) for row in headroom.ops}
+    marks.update({row.name: _UNDERFLOWS for row in headroom.ops if row.risk and row.headroom >= 2})
+    return with_legend(f"Headroom in {headroom.dtype}" + ", on seeded inputs only" * headroom.is_seeded, marks)
 
 
 def _error_mark(error: float) -> Mark:

@@ -18,6 +18,7 @@ from inspector.graph import FORMATS, Graph, Missing, Node, Problem, Tensor
 if TYPE_CHECKING:
     from inspector.comparison import Report
     from inspector.conversion import Conversion
+    from inspector.runtimes.headroom import OpHeadroom
 
 _MOST_ROWS = 60
 _MOST_TEXT = 6000
@@ -32,6 +33,7 @@ class Details:
     colouring: Colouring | None = None
     report: "Report | None" = None
     seconds: Mapping[str, float] = field(default_factory=dict)
+    headroom: Mapping[str, "OpHeadroom"] = field(default_factory=dict)
     is_live: bool = True
     """Whether a kernel is there to answer. A saved page only has links to ops."""
     can_reshape: bool = False
@@ -157,6 +159,8 @@ class Details:
 
     def _figures(self, names: Sequence[str] | None) -> list[tuple[str, str]]:
         rows = [row for row in self.costs.totals(names) if row[1] != "0"]
+        if names and len(names) == 1 and (row := self.headroom.get(names[0])):
+            rows.append(("Headroom", escape(str(row))))
         timed = [self.seconds[name] for name in names or self.seconds if name in self.seconds]
         return [*rows, ("Time", time_text(sum(timed)))] if timed else rows
 

@@ -12,6 +12,7 @@ from inspector.drawing.colouring import report_mark
 from inspector.drawing.export import details_of
 from inspector.drawing.page import document, packed_html, viewer_html
 from inspector.drawing.pair import Pair
+from inspector.drawing.precision_markup import advice_list, damage_table
 from inspector.drawing.scene import build_scene
 from inspector.drawing.tables import table_html
 
@@ -42,6 +43,8 @@ def html_report(report: Report) -> str:
             f"<p>{markup.muted(_KINDS_OF_ERROR)}</p>",
             report_markup.DepthChart(report, _link).html(),
         ]
+    if report.precision and report.precision.damage:
+        parts += ["<h2>Damage at the outputs</h2>", damage_table(report, _link), advice_list(report)]
     if report.culprits:
         parts += [f"<h2>{count(len(report.culprits), 'culprit')}</h2>", _culprits(report)]
     parts += ["<h2>The graph</h2>", viewer_html(build_scene(report.a), details_of(report.a, None, report), height=560)]
@@ -89,6 +92,7 @@ def _values(report: Report, culprit: Culprit) -> str:
         pair = Pair(*report.tensors(layer, isolated=is_isolated))
     except InspectorError as error:
         return markup.note(f"There are no values to show. {error}")
+    limits = report_markup.limits_of(report, layer)
     figures = report_markup.figures_line(layer.isolated if is_isolated else layer.accumulated)
     worst = f"<p>Worst element, at {escape(pair.describe(pair.worst()))}.</p>" if pair.is_comparable else ""
-    return figures + worst + report_markup.maps_html(pair) + report_markup.spread_html(pair)
+    return figures + worst + report_markup.maps_html(pair) + report_markup.spread_html(pair, limits)

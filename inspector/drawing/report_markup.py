@@ -179,13 +179,18 @@ def maps_html(pair: "Pair", channel: int | None = None) -> str:
     return f'<div class="gi-maps">{inline_svg(draw_maps(pair, channel), "Feature maps")}</div>'
 
 
-def spread_html(pair: "Pair") -> str:
+def limits_of(report: Report, layer: Layer) -> tuple[float, ...]:
+    """The ends of the range in which side b holds a layer's result, if it has a lower precision."""
+    return report.precision.ranges.get(layer.index, ()) if report.precision else ()
+
+
+def spread_html(pair: "Pair", limits: tuple[float, ...] = ()) -> str:
     """The histograms, the scatter plot and the error by channel."""
     from inspector.drawing.plots.figures import inline_svg
     from inspector.drawing.plots.layer import draw_channels, draw_histograms, draw_scatter
 
     plots = (
-        inline_svg(draw_histograms(pair), "Histograms"),
+        inline_svg(draw_histograms(pair, limits=limits), "Histograms"),
         inline_svg(draw_scatter(pair), "Scatter plot"),
         inline_svg(draw_channels(pair), "Error by channel"),
     )

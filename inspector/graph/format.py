@@ -126,6 +126,10 @@ class Format(ABC):
         """The ops, and their constants, that quantize, dequantize, cast or copy one tensor into another."""
         raise InputError(f"Models in {self.title} format have one precision only.")
 
+    def fence(self, name: str, source: str, result: str) -> "Node":
+        """An op that copies a tensor, and that runtimes fuse nothing across."""
+        raise InputError(f"Models in {self.title} format have one precision only.")
+
     def node_text(self, graph: "Graph", node: "Node") -> str:
         """The op as the format writes it, without bulk weights."""
         settings = [f"{key}={value!r}" for key, value in node.attrs.items()]

@@ -89,12 +89,14 @@ class Quantizer:
                 np.rint(levels, out=levels)
                 levels += self._spread(self.zero, values)
                 return np.clip(levels, *limits_of(self.dtype), out=levels)
-            return np.where(np.isinf(levels), levels, np.clip(levels, *limits_of(self.dtype))).astype(self.dtype)
+            if not max(-levels.min(initial=0), levels.max(initial=0)) <= limits_of(self.dtype)[1]:
+                levels = np.where(np.isinf(levels), levels, np.clip(levels, *limits_of(self.dtype)))
+            return levels.astype(self.dtype)
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Finite values beyond the range are clipped to it."""
         with np.errstate(invalid="ignore"):
-            return self._levels(values).astype(self.dtype)
+            return self._levels(values).astype(self.dtype, copy=False)
 
     def decode(self, held: np.ndarray) -> np.ndarray:
         values = held.astype(np.float32)

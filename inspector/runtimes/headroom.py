@@ -90,6 +90,9 @@ class OpHeadroom:
     risk: str
     """Why the op is not safe in the type, as a sentence; or nothing."""
 
+    def __str__(self) -> str:
+        return self.risk or f"{magnitude(self.headroom)}×, with values up to {magnitude(self.largest)}"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Headroom:

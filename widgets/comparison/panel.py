@@ -6,9 +6,10 @@ from inspector.comparison.report import badness
 from inspector.conversion import Step
 from inspector.conversion.templates import has_template
 from inspector.drawing import markup, report_markup
-from inspector.drawing.colouring import by_error
+from inspector.drawing.colouring import by_damage, by_error
 from widgets.canvas import Canvas
 from widgets.comparison import exports
+from widgets.comparison.mixing import MixingView
 from widgets.comparison.table import LayerTable
 from widgets.comparison.values import LayerValues
 from widgets.lifetime import HStack, VStack
@@ -20,7 +21,7 @@ from widgets.session import ViewState
 HEIGHT = 540
 
 MAX_CULPRITS = 50
-"""A quantized model can have one for each layer."""
+"""A badly broken model can have one for each layer."""
 
 
 class ComparisonPanel(Panel):
@@ -49,7 +50,8 @@ class ComparisonPanel(Panel):
         self.layers = VStack(
             [HStack([self.chart, self.table], "gi-overview"), HStack([self.values, self.canvas], "gi-closeup")]
         )
-        self.children = (self.summary, self.ready_rule, self.layers)
+        self.mixing = MixingView(activity, self._choose_index)
+        self.children = (self.summary, self.ready_rule, self.mixing, self.layers)
 
         self.layer: Layer | None = None
         """The chosen layer."""
@@ -94,7 +96,7 @@ class ComparisonPanel(Panel):
             else:
                 self._choose_op(self.session.selection)
             if self.layer is None and report.layers:
-                self.choose(report.layers[-1])
+                self.choose(report.ranked[0] if report.precision and report.precision.damage else report.layers[-1])
 
     def _is_culprit(self, names: tuple[str, ...]) -> bool:
         return bool(names) and names[0] in self._by_node and self._by_node[names[0]].verdict.is_fault
@@ -103,6 +105,7 @@ class ComparisonPanel(Panel):
         self._report = self.layer = None
         self.ready_rule.hide()
         self.values.clear()
+        self.mixing.show(report)
         self.layers.layout.display = None if report and report.layers else "none"
         if report is None:
             self.summary.html = self._invitation()
@@ -112,7 +115,9 @@ class ComparisonPanel(Panel):
         with self.quietly():
             if self.canvas.graph is not report.a:
                 self.canvas.set_graph(report.a)
-            self.canvas.colouring = by_error(report)
+            self.canvas.colouring = (
+                by_damage(report) if report.precision and report.precision.damage else by_error(report)
+            )
         self.table.set_layers(report.layers)
         self._chart = report_markup.DepthChart(report, _anchor)
         self._report = report  # last, so that after an interrupt it is opened again

@@ -99,7 +99,7 @@ class LayerValues(VStack):
         self.channel.layout.display = None if pair.has_maps and pair.channels > 1 else "none"
         self.tools.html = self._tools(pair)
         self.maps.html = report_markup.maps_html(pair)
-        self.spread.html = report_markup.spread_html(pair)
+        self.spread.html = report_markup.spread_html(pair, report_markup.limits_of(self._report, self._layer))
         self._pair = pair
 
     def _channel_moved(self, _change: object) -> None:

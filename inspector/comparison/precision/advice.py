@@ -20,6 +20,9 @@ _WORTHWHILE = 1.0
 _AIM = 3.0
 """With no ratio to reach, layers are excluded until half of the noise is gone."""
 
+_FURTHER = (0, 1, 3, 7)
+"""How many more steps of the search are tried where a real run gains less than the estimate."""
+
 
 @dataclass
 class Usage:
@@ -63,7 +66,7 @@ def _requantized(study: Study, usage: Mapping[Rounding, Usage]) -> Iterator[Advi
 
     def snr_with(change: Change) -> float:
         total = OutputNoise(study.pairing.a)
-        for inputs, want in zip(study.samples[:_SAMPLES], study.reference, strict=False):
+        for inputs, want in zip(study.samples, study.reference, strict=True):
             total.add(want, simulator.run(inputs, change))
         return total.snr_db
 
@@ -84,18 +87,21 @@ def _requantized(study: Study, usage: Mapping[Rounding, Usage]) -> Iterator[Advi
         )
 
 
-_SAMPLES = 8
-
-
 def _excluded(study: Study, snr_db: float, min_snr: float | None) -> Iterator[Advice]:
     search = Search(study, keeps_results=True)
     if min_snr is not None and snr_db < min_snr:
         aim = min_snr + (max(search.curve[0].snr_db - snr_db, 0) if math.isfinite(snr_db) else 0)
     else:
         aim = search.curve[0].snr_db + _AIM
-    for freed in (freed for freed in search.path[1:-1] if search.estimate(freed) >= aim):
+    first = next((at for at, point in enumerate(search.curve) if at and point.snr_db >= aim), len(search.path))
+    # A runtime may quantize an excluded op by itself, between quantized neighbours. Then these must go too.
+    tried = [freed for step in _FURTHER for freed in search.path[:-1][first + step :][:1]]
+    wanted = min_snr if min_snr is not None and snr_db < min_snr else snr_db + _AIM / 2
+    if tried:
+        freed = next((freed for freed in tried if search.measured(freed) >= wanted), None) or max(
+            tried, key=search.measured
+        )
         ops = (node for segment in study.pairing.segments if segment in freed for node in segment.a)
         nodes, gain = tuple(dict.fromkeys(node.file_name or node.name for node in ops)), search.measured(freed) - snr_db
         cost = f"{gain:+.1f} dB, with {study.share(freed):.0%} of the multiply-adds still quantized"
         yield Advice("exclude", f"Leave these ops in float32: {cost}.\nnodes_to_exclude={list(nodes)}", gain, nodes)
-        return

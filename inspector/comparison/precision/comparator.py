@@ -185,8 +185,22 @@ class RoundedComparator(Comparator):
             advise(study, self.usage, snr_db, self.least_snr) if study and is_ranked and snr_db < _FLOAT32_SNR else ()
         )
         return replace(
-            report, precision=Precision(self.kind, snr_db, self.least_snr, by_layer, advice, study and Search(study))
+            report,
+            precision=Precision(
+                self.kind, snr_db, self.least_snr, by_layer, advice, study and Search(study), self._ranges()
+            ),
         )
+
+    def _ranges(self) -> dict[int, tuple[float, float]]:
+        sites, ranges = self.pairing.sites if self.pairing else {}, {}
+        quantizers = {site.tensor: r.quantizer for r, site in sites.items() if not r.quantizer.is_dynamic}
+        for index, (segment, link) in enumerate(self.results.places):
+            own = segment.rounded.get(link, ()) if isinstance(segment, RoundedSegment) else ()
+            quantizer = own[0].quantizer if own else quantizers.get(link.a)
+            if quantizer and (quantizer.is_per_tensor or not quantizer.is_scaled):
+                low, high = quantizer.bounds(np.zeros(()))
+                ranges[index] = float(low), float(high)
+        return ranges
 
     def _blame_ranges(self, study: Study) -> None:
         for rounding, usage in () if self.is_seeded else self.usage.items():

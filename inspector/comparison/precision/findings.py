@@ -60,7 +60,9 @@ class Precision:
     """For a quantized model, by the index of each layer that rounds."""
     advice: tuple[Advice, ...] = ()
     search: "Search | None" = field(default=None, repr=False)
-    """It mixes the two models: its `curve` has the ways to, and `at(index)` makes one. A conversion has none."""
+    """A conversion has none."""
+    ranges: Mapping[int, tuple[float, float]] = field(default_factory=dict)
+    """By layer index, the least and the greatest value that side b can hold in its result."""
 
     @property
     def verdict(self) -> str:

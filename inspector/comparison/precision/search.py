@@ -15,8 +15,9 @@ from inspector.comparison.precision.study import Source, Study
 
 Freed = frozenset[RoundedSegment]
 
-_OP_COST = 0.002
-"""What a layer costs beside its multiply-adds, as a share of them all: each brings conversions in and out."""
+_OP_COST, _ALL_OPS_COST = 0.002, 0.5
+"""The least that one layer, and all together, cost beside their multiply-adds, as a share of those. Each layer in
+float32 brings conversions in and out."""
 
 _DOUBT = 0.5
 """In dB, how far an estimate may fall short and still be worth a real run."""
@@ -57,7 +58,8 @@ class Search:
     @cached_property
     def _costs(self) -> Mapping[RoundedSegment, float]:
         moves = {segment: all(node.traits.copies for node in segment.a) for segment in self.pairing.segments}
-        return {s: share + _OP_COST * (0.01 if moves[s] else 1) for s, share in self.study.costs.items()}
+        each = max(_OP_COST, _ALL_OPS_COST / len(moves))
+        return {s: share + each * (0.01 if moves[s] else 1) for s, share in self.study.costs.items()}
 
     def cost(self, segments: Freed) -> float:
         return math.fsum(map(self._costs.__getitem__, segments))

@@ -10,7 +10,7 @@ import numpy as np
 from inspector.comparison.align.layouts import Dims, Layout
 from inspector.comparison.execute.runner import Group, Runner, Value
 from inspector.comparison.findings import Clue, Verdict
-from inspector.comparison.numerics.metrics import Check, distance, measure, tolerance_of
+from inspector.comparison.numerics.metrics import Check, distance, local_scale, measure, tolerance_of, verdict_on
 from inspector.comparison.numerics.tolerances import Judge
 from inspector.comparison.precision.weights import RoundedWeight
 from inspector.comparison.segments import Link, Segment, Sides, Trial
@@ -87,19 +87,15 @@ class RoundedSegment(Segment):
         return {}
 
     def trial(self, sides: Sides) -> Trial:
-        trial, runner = super().trial(sides), sides.a.runner
-        if weights := [w.rounded for w in self.weights if w.quantizer.is_scaled and not w.fault]:
-            if runner not in self.runners:
-                self.runners[runner] = with_weights(runner, self.a, weights, dict.fromkeys(k.a for k in self.results))
-            runner = self.runners[runner]
-        plain = trial.judge
-        assert isinstance(plain, Judge)
-        feeds = {name: rounded(value, self.operands.get(name, ())) for name, value in plain.feeds.items()}
-        is_same = not weights and all(feeds[name] is value for name, value in plain.feeds.items())
-        expected = {} if is_same or not self.a else runner.run(self.a, feeds, [link.a for link in self.results])
-        inner = replace(plain, runner=runner, feeds=feeds)
-        judge = RoundingJudge(**{**_fields(plain), "segment": self, "inner": inner, "expected": expected})
-        return replace(trial, judge=judge)
+        trial = super().trial(sides)
+        return replace(trial, judge=RoundingJudge(**_fields(trial.judge), segment=self))
+
+    def runner_for(self, exact: Runner) -> Runner:
+        """Of side a's ops, with side b's quantized weights."""
+        weights = [weight.rounded for weight in self.weights if weight.quantizer.is_scaled and not weight.fault]
+        if weights and exact not in self.runners:
+            self.runners[exact] = with_weights(exact, self.a, weights, dict.fromkeys(link.a for link in self.results))
+        return self.runners.get(exact, exact)
 
 
 def _fields(instance: Any) -> dict[str, Any]:
@@ -126,9 +122,20 @@ class RoundingJudge(Judge):
     """Its own fields are those of the exact ops. The figures of a sound layer are against those."""
 
     segment: RoundedSegment
-    inner: Judge
-    """Of side a's ops with side b's roundings."""
-    expected: Mapping[str, Value]
+
+    @cached_property
+    def inner(self) -> Judge:
+        """Of side a's ops with side b's roundings."""
+        feeds = {name: rounded(value, self.segment.operands.get(name, ())) for name, value in self.feeds.items()}
+        exact = {key: value for key, value in _fields(self).items() if key != "segment"}
+        return Judge(**{**exact, "runner": self.segment.runner_for(self.runner), "feeds": feeds})
+
+    @cached_property
+    def expected(self) -> Mapping[str, Value]:
+        inner = self.inner
+        if not self.nodes or (inner.runner is self.runner and all(inner.feeds[n] is x for n, x in self.feeds.items())):
+            return {}
+        return inner.runner.run(self.nodes, inner.feeds, [link.a for link in self.segment.results])
 
     def target(self, name: str, want: np.ndarray) -> np.ndarray:
         """What side b should give, before it rounds its result."""
@@ -136,7 +143,10 @@ class RoundingJudge(Judge):
         return expected if isinstance(expected, np.ndarray) else want
 
     def check(self, name: str, want: np.ndarray, got: np.ndarray, sample: Any = None) -> Check:
-        segment, expected = self.segment, self.target(name, want)
+        segment = self.segment
+        if not segment.is_scaled and name not in segment.divisors and (outcome := self._if_close(want, got)):
+            return outcome
+        expected = self.target(name, want)
         if expected.shape != got.shape or not tolerance_of(want.dtype) or self.detects:
             return self.inner.check(name, expected, got, sample)
         if segment.is_scaled:
@@ -149,6 +159,14 @@ class RoundingJudge(Judge):
         if outcome.ok and name in segment.divisors and self.underflows(expected, got).any():
             return replace(outcome, verdict=Verdict.DIFFERS, note="")
         return outcome
+
+    def _if_close(self, want: np.ndarray, got: np.ndarray) -> Check | None:
+        """Most results in a narrow float are near enough to the exact ones, and need no further run."""
+        if want.shape != got.shape or not is_half(got.dtype) or self.tolerance is not None:
+            return None
+        rtol, got = tolerance_of(got.dtype), got.astype(want.dtype)
+        outcome = verdict_on(measure(want, got), rtol)
+        return outcome if outcome.ok and (distance(want, got) <= rtol * local_scale(want)).all() else None
 
     def underflows(self, expected: np.ndarray, got: np.ndarray) -> np.ndarray:
         least = max((float(finfo(dtype).smallest_normal) for dtype in self.other_types), default=0)

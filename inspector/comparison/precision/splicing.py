@@ -25,7 +25,7 @@ def unrounded_result(pairing: Pairing, segment: RoundedSegment, holder: str) -> 
 
 
 def spliced(pairing: Pairing, freed: Collection[RoundedSegment], *, keeps_results: bool = False) -> Graph:
-    """With `keeps_results`, an op that stays in low precision always rounds its result, as when ops are excluded."""
+    """With `keeps_results`, it is what a quantizer makes when told to exclude these ops: the others round as before."""
     return _Splicer(pairing, freed, keeps_results).graph() if freed else pairing.b
 
 
@@ -34,6 +34,8 @@ class _Splicer:
 
     def __init__(self, pairing: Pairing, freed: Collection[RoundedSegment], keeps_results: bool) -> None:
         self.b, self.format = pairing.b, FORMATS[pairing.b.format]
+        self.fences = not keeps_results
+        """Whether runtimes are kept from quantizing the float ops again."""
         self.sides = {"a": pairing.a, "b": pairing.b}
         self.crossings: dict[_Key, tuple[_Key, Quantizer | None]] = {}
         """For a tensor that comes from the other side, that side's, and how the one of side b is encoded."""
@@ -104,6 +106,8 @@ class _Splicer:
         if key in self.crossings:
             other, quantizer = self.crossings[key]
             if (source := self._name(other)) != name:
+                if side == "b" and quantizer and self.fences:
+                    source = self._fenced(source)
                 title = self.node_names.fresh(f"{name}/{'to_float' if side == 'a' else 'from_float'}")
                 self._add(*self.format.recoded(title, self.tensors[source], self.tensors[name], quantizer))
         elif node := self._producer(key):
@@ -115,6 +119,12 @@ class _Splicer:
                 self._add_converted(node, names)
             else:
                 self._add([replace(rewired(node, names), name=self.node_names.fresh(node.name), label=None)], [])
+
+    def _fenced(self, source: str) -> str:
+        name = self.tensor_names.fresh(f"{source}.fenced")
+        self.tensors[name] = replace(self.tensors[source], name=name, label="")
+        self.nodes.append(self.format.fence(self.node_names.fresh(f"{source}/fence"), source, name))
+        return name
 
     def _add(self, nodes: list[Node], tensors: list[Tensor]) -> None:
         """`tensors` are new to the model."""

@@ -41,9 +41,11 @@ def feature_maps(
     return draw_maps(Pair(a, b, axis), channel, ax)
 
 
-def histograms(a: ArrayLike, b: ArrayLike, *, bins: int | None = None, ax: Axes | None = None) -> Figure:
-    """How the values of each side are spread."""
-    return draw_histograms(Pair(a, b), bins, ax)
+def histograms(
+    a: ArrayLike, b: ArrayLike, *, bins: int | None = None, ax: Axes | None = None, limits: Sequence[float] = ()
+) -> Figure:
+    """How the values of each side are spread. `limits` are marked: the ends of a quantization range, say."""
+    return draw_histograms(Pair(a, b), bins, ax, limits)
 
 
 def scatter(a: ArrayLike, b: ArrayLike, *, ax: Axes | None = None) -> Figure:
@@ -136,7 +138,9 @@ def _can_compare(pair: Pair, ax: Axes) -> bool:
     return pair.is_comparable
 
 
-def draw_histograms(pair: Pair, bins: int | None = None, ax: Axes | None = None) -> Figure:
+def draw_histograms(
+    pair: Pair, bins: int | None = None, ax: Axes | None = None, limits: Sequence[float] = ()
+) -> Figure:
     with drawn_on(ax, SMALL) as axes:
         bins = bins or int(np.clip(2 * np.sqrt(pair.a.size), 8, 48))
         edges = np.linspace(*_limits([pair.a, pair.b]), bins + 1)
@@ -148,7 +152,11 @@ def draw_histograms(pair: Pair, bins: int | None = None, ax: Axes | None = None)
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:,.0f}")
             axes.minorticks_off()
-        axes.set(title="Histograms", xlabel="value", ylabel="elements")
+        for limit in limits:  # One that is far from every value would squeeze them into a line.
+            if abs(limit) <= 8 * np.abs(edges).max():
+                axes.axvline(limit, ymax=0.85, color=RED, lw=1, ls="--")
+        span = f"; B's range is {limits[0]:.3g} to {limits[-1]:.3g}" if limits else ""
+        axes.set(title="Histograms", xlabel=f"value{span}", ylabel="elements")
         axes.margins(y=0.2)
         axes.legend(loc="upper right", ncols=2, borderaxespad=0, columnspacing=1, handlelength=1)
         return figure_of(axes)

@@ -23,6 +23,9 @@ _QOPERATORS |= {f"QLinear{op}": (op, (0, 3), 6, None) for op in ("Add", "Mul", "
 _QOPERATORS |= {"QLinearConv": ("Conv", (0, 3), 6, 8), "QGemm": ("Gemm", (0, 3), 7, 6)}  # type: ignore[dict-item]
 """The float op, and the places of each operand with its scale and zero point, of the result's scale, and of a bias."""
 
+_COPIES = ("Identity", "Sum")
+"""With one operand, they pass it on."""
+
 _SELECTING = ("Clip", "Gather", "MaxPool", "Relu")
 """Beside the ops that copy, those whose results are on their operand's grid."""
 
@@ -53,6 +56,12 @@ def recoded(name: str, source: Tensor, result: Tensor, quantizer: Quantizer | No
     attrs = {} if quantizer.is_per_tensor else {"axis": quantizer.axis, "block_size": quantizer.block or None}
     op = "DequantizeLinear" if source.dtype == quantizer.dtype else "QuantizeLinear"
     return [make_node(name, op, [source.name, *(t.name for t in parameters)], [result.name], attrs)], parameters
+
+
+def fence(name: str, source: str, result: str) -> Node:
+    """onnxruntime quantizes a float Conv or Gemm by itself if that lies between quantized tensors. It drops an
+    Identity first, and keeps a Sum of one operand."""
+    return make_node(name, "Sum", [source], [result])
 
 
 class _Reader:
@@ -93,6 +102,10 @@ class _Reader:
     def _holders(self, name: str) -> tuple[str, ...]:
         """A result that is only ever quantized is held in the integers, since their range may stand for a Relu."""
         readers = [node for node in self.graph.readers[name] if not node.traits.reads_shape]
+        while len(readers) == 1 and readers[0].op in _COPIES and len(readers[0].inputs) == 1:
+            if readers[0].outputs[0] in self.graph.outputs:
+                break
+            readers = list(self.graph.readers[readers[0].outputs[0]])
         views = [self._view(node.outputs[0]) for node in readers if node.op == "QuantizeLinear"]
         is_quantized = readers and len(views) == len(readers) and all(view.is_encoded for view in views)
         return tuple(n.outputs[0] for n in readers) if is_quantized and name not in self.graph.outputs else (name,)
@@ -111,7 +124,7 @@ class _Reader:
             self._round(result, self._view(first.name), self._quantizer(node, 1, tensors[result].dtype))
         elif node.op == "DynamicQuantizeLinear":
             self._round(result, self._view(first.name), Quantizer(_UINT8, is_dynamic=True))
-        elif node.op == "Identity" and not node.domain:
+        elif node.op in _COPIES and len(node.inputs) == 1 and not node.domain:
             self.views[result] = self._view(first.name)
         elif node.op == "Cast" and all(t.dtype == FLOAT or is_half(t.dtype) for t in (first, tensors[result])):
             view, dtype = self._view(first.name), tensors[result].dtype

@@ -9,7 +9,7 @@ from inspector.formats import onnx
 from inspector.formats.onnx import editing
 from inspector.formats.onnx.attrs import Attributes
 from inspector.formats.onnx.body import captures_of
-from inspector.formats.onnx.dequantizing import dequantized, recoded
+from inspector.formats.onnx.dequantizing import dequantized, fence, recoded
 from inspector.formats.onnx.meanings import meaning
 from inspector.formats.onnx.opsets import upgraded
 from inspector.formats.onnx.traits import TRAITS
@@ -36,6 +36,7 @@ class OnnxFormat(Format):
     upgraded = staticmethod(upgraded)
     version = staticmethod(onnx.opset)
     dequantized = staticmethod(dequantized)
+    fence = staticmethod(fence)
     recoded = staticmethod(recoded)
     node_text = staticmethod(onnx.node_text)
 
