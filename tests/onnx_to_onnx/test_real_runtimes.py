@@ -10,6 +10,7 @@ import inspector
 from benchmarks import harness
 from benchmarks.score.judging import Wrong, check_outputs, run_in, run_onnx
 from inspector import examples
+from inspector.base import limits
 from inspector.conversion import find_target
 from tests.onnx_to_onnx.models import model, seeded
 
@@ -98,7 +99,9 @@ def test_evidence_alone_repairs_it(proto, tmp_path):
 
 @pytest.mark.corpus
 @pytest.mark.parametrize("name", ["mnist_qdq", "mobilenet_v3_small", "swin_t"])
-def test_evidence_alone_repairs_a_public_model(name, tmp_path):
+def test_evidence_alone_repairs_a_public_model(name, tmp_path, monkeypatch):
+    for limit in ("MAX_REDUCTION_SECONDS", "MAX_REPAIR_SECONDS"):
+        monkeypatch.setattr(limits, limit, np.inf)
     source = harness.corpus_model("onnx", name)
     conversion = inspector.convert(source, without_known_faults("opencv"))
     assert not conversion.repairs

@@ -120,3 +120,8 @@ def test_the_same_op_is_written_another_way(limit, emitted):
 def test_constant_indices_need_no_gather_nd():
     source = model("(float[2, 3, 4] x) => (float[2, 1, 4] y)", "y = GatherND (x, at)", at=[[[1, -1]], [[-2, 1]]])
     assert ops(converted(source, ONNX.derive("chip", remove=["GatherND"]))[1]) == "Reshape Gather"
+
+
+def test_the_support_table_has_the_targets():
+    row = inspector.support(ops=["And"])["And"]
+    assert [row[name] for name in ("onnx-opencv", "onnx-opencv4", "onnx-rknn")] == ["direct", "composed", "direct"]
