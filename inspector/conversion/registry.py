@@ -2,10 +2,12 @@
 
 import importlib.util
 import inspect
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
 from inspector.base.errors import InputError, Objection
@@ -76,6 +78,15 @@ def load_builtins(*names: str) -> None:
             importlib.import_module(package)
 
 
+@cache
+def _load_rules(source: str, to: str) -> None:
+    """A package `to_<format>` may leave the rules for a source to its module `from_<source>`."""
+    load_builtins(to)
+    package = f"{__package__}.to_{to}"
+    if package in sys.modules and source.isidentifier() and importlib.util.find_spec(f"{package}.from_{source}"):
+        importlib.import_module(f"{package}.from_{source}")
+
+
 def builtin(*ops: str, to: str, source: str | None = None, domain: str = "") -> Callable[[RuleFunction], RuleFunction]:
     """Declare one of the rules that we ship."""
 
@@ -127,7 +138,7 @@ class Registry:
         return register
 
     def find(self, source: str, domain: str, op: str, to: str) -> Rule | None:
-        load_builtins(to)
+        _load_rules(source, to)
         key, fallback = Key(source, domain, op, to), Key(source, "", ANY_OP, to)
         found = self._own.get(key) or self._targets.get(key) or self._targets.get(fallback) or _BUILTIN.get(key)
         return found or self._own.get(fallback) or _BUILTIN.get(fallback)
@@ -149,7 +160,8 @@ class Registry:
             self._watchers.append(watcher)
 
     def __iter__(self) -> Iterator[Rule]:
-        load_builtins(*FORMATS)
+        for source, to in product(FORMATS, repeat=2):
+            _load_rules(source, to)
         return iter(sorted((_BUILTIN | self._own).values(), key=lambda rule: rule.key))
 
     def __repr__(self) -> str:

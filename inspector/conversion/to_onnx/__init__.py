@@ -1,26 +1,7 @@
-"""To ONNX: the target, its builder, Caffe's rules by family, and `from_onnx`. Importing rules declares them."""
+"""To ONNX: the target, its builder, and the rules, which importing `from_onnx` and `from_caffe` declares."""
 
 from inspector.conversion.target import Limit
-from inspector.conversion.to_onnx import (  # noqa: F401
-    activations,
-    arithmetic,
-    convolution,
-    decoders,
-    detection,
-    from_onnx,
-    halves,
-    losses,
-    normalization,
-    pooling,
-    priors,
-    proposals,
-    recurrent,
-    regions,
-    resizing,
-    shaping,
-    targets,
-    yolo,
-)
+from inspector.conversion.to_onnx import from_onnx, halves, targets  # noqa: F401
 from inspector.conversion.to_onnx.builder import OnnxBuilder
 from inspector.conversion.to_onnx.known_faults import KnownFault, Repair
 from inspector.conversion.to_onnx.sizes import Size

@@ -15,7 +15,6 @@ from inspector.conversion.builder import Builder, is_scratch
 from inspector.conversion.registry import Refusal, Registry
 from inspector.conversion.to_onnx import operators
 from inspector.conversion.to_onnx.sizes import Extent, Size
-from inspector.formats.caffe.layers.custom import Custom
 from inspector.formats.onnx import attributes, infer, make_graph, make_node
 from inspector.formats.onnx.opsets import with_records
 from inspector.formats.onnx.values import variable
@@ -261,7 +260,7 @@ class OnnxBuilder(Builder):
     def apply(self, node: Node) -> dict[str, Tensor]:
         """ONNX's inference loses the names of dynamic axes, and sizes that a Shape gives. The source has both."""
         rule = self.rules.find(self.source.format, node.domain, node.op, self.to)
-        if isinstance(node.native, Custom) and rule and rule.builtin:
+        if self.source.format == "caffe" and rule and rule.builtin and _is_declared(node):
             raise Refusal(f"{node.op} has been declared anew, so the built-in rule does not apply to it.")
         if not self._inlining:
             self.repair = self.target.repairs.get(node.name)
@@ -304,6 +303,12 @@ class OnnxBuilder(Builder):
             make_graph(graph.name, nodes, tensors, graph.inputs, graph.outputs, self.opset), sizes=graph.sizes
         )
         return with_records(model, source.native, self.opset, self.functions) if source.format == "onnx" else model
+
+
+def _is_declared(layer: Node) -> bool:
+    from inspector.formats.caffe.layers.custom import Custom
+
+    return isinstance(layer.native, Custom)
 
 
 def _simplest(x: Tensor, sizes: Sequence[Extent]) -> list[Extent]:

@@ -16,7 +16,6 @@ from inspector.conversion.registry import ANY_OP, Registry, Rule
 from inspector.conversion.steps import Step
 from inspector.conversion.target import Limit, Target, add_target
 from inspector.conversion.to_onnx import operators
-from inspector.conversion.to_onnx.batch import with_free_batch
 from inspector.conversion.to_onnx.builder import OnnxBuilder
 from inspector.conversion.to_onnx.known_faults import KnownFault, Repair
 from inspector.conversion.to_onnx.op_lists import checked_names, read_op_list, standard_ops
@@ -149,7 +148,11 @@ class OnnxTarget(Target):
     def shaped(self, graph: Graph) -> Graph:
         if self.fixed_shapes:
             return with_fixed_inputs(graph, self.name)
-        return with_free_batch(graph) if graph.format == "caffe" else graph
+        if graph.format != "caffe":
+            return graph
+        from inspector.conversion.to_onnx.batch import with_free_batch
+
+        return with_free_batch(graph)
 
     def expands(self, graph: Graph, node: Node, rule: Rule | None) -> bool:
         if graph.format != "onnx":
