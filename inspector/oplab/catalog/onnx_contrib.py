@@ -283,7 +283,7 @@ TABLE = [
         {"X": [(4, 3), (3,), tensor((4, 3), "int32")], "offset, scale": [([1.0, 0.0, -2.0], [0.5, 2.0, 3.0])]},
         {"X": (2, 4, 3), "offset": [[0.5]], "scale": [[3.0]]},
     ),
-    ml("Normalizer", {"X": [(4, 3), (5,), np.float32([[0, 0], [-1, -2], [3, -4]])], "norm": ["L2", "L1", "MAX"]}),
+    ml("Normalizer", {"X": [(4, 3), (5,), np.array([[0, 0], [-1, -2], [3, -4]], "f4")], "norm": ["L2", "L1", "MAX"]}),
     ml(
         "LinearRegressor",
         LINEAR | {"targets": 3, "post_transform": [None, "SOFTMAX", "LOGISTIC", "PROBIT"]},
