@@ -157,7 +157,7 @@ class Definition:
         results = [*([made] if isinstance(made, Tensor) else made), *[None] * len(node.outputs)][: len(node.outputs)]
         for index, result in enumerate(results):
             if result is None and f.wants(index):
-                name = self.outputs[index] if index < len(self.outputs) else index
+                name = self.outputs[index] if index < len(self.outputs) else str(index)
                 raise NotCovered(f"Its output {name} is used, and has no definition in standard ops for this form.")
         return results
 
