@@ -232,11 +232,11 @@ class GraphView(FoldingCanvas):
     def _colour_choices(self) -> Choices:
         return self.colours.choices(self.details, is_body=bool(self.levels))
 
-    def _show(self, scene: Scene, **further: Any) -> None:
+    def _show(self, scene: Scene, folded: frozenset[str] = frozenset(), **further: Any) -> None:
         with self.hold_sync():
             if scene.graph is not self.details.graph:
                 self.details = Details(Costs(scene.graph))
-            super()._show(scene, **further)
+            super()._show(scene, folded, **further)
             self.refresh()
 
     def refresh(self) -> None:

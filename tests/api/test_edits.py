@@ -181,6 +181,20 @@ def test_weights_that_the_files_lack_can_be_supplied(saved, tmp_path):
     np.testing.assert_array_equal(saved(bare)["probabilities"], saved(examples.classifier("caffe"))["probabilities"])
 
 
+def test_an_onnx_file_without_weights_can_be_given_them(saved, tmp_path):
+    whole = examples.classifier()
+    model = onnx.load(whole.files[0])
+    for weight in model.graph.initializer:
+        weight.ClearField("raw_data")
+    onnx.save(model, tmp_path / "bare.onnx")
+    graph = inspector.load(tmp_path / "bare.onnx")
+    for weight in whole.weights:
+        assert graph.blocking
+        graph = edits.set_weight(graph, weight.name, weight.read())
+    assert inspector.compare(whole, graph).ok
+    np.testing.assert_array_equal(saved(graph)["probabilities"], saved(whole)["probabilities"])
+
+
 def test_a_replaced_weight_or_attribute_is_never_ignored(saved):
     original = parse(FOLDED)
     changed = replace(original, tensors={**original.tensors, "k": replace(original.tensor("k"), data=Held(X[0, :1]))})

@@ -40,6 +40,7 @@ def test_a_shape_loses_nothing(notebook, shown):
     press(cell, "Not compared yet")
     expect(cell.locator(".gi-status")).to_contain_text("no difference")
     cell.get_by_role("tab", name="Graph").click()
+    drawing.canvas.press("Escape")
     cell.get_by_label("Blocks").select_option("1")
     cell.get_by_role("searchbox").fill("stem")
     drawing.until("lit", ["stem"])

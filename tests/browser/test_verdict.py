@@ -62,7 +62,7 @@ from widgets import show
 x = np.float32([41, 41, 41, 50, 60, 70, 0, 1])
 tie = inspector.compare(*thirds([node("GreaterOrEqual", "m one", "y")]), inputs=x)
 chain = model([node("Tanh", "x", "t"), node("Relu", "t", "y")], {"x": (1, 4)})
-joint = inspector.compare(chain, runtimes=("onnxruntime", Fusing("Tanh", "Relu")))
+joint = inspector.compare(chain, runtimes=("onnxruntime", Fusing("t", "y")))
 leaky = [model([node("LeakyRelu", "x", "y", alpha=alpha)], {"x": (4,)}) for alpha in (0.1, 0.2)]
 unshown = inspector.compare(*leaky, inputs=np.float32([1, 2, 3, 4]))"""
 

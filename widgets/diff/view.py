@@ -1,5 +1,6 @@
 """The view of `inspector.diff`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import inspector
@@ -44,8 +45,8 @@ class DiffView(VStack):
         actions: Actions = {
             "move": lambda step: self.move(int(step)),
             "change": lambda place: self.go_to(self.changes[int(place)]),
-            "sort": lambda title: (self._table.sort_by(title), self._show()),
-            "page": lambda pages: (self._table.turn(pages), self._show()),
+            "sort": lambda title: self._change_table(self._table.sort_by, title),
+            "page": lambda pages: self._change_table(self._table.turn, pages),
             "values": lambda _: self.compare(),
         }
         self._bar, self._list = (Markup(activity=self._activity, actions=actions) for _ in range(2))
@@ -95,7 +96,12 @@ class DiffView(VStack):
         if names and not self._is_quiet:
             ours, theirs = names[-1], self._twins[side].get(names[-1])
             found = (c for c in self.changes if getattr(c, side) == ours and c.is_of_op)
-            self._point(next(found, None), "op", *((ours, theirs) if side == "a" else (theirs, ours)), centres=False)
+            a, b = (ours, theirs) if side == "a" else (theirs, ours)
+            self._point(next(found, None), "op", a, b, centres=False)
+
+    def _change_table(self, change: Callable[[Any], None], argument: str) -> None:
+        change(argument)
+        self._show()
 
     def _point(self, change: Change | None, kind: str, a: str | None, b: str | None, centres: bool) -> None:
         """Only one canvas is told to move, and the other follows it."""

@@ -41,7 +41,7 @@ function keepPicture(model, el, stage, ask) {
     clearTimeout(timer);
     if (model.get("_picture")) timer = setTimeout(tell, SETTLING_MS);
   };
-  const hide = () => (style.textContent = model.get("_picture") && `.${model.get("_picture")} { display: none; }`);
+  const hide = () => (style.textContent = model.get("_picture") && `.${model.get("_picture")} { display: none !important; }`);
   model.on("change:_picture", hide);
   model.on("change:_colours", () => wait(changes++));
   model.on("change:_scene", () => wait(changes++));

@@ -65,8 +65,8 @@ def _merged(written: Message, op: str, changes: Mapping[str, Any], dialect: str)
         if place == name or name in result:
             result = {key: values for key, values in result.items() if key != name or key in new} | new
         else:
-            block = next(iter(result.get(place, ())), {})
-            given = next(iter(new.get(place, ())), {})
+            block: Message = next(iter(result.get(place, ())), {})
+            given: Message = next(iter(new.get(place, ())), {})
             result[place] = [{key: values for key, values in block.items() if key != name or key in given} | given]
     return result
 

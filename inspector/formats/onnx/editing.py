@@ -10,9 +10,10 @@ from inspector.base.errors import InputError
 from inspector.base.text import suggestion
 from inspector.formats.onnx.attrs import Attributes, make_attribute
 from inspector.formats.onnx.body import attributes_of
+from inspector.formats.onnx.expansion import bodies
 from inspector.formats.onnx.model import Model
 from inspector.formats.onnx.reader import with_shapes
-from inspector.graph import Dim, Graph, Node
+from inspector.graph import Dim, Graph, Missing, Node
 from inspector.graph.format import InputShapes
 
 
@@ -42,6 +43,22 @@ def with_attribute(graph: Graph, node: Node, name: str, value: Any) -> Graph:
     attrs = Attributes(protos, old.storage)
     attrs.bodies = old.bodies
     return graph.with_node(node, replace(node, attrs=attrs))
+
+
+def with_weights(graph: Graph) -> Graph:
+    """A file that was opened without its weights is whole again once the last of them has been given."""
+    model: Model = graph.native
+    if model.body is None or model.storage.absent.keys().isdisjoint(graph.problems) or _lacks_values(graph):
+        return graph
+    if not {tensor.name for tensor in model.body.inputs} <= {info.name for info in model.body.proto.input}:
+        return graph  # Weights that left no shape behind are inputs now.
+    return replace(graph, problems=tuple(problem for problem in graph.problems if problem not in model.storage.absent))
+
+
+def _lacks_values(graph: Graph) -> bool:
+    own = (*graph.weights, *(graph.tensors[node.outputs[0]] for node in graph.nodes if node.op == "Constant"))
+    inner = (body for node in graph.nodes for body in bodies(graph, node).values())
+    return any(isinstance(tensor.data, Missing) for tensor in own) or any(map(_lacks_values, inner))
 
 
 def with_input_renamed(graph: Graph, old: str, new: str) -> Graph:

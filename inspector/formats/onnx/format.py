@@ -28,6 +28,7 @@ class OnnxFormat(Format):
     with_shapes = staticmethod(onnx.with_shapes)
     with_given_shapes = staticmethod(editing.with_given_shapes)
     with_attribute = staticmethod(editing.with_attribute)
+    with_weights = staticmethod(editing.with_weights)
     with_input_renamed = staticmethod(editing.with_input_renamed)
     meaning = staticmethod(meaning)
     bodies = staticmethod(onnx.bodies)
