@@ -46,7 +46,7 @@ def forced_into(runner: Runner, node: Node, name: str, feeds: Mapping[str, Value
         values.update(zip(node.inputs[:2], (np.array(1), np.array(True)), strict=False))
         values.pop("", None)
     body = bodies.get(name) or next(iter(bodies.values()), None)  # A converted function may have another name.
-    return body and next(_iterations(runner.graph, node, Runner(body, runner.runtime), values), None)
+    return next(_iterations(runner.graph, node, Runner(body, runner.runtime), values), None) if body else None
 
 
 def _operands(graph: Graph, node: Node, feeds: Mapping[str, Value]) -> dict[str, Value]:

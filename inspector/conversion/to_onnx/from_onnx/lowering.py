@@ -52,7 +52,8 @@ def lower(node: Node, b: OnnxBuilder, *forms: Form, defined: bool = True) -> Res
     if b.target.simplify and not b.repair and (results := simplification.simplified(node, b)) is not None:
         return results
     general = (partial(form, node, b) for form in [by_its_definition] * defined + [in_a_wider_type])
-    offered = [partial(as_it_is, node, b), partial(folded, node, b), *forms, *general, *equivalents.forms(node, b)]
+    offered: list[Form] = [partial(as_it_is, node, b), partial(folded, node, b), *forms, *general]
+    offered += equivalents.forms(node, b)
     if node.op == "If" and b.source is not b.model and onnx.is_expandable(b.source, node):
         del offered[0]  # In a definition, the branch that is not taken need not even fit the shapes.
     skip = b.repair.skip if b.repair and len(b.lowering) == 1 else 0

@@ -68,7 +68,7 @@ def reduction(node: Node, b: OnnxBuilder) -> Results:
             result = b.op("Add", [b.op("Log", [total]), peak])
             return result if keepdims else b.op("Squeeze", [result], axes=axes())
         count = product([b.dims(x)[axis] for axis in axes()])
-        if node.op == "ReduceProd" or not isinstance(count, int) or not count or x.dtype.itemsize < 4:
+        if node.op == "ReduceProd" or not isinstance(count, int) or not count or np.dtype(x.dtype).itemsize < 4:
             return None
         if node.op == "ReduceMean":
             return b.op("Div", [b.op("ReduceSum", [x], **over), count])

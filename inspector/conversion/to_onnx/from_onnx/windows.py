@@ -1,6 +1,6 @@
 """Convolution, pooling, and the recurrent ops."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def convolution(node: Node, b: OnnxBuilder) -> Results:
 
         def spread(values: np.ndarray) -> np.ndarray:
             kernel = np.zeros(shape, values.dtype)
-            kernel[(..., *(slice(None, None, gap) for gap in gaps))] = values
+            kernel[tuple(slice(None, None, gap) for gap in (1, 1, *gaps))] = values
             return kernel
 
         window["kernel_shape"] = shape[2:]
@@ -109,7 +109,7 @@ def pooling(node: Node, b: OnnxBuilder) -> Results:
         """Each channel is convolved with ones, and divided by the number of values in each window."""
         if node.op == "MaxPool" or not all(isinstance(size, int) for size in b.dims(x)[1:]):
             return None
-        (window, more), (channels, *sizes) = fitted(), b.dims(x)[1:]
+        (window, more), (channels, *sizes) = fitted(), cast("list[int]", b.dims(x)[1:])
         counts = np.ones(())
         for axis, size in enumerate(sizes):
             pads, gap = window["pads"][axis :: len(sizes)], window["dilations"][axis]
