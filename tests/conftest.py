@@ -20,6 +20,7 @@ CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.whic
 JUDGES = {
     "caffe": ("real Caffe", "CAFFE_PYTHON", "caffe"),
     "mnn": ("MNN", "MNN_PYTHON", "MNN"),
+    "old_onnxruntime": ("onnxruntime 1.23.2", "OLD_ONNXRUNTIME_PYTHON", "onnxruntime"),
     "opencv4": ("OpenCV 4", "OPENCV4_PYTHON", "cv2"),
     "ppq": ("PPQ", "PPQ_PYTHON", "ppq"),
     "rknn": ("Rockchip's toolkit", "RKNN_PYTHON", "rknn"),

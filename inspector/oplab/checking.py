@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
+import numpy as np
+
 from inspector import runtimes as runtime_room
 from inspector.base.errors import InputError, RunError
 from inspector.base.progress import track
@@ -48,7 +50,7 @@ class GridRunner:
 
     @classmethod
     def of(cls, to: Targets, on: Runtimes, rules: Registry | None = None, gradients: bool = False) -> "GridRunner":
-        chosen = None if to is None else tuple(targets() if to == "all" else map(find_target, listed(to)))
+        chosen = None if to is None else tuple(exact_targets() if to == "all" else map(find_target, listed(to)))
         named = runtime_room.every() if on is None else listed(on)
         found = tuple(each if isinstance(each, Runtime) else runtime_room.get(str(each)) for each in named)
         return cls(chosen, found, rules, gradients)
@@ -88,6 +90,11 @@ class GridRunner:
         run = CaseRun(self, case)
         routes = (each for each in self.routes(case) if only in (None, each[0]))
         return reduce(_with_known, case.known, _with_odd_one_out([run.check(*each) for each in routes]))
+
+
+def exact_targets() -> list[Target]:
+    """All but those that lower the precision on purpose."""
+    return [target for target in targets() if target.precision is None]
 
 
 def other_format(format: str) -> str:
@@ -179,7 +186,7 @@ class CaseRun:
             return replace(check, verdict=stop.verdict, reason=str(stop))
         if route.kind == "source" and runtime is reference:
             return replace(check, verdict=CaseVerdict.BASELINE, outputs=outputs)
-        check = check_outputs(replace(check, outputs=outputs), graph)
+        check = check_outputs(replace(check, outputs=outputs), graph, target.precision if target else None)
         # A conversion is excused only for an op that it was given.
         how = departure(runtime.name, graph) and departure(runtime.name, self.case.graph)
         if how and check.verdict is CaseVerdict.FAIL:
@@ -242,15 +249,27 @@ class CaseRun:
         if reason := (absences[runtime] if runtime in absences else runtime.absence()) or _lacks(runtime, graph):
             return NoOutputs(CaseVerdict.SKIP, reason)
         try:
-            inputs = self.case.inputs if graph is self.case.graph else fit_inputs(graph, self.case.inputs)
+            inputs = self.case.inputs if graph is self.case.graph else _fitted(graph, self.case.inputs)
         except InputError as error:
             return NoOutputs(CaseVerdict.REFUSE, str(error))
         try:
             return runtime.run(graph, inputs)
         except (RunError, InputError) as error:
-            if graph is not self.case.graph and runtime.name in _MUST_RUN:
+            if graph is not self.case.graph and runtime.name in _MUST_RUN and not self._is_beyond(graph, runtime):
                 return NoOutputs(CaseVerdict.FAIL, f"The converted model does not run. {error}")
             return NoOutputs(CaseVerdict.SKIP if _LACKING.search(str(error)) else CaseVerdict.REFUSE, str(error))
+
+    def _is_beyond(self, converted: Graph, runtime: Runtime) -> bool:
+        """Whether the conversion has kept the op, which this runtime never had."""
+        source = self.case.graph
+        is_kept = converted.format == source.format and any(node.op == self.case.op for node in converted.nodes)
+        return is_kept and not runtime.supports(source)
+
+
+def _fitted(graph: Graph, inputs: Arrays) -> Arrays:
+    """A target with no scalars takes one as a vector."""
+    vectors = (name for name in graph.inputs if name in inputs and graph.tensors[name].shape == (1,))
+    return fit_inputs(graph, {**inputs, **{name: np.atleast_1d(inputs[name]) for name in vectors}})
 
 
 def _lacks(runtime: Runtime, graph: Graph) -> str | None:

@@ -15,8 +15,8 @@ from inspector.oplab.results import CaseCheck, CaseVerdict
 from inspector.oplab.specification import in_one_order
 
 
-def check_outputs(check: CaseCheck, graph: Graph) -> CaseCheck:
-    """The check with its verdict, from its `expected` values and the `outputs` that `graph` gave."""
+def check_outputs(check: CaseCheck, graph: Graph, precision: np.dtype | None = None) -> CaseCheck:
+    """The check with its verdict, from its `expected` values and the `outputs` that `graph` gave in `precision`."""
     case, faults, errors, wrong = check.case, [], [], {}
     expected, outputs = (in_one_order(case.graph, arrays) for arrays in (check.expected, check.outputs))
     check = replace(check, expected=expected, outputs=outputs)
@@ -33,7 +33,10 @@ def check_outputs(check: CaseCheck, graph: Graph) -> CaseCheck:
         ):
             faults.append(f"{name!r} has the type {got.dtype}, not {dtype}.")
         else:
-            tolerance, got = _tolerance(case, want.dtype, got.dtype), _without_ties(case, name, want, got)
+            tolerance, got = (
+                _tolerance(case, want.dtype, got.dtype if precision is None else precision),
+                _without_ties(case, name, want, got),
+            )
             outcome = (check_rows if case.op == "DetectionOutput" else compare)(want, got, tolerance)
             errors += [outcome.metrics.max_rel] if outcome.metrics else []
             if not outcome.ok and outcome.metrics and want.shape == got.shape and want.dtype.kind not in "OSUc":

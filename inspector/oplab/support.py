@@ -11,12 +11,12 @@ from inspector import schemas
 from inspector.base.errors import InputError
 from inspector.base.progress import track
 from inspector.base.text import escape, suggestion
-from inspector.conversion import ANY_OP, Registry, Status, Target, targets
+from inspector.conversion import ANY_OP, Registry, Status, Target
 from inspector.graph import FORMATS
 from inspector.oplab.case import Case
 from inspector.oplab.catalog import entries_of
 from inspector.oplab.catalog.entry import ALWAYS, IMAGE
-from inspector.oplab.checking import GridRunner, Targets, other_format, target_title
+from inspector.oplab.checking import GridRunner, Targets, exact_targets, other_format, target_title
 
 SAMPLES = 4
 """Cases converted for each op and target."""
@@ -130,7 +130,7 @@ def support(rules: Registry | None = None, targets: Targets = None, *, ops: Sequ
 
 def _every_target() -> list[Target]:
     """The known ones, with `onnx` also at the opsets that toolchains most often ask for."""
-    first, *others = targets()
+    first, *others = exact_targets()
     return [first, *(first.with_options(opset=opset) for opset in OPSETS), *others]
 
 

@@ -11,6 +11,7 @@ import onnx
 from inspector.base.errors import RunError
 from inspector.graph import Graph
 from inspector.runtimes.engines import ort
+from inspector.runtimes.engines.old_releases import first_fault
 from inspector.runtimes.runtime import Arrays, Runtime, WholeModel
 from inspector.runtimes.staging import Loaded, StagedRuntime, fitted
 from inspector.schemas import reference_ops
@@ -39,7 +40,13 @@ class OnnxRuntime(StagedRuntime):
         return f"onnxruntime {ort.process().about()['version']} ({self.device}{', optimised' * self.optimised})"
 
     def supports(self, graph: Graph) -> bool:
-        return not reference_ops(graph) and ort.can_run(graph)
+        return not reference_ops(graph) and ort.can_run(graph) and not self._fault(graph)
+
+    def _fault(self, graph: Graph) -> RunError | None:
+        version = ort.process().about()["version"]
+        if found := first_fault(graph, version):
+            return RunError(f"release {version} gets {found[1]} wrong; use 1.31 or newer", found[0].name)
+        return None
 
     def variants(self) -> list[Runtime]:
         if self.optimised or self.provider != ort.CPU:
@@ -48,10 +55,14 @@ class OnnxRuntime(StagedRuntime):
         return [self, *map(OnnxRuntime, others)]
 
     def load(self, graph: Graph) -> Loaded:
+        if fault := self._fault(graph):
+            raise fault
         return ort.GraphSession(graph, self.provider, optimised=self.optimised)
 
     def open_whole(self, graph: Graph) -> WholeModel:
         self.check(graph)
+        if fault := self._fault(graph):
+            raise fault
         session = ort.FileSession(graph, self.provider)
         return lambda inputs: dict(zip(session.outputs, session(inputs), strict=True))
 

@@ -63,10 +63,20 @@ def test_max_unpool_which_converts_only_after_its_pooling():
     ]
 
 
+def is_left_as_it_is(check):
+    result = check.conversion and check.conversion.result
+    return result and result.format == check.case.format == "onnx" and any(n.op == check.case.op for n in result.nodes)
+
+
 def assert_every_conversion_passes(results):
-    """A skipped check is no pass. Only a target's refusal, or a case with no output, excuses a route."""
+    """A skipped check is no pass. Only these excuse a route: a target's refusal, a case with no output, and an op that
+    was left as it is and that the runtime lacks."""
     assert_none(results.failures, "failed")
     converted = [c for c in results if c.route.target and c.verdict != "invalid" and c.case.graph.outputs]
+    lacking = {
+        (c.case, c.route.runtime) for c in results if c.route.kind == "source" and c.verdict in ("skip", "refuse")
+    }
+    converted = [c for c in converted if not ((c.case, c.route.runtime) in lacking and is_left_as_it_is(c))]
     assert_none([check for check in converted if check.verdict not in ("pass", "refuse")], "did not pass")
     assert_none([c for c in converted if c.verdict == "refuse" and c.conversion and c.conversion.ok], "did not run")
 
@@ -74,7 +84,10 @@ def assert_every_conversion_passes(results):
 @pytest.mark.parametrize("entry", list(rows("onnx", "caffe")))
 def test_on_the_built_in_runtimes(entry):
     # An op of another domain is decomposed into standard ops, whose own rows meet every target.
-    results = entry.grid.run(["onnx", "caffe"] if entry.domain else "all", ["onnxruntime", "numpy"])
+    targets = ["onnx", "caffe"] if entry.domain else "all"
+    if entry.op == "Dropout" and entry.refusal:  # It is random, so no two runs of it agree.
+        targets = inspector.conversion.targets("caffe")
+    results = entry.grid.run(targets, ["onnxruntime", "numpy"])
     assert_every_conversion_passes(results)
     assert len(results.invalid) <= len(entry.grid) // 2, "Most of this grid tests nothing."
     assert all(check.reason for check in results.having("refuse"))

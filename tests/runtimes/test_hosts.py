@@ -1,6 +1,7 @@
 """What must hold on every operating system, and with another build of onnxruntime. CI runs these on Windows too."""
 
 import _thread
+import os
 import platform
 import subprocess
 import sys
@@ -144,3 +145,22 @@ def test_a_wrong_python_for_onnxruntime_is_named(monkeypatch):
     monkeypatch.setenv("ONNXRUNTIME_PYTHON", "no-such-python")
     with pytest.raises(InputError, match="ONNXRUNTIME_PYTHON is no-such-python"):
         looping()(1)
+
+
+OLD_FAULTS = {
+    "AveragePool <kernel_shape = [3], pads = [0, 2], count_include_pad = 1> (x)": [[[2, 5 / 3, 1]]],
+    "ReduceSum <noop_with_empty_axes = 1> (x)": [[[1, 2, 3]]],
+}
+
+
+@pytest.mark.old_onnxruntime
+@pytest.mark.parametrize(("call", "want"), OLD_FAULTS.items())
+def test_the_last_release_for_intel_macs_is_refused_only_where_it_is_wrong(call, want, monkeypatch):
+    monkeypatch.setenv("ONNXRUNTIME_PYTHON", os.environ["OLD_ONNXRUNTIME_PYTHON"])
+    classifier = inspector.examples.classifier()
+    report = inspector.compare(inspector.convert(classifier, "caffe"))
+    assert report.ok and "onnxruntime 1.23.2" in report.runtimes[0]
+    graph, x = inspector.load(parse(f"g (float[1, 1, 3] x) => (y) {{ y = {call} }}")), np.float32([[[1, 2, 3]]])
+    np.testing.assert_allclose(inspector.run(graph, x)["y"], want, rtol=1e-6)
+    with pytest.raises(RunError, match=r"release 1\.23\.2 gets"):
+        runtimes.get("onnxruntime").run(graph, {"x": x})
