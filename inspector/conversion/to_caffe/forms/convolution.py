@@ -92,7 +92,7 @@ def _undilated(
 
     def spread(values: np.ndarray) -> np.ndarray:
         kernel = np.zeros(dims, np.float32)
-        kernel[(..., *(slice(None, None, window.dilation) for window in windows))] = values
+        kernel[tuple(slice(None, None, step) for step in (1, 1, *(w.dilation for w in windows)))] = values
         return kernel
 
     return folded(spread, [weight], dims), bias, [replace(w, kernel=w.span, dilation=1) for w in windows]
