@@ -97,7 +97,7 @@ def test_playing_stops_where_nan_begins(notebook):
     drawing.until("revealed", ["sine", "log", "double"])
     cell.get_by_role("button", name="First NaN").click()
     drawing.until("selected", ["log"])
-    expect(cell.locator(".gi-activations .gi-error")).to_contain_text("logarithm of a negative number")
+    expect(cell.locator(".gi-panel .gi-error")).to_contain_text("logarithm of a negative number")
 
 
 def test_attention_is_a_heat_map_for_each_head(notebook):

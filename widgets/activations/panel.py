@@ -101,7 +101,8 @@ class ActivationPanel(Panel):
 
     def go_to_first_nan(self) -> None:
         run = self.run
-        self._finding = markup.note(run.finding, is_error=not run.ok)
+        is_in_side_panel = run.first_nan and not run.failures
+        self._finding = "" if is_in_side_panel else markup.note(run.finding, is_error=not run.ok)
         self._show_controls()
         if op := run.first_nan.op if run.first_nan else next(iter(run.failures), None):
             self._view.leave()
