@@ -15,7 +15,7 @@ def test_the_model_runs_only_for_the_graph_tab_and_again_once_it_changes():
     view.session.tab = "Graph"
     assert "gi-activation" in view.graph_view._panel
     first = view.activations
-    view.session.set_shape("image", "1,1,24,24")
+    view.graph_view.actions["shape"](["image", "1,1,24,24"])
     view.selection = "relu2"
     assert "1×8×12×12" in view.graph_view._panel and "gi-activation" in view.graph_view._panel
     assert view.activations is not first and view.activations.graph is view.graph

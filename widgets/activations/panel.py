@@ -208,7 +208,7 @@ class ActivationPanel(Panel):
 
     def _values_html(self, tensors: Sequence[str]) -> str:
         graph = self.session.graph
-        if self._view.graph is not graph:
+        if self._view.graph is not graph or not self.is_open:
             return ""
         names = tuple(name for name in tensors if not graph.tensors[name].is_constant)
         if names != self._subject:

@@ -152,7 +152,7 @@ def input_picture(run: ForwardPass, item: int = 0) -> np.ndarray | None:
     is_last = pixels.shape[0] not in (1, 3, 4) or (is_channels_last(pixels.shape) and pixels.shape[-1] in (1, 3))
     pixels = pixels if is_last else pixels.transpose(1, 2, 0)
     if run.images and np.all(run.images.scale):
-        pixels = pixels / np.float32(run.images.scale) + np.float32(run.images.mean)
+        pixels = pixels / np.asarray(run.images.scale) + np.asarray(run.images.mean)
     else:
         pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1) * 255
     order = [0, 0, 0] if pixels.shape[-1] == 1 else [2, 1, 0] if run.images and run.images.order == "bgr" else [0, 1, 2]
