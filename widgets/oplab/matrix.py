@@ -67,8 +67,8 @@ def _labels(case: Case) -> dict[str, str]:
 def _side(columns: Mapping[str, int], texts: Mapping[str, str]) -> str:
     """A row's labels, as the one cell that stays in place when the table scrolls. `columns` has their widths."""
     cells = (
-        f'<span style="width:{0.7 * min(width, 40):.1f}em">{escape(texts[name]) if name in texts else muted("·")}</span>'
-        for name, width in columns.items()
+        f'<span style="width:{0.7 * min(size, 40):.1f}em">{escape(texts[name]) if name in texts else muted("·")}</span>'
+        for name, size in columns.items()
     )
     return f"<div>{''.join(cells)}</div>"
 
