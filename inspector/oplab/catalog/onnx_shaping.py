@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from inspector.oplab.catalog.entry import CUBE, IMAGE, NOT_FINITE, onnx
+from inspector.oplab.known import Known
 from inspector.oplab.operands import tensor
 
 TYPES = ["float32", "float64", "float16", "bfloat16"] + [
@@ -125,6 +126,7 @@ TABLE = [
         "SpaceToDepth",
         {"input, blocksize": [((1, 3, 4, 6), 2), ((2, 1, 3, 6), 3), ((1, 2, 2, 2), 1)]},
         range=[(-2, 2), NOT_FINITE],
+        known=[Known("Its Convolution spreads NaN through weights of 0", target="caffe-npu", range=NOT_FINITE)],
     ),
     onnx(
         "CenterCropPad",
