@@ -77,7 +77,9 @@ def assert_every_conversion_passes(results):
         (c.case, c.route.runtime) for c in results if c.route.kind == "source" and c.verdict in ("skip", "refuse")
     }
     converted = [c for c in converted if not ((c.case, c.route.runtime) in lacking and is_left_as_it_is(c))]
-    assert_none([check for check in converted if check.verdict not in ("pass", "refuse", "known")], "did not pass")
+    assert_none(
+        [check for check in converted if check.verdict not in ("pass", "refuse", "known failure")], "did not pass"
+    )
     assert_none([c for c in converted if c.verdict == "refuse" and c.conversion and c.conversion.ok], "did not run")
 
 
