@@ -89,7 +89,7 @@ def theirs(name, folder):
     args = program.example_inputs[0]
 
     def run():
-        rows = list(run_aligned(program, onnx.load(folder / "model.onnx"), OnnxruntimeEvaluator, args, use_tensor=True))
+        rows = list(run_aligned(program, onnx.load(folder / "model.onnx"), OnnxruntimeEvaluator, args))
         assert any(row.err_abs is not None for row in rows)
 
     return run

@@ -62,8 +62,8 @@ def compare(
         )
     if min_snr is not None:
         check_min_snr(min_snr)
-        if is_dump(b):
-            raise InputError("--min-snr is for a model in a lower precision. For a dump, give a tolerance.")
+        if is_dump(b) or is_module:
+            raise InputError("--min-snr is for a model in a lower precision. For a dump or a module, give a tolerance.")
         options["min_snr"] = min_snr
     if pairs:
         if isinstance(a, Conversion) or is_dump(b):

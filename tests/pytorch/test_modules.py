@@ -80,6 +80,12 @@ def test_statistics_that_changed_after_folding(m, path):
 
 
 @needs_torch
+def test_a_folded_norm_that_changes_next_to_nothing_is_no_fault(m, path):
+    module = m.nn.Sequential(m.nn.Conv2d(3, 8, 3), m.nn.BatchNorm2d(8, eps=3e-5), m.nn.ReLU()).eval()
+    inspector.compare(module, m.export(module, (m.picture(),), path), m.picture()).assert_ok()
+
+
+@needs_torch
 def test_faults_in_branches_that_join_are_told_apart(m, path):
     module, args = m.Mixer().eval(), (m.torch.randn(2, 5, 16), m.torch.randn(2, 7, 16))
     m.export(module, args, path)

@@ -35,7 +35,7 @@ _TRIALS, _FEW_TRIALS = 200, 8
 """How many guesses are tried for one fault; at first, and once several faults have had no proof."""
 
 _SCANNED, _CANDIDATES, _LOOKAHEAD, _NEARBY, _GLANCE = 32, 10, 60, 12, 512
-_ALIKE, _RELATED = 0.3, 0.8
+_ROUNDING, _ALIKE, _RELATED = 1e-6, 0.3, 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +108,16 @@ class ReplayPairing:
                 self._depths[name] = depth
                 if node.traits.rearranges and node.inputs[0] in self._placed and name not in self.ends:
                     self._placed.add(name)
-                elif link := self._equal(name, self.cache[name]):
+                elif (link := self._equal(name, self.cache[name])) and not self._is_early(link):
                     self._pair(link)
+
+    def _is_early(self, link: Link) -> bool:
+        """Whether the next op's result is much closer, as when a folded norm changes next to nothing."""
+        nodes = [node for node in self.a.readers(link.a) if self.a.reads(node) == [link.a] and not node.traits.heavy]
+        if link.a in self.ends or len(nodes) != 1 or (distance := self._distance(link)) < _ROUNDING:
+            return False
+        after = self.cache.fork()[nodes[0].writes[0]]
+        return relative_l2_error(after, self.values[link.b], link.layout) < distance / 2
 
     def _equal(self, name: str, value: Value) -> Link | None:
         """The tensor of side b that holds these values: the first, unless a later one is much closer."""
