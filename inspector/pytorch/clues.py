@@ -3,6 +3,7 @@
 import linecache
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def module_clues(trace: Trace, b: Graph, segment: Segment, layer: Layer, want: V
     """The line of the call, the causes for which there is evidence, and the error's pattern if none is certain."""
     ours = [node for node in segment.a if node.name in segment.names_a]
     theirs = [node for node in segment.b if node.name in segment.names_b]
-    certain = [*_modes(b, ours, segment.b), *_state(trace, ours), *_weights(trace, b, ours, segment.b)]
+    certain = [*_modes(b, ours, segment.b), *_state(trace, ours)] or list(_weights(trace, b, ours, segment.b))
     causes = certain or list(_tracing(trace, b, ours, theirs, layer)) or [_translation(ours, theirs, layer)]
     seen = explain(trace.graph, None, segment, layer, want, got) if layer.note or not certain else ()
     sources = list({node.native.place.module: _source(trace, node) for node in ours}.values())[:_MOST_SOURCES]
@@ -88,7 +89,9 @@ def _as_exported(trace: Trace, ours: Sequence[Node], theirs: Sequence[Node]) -> 
         return weights
     layer, call = graph.producers.get(norms[0].inputs[0]), norms[0].native
     operands = {**dict(zip(("x", "mean", "variance", "weight", "bias"), call.args, strict=False)), **call.kwargs}
-    own = {key: weights.get(norms[0].inputs[x.index]) for key, x in operands.items() if isinstance(x, Operand)}
+    own: dict[str, Any] = {
+        key: weights.get(norms[0].inputs[x.index]) for key, x in operands.items() if isinstance(x, Operand)
+    }
     if layer not in ours or layer is None or layer.traits.family not in ("Conv", "Gemm") or own.get("variance") is None:
         return {}
     kernel, bias, *_ = (*(weights.get(name) for name in layer.inputs[1:]), 0, 0)
@@ -96,8 +99,8 @@ def _as_exported(trace: Trace, ours: Sequence[Node], theirs: Sequence[Node]) -> 
         return {}
     factors = own.get("weight", 1) / np.sqrt(own["variance"] + operands.get("eps", 1e-5))
     return {
-        f"{layer.inputs[1]}, or the scale of {norms[0].name}": (kernel.T * factors).T,
-        f"the mean or the bias of {norms[0].name}": (bias - own["mean"]) * factors + own.get("bias", 0),
+        f"{layer.inputs[1]}, or the scale of {call.place.module}": (kernel.T * factors).T,
+        f"the mean or the bias of {call.place.module}": (bias - own["mean"]) * factors + own.get("bias", 0),
     }
 
 

@@ -124,8 +124,9 @@ def test_nothing_of_the_users_is_changed(m, path):
         return [value.numpy().tobytes() for value in values], [part.training for part in module.modules()]
 
     before, report = state(), inspector.compare(module, path, x)
-    assert (("1.2.middle.1",), "training mode") in found(report)
-    assert (("1.2.middle.0",), "state") in found(report)
+    assert found(report)[0] == (("1.1.conv", "1.1.norm"), "training mode")
+    assert report.culprits[-1].a == ("1.2.middle.0", "1.2.middle.1")
+    assert {clue.kind for clue in report.culprits[-1].clues} == {"source", "training mode", "state"}
     assert state() == before
     assert not m.nn.modules.module._global_forward_hooks
 
