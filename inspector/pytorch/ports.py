@@ -19,6 +19,7 @@ from inspector.comparison.execute.samples import plain_samples
 from inspector.graph import Graph
 from inspector.graph.sizes import shapes_differ
 from inspector.pytorch.values import KeyPath, leaves, mapped, to_array, to_tensor
+from inspector.runtimes.decoders import TokenInputs
 from inspector.runtimes.filling import filled_in, filling_notes
 from inspector.runtimes.inputs import fit_inputs
 from inspector.runtimes.runtime import Arrays
@@ -72,7 +73,10 @@ def arguments_for(module: torch.nn.Module, b: Graph, inputs: Any, seed: int) -> 
     items = inputs.values() if isinstance(inputs, Mapping) else inputs if isinstance(inputs, list) else [inputs]
     is_stored = any(isinstance(item, os.PathLike | str) for item in items) and not any(leaves(inputs))
     if inputs is None or is_stored:
-        return [_from_arrays(s.label, parameters, b, s.arrays) for s in plain_samples(b, inputs, seed)]
+        samples, decoder = plain_samples(b, inputs, seed), TokenInputs.of(b)
+        if inputs is None and decoder and decoder.past:  # A module takes its cache in a form of its own.
+            samples = [replace(s, arrays={decoder.tokens: s.arrays[decoder.tokens]}) for s in samples]
+        return [_from_arrays(sample.label, parameters, b, sample.arrays) for sample in samples]
     if isinstance(inputs, Mapping):
         return [_from_arrays("the given inputs", parameters, b, inputs)]
     args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
@@ -97,6 +101,9 @@ def _from_arrays(label: str, parameters: Parameters, b: Graph, given: Mapping[st
         values = {key: x for key, x in values.items() if key in parameters or 0 not in getattr(x, "shape", ())}
     takes_any = any(parameter.kind is inspect.Parameter.VAR_KEYWORD for parameter in parameters.values())
     is_keywords = values.keys() <= parameters.keys() or (takes_any and not parameters.keys().isdisjoint(values))
+    cached = [name for name in decoder.past if name in values] if (decoder := TokenInputs.of(b)) else []
+    if is_keywords and (ignored := [name for name in cached if name not in parameters]):
+        raise InputError(f"The module would ignore {ignored[0]!r}. Give the cache as its forward takes it, or none.")
     if not is_keywords and values.keys() <= set(b.inputs):
         return Arguments(label, parameters, tuple(values[name] for name in b.inputs if name in values))
     return Arguments(label, parameters, (), {key: values[key] for key in (*parameters, *values) if key in values})
