@@ -72,7 +72,7 @@ def _requantized(study: Study, usage: Mapping[Rounding, Usage]) -> Iterator[Advi
 
     before = snr_with(study.change(study.sources))
     if is_per_tensor:
-        change = study.change(study.pairing.sites)
+        change = study.change(study.activations)
         for weight in weights:
             tensor = weight.per_channel if weight.could_be_per_channel else weight.rounded
             change.weights.setdefault(weight.op.name, []).append(tensor)

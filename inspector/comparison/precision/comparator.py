@@ -30,6 +30,9 @@ from inspector.runtimes.headroom import SEEDED
 _APART = 6.0
 """In dB. Two runs of a rounded model differ by chance, and by far less than this."""
 
+_AMPLE = 20.0
+"""So far above a type's default ratio, a single value that rounds the other way makes a gap of many dB."""
+
 _FLOAT32_SNR = 80.0
 _HARMFUL = 20.0
 """A range that does not fit its values is a fault if it alone brings the outputs below this many dB."""
@@ -94,7 +97,7 @@ class RoundedModels(WholeModels):
             wanted = "" if least is None else f", and must reach {least:g} dB"
             self.problems.append(f"The output {name!r} has {snr_text(self.snr_db)}{wanted}.")
         for model, noise in self.noise.items():
-            if model and noise.snr_db < min(own, _FLOAT32_SNR) - _APART:
+            if model and noise.snr_db < min(own - _APART, DEFAULTS[self.comparator.kind] + _AMPLE):
                 self.problems.append(f"{model.title} has {snr_text(noise.snr_db)}, and op by op {snr_text(own)}.")
             elif model and model is self.usual and own + _APART / 2 < noise.snr_db and own < _FLOAT32_SNR:
                 self.notes.append(
@@ -204,7 +207,8 @@ class RoundedComparator(Comparator):
 
     def _blame_ranges(self, study: Study) -> None:
         for rounding, usage in () if self.is_seeded else self.usage.items():
-            segment, name = study.owner(rounding), study.pairing.sites[rounding].tensor
+            site = study.pairing.sites[rounding]
+            segment, name = site.writer or site.readers[0], site.tensor
             clue = misfit(name, rounding.quantizer, usage, name in segment.masked)
-            if clue and decibels(study.noise.get(rounding, 0)) < _HARMFUL and segment not in self.results.clues:
+            if clue and decibels(study.noise_of(rounding)) < _HARMFUL and segment not in self.results.clues:
                 self.results.blame(segment, clue)

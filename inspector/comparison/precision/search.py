@@ -22,7 +22,7 @@ float32 brings conversions in and out."""
 _DOUBT = 0.5
 """In dB, how far an estimate may fall short and still be worth a real run."""
 
-_MOST_TRIES, _MOST_FAILURES = 24, 4
+_MOST_TRIES, _HOPEFUL_TRIES = 24, 2
 _PAIRED = 6
 """Of so many of the dearest layers, two at a time are tried without."""
 
@@ -41,14 +41,15 @@ class Search:
     def _needs(self, source: Source) -> Freed:
         if isinstance(source, RoundedSegment):
             return frozenset([source])
-        site = self.pairing.sites[source]
+        site = self.pairing.sites[source.rounding]
         if (writer := site.writer) is None:
-            return frozenset(site.readers)
-        holders = (link.b for link, chain in writer.rounded.items() if source in chain)
-        can_stay = not (self.keeps_results or site.is_output) and all(
-            unrounded_result(self.pairing, writer, h) for h in holders
-        )
-        return frozenset(site.readers if can_stay else (writer, *site.readers))
+            return frozenset(source.readers)
+        is_shared = len(source.readers) < len(site.readers)
+        if self.keeps_results or site.is_output:
+            return frozenset((writer, *site.readers))
+        holders = (link.b for link, roundings in writer.rounded.items() if source.rounding in roundings)
+        can_stay = all(unrounded_result(self.pairing, writer, holder, is_shared) for holder in holders)
+        return frozenset(source.readers if can_stay else (writer, *source.readers))
 
     def estimate(self, freed: Freed) -> float:
         return decibels(
@@ -140,10 +141,10 @@ class Search:
 
     def _improved(self, freed: Freed, min_snr: float, measure: Callable[[Freed], float]) -> Freed:
         """The last step usually overshoots. Cheaper neighbours are run for as long as one looks good enough."""
-        failed: list[Freed] = []
+        failed, last = list[Freed](), freed
         for _ in track(range(_MOST_TRIES), "Trying cheaper mixes"):
-            bias = gap if math.isfinite(gap := measure(freed) - self.estimate(freed)) else 0.0
-            doubt = _DOUBT / (1 + len(failed)) - _DOUBT * (len(failed) > _MOST_FAILURES)
+            bias = gap if math.isfinite(gap := measure(last) - self.estimate(last)) else 0.0
+            doubt = _DOUBT * (len(failed) < _HOPEFUL_TRIES)
             hopeful = (
                 other
                 for other in self._neighbours(freed, min_snr - bias - doubt)
@@ -151,7 +152,7 @@ class Search:
             )
             if (best := min(hopeful, key=self.cost, default=None)) is None:
                 break
-            if measure(best) >= min_snr:
+            if measure(last := best) >= min_snr:
                 freed = best
             else:
                 failed.append(best)

@@ -15,13 +15,17 @@ _Key = tuple[str, str]
 """A side, and one of its tensors."""
 
 
-def unrounded_result(pairing: Pairing, segment: RoundedSegment, holder: str) -> str | None:
-    """Side b's result before it is quantized, where the op stays an integer kernel without that, as a product does."""
+def unrounded_result(pairing: Pairing, segment: RoundedSegment, holder: str, is_shared: bool) -> str | None:
+    """Side b's result before it is quantized, where the op stays an integer kernel without that, as a product does.
+
+    If the rounded result `is_shared` with other readers, a product stays one only with no reader of its floats.
+    """
     producer, plain = pairing.b.producers.get(holder), segment.plain
     if producer is None or plain is None or not producer.traits.quantizing or len(plain.a) != len(plain.b):
         return None
     is_float = producer.traits.rounding and producer.inputs[0] in pairing.partners
-    return producer.inputs[0] if is_float and not any(node.traits.family == "Conv" for node in plain.a) else None
+    is_bound = any(node.traits.family == "Conv" or (is_shared and node.traits.heavy) for node in plain.a)
+    return producer.inputs[0] if is_float and not is_bound else None
 
 
 def spliced(pairing: Pairing, freed: Collection[RoundedSegment], *, keeps_results: bool = False) -> Graph:
@@ -50,9 +54,7 @@ class _Splicer:
                     self.crossings["b", link.b] = ("a", link.a), quantizer
                     if quantizer and before.get(link.a, link.b) != link.b:  # Shapes are taken from it.
                         self.crossings["b", before[link.a]] = ("a", link.a), None
-                elif (
-                    not keeps_results and link.b not in rounded and (own := unrounded_result(pairing, segment, link.b))
-                ):
+                elif not keeps_results and (own := unrounded_result(pairing, segment, link.b, link.b in rounded)):
                     self.crossings.setdefault(("a", link.a), (("b", own), None))
                 else:
                     self.crossings.setdefault(("a", link.a), (("b", link.b), quantizer))

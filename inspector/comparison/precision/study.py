@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,8 +28,16 @@ from inspector.runtimes.headroom import SEEDED
 from inspector.runtimes.inputs import Inputs
 from inspector.runtimes.runtime import Arrays, Runtime
 
-Source = Rounding | RoundedSegment
-"""Of noise: an activation's rounding, or the weights of a segment."""
+
+class Edges(NamedTuple):
+    """An activation's rounding, as some of its readers meet it."""
+
+    rounding: Rounding
+    readers: tuple[RoundedSegment, ...]
+
+
+Source = Edges | RoundedSegment
+"""Of noise: rounded activations, or the weights of a segment."""
 
 _ROWS = 2
 """So many samples rank the roundings about as well as any more."""
@@ -57,11 +66,12 @@ class Study:
                 for weight in source.weights:
                     change.weights.setdefault(weight.op.name, []).append(weight.rounded)
                 continue
-            site, quantizer = pairing.sites[source], (quantizers or {}).get(source, source.quantizer)
-            readers = (s for s in site.readers if source in s.operands.get(site.tensor, ()))
+            rounding, site = source.rounding, pairing.sites[source.rounding]
+            quantizer = (quantizers or {}).get(rounding, rounding.quantizer)
+            readers = (s for s in source.readers if rounding in s.operands.get(site.tensor, ()))
             places = [(node.name, site.tensor) for s in readers for node in s.a if site.tensor in node.reads]
             ends = site.writer.rounded.items() if site.writer and site.is_output else ()
-            places += [("", link.a) for link, chain in ends if source in chain and link.b in pairing.outputs]
+            places += [("", link.a) for link, chain in ends if rounding in chain and link.b in pairing.outputs]
             for place in dict.fromkeys(places):
                 edges.setdefault(place, []).append(quantizer)
         for (op, name), chain in edges.items():
@@ -70,7 +80,19 @@ class Study:
 
     @cached_property
     def sources(self) -> list[Source]:
-        return [*self.pairing.sites, *(segment for segment in self.pairing.segments if segment.weights)]
+        return [*self.activations, *(segment for segment in self.pairing.segments if segment.weights)]
+
+    @cached_property
+    def activations(self) -> list[Edges]:
+        """A skip connection can be spared a rounding far more cheaply than a product, so the two are taken apart."""
+        found = []
+        for rounding, site in self.pairing.sites.items():
+            heavy = tuple(s for s in site.readers if any(node.traits.heavy for node in s.a))
+            light = tuple(s for s in site.readers if s not in heavy)
+            is_direct = not site.is_output and all(site.tensor in s.operands for s in site.readers)
+            groups = (heavy, light) if heavy and light and is_direct else (site.readers,)
+            found += [Edges(rounding, readers) for readers in groups]
+        return found
 
     @cached_property
     def few_samples(self) -> list[Arrays]:
@@ -98,23 +120,31 @@ class Study:
                 totals[index].add(want, got)
         return {source: min(total.worst[0], _MOST_NOISE) for source, total in zip(changes, totals, strict=True)}
 
-    def owner(self, source: Source) -> RoundedSegment:
-        """The layer that a rounding counts for: the one that writes the values, or else their first reader."""
-        if isinstance(source, RoundedSegment):
-            return source
-        site = self.pairing.sites[source]
-        return site.writer or site.readers[0]
+    def noise_of(self, rounding: Rounding) -> float:
+        return sum(self.noise.get(edges, 0.0) for edges in self.activations if edges.rounding is rounding)
 
     def damage(self, clipped: Mapping[Rounding, float]) -> dict[RoundedSegment, Damage]:
-        owned: dict[RoundedSegment, list[Source]] = {}
-        for source in self.noise:
-            owned.setdefault(self.owner(source), []).append(source)
+        """A rounding lies between two layers. It counts for the one with more noise around it, or else its writer."""
+        around: dict[RoundedSegment, list[Rounding]] = {s: [] for s in self.pairing.segments}
+        left: dict[Rounding, float] = {}
+        for edges in (source for source in self.noise if isinstance(source, Edges)):
+            left[edges.rounding] = left.get(edges.rounding, 0.0) + self.noise[edges]
+        for rounding in left:
+            site = self.pairing.sites[rounding]
+            for segment in filter(None, (site.writer, *site.readers)):
+                around[segment].append(rounding)
         total, found = sum(self.noise.values()) or 1.0, {}
-        for segment, sources in owned.items():
-            roundings = [source for source in sources if isinstance(source, Rounding)]
-            weights, activations = self.noise.get(segment, 0.0), sum(self.noise[source] for source in roundings)
-            beyond = max((clipped.get(source, 0.0) for source in roundings), default=0.0)
-            found[segment] = Damage(decibels(weights + activations), weights / total, activations / total, beyond)
+
+        def noise_at(segment: RoundedSegment) -> tuple[float, float]:
+            return self.noise.get(segment, 0.0), sum(left.get(rounding, 0.0) for rounding in around[segment])
+
+        while around:
+            worst = max(around, key=lambda segment: sum(noise_at(segment)))
+            weights, activations = noise_at(worst)
+            own = [rounding for rounding in around.pop(worst) if left.pop(rounding, None) is not None]
+            if own or worst in self.noise:
+                beyond = max((clipped.get(rounding, 0.0) for rounding in own), default=0.0)
+                found[worst] = Damage(decibels(weights + activations), weights / total, activations / total, beyond)
         return found
 
     # Mixing
