@@ -24,6 +24,8 @@ MODULES = {
     "inspector.forward.forward_pass": ("ForwardPass",),
     "inspector.forward.statistics": ("Statistics",),
     "inspector.forward.nonfinite": ("NanOrigin",),
+    "inspector.comparison.precision.findings": ("Precision", "Damage", "Advice", "Mix"),
+    "inspector.runtimes.headroom": ("Headroom",),
     "inspector.drawing.plots": (),
     "inspector.drawing.costs": ("Costs",),
     "inspector.graph.search": ("search",),

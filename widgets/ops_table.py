@@ -1,7 +1,6 @@
 """The columns of the table of ops below the drawing."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from inspector.base.text import escape, shape_text
 from inspector.drawing.colouring import STATUS_MARKS, Mark
@@ -37,8 +36,8 @@ def op_columns(details: Details, shows_colours: bool) -> list[TableColumn[Node]]
         columns.append(figure("Time", lambda node: details.seconds.get(node.name), time_text))
     if rows := details.headroom:
         columns.append(figure("Largest", lambda node: getattr(rows.get(node.name), "largest", None), magnitude))
-        room = figure("Headroom", lambda node: getattr(rows.get(node.name), "headroom", None), "{:.3g}×".format)
-        columns.append(replace(room, starts_high=False))
+        times = {name: row.headroom for name, row in rows.items()}
+        columns.append(figure("Headroom", lambda node: times.get(node.name), "{:.3g}×".format, starts_high=False))
     if details.conversion:
         columns.append(_badges("Status", {name: STATUS_MARKS[s] for name, s in details.conversion.status.items()}))
     if details.colouring and shows_colours:

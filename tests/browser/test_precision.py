@@ -27,10 +27,8 @@ def test_a_click_on_the_curve_chooses_the_model_to_save(notebook, tmp_path):
     saved = Path(cell.get_by_text("Saved as").inner_text().removeprefix("Saved as "))
     said = float(cell.locator(".gi-mix b").inner_text().split()[0])
     assert said >= 30 and snr(a, saved, X) == pytest.approx(said, abs=0.1)
-    cell.screenshot(path="/tmp/precision/s1.png")
 
 
 def test_headroom_colours_the_graph(notebook):
     cell = notebook.run(f"{START}view = show(attention(300), inputs=ROWS, colour='float16 headroom', picture=False)")
     expect(cell.locator(".gi-legend")).to_contain_text("overflows")
-    cell.screenshot(path="/tmp/precision/s2.png")

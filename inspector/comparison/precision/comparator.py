@@ -190,7 +190,7 @@ class RoundedComparator(Comparator):
         return replace(
             report,
             precision=Precision(
-                self.kind, snr_db, self.least_snr, by_layer, advice, study and Search(study), self._ranges()
+                self.kind, snr_db, self.least_snr, by_layer, advice, Search(study) if study else None, self._ranges()
             ),
         )
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from itertools import chain, combinations
 
+import numpy as np
+
 from inspector.base.errors import VerificationError
 from inspector.base.progress import track
 from inspector.comparison.precision.findings import Mix, Point
@@ -51,10 +53,20 @@ class Search:
         can_stay = all(unrounded_result(self.pairing, writer, holder, is_shared) for holder in holders)
         return frozenset(source.readers if can_stay else (writer, *source.readers))
 
-    def estimate(self, freed: Freed) -> float:
-        return decibels(
-            math.fsum(self.study.noise[source] for source, needs in self.needs.items() if not needs <= freed)
+    def _noise(self, freed: Freed) -> tuple[float, dict[Source, float]]:
+        """The noise that is left, and how much of it would go with each source alone."""
+        left = {source: self.study.noise[source] for source, needs in self.needs.items() if not needs <= freed}
+        segments, overlaps = self.study.overlaps
+        is_rounded = np.array([segment not in freed for segment in segments], float)
+        shared = overlaps @ is_rounded * is_rounded
+        total = math.fsum(left.values()) + float(shared.sum())
+        left.update(
+            {s: max(left[s] + 2 * x, left[s] / 100) for s, x in zip(segments, shared, strict=True) if s in left}
         )
+        return total, left
+
+    def estimate(self, freed: Freed) -> float:
+        return decibels(self._noise(freed)[0])
 
     @cached_property
     def _costs(self) -> Mapping[RoundedSegment, float]:
@@ -67,12 +79,12 @@ class Search:
 
     def _greedy(self, freed: Freed, barred: Collection[RoundedSegment] = (), allowed: float = 0.0) -> Iterator[Freed]:
         """Ever larger sets. Each step removes the most noise for its cost; noise below what is `allowed` may stay."""
-        noise, left = self.study.noise, dict(self.needs)
+        left = dict(self.needs)
         while left := {source: rest for source, needs in left.items() if (rest := needs - freed)}:
-            gains: dict[Freed, float] = {}
+            (total, noise), gains = self._noise(freed), dict[Freed, float]()
             for source, step in left.items():
                 gains[step] = gains.get(step, 0.0) + noise[source]
-            excess = math.fsum(gains.values()) - allowed
+            excess = total - allowed if allowed else math.inf
             by_member: dict[RoundedSegment, list[Freed]] = {}
             for step in gains:
                 by_member.setdefault(next(iter(step)), []).append(step)

@@ -74,7 +74,8 @@ class RoundedSegment(Segment):
     def is_scaled(self) -> bool:
         """Whether it computes with quantized values, and not only with narrow floats."""
         roundings = (r for chain in (*self.operands.values(), *self.rounded.values()) for r in chain)
-        return bool(self.slack) or any(part.quantizer.is_scaled for part in (*roundings, *self.weights))
+        quantizers = (*(r.quantizer for r in roundings), *(weight.quantizer for weight in self.weights))
+        return bool(self.slack) or any(quantizer.is_scaled for quantizer in quantizers)
 
     @cached_property
     def faults(self) -> tuple[Clue, ...]:

@@ -16,6 +16,7 @@ DEFAULTS = {"float16": 40.0, "bfloat16": 25.0, "quantized": 10.0}
 """In dB, what the outputs must reach unless the user says otherwise."""
 
 _SAME_BOX = 0.05
+_KEPT_ERRORS = 1 << 15
 
 
 def check_min_snr(min_snr: float | None) -> None:
@@ -35,7 +36,8 @@ def snr_text(snr_db: float) -> str:
 class OutputNoise:
     """Adds up over samples. For labels and detections, the fraction that change counts as the relative error."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, keeps_errors: bool = False) -> None:
+        self._errors: list[np.ndarray] | None = [] if keeps_errors else None
         self._detects = any(node.traits.detecting for node in graph.nodes)
         self._signal, self._noise = Counter[str](), Counter[str]()
 
@@ -66,6 +68,10 @@ class OutputNoise:
                     return 1.0, math.inf
                 x, y = x[is_usual], y[is_usual]
             noise = float(np.vdot(y - x, y - x).real)
+            if self._errors is not None:
+                self._errors.append(
+                    ((y - x).real[:: x.size // _KEPT_ERRORS + 1] / np.linalg.norm(x)).astype(np.float32)
+                )
         return float(np.vdot(x, x).real), noise if math.isfinite(noise) else math.inf
 
     @property
@@ -75,6 +81,12 @@ class OutputNoise:
             (n / s if (s := self._signal[name]) else math.inf if n else 0.0, name) for name, n in self._noise.items()
         )
         return max(ratios, default=(0.0, ""))
+
+    @property
+    def direction(self) -> np.ndarray:
+        """A sample of the errors, of length 1; or zeros if they are not finite."""
+        errors = np.concatenate(self._errors or [np.zeros(1)])
+        return errors / length if 0 < (length := np.linalg.norm(errors)) < math.inf else np.zeros(errors.size)
 
     @property
     def snr_db(self) -> float:

@@ -39,8 +39,8 @@ class Edges(NamedTuple):
 Source = Edges | RoundedSegment
 """Of noise: rounded activations, or the weights of a segment."""
 
-_ROWS = 2
-"""So many samples rank the roundings about as well as any more."""
+_ACTIVATION_ROWS, _WEIGHT_ROWS = 2, 8
+"""How many samples are run. The noise of activations averages out within one, and that of weights does not."""
 
 _MOST_NOISE = 1e3
 """What NaN counts as, so that noises can be added up."""
@@ -94,31 +94,52 @@ class Study:
             found += [Edges(rounding, readers) for readers in groups]
         return found
 
-    @cached_property
-    def few_samples(self) -> list[Arrays]:
-        """The first two samples; or the first two rows, where the inputs share a dynamic batch axis."""
+    def few_samples(self, most: int) -> list[Arrays]:
+        """The first samples; or the first rows, where the inputs have a dynamic batch axis."""
         graph, first = self.pairing.a, self.samples[0]
-        axes = {(graph.tensors[name].shape or (0,))[0] for name in graph.inputs}
         ranks = {np.ndim(first[name]) for name in graph.inputs}
         rows = {len(first[name]) for name in graph.inputs} if min(ranks, default=0) > 1 else set()
-        if len(rows) != 1 or max(rows) < _ROWS:
-            return list(self.samples[:_ROWS])
-        if any(isinstance(axis, int) for axis in axes):
+        if len(rows) != 1 or max(rows) <= most:
+            return list(self.samples[: max(most // max(rows | {1}), 1)])
+        if any(isinstance((graph.tensors[name].shape or (0,))[0], int) for name in graph.inputs):
             return [first]
-        few = {name: first[name][:_ROWS] for name in graph.inputs}
+        few = {name: first[name][:most] for name in graph.inputs}
         sized = formats.with_shapes(graph, {name: values.shape for name, values in few.items()})
         return [first if any(node.problems for node in sized.nodes) else few]
 
     @cached_property
+    def _alone(self) -> dict[Source, OutputNoise]:
+        """What each source alone does to the outputs."""
+        simulator, found = self.simulator(), dict[Source, OutputNoise]()
+        for kind, rows in ((Edges, _ACTIVATION_ROWS), (RoundedSegment, _WEIGHT_ROWS)):
+            changes = {s: change for s in self.sources if isinstance(s, kind) and (change := self.change([s])).ops}
+            totals = [OutputNoise(self.pairing.a, keeps_errors=kind is RoundedSegment) for _ in changes]
+            for inputs in self.few_samples(rows) if changes else ():
+                want, runs = simulator.run(inputs), simulator.each(inputs, list(changes.values()))
+                label = f"Rounding each layer's {'activations' if kind is Edges else 'weights'}"
+                for _, (index, got) in zip(track(totals, label), runs, strict=False):
+                    totals[index].add(want, got)
+            found.update(zip(changes, totals, strict=True))
+        return found
+
+    @cached_property
     def noise(self) -> Mapping[Source, float]:
         """The noise that each source alone makes at the worst output, over the signal."""
-        changes = {source: change for source in self.sources if (change := self.change([source])).ops}
-        simulator, totals = self.simulator(), [OutputNoise(self.pairing.a) for _ in changes]
-        for inputs in self.few_samples:
-            want, runs = simulator.run(inputs), simulator.each(inputs, list(changes.values()))
-            for _, (index, got) in zip(track(totals, "Measuring each rounding"), runs, strict=False):
-                totals[index].add(want, got)
-        return {source: min(total.worst[0], _MOST_NOISE) for source, total in zip(changes, totals, strict=True)}
+        return {source: min(total.worst[0], _MOST_NOISE) for source, total in self._alone.items()}
+
+    @cached_property
+    def overlaps(self) -> tuple[list[RoundedSegment], np.ndarray]:
+        """The segments with rounded weights, and what each two add to the noise beyond their own.
+
+        Activations round afresh whenever anything before them changes, so their noises simply add up. A weight's error
+        is fixed, and may reinforce another's or cancel it.
+        """
+        segments = [source for source in self.noise if isinstance(source, RoundedSegment)]
+        directions = [self._alone[segment].direction for segment in segments]
+        if len({direction.size for direction in directions}) != 1:
+            return segments, np.zeros((len(segments),) * 2)
+        errors = np.stack(directions) * np.sqrt([self.noise[segment] for segment in segments])[:, None]
+        return segments, errors @ errors.T * (1 - np.eye(len(segments)))
 
     def noise_of(self, rounding: Rounding) -> float:
         return sum(self.noise.get(edges, 0.0) for edges in self.activations if edges.rounding is rounding)

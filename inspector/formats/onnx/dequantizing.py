@@ -18,9 +18,11 @@ from inspector.graph.traversal import ancestors
 FLOAT, _UINT8 = np.dtype(np.float32), np.dtype(np.uint8)
 
 _UNARY = "AveragePool GlobalAveragePool LeakyRelu ReduceMean Sigmoid Softmax"
-_QOPERATORS = {f"QLinear{op}": (op, (0,), 3, None) for op in _UNARY.split()}
+_QOPERATORS: dict[str, tuple[str, tuple[int, ...], int, int | None]] = {
+    f"QLinear{op}": (op, (0,), 3, None) for op in _UNARY.split()
+}
 _QOPERATORS |= {f"QLinear{op}": (op, (0, 3), 6, None) for op in ("Add", "Mul", "MatMul")}
-_QOPERATORS |= {"QLinearConv": ("Conv", (0, 3), 6, 8), "QGemm": ("Gemm", (0, 3), 7, 6)}  # type: ignore[dict-item]
+_QOPERATORS |= {"QLinearConv": ("Conv", (0, 3), 6, 8), "QGemm": ("Gemm", (0, 3), 7, 6)}
 """The float op, and the places of each operand with its scale and zero point, of the result's scale, and of a bias."""
 
 _COPIES = ("Identity", "Sum")
@@ -128,10 +130,9 @@ class _Reader:
             self.views[result] = self._view(first.name)
         elif node.op == "Cast" and all(t.dtype == FLOAT or is_half(t.dtype) for t in (first, tensors[result])):
             view, dtype = self._view(first.name), tensors[result].dtype
-            is_rounded = dtype not in (FLOAT, first.dtype) and not first.is_constant
-            self.views[result] = view._replace(
-                roundings=view.roundings + (Rounding(view.tensor, Quantizer(dtype)),) * is_rounded
-            )  # type: ignore[arg-type]
+            if dtype is not None and dtype not in (FLOAT, first.dtype) and not first.is_constant:
+                view = view._replace(roundings=(*view.roundings, Rounding(view.tensor, Quantizer(dtype))))
+            self.views[result] = view
         elif node.op in _QOPERATORS:
             self._qoperator(node)
         elif node.op in ("QLinearConcat", "QLinearWhere"):
