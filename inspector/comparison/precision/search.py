@@ -17,9 +17,8 @@ from inspector.comparison.precision.study import Source, Study
 
 Freed = frozenset[RoundedSegment]
 
-_OP_COST, _ALL_OPS_COST = 0.002, 0.5
-"""The least that one layer, and all together, cost beside their multiply-adds, as a share of those. Each layer in
-float32 brings conversions in and out."""
+_OPS_COST = 0.8
+"""What all layers together cost beside their multiply-adds, as a share of those: each brings conversions with it."""
 
 _DOUBT = 0.5
 """In dB, how far an estimate may fall short and still be worth a real run."""
@@ -71,7 +70,7 @@ class Search:
     @cached_property
     def _costs(self) -> Mapping[RoundedSegment, float]:
         moves = {segment: all(node.traits.copies for node in segment.a) for segment in self.pairing.segments}
-        each = max(_OP_COST, _ALL_OPS_COST / len(moves))
+        each = _OPS_COST / len(moves)
         return {s: share + each * (0.01 if moves[s] else 1) for s, share in self.study.costs.items()}
 
     def cost(self, segments: Freed) -> float:
