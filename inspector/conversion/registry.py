@@ -4,7 +4,7 @@ import importlib.util
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -114,8 +114,9 @@ class Registry:
     def __init__(self, *, builtin: bool = False) -> None:
         """`builtin` marks the rules as ones that we ship, for a built-in target's own."""
         self._builtin = builtin
-        self._own: dict[Key, Rule] = {}
-        self._targets: dict[Key, Rule] = {}
+        self._own: dict[Key, Rule | None] = {}
+        """None stands for a rule that was removed."""
+        self._targets: dict[Key, Rule | None] = {}
         self._watchers: list[weakref.WeakMethod[Callable[[], None]]] = []
 
     def rule(
@@ -128,19 +129,29 @@ class Registry:
         keys = _keys(ops, to, source, domain)
 
         def register(function: RuleFunction) -> RuleFunction:
-            self._own.update({key: Rule(key, function, self._builtin) for key in keys})
-            self._watchers = [watcher for watcher in self._watchers if watcher() is not None]
-            for watcher in tuple(self._watchers):
-                if method := watcher():
-                    method()
+            self._update({key: Rule(key, function, self._builtin) for key in keys})
             return function
 
         return register
 
+    def remove(self, *ops: str, to: str, source: str | None = None, domain: str = "") -> None:
+        """Leave these ops with no rule in this registry, not even the built-in one, until another is registered."""
+        self._update(dict.fromkeys(_keys(ops, to, source, domain)))
+
+    def _update(self, rules: Mapping[Key, Rule | None]) -> None:
+        self._own.update(rules)
+        self._watchers = [watcher for watcher in self._watchers if watcher() is not None]
+        for watcher in tuple(self._watchers):
+            if method := watcher():
+                method()
+
     def find(self, source: str, domain: str, op: str, to: str) -> Rule | None:
         _load_rules(source, to)
         key, fallback = Key(source, domain, op, to), Key(source, "", ANY_OP, to)
-        found = self._own.get(key) or self._targets.get(key) or self._targets.get(fallback) or _BUILTIN.get(key)
+        for rules in (self._own, self._targets):
+            if key in rules:
+                return rules[key]
+        found = self._targets.get(fallback) or _BUILTIN.get(key)
         return found or self._own.get(fallback) or _BUILTIN.get(fallback)
 
     def over(self, targets: "Registry | None") -> "Registry":
@@ -155,15 +166,15 @@ class Registry:
         return twin
 
     def watch(self, method: Callable[[], None]) -> None:
-        """Call a bound method after each registration, for as long as its object lives."""
+        """Call a bound method after each change, for as long as its object lives."""
         if (watcher := weakref.WeakMethod(method)) not in self._watchers:
             self._watchers.append(watcher)
 
     def __iter__(self) -> Iterator[Rule]:
         for source, to in product(FORMATS, repeat=2):
             _load_rules(source, to)
-        return iter(sorted((_BUILTIN | self._own).values(), key=lambda rule: rule.key))
+        return iter(sorted(filter(None, (_BUILTIN | self._own).values()), key=lambda rule: rule.key))
 
     def __repr__(self) -> str:
-        own = ", ".join(f"{key.op} to {key.to}" for key in self._own)
+        own = ", ".join(f"{key.op} to {key.to}" for key, rule in self._own.items() if rule)
         return f"<Registry: the built-in rules{f', and yours for {own}' if own else ''}>"

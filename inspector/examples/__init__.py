@@ -31,15 +31,15 @@ _FOLDER = Path(__file__).parent
 _CLASSIFIERS = {"onnx": "classifier.onnx", "caffe": "classifier.prototxt"}
 
 _BLOCKED = """
-<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]>
+<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1, "ai.onnx.ml" : 1]>
 blocked (float[1, 1, 24, 24] image) => (float[1, 1, 24, 24] heat, int64[4, count] peaks)
-    <float threshold = {0.6}, float[1, 8, 24, 24] gelu>
+    <float[1, 8, 24, 24] gelu>
 {
     [conv1] conv1 = Conv <pads = [1, 1, 1, 1]> (image, "conv1.weight")
     [gelu] gelu = com.microsoft.QuickGelu <alpha = 1.702> (conv1)
     [conv2] conv2 = Conv <pads = [1, 1, 1, 1]> (gelu, "conv2.weight")
     [sigmoid] heat = Sigmoid (conv2)
-    [above] above = Greater (heat, threshold)
+    [above] above = ai.onnx.ml.Binarizer <threshold = 0.6> (heat)
     [find] peaks = NonZero (above)
 }
 """

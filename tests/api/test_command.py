@@ -32,7 +32,7 @@ def test_status_lists_every_blocker(command):
     record = json.loads(done.stdout)
     assert done.returncode == 1
     assert [(b["op"], b["status"]) for b in record["blockers"]] == [
-        ("QuickGelu", "no rule"),
+        ("Binarizer", "no rule"),
         ("NonZero", "unsupported"),
     ]
     assert all(blocker["reason"] and blocker["way_out"] for blocker in record["blockers"])
@@ -56,6 +56,7 @@ def test_cutting_converts_the_part_that_can_be(command):
 
 def test_a_cut_after_an_op_of_unknown_shape_takes_a_shape(command):
     model = onnx.load("blocked.onnx")
+    model.graph.node[1].op_type = "Unheard"
     model.graph.value_info[0].type.tensor_type.ClearField("shape")
     onnx.save(model, "unknown.onnx")
     line = "convert unknown.onnx --to caffe -o part.prototxt --start gelu --end heat"

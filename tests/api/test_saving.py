@@ -33,7 +33,7 @@ def test_a_wrong_conversion_is_not_written(folder, earlier):
 
 
 def test_a_blocked_conversion_is_not_written(folder, earlier):
-    with pytest.raises(inspector.BlockedError, match=r"(?s)2 blockers.*QuickGelu.*NonZero"):
+    with pytest.raises(inspector.BlockedError, match=r"(?s)2 blockers.*Binarizer.*NonZero"):
         inspector.convert("blocked.onnx", to="caffe").save("out.prototxt", verify=False)
     assert contents(folder) == earlier
 

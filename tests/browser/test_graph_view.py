@@ -258,13 +258,13 @@ def test_a_target_gives_statuses_and_every_blocker(shown):
     expect(cell.get_by_role("tab", name="Steps")).to_be_disabled()
     cell.get_by_label("Convert to").select_option(label="caffe")
     blockers = cell.locator(".gi-blocker")
-    expect(blockers).to_contain_text([re.compile("QuickGelu.*Write a rule for it"), re.compile("NonZero.*Cut the")])
-    expect(cell.locator(".gi-legend")).to_contain_text("✓direct✕unsupported?no rule")
-    assert [drawing.mark(name)["glyph"] for name in ("conv1", "gelu", "find")] == ["✓", "?", "✕"]
+    expect(blockers).to_contain_text([re.compile("Binarizer.*Write a rule for it"), re.compile("NonZero.*Cut the")])
+    expect(cell.locator(".gi-legend")).to_contain_text(re.compile(r"✓direct.*composed.*✕unsupported\?no rule"))
+    assert [drawing.mark(name)["glyph"] for name in ("conv1", "above", "find")] == ["✓", "?", "✕"]
     blockers.get_by_role("button", name="find (NonZero)").click()
     drawing.until("selected", ["find"])
     cell.get_by_role("button", name="1 no rule").click()
-    drawing.until("lit", ["gelu"])
+    drawing.until("lit", ["above"])
     blockers.first.get_by_role("button", name="Write a rule").click()
     expect(cell.get_by_text("rules_of")).to_be_visible()
     cell.get_by_label("Convert to").select_option(index=0)

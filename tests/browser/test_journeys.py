@@ -28,8 +28,8 @@ def test_look_choose_a_target_step_and_compare(notebook):
         expect(cell.get_by_label("Details")).to_contain_text(words)
 
     cell.get_by_label("Convert to").select_option("caffe")
-    expect(cell.locator(".gi-blocker")).to_contain_text(["No rule converts QuickGelu", "Cut the model"])
-    assert [graph.mark(name)["label"] for name in ("conv1", "gelu", "find")] == ["direct", "no rule", "unsupported"]
+    expect(cell.locator(".gi-blocker")).to_contain_text(["No rule converts Binarizer", "Cut the model"])
+    assert [graph.mark(name)["label"] for name in ("conv1", "above", "find")] == ["direct", "no rule", "unsupported"]
 
     cell = notebook.run("""from inspector import examples
 show("main job/classifier.onnx", rules=examples.wrong_rules())""")
@@ -67,7 +67,8 @@ def test_from_a_failed_conversion_to_a_verified_one(notebook):
     notebook.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     cell = notebook.run("""from inspector import examples
 from widgets import show
-view = show(examples.blocked().cut(outputs=["heat"]), to="caffe")""")
+view = show(examples.blocked().cut(outputs=["heat"]), to="caffe")
+view.rules.remove("QuickGelu", to="caffe", domain="com.microsoft")""")
 
     # The ready rule runs as given, and the op is still a blocker.
     cell.locator(".gi-blocker [data-action=rule]").click()
@@ -94,8 +95,8 @@ view = show(examples.blocked().cut(outputs=["heat"]), to="caffe")""")
     inputs = examples.classifier_inputs()
     heat = inspector.run(notebook.path.with_name("heat.prototxt"), inputs)["heat"]
     np.testing.assert_allclose(heat, inspector.run(examples.blocked(), inputs)["heat"], atol=1e-5)
-    assert (
-        notebook.value("__import__('inspector').Registry().find('onnx', 'com.microsoft', 'QuickGelu', 'caffe')") is None
+    assert notebook.value(
+        "__import__('inspector').Registry().find('onnx', 'com.microsoft', 'QuickGelu', 'caffe').builtin"
     )
 
 

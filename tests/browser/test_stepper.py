@@ -99,12 +99,12 @@ def test_play_pauses_on_request_and_at_a_mismatch(notebook):
 def test_jumping_goes_round_the_blockers(notebook):
     steps = Steps(notebook, "examples.blocked()")
     expect(steps.cell.locator(".gi-marks i")).to_have_count(2)
-    for words in ("No rule converts QuickGelu", "depends on the data", "No rule converts QuickGelu"):
+    for words in ("No rule converts Binarizer", "depends on the data", "No rule converts Binarizer"):
         steps.press("Next blocker or mismatch")
         expect(steps.card).to_contain_text(words)
         expect(steps.card).to_contain_text("Way out:")
     steps.press("Write a rule")
-    expect(steps.cell.locator(".gi-ready-rule:visible")).to_contain_text('@rules.rule("QuickGelu"')
+    expect(steps.cell.locator(".gi-ready-rule:visible")).to_contain_text('@rules.rule("Binarizer"')
     steps.press("Close")
     expect(steps.cell.locator(".gi-ready-rule:visible")).to_have_count(0)
 

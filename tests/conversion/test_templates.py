@@ -67,13 +67,28 @@ def test_in_a_cell_it_registers_with_its_own_conversion():
 
 
 def test_an_outline_refuses_until_its_example_takes_the_place_of_the_last_line(tmp_path):
-    text = inspector.rule_template(CONVERSIONS["blocked"](), "gelu")
-    assert "alpha=1.702" in text
-    step = CONVERSIONS["blocked"](rules=rules_from(text, tmp_path)).step_of["gelu"]
+    text = inspector.rule_template(CONVERSIONS["blocked"](), "above")
+    assert "threshold=0.6" in text
+    step = CONVERSIONS["blocked"](rules=rules_from(text, tmp_path)).step_of["above"]
     assert step.status is Status.UNSUPPORTED and "not written yet" in step.reason
 
     finished = rules_from(text.replace("#     return", "return"), tmp_path, "finished.py")
-    assert CONVERSIONS["blocked"](rules=finished).status["gelu"] is Status.DIRECT
+    assert CONVERSIONS["blocked"](rules=finished).status["above"] is Status.DIRECT
+
+
+def test_a_removed_rule_is_gone_from_one_registry_until_it_is_written_again():
+    rules = Registry()
+    rules.remove("QuickGelu", to="caffe", domain="com.microsoft")
+    conversion = CONVERSIONS["blocked"](rules=rules.copy())
+    assert conversion.status["gelu"] is Status.NO_RULE
+    assert CONVERSIONS["blocked"]().status["gelu"] is Status.COMPOSED
+    assert len(list(rules)) == len(list(Registry())) - 1
+
+    exec(
+        inspector.rule_template(conversion, "gelu").replace("#     return", "return"),
+        {"rules": rules, "__name__": "file"},
+    )
+    assert CONVERSIONS["blocked"](rules=rules).status["gelu"] is Status.DIRECT
 
 
 def test_a_users_rule_comes_with_its_helpers_and_constants(tmp_path):

@@ -53,7 +53,7 @@ def test_every_culprit_is_listed_and_the_worst_are_plotted():
 
 def test_what_was_not_compared_is_said():
     page = Page(inspector.compare(inspector.convert(examples.blocked(), "caffe")))
-    assert "2 blockers" in page.text and "Not compared: gelu" in page.text
+    assert "2 blockers" in page.text and "Not compared: above" in page.text
 
 
 def test_of_very_many_layers_those_near_a_fault_need_no_script(monkeypatch):

@@ -77,12 +77,14 @@ def test_a_new_rule_converts_again():
     view = show(inspector.examples.blocked(), to="caffe")
     assert len(view.conversion.blockers) == 2
 
-    @view.rules.rule("QuickGelu", to="caffe", domain="com.microsoft")
-    def quick_gelu(node, b):
+    @view.rules.rule("Binarizer", to="caffe", domain="ai.onnx.ml")
+    def binarizer(node, b):
         return b.layer("ReLU", b.inputs(node))
 
     assert len(view.conversion.blockers) == 1
-    assert view.graph_view.colouring.marks["gelu"].label == "direct"
+    assert view.graph_view.colouring.marks["above"].label == "direct"
+    view.rules.remove("Binarizer", to="caffe", domain="ai.onnx.ml")
+    assert len(view.conversion.blockers) == 2
 
 
 def test_an_interrupt_leaves_the_view_usable():

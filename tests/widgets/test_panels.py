@@ -161,7 +161,7 @@ def test_a_blocked_conversion_is_compared_on_request(shown):
     panel = view.panels["Compare"]
     assert "2 blockers" in text(panel.summary) and view.report is None
     panel.summary.actions["compare"]("")
-    view.selection = "gelu"
+    view.selection = "above"
     assert "There are no values to show" in text(panel.values.maps)
     view.selection = "conv2"
     assert "<svg" in panel.values.maps.html

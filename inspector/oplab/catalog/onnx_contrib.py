@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from inspector.oplab.catalog.entry import ALWAYS, FAINT, IMAGE, onnx
+from inspector.oplab.catalog.entry import FAINT, IMAGE, onnx
 from inspector.oplab.catalog.onnx_networks import weights
 from inspector.oplab.operands import OperandSpec, tensor
 
@@ -101,7 +101,7 @@ TABLE = [
     microsoft("Gelu", {"X": TOKENS}),
     microsoft("BiasGelu", {"A": TOKENS, "B": [weights(8), (8,)]}),
     microsoft("FastGelu", {"X": TOKENS, "bias": [weights(8), None]}),
-    microsoft("QuickGelu", {"X": TOKENS, "alpha": [None, 1.0, -0.5]}, refusal=ALWAYS),  # It has a rule to ONNX only.
+    microsoft("QuickGelu", {"X": TOKENS, "alpha": [None, 1.0, -0.5]}),
     onnx(
         "SimplifiedLayerNormalization",
         {"X": TOKENS, "scale": weights(8), "inv_std_var": [None, True]},

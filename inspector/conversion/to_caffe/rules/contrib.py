@@ -12,6 +12,5 @@ def contrib_op(node: Node, b: CaffeBuilder) -> Results:
     return in_standard_ops(node, b)
 
 
-# QuickGelu is the op for which `examples.blocked` and the debugging notebook have the reader write a rule.
-for domain, op in DEFINITIONS.keys() - {("com.microsoft", "QuickGelu")}:
+for domain, op in DEFINITIONS:
     builtin(op, to="caffe", domain=domain)(contrib_op)
