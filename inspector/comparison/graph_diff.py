@@ -77,9 +77,10 @@ def diff(a: Graph, b: Graph) -> Diff:
             changes.append(Change("changed", ours.name, theirs.name, ours.op, tuple(clue.text for clue in clues)))
         elif ours and theirs:
             unchanged += 1
-        elif node := ours or theirs:
-            kind, names = ("removed", (node.name, None)) if ours else ("added", (None, node.name))
-            changes.append(Change(kind, *names, node.op))
+        elif ours:
+            changes.append(Change("removed", ours.name, None, ours.op))
+        elif theirs:
+            changes.append(Change("added", None, theirs.name, theirs.op))
     twins = {ours.name: theirs.name for theirs, ours in matcher.twins.items()}
     return Diff((a.title, b.title), tuple(changes), unchanged, a, b, twins)
 

@@ -64,7 +64,7 @@ def _samples(comparator: Comparator, segment: Segment) -> Iterator[Sample]:
     nodes = tuple(reversed(ancestors(a.nodes, names)))
     is_lenient = a.format != b.format
     starts = [sample for sample in comparator.samples if sample.is_plain]
-    small = (Sample(f"{x.label} at a small size", arrays) for x in starts if (arrays := shrunk(a, x.arrays)))
+    small = (Sample(f"{x.label} at a small size", less) for x in starts if (less := shrunk(a, x.arrays)))
     for number, start in enumerate(chain(starts, small)):
         found = chain(_changed_rows(a, b, segment, start.arrays), probes(a, nodes, start.arrays, (b, segment.b)))
         for label, arrays in found:

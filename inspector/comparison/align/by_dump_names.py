@@ -15,10 +15,10 @@ from inspector.base.names import Names
 from inspector.comparison.execute.dump_files import dump_names
 from inspector.comparison.execute.dump_tools import DumpEntry
 from inspector.comparison.report import some
-from inspector.graph import Graph, Tensor
+from inspector.graph import FORMATS, Graph, Tensor
 
-_DOCUMENTS = (".md", ".log", ".html", ".pdf", ".png", ".jpg", ".svg", ".py", ".sh", ".yaml", ".onnx", ".prototxt")
-"""Files that are plainly no tensors."""
+_DOCUMENTS = (".md", ".log", ".html", ".pdf", ".png", ".jpg", ".svg", ".py", ".sh", ".yaml")
+"""Files that are plainly no tensors. Nor are models."""
 
 
 class NamedDump(NamedTuple):
@@ -48,10 +48,11 @@ def name_entries(graph: Graph, entries: Sequence[DumpEntry], title: str) -> Name
         key = names.fresh(first.name or first.source)
         named[key] = replace(first, read=partial(_read_all, title, [first, *others]))
         keys.update({tensor: key} if tensor else {})
+    no_tensors = (*_DOCUMENTS, *(suffix for format in FORMATS.usable() for suffix in format.suffixes))
     unread = {
         "they hold integers whose scale is not in the dump": [entry for _, entry in scaled],
         "a dump's files end in .npy, .raw, .txt or the like": [
-            entry for entry in entries if not entry.read and not entry.source.lower().endswith(_DOCUMENTS)
+            entry for entry in entries if not entry.read and not entry.source.lower().endswith(no_tensors)
         ],
     }
     notes = [f"Not read, as {why}: {some([repr(e.source) for e in files])}." for why, files in unread.items() if files]

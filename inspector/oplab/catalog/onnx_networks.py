@@ -112,8 +112,8 @@ TABLE = [
     ),
     onnx(
         "BatchNormalization",
-        {"X": IMAGE, "training_mode": 1, "running_mean": True, "running_var": True},
-        **dict.fromkeys(["scale", "B", "input_mean", "input_var"], weights(4)),
+        {"X": IMAGE, "training_mode": 1, "running_mean": True, "running_var": True}
+        | dict.fromkeys(["scale", "B", "input_mean", "input_var"], weights(4)),
         refusal="training mode",
     ),
     onnx(
