@@ -1,6 +1,5 @@
 """What the benchmarks share: the models, the peers' environments, timing a whole process, and printing a table."""
 
-import fcntl
 import os
 import shutil
 import statistics
@@ -25,8 +24,9 @@ def corpus_model(kind, name):
     source, folder = CORPUS / kind / name, CACHE / "corpus" / kind / name
     model = folder / ("model.onnx" if kind == "onnx" else "model.prototxt")
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Tests that run side by side may ask for the same model.
+    from filelock import FileLock  # Not at the top, as a bare Python installs the judges with this module.
+
+    with FileLock(folder / "lock"):  # Tests that run side by side may ask for the same model.
         if not (folder / "ready").exists():
             subprocess.run([sys.executable, "-B", source.parent / "seeded.py", source, folder], check=True)
             if kind == "caffe":

@@ -8,6 +8,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -50,6 +51,8 @@ def has_module(python, module):
 def pytest_runtest_setup(item):
     absent = pytest.fail if os.environ.get("CI") else pytest.skip
     markers = {marker.name for marker in item.iter_markers()}
+    if "linux" in markers and sys.platform != "linux":
+        pytest.skip("it sets up its conditions in Linux's way")
     if "corpus" in markers and not (SHARED / "corpus").is_dir():
         pytest.skip("the public models are absent: they belong in ../shared/corpus")
     if "browser" in markers and not CHROMIUM:

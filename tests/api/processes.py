@@ -2,8 +2,10 @@
 
 import ctypes
 import os
-import resource
+import sys
 
+if sys.platform != "win32":
+    import resource
 PR_CAPBSET_DROP, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH = 24, 1, 2
 
 

@@ -184,6 +184,7 @@ def test_standard_output_that_cannot_be_written(command):
     assert (done.returncode, done.stderr.split(":")[0]) == (2, "Standard output cannot be written")
 
 
+@pytest.mark.linux
 def test_a_model_too_large_for_the_memory(command):
     Path("wide.prototxt").write_text("""
         input: "x" input_shape { dim: [1, 32] }
@@ -194,6 +195,7 @@ def test_a_model_too_large_for_the_memory(command):
     assert "wide.prototxt: there is not enough memory" in done.stderr
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     "graph",
     [

@@ -144,6 +144,7 @@ def locked(folder):
     place.chmod(0o755)
 
 
+@pytest.mark.linux
 def test_working_in_a_read_only_folder(folder, locked, command):
     def status(line):
         return command(line, cwd=locked, preexec_fn=bound_by_permissions).returncode
@@ -156,6 +157,7 @@ def test_working_in_a_read_only_folder(folder, locked, command):
     assert_is_the_classifier(folder / "out.prototxt")
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     ("line", "named"),
     [
@@ -170,6 +172,7 @@ def test_writing_in_a_read_only_folder(locked, command, line, named):
     assert re.search(f"{named}: cannot be .*Permission denied", done.stderr)
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     "line",
     [

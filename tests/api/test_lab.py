@@ -29,6 +29,7 @@ def test_lab_never_copies_over_an_edited_notebook(folder):
     assert prepare(folder / "mine", parse(["lab"])).read_text() == "edited"
 
 
+@pytest.mark.linux
 def test_a_full_disk_leaves_no_half_notebook(folder, command):
     done = command("lab --dir mine", preexec_fn=disk_full_at(100))
     assert (done.returncode, "--dir" in done.stderr) == (2, True)
@@ -73,6 +74,7 @@ def server(folder):
             process.terminate()
 
 
+@pytest.mark.linux
 def test_the_server_wants_its_token_and_listens_on_loopback_only(server):
     def answer(headers):
         connection = HTTPConnection("127.0.0.1", server["port"], timeout=60)

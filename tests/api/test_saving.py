@@ -38,6 +38,7 @@ def test_a_blocked_conversion_is_not_written(folder, earlier):
     assert contents(folder) == earlier
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("name", ["classifier.prototxt", "classifier.txt", "classifier.caffemodel", "link.prototxt"])
 def test_the_source_is_never_overwritten(folder, name):
     Path("link.prototxt").symlink_to("classifier.prototxt")
@@ -65,6 +66,7 @@ def test_no_command_overwrites_what_it_reads(folder, command, line):
     assert contents(folder) == before
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     ("line", "name"),
     [
@@ -107,6 +109,7 @@ def test_a_kill_in_the_middle_of_a_write(folder, earlier, size):
     assert {name: held for name, held in contents(folder).items() if not name.startswith(".writing-")} == earlier
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_command(folder, earlier, command, tmp_path_factory, sent):
     rules = tmp_path_factory.mktemp("rules") / "stop.py"

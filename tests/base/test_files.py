@@ -8,6 +8,7 @@ from inspector.base.files import staged
 from inspector.base.npz import write_npz
 
 
+@pytest.mark.linux
 def test_a_pipe_is_not_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(InputError, match="is a pipe or a device"), staged(tmp_path / "pipe") as scratch:

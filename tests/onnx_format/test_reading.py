@@ -92,6 +92,7 @@ def test_external_data(tmp_path):
         read(onnx.load(tmp_path / "model.onnx", load_external_data=False)).check_usable()
 
 
+@pytest.mark.linux
 def test_three_gigabytes_of_external_data_open_unread(tmp_path):
     path = hostile.three_gigabytes(tmp_path)
     assert hostile.opened_under_cap([path])[0][0] == "opened"
@@ -101,6 +102,7 @@ def test_three_gigabytes_of_external_data_open_unread(tmp_path):
     assert not graph.tensors["w191"].read().any()
 
 
+@pytest.mark.linux
 def test_a_model_and_its_data_linked_from_a_cache(tmp_path):
     (blobs := tmp_path / "blobs").mkdir()
     (snapshot := tmp_path / "snapshot").mkdir()

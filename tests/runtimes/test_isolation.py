@@ -23,7 +23,7 @@ from inspector.runtimes.engines import ort
 from tests.onnx_format.models import normal, parse
 from tests.runtimes.test_hosts import ENDLESS, traps
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = pytest.mark.linux
 
 DIVISION = "g (int32[2] x) => (y) <int32[2] b = {-1, 1}> { a = Identity(x)  [bad] z = Div(a, b)  y = Neg(z) }"
 LOWEST = {"x": np.int32([-(2**31), 1])}
