@@ -12,7 +12,10 @@ _TARGET = (
     "caffe-master, caffe-ssd, caffe-opencv, caffe-npu, caffe-nnie or caffe-ppl"
 )
 _MIN_SNR = "the signal-to-noise ratio that the outputs must reach"
-_RUNTIME = "onnxruntime, onnxruntime-optimised, reference, opencv, opencv4 or rknn; for Caffe, numpy, caffe or opencv4"
+_RUNTIME = (
+    "onnxruntime, onnxruntime-optimised, onnxruntime-rounding, reference, opencv, opencv4 or rknn; "
+    "for Caffe, numpy, caffe or opencv4"
+)
 
 
 class _CommandParser(ArgumentParser):

@@ -60,7 +60,7 @@ def compare_graphs(
         options: dict[str, Any] = {"pairing": pairing, "min_snr": min_snr, "is_seeded": not is_given}
         rounded = RoundedComparator(side_a, side_b, pairing.segments, samples, tolerance, **options)
         rounded.run()
-        return rounded.report(titles)
+        return rounded.report(titles, differences=list(pairing.differences(rounded.results.clues)))
     if min_snr is not None:
         raise InputError(f"--min-snr is for a model and its own form in a lower precision. {b.title} is not that.")
     caches = (ActivationCache(side.runner, side.inputs(first)) for side in (side_a, side_b))

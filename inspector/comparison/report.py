@@ -153,7 +153,7 @@ class Report:
                 (self.differences, "some ops differ, though no input showed it"),
             ]
             said = " and ".join(text for found, text in caveats if found)
-            said = said or (self.precision.verdict if self.precision else "")
+            said = "; ".join(filter(None, [self.precision.verdict if self.precision else "", said]))
             return f"{count(len(self.layers), 'layer')} compared, " + (f"no fault; {said}" if said else "no difference")
         parts = [
             (self.culprits, count(len(self.culprits), "culprit")),

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -88,6 +89,16 @@ def four_bits(a, b, _):
     quantizer.process()
     quantizer.model.topological_sort()
     onnx.save(quantizer.model.model, b)
+
+
+def fused(a, b, _):
+    quantization.quantize_dynamic(a, loose := b.with_name("loose.onnx"), weight_type=QuantType.QUInt8)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(b)
+    onnxruntime.InferenceSession(
+        loose, options, disabled_optimizers=["MatmulTransposeFusion", "SimplifiedLayerNormFusion"]
+    )
 
 
 FORMS = {
@@ -195,6 +206,12 @@ def test_a_wrong_op_is_a_culprit(quantized):
     assert culprit.a == ("sum",) and "Add in A and Sub in B" in culprit.explanation
 
 
+def test_an_op_that_differs_where_no_input_shows_it_is_listed():
+    a, b = (proto([node("LeakyRelu", "x", "y", alpha=alpha)], {"x": (1, 8)}) for alpha in (0.1, 0.2))
+    report = inspector.compare(a, halved(b), np.abs(normal(1, 8)))
+    assert not report.culprits and "alpha" in report.differences[0]
+
+
 def test_a_folded_batch_norm_is_no_fault(quantized, tmp_path):
     a = inspector.examples.classifier()
     inputs = inspector.read_inputs(a, inspector.examples.classifier_inputs())[0]
@@ -204,12 +221,12 @@ def test_a_folded_batch_norm_is_no_fault(quantized, tmp_path):
     assert report.layer("norm1").a[0] == "conv1" and report.precision.damage[report.layer("norm1").index].weights
 
 
-@pytest.mark.parametrize("how", ["dynamic", four_bits])
+@pytest.mark.parametrize("how", ["dynamic", four_bits, fused])
 def test_sibling_products_pair_by_their_weights(how, quantized):
     a, b = quantized(how, attention(), ROWS)
     report = inspector.compare(a, planting.renamed(inspector.load(b)), ROWS)
     assert report.ok, report.summary()
-    assert {len(layer.a) for layer in report.layers} == {1} and report.ranked[0].name in ("project", "v")
+    assert {report.layer(name).a for name in "qv"} == {("q",), ("v",)} and report.ranked[0].name in ("project", "v")
     assert report.mix(report.precision.snr_db + 2).snr_db >= report.precision.snr_db + 2
 
 
@@ -282,3 +299,12 @@ def test_a_caffe_model_converts_too(target, tmp_path):
     half = inspector.load(tmp_path / "half.onnx")
     assert {str(tensor.dtype) for tensor in half.weights if len(tensor.shape) > 1} == {target.removeprefix("onnx-")}
     assert {str(half.tensors[name].dtype) for name in (*half.inputs, *half.outputs)} == {"float32"}
+    assert inspector.compare(inspector.convert(inspector.examples.classifier("caffe"), "onnx").result, half).ok
+
+
+def test_a_loop_stays_in_float32(tmp_path):
+    case = Path(__file__).parent.parent / "cases" / "onnx" / "loop-data-dependent"
+    model = onnx.parser.parse_model((case / "model.onnxtxt").read_text("utf-8"))
+    conversion = inspector.convert(model, "onnx-float16", inputs=case / "inputs.npz")
+    conversion.save(tmp_path / "half.onnx")
+    assert any("Loop" in step.kept for step in conversion.steps)

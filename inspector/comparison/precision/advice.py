@@ -9,7 +9,7 @@ import numpy as np
 from inspector.comparison.precision.findings import Advice
 from inspector.comparison.precision.search import Search
 from inspector.comparison.precision.simulation import Change
-from inspector.comparison.precision.snr import OutputNoise
+from inspector.comparison.precision.snr import OutputNoise, snr_text
 from inspector.comparison.precision.study import Study
 from inspector.graph.quantization import Quantizer, Rounding
 from inspector.runtimes.headroom import MASK
@@ -103,5 +103,6 @@ def _excluded(study: Study, snr_db: float, min_snr: float | None) -> Iterator[Ad
         )
         ops = (node for segment in study.pairing.segments if segment in freed for node in segment.a)
         nodes, gain = tuple(dict.fromkeys(node.file_name or node.name for node in ops)), search.measured(freed) - snr_db
-        cost = f"{gain:+.1f} dB, with {study.share(freed):.0%} of the multiply-adds still quantized"
+        gained = f"{gain:+.1f} dB" if math.isfinite(gain) else snr_text(search.measured(freed))
+        cost = f"{gained}, with {study.share(freed):.0%} of the multiply-adds still quantized"
         yield Advice("exclude", f"Leave these ops in float32: {cost}.\nnodes_to_exclude={list(nodes)}", gain, nodes)

@@ -12,6 +12,7 @@ import numpy as np
 from inspector.comparison.align.topology import FAN_OUT, Topology
 from inspector.comparison.numerics.metrics import tolerance_of
 from inspector.graph import Graph, Node
+from inspector.graph.sizes import shapes_differ
 from inspector.graph.traversal import ancestors
 
 _ABSORBED = ("Relu", "Clip", "BatchNormalization", "Eltwise", "Mul", "Div", "Sub")
@@ -162,8 +163,11 @@ class Matcher:
         return ours, theirs
 
     def _pair(self, ours: str, theirs: str) -> None:
-        self.partners[theirs] = ours
-        self._paired.add(ours)
+        """Tensors of different shapes are no pair, as where an optimiser has moved a Transpose."""
+        shapes = self.a.graph.tensors[ours].shape, self.b.graph.tensors[theirs].shape
+        if shapes[0] is None or shapes[1] is None or not shapes_differ(shapes[0], shapes[1]):
+            self.partners[theirs] = ours
+            self._paired.add(ours)
 
 
 def _unary_families(side: FloatTopology, name: str) -> set[str]:

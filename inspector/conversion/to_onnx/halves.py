@@ -33,6 +33,8 @@ _BOUNDING = ("Clip", "Max", "Min")
 class HalfTarget(OnnxTarget):
     """The model's inputs and outputs stay float32."""
 
+    functions: bool = False
+    """They are inlined, so that each call's ops can have their own types."""
     inputs: Any = field(default=None, compare=False)
     """On which the tensors' ranges are measured. By default, seeded ones."""
     kept: Mapping[str, str] = field(default_factory=dict, hash=False)

@@ -141,6 +141,8 @@ class _Reader:
             self._emit_quantized(node, node.op.removeprefix("QLinear"), operands, scale)
         elif node.op in ("MatMulInteger", "ConvInteger"):
             self._integer_product(node)
+        elif node.op in ("DynamicQuantizeMatMul", "MatMulIntegerToFloat"):
+            self._fused_product(node)
         elif node.op == "MatMulNBits":
             self._blocked_product(node)
         elif node.op == "Gather" and first.is_constant and (table := self._table(node)):
@@ -292,6 +294,20 @@ class _Reader:
                 raise _Unknown
         self.done |= {cast, scaling}
         self._emit(node, node.op.removesuffix("Integer"), operands, node.attrs, scaling.outputs[0])
+
+    def _fused_product(self, node: Node) -> None:
+        """What onnxruntime's optimiser makes of a dynamically quantized MatMul and its bias."""
+        is_whole = node.op == "DynamicQuantizeMatMul"
+        places = (2, 3, 4) if is_whole else (3, 5, 6)
+        scale, zero = self._constant(node, places[0]), self._constant(node, places[1])
+        view, held = self._view(node.inputs[0]), self.graph.tensors[node.inputs[1]]
+        if scale is None or held.dtype is None or not held.is_constant or not (is_whole or view.is_encoded):
+            raise _Unknown
+        if is_whole:
+            view = _View(view.tensor, (*view.roundings, Rounding(view.tensor, Quantizer(_UINT8, is_dynamic=True))))
+        weight = self._weight(held, Quantizer(held.dtype, scale, 0.0 if zero is None else zero.astype(FLOAT), -1))
+        bias = [self._view(name) for name in node.inputs[places[2] :] if name]
+        self._emit(node, "MatMul", [view, weight, *bias], {}, node.outputs[0])
 
     def _blocked_product(self, node: Node) -> None:
         """Each column of the weights is packed in blocks, with the low bits first."""

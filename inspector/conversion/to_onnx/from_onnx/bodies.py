@@ -40,7 +40,7 @@ def _converted(body: Graph, b: OnnxBuilder, title: str, prefix: str, captures: t
     """New tensors get the prefix, so that none hides a tensor around the body. Captured constants stay outside."""
     model = body.native
     keeps = b.target.functions and all(_is_unchanged(call_key(inner), b) for inner in _function_nodes(b))
-    inner = replace(b.target, functions=keeps, repairs={}, fixed_shapes=False)
+    inner = replace(b.target, functions=keeps, repairs={}, fixed_shapes=False, precision=None)
     conversion = convert(replace(body, native=replace(model, proto=None, body=None)), inner, b.rules)
     if conversion.blockers:
         step = conversion.blockers[0]
