@@ -25,6 +25,11 @@ from inspector.comparison.suspects import unshown_differences
 from inspector.graph import Graph
 from inspector.runtimes.inputs import Inputs, read_inputs
 
+_UNPAIRED = (
+    "B has a lower precision, but not A's ops, so rounding counts as a difference. For damage and advice, compare it "
+    "with the float32 model that it was made from."
+)
+
 
 def compare_graphs(
     a: Graph,
@@ -62,7 +67,7 @@ def compare_graphs(
         rounded.run()
         return rounded.report(titles, differences=list(pairing.differences(rounded.results.clues)))
     if min_snr is not None:
-        raise InputError(f"--min-snr is for a model and its own form in a lower precision. {b.title} is not that.")
+        raise InputError(f"--min-snr is for a float32 model and its own form in a lower precision. {b.title} is not.")
     caches = (ActivationCache(side.runner, side.inputs(first)) for side in (side_a, side_b))
     segments, lacking, looks_back = align_models(Sides(next(caches), next(caches), tolerance), links, given)
     side_a.looks_back = side_b.looks_back = looks_back
@@ -74,6 +79,7 @@ def compare_graphs(
             break
         segments = merged
     problems, notes = [f"B has no output for {name!r}." for name in lacking], [*_port_notes(a, b, links, segments)]
+    notes += [_UNPAIRED] * is_lower
     report = comparator.report(titles, problems, notes, differences)
     if inputs is None and any(clue.kind == "quantization" for culprit in report.culprits for clue in culprit.clues):
         notes = ["Seeded inputs may lie outside the range that the model was calibrated for. Give real ones."]
