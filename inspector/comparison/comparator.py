@@ -49,6 +49,8 @@ class Comparator:
         self.whole = WholeModels(self)
         is_quantized = [any(n.traits.quantized for n in g.nodes) for g in (self.a.runner.graph, self.graph_b) if g]
         self._is_quantized_in_b_only = is_quantized == [False, True]
+        self._masked: set[Segment] = set()
+        """Those that are fed a mask on the usual samples too, which is then no overflow."""
 
     @property
     def graph_b(self) -> Graph | None:
@@ -103,10 +105,14 @@ class Comparator:
         sample, trial = self.samples[number], segment.trial(sides)
         self.bodies.record(segment, trial, sample)
         # A made-up edge case says nothing where it overflows, or leaves the range that a quantizer was calibrated for.
-        is_beyond = trial.exceeds(sample.limit) or (sample.is_edge and self._is_quantized_in_b_only)
+        if sample.is_plain and trial.is_masked:
+            self._masked.add(segment)
+        is_beyond = trial.exceeds(sample.limit, above_only=segment in self._masked)
+        is_beyond |= sample.is_edge and self._is_quantized_in_b_only
         for link, layer, outcome in trial.layers(segment, sample, a_may_stop=self.conversion is None):
             is_nan = bool(outcome.metrics and outcome.metrics.nan_a and sample.is_edge)
-            outputs.is_undefined |= bool(outcome.undefined) or is_nan or is_beyond
+            if outcome.undefined or is_nan or is_beyond:
+                outputs.undefined.add(link.a)
             self.results.add_rounding(link, outcome.summation_error)
             if not (layer.verdict.is_fault and is_beyond):
                 self.add(segment, link, replace(layer, sample=number), trial)

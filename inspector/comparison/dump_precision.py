@@ -87,7 +87,7 @@ def shown_precision(store: DumpSide, cache: ActivationCache) -> Precision:
     if "hex" in forms.values():
         name = "fixed point"
     bits = {"int8": 8, "int16": 16, "fixed point": 16}.get(name, 0)
-    return Precision(name, bits, formats=formats, resolutions=resolutions)
+    return Precision(name, bits, formats=formats, resolutions=resolutions, digits=digits)
 
 
 def adopt_rounded_inputs(store: DumpSide, inputs: Arrays) -> None:

@@ -31,13 +31,14 @@ from inspector.comparison.execute.dump_side import DumpSide, forms_of
 from inspector.comparison.execute.dump_tools import open_dump
 from inspector.comparison.execute.runner import reads_of
 from inspector.comparison.execute.samples import only_sample
-from inspector.comparison.numerics.device import SATURATES, Precision
+from inspector.comparison.numerics.device import SATURATES, DeviceJudge, Precision
 from inspector.comparison.numerics.drift import NOTABLE
-from inspector.comparison.numerics.metrics import distance, local_scale
+from inspector.comparison.numerics.metrics import distance, local_scale, measure
 from inspector.comparison.options import Choice, check_tolerance, side_for
 from inspector.comparison.report import Report, some
 from inspector.comparison.segments import Link, Segment, Sides
 from inspector.graph import Graph
+from inspector.graph.traversal import ancestors
 from inspector.runtimes.filling import FilledInputs
 from inspector.runtimes.inputs import Inputs
 from inspector.runtimes.runtime import Arrays
@@ -87,11 +88,32 @@ def compare_dump(
         store.title = f"the device in {described(precision)}"
     store.title += f" (dumped by {opened.tool})" if opened.tool else ""
     comparator = Comparator(side, store, [replace(s, precision=precision) for s in segments], [sample], tolerance)
-    # The check of the outputs' drift knows only relative errors, and a step or a last digit is an absolute one.
-    comparator.run(whole=not (precision.bits or precision.resolutions))
-    report = comparator.report((graph.title, title), notes=(*notes, *_notes(store), *_coverage(store, segments)))
+    # The usual check of the outputs' drift knows only relative errors, and a step or a last digit is an absolute one.
+    has_steps = bool(precision.bits or precision.resolutions)
+    comparator.run(whole=not has_steps)
+    problems = list(_drifted(store, running(), precision)) if has_steps and not comparator.results.has_faults else []
+    report = comparator.report((graph.title, title), problems, (*notes, *_notes(store), *_coverage(store, segments)))
     flipped = _changed_outputs(store, running()) if report.ok and precision.bits else report.flipped
     return replace(report, notes=(*report.notes, *_precision_notes(report, precision)), flipped=flipped)
+
+
+def _drifted(store: DumpSide, cache: ActivationCache, precision: Precision) -> Iterator[str]:
+    """Errors that each pass for rounding may add up to a wrong output. One that follows a ranking may jump at a tie."""
+    graph = store.graph
+    precision = replace(precision, has_half_weights=precision.has_half_weights or precision.name.endswith("float16"))
+    for name in (name for name in graph.outputs if name in store.keys and name in graph.producers):
+        nodes, want = tuple(ancestors(graph.nodes, [name])), cache[name]
+        is_smooth = not any(node.traits.ranking or node.traits.detecting for node in nodes)
+        if is_smooth and isinstance(want, np.ndarray) and want.dtype.kind == "f" and want.size:
+            got, judge = (
+                store.read(name, want),
+                DeviceJudge(cache.runner, nodes, cache.feeds(nodes), precision=precision),
+            )
+            if got.shape == want.shape and judge.drifts(name, want, got):
+                yield (
+                    f"No layer alone is at fault, yet the output {name!r} is off by {measure(want, got).max_rel:.2g} "
+                    "of its largest magnitude, which is more than rounding was measured to cause."
+                )
 
 
 def _changed_outputs(store: DumpSide, cache: ActivationCache) -> int:

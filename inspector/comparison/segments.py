@@ -13,7 +13,7 @@ from inspector.comparison.execute.sides import Activations
 from inspector.comparison.findings import Layer, Metrics, Verdict
 from inspector.comparison.numerics.detections import are_rows, measure_rows
 from inspector.comparison.numerics.drift import NOTABLE, DriftJudge
-from inspector.comparison.numerics.metrics import Check, measure, tolerance_of
+from inspector.comparison.numerics.metrics import MASK, Check, measure, tolerance_of
 from inspector.comparison.numerics.tolerances import Judge, float_types
 
 if TYPE_CHECKING:
@@ -61,10 +61,18 @@ class Trial:
     feeds_b: Mapping[str, Value] = field(default_factory=dict)
     runner_b: Runner | None = None
 
-    def exceeds(self, limit: float) -> bool:
-        """Whether the ops were fed a larger magnitude."""
-        feeds = (x for x in self.judge.feeds.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f")
-        return limit < np.inf and not all(max(-x.min(initial=0), x.max(initial=0)) <= limit for x in feeds)
+    def exceeds(self, limit: float, *, above_only: bool = False) -> bool:
+        """Whether the ops were fed a larger magnitude, or a NaN."""
+        within = (x.max(initial=0) <= limit and (above_only or -x.min(initial=0) <= limit) for x in self._floats())
+        return limit < np.inf and not all(within)
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether the ops were fed values that stand for minus infinity."""
+        return any(x.min(initial=0) <= -0.99 * MASK for x in self._floats())
+
+    def _floats(self) -> Iterator[np.ndarray]:
+        return (x for x in self.judge.feeds.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f")
 
     def layers(self, segment: "Segment", sample: "Sample", *, a_may_stop: bool = False) -> Iterator[Row]:
         """A row for each result. Unless `a_may_stop`, it is no finding when side a's ops cannot be run."""

@@ -24,6 +24,7 @@ from inspector.comparison.findings import Clue, Verdict
 from inspector.comparison.numerics.drift import COARSE_LIMIT, NOTABLE, DriftJudge, allowance
 from inspector.comparison.numerics.metrics import Check
 from inspector.comparison.segments import Link, Segment, paired
+from inspector.graph import Graph
 from inspector.runtimes.runtime import Arrays, Runtime, WholeModel
 from inspector.workers.background import Submit
 
@@ -44,8 +45,17 @@ class Outputs:
     want: dict[Link, Value] = field(default_factory=dict)
     op_by_op: dict[Link, Value] = field(default_factory=dict)
     """Side b's, if it ran from its inputs."""
-    is_undefined: bool = False
-    """Whether this made-up sample drove the reference itself to NaN or overflow, so that the outputs say nothing."""
+    undefined: set[str] = field(default_factory=set)
+    """The reference's tensors that this made-up sample drove to NaN or overflow."""
+
+    def defined(self, graph: Graph) -> "Outputs":
+        """Only the outputs that no undefined tensor of the graph leads to."""
+        reached = set(self.undefined if self.undefined <= graph.tensors.keys() else graph.tensors)
+        for node in graph.nodes if reached else ():
+            if not reached.isdisjoint(node.reads):
+                reached.update(node.writes)
+        want, op_by_op = ({k: x for k, x in each.items() if k.a not in reached} for each in (self.want, self.op_by_op))
+        return Outputs(want, op_by_op, self.undefined)
 
 
 @dataclass(eq=False)
@@ -143,7 +153,8 @@ class WholeModels:
     def check(self, number: int, outputs: Outputs) -> None:
         """Compare the outputs of each whole model with those of side a's ops."""
         sample = self.comparator.samples[number]
-        if outputs.is_undefined or not outputs.want or any(isinstance(want, Failure) for want in outputs.want.values()):
+        stops = any(isinstance(want, Failure) for want in outputs.want.values())
+        if stops or not (outputs := outputs.defined(self.comparator.a.runner.graph)).want:
             return
         judge = self._judge(self.comparator.a.runner, sample.arrays, [link.a for link in outputs.want])
         for model in (model for model in self.b if not model.failure):
@@ -152,6 +163,8 @@ class WholeModels:
             if (not runtime.optimises and outputs.op_by_op) or (runtime.precision is not None and sample.is_edge):
                 continue
             got = model.run(number, self.comparator.b.inputs(sample.arrays))
+            if outputs.undefined and any(isinstance(value, Failure) for value in got.values()):
+                continue
             if self.results.has_faults and not runtime.needs_context:
                 # The outputs differ, of course. What is left to ask is whether the runtime adds a fault of its own.
                 model.failure = self._against_own_ops(model, number, got, outputs)

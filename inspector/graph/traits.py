@@ -41,6 +41,8 @@ class Traits:
     """It changes the type in which values are held."""
     quantized: bool = False
     """It makes or reads quantized integers."""
+    result_scale: int = -1
+    """Which of a quantized op's float operands is the scale of its result."""
     rounding: bool = False
     detecting: bool = False
     """Its rows come in no particular order."""

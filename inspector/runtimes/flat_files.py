@@ -33,6 +33,8 @@ def read_raw(path: Path, tensor: Tensor) -> np.ndarray:
         words = np.frombuffer(data, own).reshape(-1, 2)
         is_wide = np.isin(words[:, 1], (0, -1)).all() if own.kind in "iu" else is_garbled(words[:, 0])
         dtype = dtype if is_wide or not words[:, 0].any() else own
+    elif not tensor.is_fixed:
+        dtype = _evident_type(data, own)
     values = np.frombuffer(data, dtype, len(data) // dtype.itemsize)
     if dtype.itemsize == 4 and values.any():
         # Small integers, taken for floats, are all subnormal or NaN. Ordinary floats, taken for integers, are huge.
@@ -44,6 +46,19 @@ def read_raw(path: Path, tensor: Tensor) -> np.ndarray:
             floats = values.view(np.float32)
             return floats if np.all((floats == np.rint(floats)) & (np.abs(floats) < 2**24)) else values
     return values
+
+
+def _evident_type(data: bytes, own: np.dtype) -> np.dtype:
+    """Where the size cannot tell: int32 in place of int64, or float64 in place of float32, if the values show it."""
+    words = np.frombuffer(data, np.int32, len(data) // 4)
+    low, high = words[::2], words[1::2]
+    if own == np.int64 and (len(words) % 2 or not np.isin(high, (0, -1)).all()):
+        return np.dtype(np.int32) if np.all((words > -(2**22)) & (words < 2**23)) else own
+    if own == np.float32 and len(words) % 2 == 0 and low.any():
+        # A float32 that is widened fills only the top three bits of the low word, which is then 2, 1e-19 or 4e19.
+        is_widened = not np.any(low & 0x1FFFFFFF) and np.any(low & 0x20000000)
+        return np.dtype(np.float64) if is_widened else own
+    return own
 
 
 def is_garbled(values: np.ndarray) -> bool:
@@ -92,9 +107,11 @@ def decoded(path: Path) -> str:
 def _numbers(path: Path, text: str) -> np.ndarray:
     try:
         with warnings.catch_warnings(action="error"):  # Older NumPy only warns when it stops at a word.
-            return np.fromstring(text, np.float64, sep=" ") if text.strip() else np.zeros(0)
+            values = np.fromstring(text, np.float64, sep=" ") if text.strip() else np.zeros(0)
     except (ValueError, DeprecationWarning) as error:
         words = ((number, word) for number, line in enumerate(text.splitlines(), 1) for word in line.split())
         line, word = next(((n, word) for n, word in words if not _NUMBER.fullmatch(word)), (1, text))
         cause = " NumPy leaves values out when it prints a large array: use savetxt." if word == "..." else ""
         raise InputError(f"{path}: holds something other than numbers: {word[:40]!r} in line {line}.{cause}") from error
+    is_long = 2**53 <= np.abs(values).max(initial=0) < 2**63 and not re.search(r"[.eE]", text)
+    return np.array(text.split(), np.int64) if is_long else values  # A float64 would lose the last digits.

@@ -8,13 +8,14 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from inspector.base.errors import InputError, RunError
 from inspector.base.progress import track
-from inspector.base.text import shape_text
+from inspector.base.text import count, shape_text
 from inspector.formats import with_shapes
 from inspector.graph import FORMATS, Graph, Node, Tensor
 from inspector.graph.sizes import shapes_differ
@@ -112,7 +113,7 @@ class _StagedSession:
             return
         loaded, inputs = (keep and self._kept) or self._load(graph.part(nodes, outputs), live)
         self._kept = (loaded, inputs) if keep else None
-        for name, values in zip(outputs, loaded({name: live[name] for name in inputs}), strict=True):
+        for name, values in _named(outputs, loaded({name: live[name] for name in inputs})):
             if name in later:
                 live[name] = values
             yield name, values
@@ -136,6 +137,17 @@ class _StagedSession:
         what = f"{culprit.name!r} ({culprit.op})" if culprit else "the model"
         message = f"{graph.title}: {self.title} cannot run {what}: {str(error).rstrip('.')}."
         raise RunError(message, culprit.name if culprit else None) from error
+
+
+def _named(outputs: Sequence[str], results: Any) -> Iterator[tuple[str, Any]]:
+    """What a loaded model gave, by name. It may compute each result only when that is asked for."""
+    if isinstance(results, Mapping | np.ndarray) or not isinstance(results, Iterable):
+        raise RunError(f"the function that `load` returns must give a list of outputs, not {type(results).__name__}")
+    absent = object()
+    for name, values in zip_longest(outputs, results, fillvalue=absent):
+        if name is absent or values is absent:
+            raise RunError(f"the function that `load` returns must give {count(len(outputs), 'output')}")
+        yield str(name), values
 
 
 def _fed_from(part: Graph, live: Arrays) -> Graph:

@@ -14,6 +14,7 @@ from inspector.comparison.execute.steering import steered_inputs
 from inspector.graph import Graph
 from inspector.runtimes.inputs import Inputs, read_inputs, seeded_inputs
 from inspector.runtimes.runtime import Arrays
+from inspector.runtimes.seeding import seeded_values
 from inspector.runtimes.sizing import complaints, complaints_at, free_sizes, input_shapes
 
 Sizes = dict[str, int]
@@ -65,7 +66,8 @@ def samples_for(
     # Between two files of one format, whatever the runtime makes of an undefined value is a real difference.
     is_lenient = other is None or other.format != graph.format
     plain = _seeded(models, seed) if inputs is None else plain_samples(graph, inputs, seed)
-    edges = [replace(sample, ignores_nan=is_lenient) for sample in _edges(models, seed)] if inputs is None else []
+    edges = [*_edges(models, seed), *_branch_edges(graph, plain, seed)] if inputs is None else []
+    edges = [replace(sample, ignores_nan=is_lenient) for sample in edges]
     resized = _resized(models if is_lenient else _Models(models.graph), plain[0], seed)
     resized = [replace(sample, is_edge=other is not None) for sample in resized]
     # Real Caffe loads a layer again whenever the size changes.
@@ -140,6 +142,25 @@ def _edges(models: _Models, seed: int) -> list[Sample]:
         Sample(f"inputs {LOUD} times as large", loud, is_plain=False, is_edge=True, limit=_LOUDEST),
         Sample(f"inputs {QUIET:,} times as small", quiet, is_plain=False, is_edge=True),
     ]
+
+
+def _branch_edges(graph: Graph, plain: list[Sample], seed: int) -> Iterator[Sample]:
+    """Large and small values in each branch. An input that chooses the branch keeps its mean, or else its values."""
+    first = plain[0].arrays
+    steering = {name for sample in plain for name, x in sample.arrays.items() if x is not first[name]}
+    for gain, how, limit in ((LOUD, "large", _LOUDEST), (1 / QUIET, "small", math.inf)) if steering else ():
+        for sample in plain:
+            shapes = {name: values.shape for name, values in sample.arrays.items()}
+            arrays = seeded_values(graph, shapes, [name for name in shapes if name not in steering], seed + 1, gain)
+            arrays = {name: arrays[name] if name in arrays else _spread(x, gain) for name, x in sample.arrays.items()}
+            yield Sample(f"{sample.label}, with {how} values", arrays, is_plain=False, is_edge=True, limit=limit)
+
+
+def _spread(values: np.ndarray, gain: float) -> np.ndarray:
+    """Whole numbers stay as they are, since they may be indices or a mask."""
+    if values.dtype.kind != "f" or np.array_equal(values, np.trunc(values)):
+        return values
+    return np.asarray(values.mean() + (values - values.mean()) * gain, values.dtype)
 
 
 def _resized(models: _Models, first: Sample, seed: int) -> list[Sample]:

@@ -15,10 +15,11 @@ from inspector.base.text import count
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.runner import Runner, Value, reads_of
 from inspector.comparison.findings import Verdict
+from inspector.comparison.numerics.drift import COARSE_LIMIT
 from inspector.comparison.numerics.metrics import Check, distance, local_scale, measure, movement, tolerance_of
-from inspector.comparison.numerics.number_formats import NumberFormat
+from inspector.comparison.numerics.number_formats import Digits, NumberFormat
 from inspector.comparison.numerics.tolerances import Judge
-from inspector.graph import Node, Tensor
+from inspector.graph import Graph, Node, Tensor
 
 if TYPE_CHECKING:
     from inspector.comparison.execute.samples import Sample
@@ -34,6 +35,7 @@ _WEAK, _RUINED = 0.1, 0.25
 """Relative L2 errors: from which rounding could hide a fault, and which no precision excuses."""
 
 _CLIPPED_SHARE = 0.01
+_DRIFT_RUNS = 8
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,13 @@ class Precision:
     """Whether a float32 device rounds the operands of its products to 11 bits, as float16 and TF32 do."""
     formats: Mapping[str, NumberFormat | None] = field(default_factory=dict)
     resolutions: Mapping[str, float] = field(default_factory=dict)
-    """By tensor, how far writing its file has rounded it."""
+    """By tensor, how far writing its file has rounded its largest values."""
+    digits: Digits | None = None
+
+    def resolution(self, name: str, values: np.ndarray) -> float | np.ndarray:
+        """How far writing the tensor's file has rounded each of these values."""
+        largest = self.resolutions.get(name, 0.0)
+        return self.digits.places(values) if self.digits and largest and not self.bits else largest
 
     def step(self, name: str) -> float:
         return found.step if (found := self.formats.get(name)) else 0.0
@@ -63,6 +71,8 @@ class DeviceJudge(Judge):
         precision = self.precision
         is_plain = want.shape == got.shape and want.size and tolerance_of(want.dtype) and not self.detects
         is_smooth = not any(node.traits.ranking or node.traits.rounding for node in self.nodes)
+        if is_plain and precision.bits and (note := self._wiped_out(name)):
+            return Check(Verdict.DIFFERS, measure(want, got), note=note)
         if is_plain and precision.bits and (coarse := self._within_noise(name, want, got)) and (coarse.ok or is_smooth):
             return coarse
         outcome = super().check(name, want, got, sample)
@@ -88,7 +98,37 @@ class DeviceJudge(Judge):
         runner = Runner(replace(part, tensors=changed), self.runner.runtime)
         return ActivationCache(runner, {key: adjust(key, x) for key, x in self.feeds.items()}, adjust=adjust)[name]
 
-    def _movements(self, name: str, want: np.ndarray) -> Iterator[np.ndarray]:
+    def drifts(self, name: str, want: np.ndarray, got: np.ndarray) -> bool:
+        """Whether the result of many layers is far off, and by more than rounding or truncating them all explains."""
+        scale = local_scale(want)
+        step = np.minimum(self.precision.step(name) + self.precision.resolution(name, got), scale)
+        error = _rms(np.maximum(distance(want, got) - step, 0) / scale)
+        if error <= COARSE_LIMIT * _rms(np.nan_to_num(want / scale, posinf=0, neginf=0)):
+            return False
+        if any(error <= 4 * _rms(moved / scale) for moved in self._movements(name, want, _DRIFT_RUNS)):
+            return False
+        return not any(error <= 2 * _rms(moved / scale) for moved in self._movements(name, want, 1, truncates=True))
+
+    def _wiped_out(self, name: str) -> str:
+        """Says so if an output joins values so unlike that its step erases some, as it does scores beside boxes."""
+        graph, step = self.runner.graph, self.precision.step(name)
+        if step < 1 / FEWEST_LEVELS or not _is_copied_out(graph, name):
+            return ""
+        for node in reversed(self.nodes):
+            operands = reads_of(graph, (node,))
+            if node.traits.copies and len(operands) > 1 and _is_copied_out(graph, node.writes[0]):
+                cache = ActivationCache(self.runner, self.feeds)
+                for operand in operands:
+                    values = cache[operand]
+                    is_float = isinstance(values, np.ndarray) and values.dtype.kind == "f" and values.size
+                    if is_float and 0 < (largest := np.abs(values).max()) < 2 * step:
+                        return (
+                            f"The result's step of {step:.3g} wipes out {operand!r}, which reaches {largest:.3g}. "
+                            "Make that an output of its own, or keep this op in float."
+                        )
+        return ""
+
+    def _movements(self, name: str, want: np.ndarray, runs: int, *, truncates: bool = False) -> Iterator[np.ndarray]:
         """How far rounding moves each element. It is drawn at random, as the device's own scales are not known."""
         precision, random = self.precision, np.random.default_rng(0)
         readers = self.runner.graph.readers
@@ -110,7 +150,10 @@ class DeviceJudge(Judge):
 
         def tensors(key: str, values: np.ndarray) -> np.ndarray:
             if key in precision.resolutions:
-                values = dithered(values, precision.resolutions[key])
+                # Unlike a quantized zero, a printed one may stand for a small number.
+                values = values + (random.random(values.shape, np.float32) - 0.5) * precision.resolution(key, values)
+            if key not in self.feeds and precision.step(key):
+                values = dithered(values, precision.step(key)) - truncates * precision.step(key) / 2 * (values != 0)
             is_multiplied = any(node.traits.heavy for node in readers[key] if node in self.nodes)
             if key in self.feeds and key in precision.formats:
                 is_rounded = precision.name == "int8" and precision.step(key)
@@ -119,7 +162,7 @@ class DeviceJudge(Judge):
             is_fused = key not in self.feeds and all(self._is_folded(node) for node in readers[key])
             return rounded(values) if (is_multiplied or precision.bits) and not is_fused else values
 
-        for _ in range(2 if want.size > 1024 else 4):
+        for _ in range(runs):
             if isinstance(other := self.rerun(name, weights, tensors), np.ndarray) and other.shape == want.shape:
                 yield movement(want, other)
 
@@ -157,17 +200,23 @@ class DeviceJudge(Judge):
             note = f"The device {SATURATES} in {count(int(clipped.sum()), 'element')}, beyond its calibrated range."
             errors[clipped] *= not _is_slight(clipped, want, got, step)
         rtol = max(self._rtol(want, got), tolerance_of(np.float16) if found and found.name == "float16" else 0)
-        floor, margin = rtol * local_scale(want), 2 + 4 / math.sqrt(want.size)
-        noise = peak = 0.0
-        if np.any(errors > floor + 0.51 * step) and (moved := list(self._movements(name, want))):
-            noise, peak = _rms(np.stack(moved)), float(max(x.max() for x in moved))
+        scale = local_scale(want)
+        floor, margin = rtol * scale, 2 + 4 / math.sqrt(want.size)
+        steps = step if self.precision.bits else self.precision.resolution(name, got)
+        noise, peaks = 0.0, np.zeros(())
+        runs = 2 if want.size > 1024 and self.precision.bits else 4
+        if np.any(errors > floor + 0.51 * steps) and (moved := list(self._movements(name, want, runs))):
+            noise, most = _rms(np.stack(moved)), np.max(moved, axis=0)
+            peaks = most.max() if self.precision.bits else _local_peaks(most, scale)
         signal = _rms(np.where(np.abs(want) <= metrics.scale, want, 0))
         if noise > _RUINED * signal:
-            noise = peak = 0.0
+            noise, peaks = 0.0, np.zeros(())
             note = "Rounding alone would ruin this result. Dump the tensors in between, or keep these ops in float."
         # Rounding errors are spread evenly over a step, and over one to a side if the device truncates.
         expected = math.sqrt(step**2 / 12 * np.mean((want != 0) | (got != 0)) + noise**2)
-        tolerance, beyond = rtol + (step + margin * peak) / metrics.scale, errors > floor + step + margin * peak
+        beyond = errors > floor + steps + margin * peaks
+        allowed = np.broadcast_to(steps + margin * peaks, want.shape)[np.abs(want) <= metrics.scale]
+        tolerance = rtol + float(allowed.max(initial=0)) / metrics.scale
         if beyond.any():
             is_explained = SATURATES not in note or not np.any(beyond & ~clipped)
             return Check(Verdict.DIFFERS, metrics, tolerance, note * is_explained)
@@ -199,6 +248,19 @@ def channel_ranges(weights: np.ndarray) -> np.ndarray:
     if weights.ndim == 2:
         return np.maximum(magnitudes.max(0, keepdims=True), magnitudes.max(1, keepdims=True))
     return magnitudes.max(tuple(range(weights.ndim > 2, weights.ndim)), keepdims=True)
+
+
+def _local_peaks(moved: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """How far rounding may move each float, from how far it was seen to. A large channel has no say in the others."""
+    shares = np.asarray(moved / scale)[moved > 0]
+    usual = np.quantile(shares, 0.9) if shares.size else 0.0
+    return np.minimum(moved.max(), 2 * usual * scale + 8 * moved)
+
+
+def _is_copied_out(graph: Graph, name: str) -> bool:
+    """Whether the tensor's values reach an output as they are."""
+    copies = (result for node in graph.readers[name] if node.traits.copies for result in node.writes)
+    return name in graph.outputs or any(_is_copied_out(graph, result) for result in copies)
 
 
 def _shift(result: np.ndarray, operand: np.ndarray, step: float) -> float:

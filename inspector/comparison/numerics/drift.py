@@ -28,6 +28,7 @@ from inspector.comparison.numerics.metrics import (
 )
 from inspector.comparison.numerics.reruns import requantizes, with_ties_moved
 from inspector.graph import Graph
+from inspector.graph.traversal import ancestors
 from inspector.runtimes.runtime import Runtime
 
 NOTABLE = 1e-3
@@ -87,8 +88,12 @@ class DriftJudge:
         if np.isinf(errors).any():
             return outcome
         scale = np.maximum(local_scale(want), 1e-30, dtype=np.float64)
-        # The gap between two indices says nothing of how near the tie was.
-        relative = (lambda x: x / scale) if is_float else (lambda x: (x > rtol * scale).astype(np.float64))
+        # The gap between two indices says nothing of how near the tie was. That between two levels does.
+        most = np.inf if self._holds_levels(name, want) else 1
+
+        def relative(gaps: np.ndarray) -> np.ndarray:
+            return gaps / scale if is_float else np.where(gaps > rtol * scale, np.minimum(gaps, most), 0)
+
         excess = _descending(relative(errors) - rtol * is_float)
         if not excess.size:
             return replace(outcome, verdict=Verdict.OK)
@@ -112,6 +117,12 @@ class DriftJudge:
         if not metrics.unmatched or any(metrics.unmatched <= _MARGIN * number for number in changed):
             return Check(Verdict.OK, metrics, rtol, flipped=metrics.unmatched)
         return Check(Verdict.DIFFERS, metrics, rtol, f"Only one side has {count(metrics.unmatched, 'detection')}.")
+
+    def _holds_levels(self, name: str, values: np.ndarray) -> bool:
+        """Whether these are quantized values."""
+        traits = [node.traits for node in ancestors(self.nodes, [name])] if values.dtype.kind in "iu" else []
+        is_chosen = any(each.ranking or each.detecting for each in traits)
+        return values.itemsize <= 2 and any(each.quantized for each in traits) and not is_chosen
 
     def _has_free_size(self, name: str) -> bool:
         return not self.runner.graph.tensors[name].is_fixed

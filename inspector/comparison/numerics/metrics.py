@@ -17,7 +17,9 @@ _TOLERANCES |= {"float16": 4e-3, "bfloat16": 3e-2}
 STAND_IN = 1e30
 """From this magnitude on, a value stands for infinity, as -FLT_MAX does."""
 
-_MASK = 1e4
+MASK = 1e4
+"""The least magnitude of an attention mask."""
+
 _BLOCK = 1 << 16
 """So many elements of both tensors, and their difference, fit in the processor's cache."""
 
@@ -207,7 +209,7 @@ def _ordinary_limit(low: float, high: float) -> float:
     """
     if not (low > -STAND_IN and high < STAND_IN):
         return STAND_IN
-    return -low / 2 if -low >= max(_MASK * 0.99, 100 * high) and high > 0 else math.inf
+    return -low / 2 if -low >= max(MASK * 0.99, 100 * high) and high > 0 else math.inf
 
 
 def _ordinary(a: np.ndarray, b: np.ndarray) -> np.ndarray:

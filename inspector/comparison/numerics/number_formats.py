@@ -38,7 +38,12 @@ class Digits(NamedTuple):
     def resolution(self, values: np.ndarray) -> float:
         """The place of the last digit, at the largest magnitude."""
         largest = float(np.abs(values).max(initial=0, where=np.isfinite(values)))
-        return 10.0 ** max(-self.decimals, math.floor(math.log10(largest or 1e-30)) + 1 - self.significant)
+        return float(self.places(np.array(largest)))
+
+    def places(self, values: np.ndarray) -> np.ndarray:
+        """The place of each value's last digit."""
+        magnitudes = np.where(np.isfinite(values), np.abs(values), 0).astype(np.float64)
+        return 10.0 ** np.maximum(-self.decimals, np.floor(np.log10(magnitudes + 1e-300)) + 1 - self.significant)
 
 
 def number_format(values: np.ndarray, resolution: float = 0.0, chance: float = _CHANCE) -> NumberFormat | None:

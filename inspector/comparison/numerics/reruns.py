@@ -134,16 +134,17 @@ def requantizes(graph: Graph, node: Node) -> bool:
     """Whether the op rounds from integers to integers, so that no nudge of a tensor of floats reaches its ties."""
     if not (node.traits.quantized and node.traits.rounding):
         return False
-    return not any(_is_float(graph.tensors[name]) for name in (node.inputs[0], *node.writes))
+    first = next((name for name in node.reads if not graph.tensors[name].is_constant), node.inputs[0])
+    return not any(_is_float(graph.tensors[name]) for name in (first, *node.writes))
 
 
 def with_ties_moved(runner: Runner, nodes: Group, chosen: Iterable[Node], sign: int) -> Runner:
-    """A runner of the nodes, in which each chosen one that `requantizes` has a nudged copy of its last scale."""
+    """A runner of the nodes, in which each chosen one that `requantizes` has its result's scale nudged."""
     part = runner.graph.part(nodes)
     tensors, moved = dict(part.tensors), {}
     for node in (node for node in chosen if requantizes(part, node)):
         scales = [at for at, name in enumerate(node.inputs) if name and _is_float(tensors[name])]
-        if scales and (scale := tensors[node.inputs[at := scales[-1]]]).is_constant:
+        if scales and (scale := tensors[node.inputs[at := scales[node.traits.result_scale]]]).is_constant:
             name = f"{scale.name}, nudged for {node.name}"
             tensors[name] = Tensor.of(_nudge(scale.read(), sign, _SCALE_RTOL), name=name)
             moved[node] = replace(node, inputs=(*node.inputs[:at], name, *node.inputs[at + 1 :]))

@@ -155,6 +155,7 @@ add(_GELUS, activation=True, pointwise=True, approximated=True, category="activa
 add("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax", category="activation")
 add("QLinearAdd QLinearMul", category="arithmetic")
 add("QLinearConcat GatherBlockQuantized", category="arrangement")
+add("QLinearConcat", result_scale=0)
 add("QLinearWhere", category="logic")
 add(_NORMS, category="normalisation")
 add("GatherBlockQuantized", roles={1: "index"})
