@@ -200,7 +200,9 @@ def test_blocks_fold_and_unfold(shown):
     drawing.canvas.click(position={"x": 34, "y": before["y"] + 10})  # its bar in the margin
     drawing.until("boxes", lambda names: "stage/block0" in names)
     cell.get_by_role("button", name="Constants").click()
-    drawing.until("boxes", lambda names: "/stage/block0/two" in names)
+    expect(cell.get_by_role("button", name="Constants")).to_have_attribute("aria-pressed", "true")
+    drawing.double_click("stage/block0")
+    drawing.until("boxes", lambda names: "/stage/block0/two" in names and "stage/block1" in names)
 
 
 def test_bodies_can_be_entered(notebook, shown):

@@ -7,21 +7,23 @@ const GONE_HTML = `<div class="gi-note gi-gone" role="alert">The kernel was rest
   longer answers. Run the cell again.</div>`.replace(/\s+/g, " ");
 
 function render({ model, el }) {
-  let wasGone = false;
-  // ipywidgets gives this class to the element of every widget whose kernel is gone.
-  const isGone = () => el.classList.contains("jupyter-widgets-disconnected");
-  const update = () => setHtml(el, isGone() ? GONE_HTML : model.get("html"));
-  const watcher = new MutationObserver(() => {
-    if (wasGone === (wasGone = isGone())) return;
-    for (const part of el.parentElement?.children ?? []) part.inert = wasGone && part !== el;
+  let isGone = false;
+  const update = () => setHtml(el, isGone ? GONE_HTML : model.get("html"));
+  const setGone = (value) => {
+    isGone = value;
+    for (const part of el.parentElement?.children ?? []) part.inert = isGone && part !== el;
     update();
-  });
+  };
+  const unheard = ({ target }) => el.parentElement?.contains(target) && setGone(true);
   el.classList.add("gi", "gi-markup", "gi-activity");
-  watcher.observe(el, { attributeFilter: ["class"] });
-  listenForActions(el, connect(model));
+  listenForActions(el, connect(model, el));
+  // At a restart, ipywidgets marks the box around this. Any other loss shows when a message is sent.
+  const isMarked = () => el.closest(".jupyter-widgets-disconnected") !== null;
+  model.on("comm_live_update", () => setTimeout(() => setGone(isMarked())));
+  document.addEventListener("gi-gone", unheard);
   model.on("change:html", update);
   update();
-  return () => watcher.disconnect();
+  return () => document.removeEventListener("gi-gone", unheard);
 }
 
 export default { render };

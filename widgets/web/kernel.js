@@ -10,10 +10,16 @@ function saveFile(name, bytes) {
 }
 
 /** Returns `ask(action, value)`. A widget can be shown in several places; only the one that asked saves a file. */
-export function connect(model) {
+export function connect(model, el) {
   const asker = Math.random();
   model.on("msg:custom", (message, buffers) => {
     if (message.download && message.asker === asker) saveFile(message.download, buffers[0]);
   });
-  return (action, value) => model.send({ action, value, asker });
+  return (action, value) => {
+    try {
+      model.send({ action, value, asker });
+    } catch {
+      el.dispatchEvent(new Event("gi-gone", { bubbles: true })); // The line was closed with its kernel.
+    }
+  };
 }

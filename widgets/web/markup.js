@@ -18,7 +18,7 @@ function render({ model, el }) {
     fill();
   };
   el.classList.add("gi", "gi-markup");
-  listenForActions(el, connect(model));
+  listenForActions(el, connect(model, el));
   model.on("change:html", update);
   model.on("change:entries", fill);
   update();

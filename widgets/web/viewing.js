@@ -6,7 +6,7 @@ import { connect } from "./kernel.js";
 const SETTLING_MS = 800;
 
 export function renderCanvas({ model, el }) {
-  const ask = connect(model);
+  const ask = connect(model, el);
   const viewer = new Viewer(el, ask);
   const picture = keepPicture(model, el, viewer.stage, ask);
   // A scene comes with the colours and the selection that belong to it, so all changes of a message apply together.
