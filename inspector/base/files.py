@@ -1,5 +1,6 @@
 """The file system, with errors that users can read. A failure while writing leaves the earlier files as they were."""
 
+import codecs
 import itertools
 import os
 import re
@@ -27,6 +28,14 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}.") from error
+
+
+def decoded(path: Path) -> str:
+    """The text of a file in UTF-8, or in the UTF-16 that PowerShell and spreadsheets write."""
+    with reading(path):
+        data = path.read_bytes()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
 
 
 def files_in(given: object) -> Iterator[Path]:

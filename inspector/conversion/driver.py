@@ -41,7 +41,7 @@ class _Driver:
             run_pass(work)
         self.graph, self.steps, self.target = work.graph, work.steps, work.target
         self.builder = self.target.builder(self.graph, self.rules)
-        self.namer = Namer(source, self.graph)
+        self.namer = Namer(source, self.graph, reserved=self.builder.outputs if self.target.outputs_are_layers else ())
         self.nodes: list[Node] = []
         self.tensors: dict[str, Tensor] = {}
         self.notes: list[str] = []

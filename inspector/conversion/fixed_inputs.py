@@ -42,4 +42,6 @@ def with_fixed_inputs(graph: Graph, target: str) -> Graph:
 
 def _example(tensor: Tensor) -> str:
     shape = (1, 3, None, None) if tensor.shape is None else tensor.shape
-    return f"{tensor.name}={','.join(str(size) if isinstance(size, int) else '224' for size in shape)}"
+    is_image = len(shape) == 4
+    sizes = (size if isinstance(size, int) else 3 if is_image and axis == 1 else 224 for axis, size in enumerate(shape))
+    return f"{tensor.name}={','.join(map(str, sizes))}"

@@ -1,6 +1,6 @@
 """Giving what a step emitted its final names."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from inspector.base.names import Names
@@ -18,8 +18,10 @@ def rewired(node: Node, names: Mapping[str, str]) -> Node:
 class Namer:
     """A name of the source is only ever given to the node or the tensor that replaces it."""
 
-    def __init__(self, *sources: Graph) -> None:
-        self._nodes = Names(node.name for graph in sources for node in graph.nodes)
+    def __init__(self, *sources: Graph, reserved: Collection[str] = ()) -> None:
+        """A `reserved` name goes only to the node that writes the tensor of that name."""
+        self._reserved = reserved
+        self._nodes = Names([*reserved, *(node.name for graph in sources for node in graph.nodes)])
         self._tensors = Names(name for graph in sources for name in graph.tensors)
 
     def rename(
@@ -33,10 +35,12 @@ class Namer:
         drafted = {tensor.name: tensor for tensor in draft.tensors}
         names, wanted, nodes = dict(results), dict(draft.names), []
         for node in draft.nodes:
-            if node.name in wanted:
-                name = self._nodes.fresh(wanted[node.name])
+            if own := [results[written] for written in node.writes if results.get(written) in self._reserved]:
+                name = own[0]
+            elif node.name == main and node.name not in wanted and stem not in self._reserved:
+                name = stem
             else:
-                name = stem if node.name == main else self._nodes.fresh(f"{stem}/{node.op.lower()}")
+                name = self._nodes.fresh(wanted.get(node.name, f"{stem}/{node.op.lower()}"))
             for index, read in enumerate(node.reads):
                 if is_scratch(read) and read not in names:
                     names[read] = self._tensors.fresh(f"{name}.{drafted[read].label or index}")

@@ -11,7 +11,7 @@ from inspector.base.errors import InputError
 from inspector.base.plugins import Plugins
 from inspector.conversion.builder import Builder
 from inspector.conversion.preparation import Pass, drop_unused, expand, fold_constants, is_constant
-from inspector.conversion.registry import ANY_OP, Registry, Rule, load_builtins
+from inspector.conversion.registry import ANY_OP, Refusal, Registry, Rule, load_builtins
 from inspector.conversion.steps import Step
 from inspector.graph import FORMATS, Graph, Node
 
@@ -29,6 +29,15 @@ class Limit(NamedTuple):
     allows: Callable[[Mapping[str, Any], Sequence[Any]], bool]
     """Takes the op's attributes and the shapes of its operands."""
 
+    def is_broken_by(self, attrs: Mapping[str, Any], shapes: Sequence[Any]) -> bool:
+        try:
+            return not self.allows(attrs, shapes)
+        except (LookupError, TypeError) as error:
+            raise Refusal(
+                f"The target's limit {self.reason!r} fails on it with {type(error).__name__}: {error}.",
+                f"Correct the limit. It got the shapes {list(shapes)}, and {', '.join(attrs) or 'no attributes'}.",
+            ) from error
+
 
 @dataclass(frozen=True, kw_only=True)
 class Target(ABC):
@@ -45,6 +54,8 @@ class Target(ABC):
     """Its own rules, which come before the built-in ones and after a user's."""
     runtime: str = ""
     """The runtime that its files are for. Where that is installed, verification also runs the whole file on it."""
+    outputs_are_layers: bool = False
+    """Whether results are asked for by layer. Each output then gets a layer of its name, and spare tops do no harm."""
     precision: np.dtype | None = None
     """The narrow float type that it converts to. Its outputs are then held to a signal-to-noise ratio."""
     min_snr: float | None = None

@@ -133,3 +133,17 @@ def test_rockchips_toolkit_takes_a_new_opset_with_a_dynamic_batch(tmp_path):
 def test_an_absent_runtime_is_no_silent_pass(tmp_path, monkeypatch):
     monkeypatch.delenv("RKNN_PYTHON", raising=False)
     assert "Not run on the runtime of onnx-rknn" in inspector.convert(GATE, "onnx-rknn").save(tmp_path / "out.onnx")
+
+
+@pytest.mark.opencv4
+def test_windows_that_opencv_4_misreads_are_avoided_without_running_it(tmp_path):
+    proto = model(
+        "(float[1, 2, 6, 6] x) => (float[1, 6, ?, ?] y)",
+        """c = Conv <auto_pad = "SAME_LOWER", kernel_shape = [2, 2]> (x, w)
+           y = ConvTranspose <strides = [2, 2], dilations = [2, 1], group = 2, kernel_shape = [3, 3]> (c, v)""",
+        w=(4, 2, 2, 2),
+        v=(4, 3, 3, 3),
+    )
+    source, inputs = written(proto, tmp_path)
+    inspector.convert(source, "onnx-opencv4").save(tmp_path / "out.onnx", verify=False)
+    judge("opencv4", tmp_path / "out.onnx", source, inputs)

@@ -5,7 +5,8 @@ import pytest
 
 import inspector
 from inspector import Status
-from tests.onnx_to_onnx.models import converted, model, ops
+from inspector.formats.onnx import to_proto
+from tests.onnx_to_onnx.models import converted, model, ops, run
 
 IMAGE = "(float[N, 4, 6, 6] x) => (float[?, ?, ?, ?] y)"
 ROWS = "(float[N, 4] x) => (float[?, ?] y)"
@@ -110,3 +111,33 @@ def test_the_steps_say_what_became_of_each_op():
 def test_random_ops_are_no_repeats():
     source = model(ROWS, "a = RandomNormalLike (x)  c = RandomNormalLike (x)  y = Sub (a, c)")
     assert len(inspector.convert(source, "onnx").result.nodes) == 3
+
+
+@pytest.mark.parametrize("name", ["unk", "dynamic", "?"])
+def test_a_placeholder_name_does_not_make_two_axes_equal(name):
+    source = model("(float[N, 4] x, float[N, 4] z) => (float[N, 4] y)", "s = Shape (z)  y = Expand (x, s)")
+    for info in source.graph.input:
+        info.type.denotation, info.type.tensor_type.shape.dim[0].dim_param = "TENSOR", name
+    proto = to_proto(inspector.convert(source, "onnx").result)
+    assert run(proto, {"x": np.ones((1, 4), np.float32), "z": np.ones((3, 4), np.float32)})[0].shape == (3, 4)
+    assert proto.graph.input == source.graph.input
+
+
+def test_a_merged_reshape_still_takes_no_detections():
+    source = model(
+        "(float[N] x, float[N, L, 2] masks) => (float[K, 1, L, 2] y) <float[K, L, 2] kept>",
+        """on = Greater (x, low)  kept = Compress <axis = 0> (masks, on)
+           a = Unsqueeze (kept, zero)  c = Squeeze (a, zero)  y = Unsqueeze (c, one)""",
+        low=np.float32(0),
+        zero=[0],
+        one=[1],
+    )
+    proto = to_proto(inspector.convert(source, "onnx").result)
+    (y,) = run(proto, {"x": -np.ones(3, np.float32), "masks": np.ones((3, 5, 2), np.float32)})
+    assert y.shape == (0, 1, 5, 2)
+
+
+@pytest.mark.parametrize(("op", "factor"), [("Div", 0), ("Mul", np.inf)])
+def test_an_infinite_scale_stays_out_of_the_weights(op, factor):
+    source = model(ROWS, f"p = MatMul (x, w)  y = {op} (p, k)", w=(4, 4), k=np.float32([1, factor, 2, 3]))
+    assert ops(converted(source)[1]) == f"MatMul {op}"

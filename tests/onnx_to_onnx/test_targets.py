@@ -125,3 +125,41 @@ def test_constant_indices_need_no_gather_nd():
 def test_the_support_table_has_the_targets():
     row = inspector.support(ops=["And"])["And"]
     assert [row[name] for name in ("onnx-opencv", "onnx-opencv4", "onnx-rknn")] == ["direct", "composed", "direct"]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "Mul\r\nAdd\r\nClip\r\n".encode("utf-16"),
+        b'"Mul",\r\n"Add",\r\n"Clip",\r\n',
+        b"Mul, Add; Clip",
+        b"onnx::Mul\nonnx.Add\nai.onnx::Clip\nai.onnx.ml.Scaler",
+        "Mul\u200b\nAdd\xa0\nClip".encode(),
+    ],
+)
+def test_a_list_is_read_as_people_save_it(saved, tmp_path):
+    (tmp_path / "ops.txt").write_bytes(saved)
+    conversion = inspector.convert(model(IMAGE, "y = HardSwish (x)"), "onnx", ops=tmp_path / "ops.txt")
+    assert conversion.ok and conversion.target.ops - {"ai.onnx.ml.Scaler"} == {"Mul", "Add", "Clip"}
+
+
+def test_a_mistake_in_a_limit_is_named():
+    with pytest.raises(InputError, match=r"no op 'relu'.*'Relu'"):
+        ONNX.derive("chip", limits=[Limit("relu", "is absent", lambda attrs, shapes: False)])
+    chip = ONNX.derive("chip", limits=[Limit("Softmax", "is flat", lambda attrs, shapes: attrs["axes"] == 1)])
+    (declined, *_) = inspector.convert(model(IMAGE, "y = Softmax (x)"), chip).steps[0].declined
+    assert "'is flat' fails on it with KeyError: 'axes'" in declined.reason
+
+
+def test_a_contrib_op_in_a_function_is_decomposed():
+    function = """<domain: "local", opset_import: ["" : 18, "com.microsoft" : 1]>
+        Gate (a) => (b) { b = com.microsoft.QuickGelu (a) }"""
+    source = model(IMAGE, "y = local.Gate (x)", extra=function)
+    source.opset_import.add(domain="com.microsoft", version=1)
+    (gate,) = converted(source)[1].functions
+    assert {node.domain for node in gate.node} == {""}
+
+
+def test_an_input_with_a_default_does_not_go_in_silence():
+    source = model("(float[2] x, float[2] gain) => (float[2] y)", "y = Mul (x, gain)", gain=(2,))
+    assert "can no longer be fed: 'gain'" in " ".join(inspector.convert(source, "onnx").result.notes)

@@ -294,9 +294,7 @@ class CaffeBuilder(Builder):
         value = values[name]
         if self.target.outputs_are_layers and (node.name != name or len(self.draft.nodes) != 1 or len(values) > 1):
             self.draft.main.extend(layer.name for layer in self.draft.nodes[-1:])
-            copy = self.copy(value)
-            self.draft.names.append((self.draft.nodes[-1].name, name))
-            return copy
+            return self.copy(value)
         is_read = any(value.name in layer.inputs for layer in self.draft.nodes)
         is_shared = any(other is value for key, other in values.items() if key != name)
         return self.copy(value) if is_read or is_shared else value

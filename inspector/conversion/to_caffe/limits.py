@@ -93,6 +93,11 @@ _IN_BOTH = (
 OPENCV_LIMITS = (
     *_IN_BOTH,
     Limit("DetectionOutput", "cannot parse CORNER_SIZE", lambda fields, _: fields["code_type"] != "CORNER_SIZE"),
+    Limit(
+        "DetectionOutput",
+        "takes no variances with variance_encoded_in_target",
+        lambda fields, shapes: not fields.get("variance_encoded_in_target") or shapes[2][1] == 1,
+    ),
     Limit("DetectionOutput", "ignores eta", lambda fields, _: fields["nms_param"].get("eta", 1) == 1),
     Limit("BatchNorm", "has no exact batch statistics", lambda fields, _: fields.get("use_global_stats", True)),
     Limit("Concat", "needs two bottoms or more", lambda _, shapes: len(shapes) > 1),

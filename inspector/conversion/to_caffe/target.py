@@ -59,8 +59,6 @@ class CaffeTarget(Target):
     max_rank: int = 32
     """The fewest and the most axes that a blob can have."""
     limits: tuple[Limit, ...] = ()
-    outputs_are_layers: bool = False
-    """Whether results are asked for by layer. Each output then gets a layer of its name, and spare tops do no harm."""
     fences: tuple[Fence, ...] = ()
     respellings: tuple[Respelling, ...] = ()
     keeps_batch: bool = False
@@ -103,7 +101,7 @@ class CaffeTarget(Target):
             if field != "tops" and value is not None and not self._accepts(layer, field, value):
                 return f"cannot have {field}: {value}"
         limits = (limit for limit in self.limits if limit.layer in (layer, EVERY_LAYER))
-        return next((limit.reason for limit in limits if not limit.allows(fields, shapes)), None)
+        return next((limit.reason for limit in limits if limit.is_broken_by(fields, shapes)), None)
 
     def derive(
         self,

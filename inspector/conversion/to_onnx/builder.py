@@ -302,7 +302,20 @@ class OnnxBuilder(Builder):
         model = replace(
             make_graph(graph.name, nodes, tensors, graph.inputs, graph.outputs, self.opset), sizes=graph.sizes
         )
-        return with_records(model, source.native, self.opset, self.functions) if source.format == "onnx" else model
+        if source.format != "onnx":
+            return model
+        model = replace(model, notes=(*model.notes, *_notes_on_defaults(source)))
+        return with_records(model, source.native, self.opset, self.functions)
+
+
+def _notes_on_defaults(source: Graph) -> list[str]:
+    """From IR version 4 on, a caller may feed an input that has an initializer, or leave it out."""
+    proto, body = source.native.proto, source.native.body
+    if proto is None or body is None or proto.ir_version < 4:
+        return []
+    names = [info.name for info in body.proto.input if info.name in body.weights and info.name in source.tensors]
+    listed = ", ".join(map(repr, names[:5])) + f" and {len(names) - 5:,} more" * (len(names) > 5)
+    return [f"Inputs that have default values become constants, and can no longer be fed: {listed}."] * bool(names)
 
 
 def _is_declared(layer: Node) -> bool:

@@ -79,6 +79,9 @@ class OnnxTarget(Target):
         if self.types is not None:
             object.__setattr__(self, "types", _type_names(self.types))
         object.__setattr__(self, "limits", tuple(self.limits))
+        checked_names(
+            {limit.layer for limit in self.limits} - {ANY_OP, *(op.rpartition(".")[2] for op in self.ops or ())}
+        )
 
     def derive(
         self,
@@ -135,9 +138,9 @@ class OnnxTarget(Target):
                 return f"{shape} needs a fixed size for every axis."
             if self.types is not None and tensor.dtype is not None and tensor.dtype.name not in self.types:
                 return f"It needs a tensor of {tensor.dtype}, which {self.name} does not have."
-        if limits := [limit for limit in self.limits if limit.layer in (node.op, ANY_OP)]:
+        if limits := [limit for limit in self.limits if limit.layer in (node.op, f"{node.domain}.{node.op}", ANY_OP)]:
             settings, shapes = operators.settings(node, opset, operands), [t and t.shape for t in operands]
-            broken = (limit for limit in limits if not limit.allows(settings, shapes))
+            broken = (limit for limit in limits if limit.is_broken_by(settings, shapes))
             return next((f"The {node.op} of {self.name} {limit.reason}." for limit in broken), None)
         return None
 

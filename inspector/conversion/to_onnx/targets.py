@@ -32,6 +32,11 @@ OPENCV4 = ONNX.derive(
     remove=_NOT_IN_OPENCV4.split(),
     limits=[
         Limit("Pad", "reflects only tensors with four axes", lambda a, x: a["mode"] != "reflect" or len(x[0]) == 4),
+        Limit("Conv", "pads SAME_LOWER on the wrong side", lambda a, _: a["auto_pad"] != "SAME_LOWER"),
+        *(
+            Limit(op, "ignores dilations", lambda a, _: set(a.get("dilations", ())) <= {1})
+            for op in ("ConvTranspose", "MaxPool")
+        ),
     ],
     faults=(HARD_SIGMOID_GATE, ERF_GELU),
 )

@@ -12,6 +12,8 @@ from inspector.base.errors import InputError
 from inspector.base.text import shape_text
 from inspector.graph import Dim, Shape, Tensor
 
+_NO_NAMES = frozenset({"", "?", "*", "-1", "none", "null", "unk", "unknown", "dynamic"})
+
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Container(Tensor):
@@ -64,16 +66,16 @@ def from_type(name: str, proto: TypeProto) -> Tensor:
     if kind != "tensor_type":
         return Container(name, type=proto.SerializeToString()) if kind else Tensor(name)
     inner = proto.tensor_type
-    shape = tuple(_dim(dim) for dim in inner.shape.dim) if inner.HasField("shape") else None
+    shape = tuple(dim_of(dim) for dim in inner.shape.dim) if inner.HasField("shape") else None
     return Tensor(name, dtype_of(inner.elem_type), shape)
 
 
-def _dim(dim: TensorShapeProto.Dimension) -> Dim:
-    # Exporters also write -1 or "?" for a dynamic axis, and two such axes need not be equal.
+def dim_of(dim: TensorShapeProto.Dimension) -> Dim:
+    # Exporters also write -1, "?" or "unk" for a dynamic axis, and two such axes need not be equal.
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
     name = dim.dim_param
-    return name if isinstance(name, str) and name not in ("", "?", "None", "-1") else None
+    return name if isinstance(name, str) and name.lower() not in _NO_NAMES else None
 
 
 def type_bytes(tensor: Tensor) -> bytes:

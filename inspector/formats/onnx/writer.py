@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from inspector.base.errors import InputError
 from inspector.base.progress import track
@@ -21,7 +21,7 @@ from inspector.formats.onnx.metadata import metadata_of
 from inspector.formats.onnx.model import Model, first_version
 from inspector.formats.onnx.skeleton import BULK_BYTES, refill
 from inspector.formats.onnx.storage import RAW_DATA, Storage, without_values
-from inspector.formats.onnx.values import code_of, is_packed, type_bytes
+from inspector.formats.onnx.values import code_of, dim_of, is_packed, type_bytes
 from inspector.graph import Graph, Missing, Node, Tensor
 
 PROTOBUF_BYTES = 2**31 - 1
@@ -194,7 +194,21 @@ class _Encoder:
                 info.ClearField("type")
             if encoded := type_bytes(self.graph.tensors[name]):
                 info.type.ParseFromString(encoded)
+                if name in known:
+                    _keep_labels(known[name].type, info.type)
             yield info
+
+
+def _keep_labels(old: TypeProto, new: TypeProto) -> None:
+    """Copy what a Tensor does not hold: denotations, and names such as "?" that tell no axes apart."""
+    if old.denotation:
+        new.denotation = old.denotation
+    if len(before := old.tensor_type.shape.dim) == len(after := new.tensor_type.shape.dim):
+        for was, now in zip(before, after, strict=True):
+            if was.denotation:
+                now.denotation = was.denotation
+            if not now.WhichOneof("value") and was.dim_param and dim_of(was) is None:
+                now.dim_param = was.dim_param
 
 
 def _is_as_read(graph: Graph) -> bool:

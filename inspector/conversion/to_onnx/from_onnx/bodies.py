@@ -12,6 +12,7 @@ from inspector.conversion.to_onnx import operators
 from inspector.conversion.to_onnx.builder import OnnxBuilder
 from inspector.formats import onnx
 from inspector.formats.onnx.body import attributes_of, captures_of
+from inspector.formats.onnx.contrib import DEFINITIONS
 from inspector.formats.onnx.folding import small_value
 from inspector.formats.onnx.model import all_protos, call_key, ops_used
 from inspector.formats.onnx.values import renamed, variable
@@ -62,6 +63,8 @@ def _function_nodes(b: OnnxBuilder) -> list[NodeProto]:
 
 def _is_unchanged(key: tuple[str, str, str], b: OnnxBuilder) -> bool:
     domain, op, _ = key
+    if (domain, op) in DEFINITIONS and key not in b.functions:
+        return False
     return bool(domain) or key in b.functions or operators.is_unchanged(op, onnx.opset(b.source), b.opset)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from inspector.conversion.to_onnx.builder import OnnxBuilder
 from inspector.formats.onnx import opset
+from inspector.formats.onnx.folding import small_value
 from inspector.graph import Computed, Node, Tensor
 
 
@@ -66,6 +67,13 @@ def _is_per_channel(tensor: Tensor, rank: int, channels: int) -> bool:
     return len(sizes) == rank and sizes[1] in (1, channels) and tensor.size == sizes[1]
 
 
+def _is_finite(op: str, operand: Tensor) -> bool:
+    """Whether the op scales by finite factors. Infinite weights of both signs would sum to NaN."""
+    if op not in ("Mul", "Div") or (values := small_value(operand)) is None:
+        return True
+    return bool(np.isfinite(values).all() if op == "Mul" else values.all())
+
+
 def _fused_followers(node: Node, b: OnnxBuilder, *weights: Tensor | None) -> ChannelAffine | None:
     """Take into the step the ops after this one that scale and shift its channels, if its weights can take them."""
     y = b.output(node)
@@ -84,7 +92,7 @@ def _fused_followers(node: Node, b: OnnxBuilder, *weights: Tensor | None) -> Cha
                 break
             affine.terms.append(normalizing(b.attrs(follower)["epsilon"], *others))
         elif others:
-            if not _is_per_channel(others[0], len(y.shape), channels):
+            if not _is_per_channel(others[0], len(y.shape), channels) or not _is_finite(follower.op, others[0]):
                 break
             affine.terms.append(_arithmetic(follower.op, others[0]))
         affine.scales |= follower.op in ("BatchNormalization", "Mul", "Div")

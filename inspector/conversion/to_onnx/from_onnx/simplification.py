@@ -12,7 +12,8 @@ from inspector.conversion.to_onnx.from_onnx.fusion import producer
 from inspector.formats.onnx.attrs import Attributes
 from inspector.formats.onnx.folding import is_random, small_value
 from inspector.formats.onnx.sizes import known_sizes
-from inspector.graph import Node, Shape, Tensor
+from inspector.graph import Dim, Node, Shape, Tensor
+from inspector.graph.sizes import factors
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
@@ -117,6 +118,9 @@ def _reshape(node: Node, b: OnnxBuilder) -> Tensor | None:
         shape = b.source.tensors[start].shape
         if (sizes := _constant_shape(shape, wanted)) is None or shape is None:
             continue
+        copied = [own for size, own in zip(sizes, shape, strict=False) if size == 0]
+        if -1 in sizes and not all(_is_of_the_inputs(b, size) for size in copied):
+            continue  # A count of detections, say, can be 0, and beside an empty axis -1 has no meaning.
         if len(sizes) == len(shape) and all(size in (0, -1, own) for size, own in zip(sizes, shape, strict=True)):
             b.explain("The shape ends up as it was, so no op is needed.")
             return b.value(start)
@@ -127,6 +131,13 @@ def _reshape(node: Node, b: OnnxBuilder) -> Tensor | None:
             )
             return b.op("Reshape", [b.value(start), np.array(sizes, np.int64)])
     return None
+
+
+def _is_of_the_inputs(b: OnnxBuilder, size: Dim) -> bool:
+    """Whether the size is a product of the sizes of the model's inputs."""
+    known = factors(own for name in b.model.inputs for own in b.model.tensors[name].shape or () if own is not None)
+    found = factors([size])
+    return known is not None and found is not None and found[1].keys() <= known[1].keys()
 
 
 def _constant_shape(shape: Shape | None, wanted: Shape | None) -> list[int] | None:

@@ -62,17 +62,37 @@ def convolution(node: Node, b: OnnxBuilder) -> Results:
         window = _window(node, b)
         if not b.is_weight(weight) or set(window["dilations"]) == {1}:
             return None
-        shape, gaps = (*weight.dims[:2], *_reach(window)), window.pop("dilations")
-
-        def spread(values: np.ndarray) -> np.ndarray:
-            kernel = np.zeros(shape, values.dtype)
-            kernel[tuple(slice(None, None, gap) for gap in (1, 1, *gaps))] = values
-            return kernel
-
-        window["kernel_shape"] = shape[2:]
-        return b.op("Conv", [x, weight.derive(spread, shape), *bias], group=group, **window)
+        kernel = _sparse(weight, window.pop("dilations"))
+        return b.op("Conv", [x, kernel, *bias], group=group, **window | {"kernel_shape": kernel.dims[2:]})
 
     return lower(node, b, with_its_pads_stated, after_a_pad, on_two_axes, with_a_sparse_kernel)
+
+
+def _sparse(weight: Tensor, gaps: list[int]) -> Tensor:
+    shape = (*weight.dims[:2], *_reach({"kernel_shape": weight.dims[2:], "dilations": gaps}))
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        kernel = np.zeros(shape, values.dtype)
+        kernel[tuple(slice(None, None, gap) for gap in (1, 1, *gaps))] = values
+        return kernel
+
+    return weight.derive(spread, shape)
+
+
+@rule("ConvTranspose")
+def transposed_convolution(node: Node, b: OnnxBuilder) -> Results:
+    """A transposed convolution."""
+    x, weight, *bias = b.inputs(node)
+
+    def with_a_sparse_kernel() -> Tensor | None:
+        """Zeros between the kernel's taps take the place of its dilation."""
+        attrs = dict(node.attrs)
+        if set(gaps := attrs.pop("dilations", [1])) == {1} or not b.is_weight(weight):
+            return None
+        kernel = _sparse(weight, gaps)
+        return b.op(node.op, [x, kernel, *bias], **attrs | {"kernel_shape": kernel.dims[2:]})
+
+    return lower(node, b, with_a_sparse_kernel)
 
 
 @rule("AveragePool", "MaxPool")

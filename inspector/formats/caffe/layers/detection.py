@@ -164,7 +164,7 @@ class PriorBoxClustered(ListedPriors):
 
 @layer("PriorBox", block="prior_box_param", dialects="opencv")
 class OpenCVPriorBox(ListedPriors):
-    """SSD's anchors as OpenCV has them: clipped by default, with fractional sizes kept and `img_size` ignored."""
+    """SSD's anchors as OpenCV has them: clipped by default, with fractional sizes kept and `img_*` ignored."""
 
     clip: bool = setting(True, "Keep the corners inside the image.")
     offset_h: tuple[float, ...] = setting((), "In place of offset: one or two places down a cell, each with every box.")
@@ -186,7 +186,7 @@ class OpenCVPriorBox(ListedPriors):
 
     @property
     def image_size(self) -> tuple[int, int] | None:
-        return (self.img_h, self.img_w) if self.img_h and self.img_w else None
+        return None
 
     def whole(self, size: float) -> float:
         return size
@@ -265,8 +265,8 @@ class DetectionOutput(Layer):
 
     def shapes(self, bottoms: Shapes, blobs: Shapes) -> list[Shape]:
         locations, confidences, priors = bottoms[:3]
-        # Faster R-CNN's priors are its proposals, which have no variances.
-        is_bare = self.variance_encoded_in_target and not self.normalized_bbox and priors[1:2] == (1,)
+        # OpenCV wants no variances where they are not used, as when the priors are Faster R-CNN's proposals.
+        is_bare = self.variance_encoded_in_target and priors[1:2] == (1,)
         require(len(priors) >= 3 and (is_bare or not differ(priors[1], 2)), "Its priors must be (1, 2, 4 * boxes).")
         common([(None,), locations[:1], confidences[:1]], "batches")
         boxes = quotient(priors[2:], [4], "Its priors must be (1, 2, 4 * boxes).")
