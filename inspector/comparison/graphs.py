@@ -108,6 +108,9 @@ def _port_notes(a: Graph, b: Graph, inputs: list[Link], segments: Sequence[Segme
     results = [link for segment in segments for link in segment.results]
     ports = [*inputs, *(link for link in results if link.a in a.outputs and link.b in b.outputs)]
     yield from (f"B holds {link.a!r} in another layout, as {link.b!r}." for link in ports if link.layout != SAME)
+    ends = dict(sorted((a.outputs.index(k.a), k.b) for k in results if k.a in a.outputs and k.b in b.outputs))
+    if a.format == b.format and list(ends.values()) != sorted(ends.values(), key=b.outputs.index):
+        yield "B gives its outputs in another order, which breaks a program that reads them by position."
     compared = {*b.inputs, *(link.b for link in results)}
     yield from (f"B has a further output, {name!r}." for name in b.outputs if name not in compared)
 

@@ -180,3 +180,23 @@ def test_files_with_no_type_for_an_input_with_no_size(own, values, tmp_path):
     (tmp_path / "x.txt").write_text(" ".join(map(str, values)))
     for file in ("x.raw", "x.txt"):
         assert inspector.read_inputs(graph, tmp_path / file)[0]["x"].tolist() == [values.tolist()]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (node("Greater", "x k", "y"), node("GreaterOrEqual", "x k", "y")),
+        (node("LessOrEqual", "x k", "y"), node("Less", "x k", "y")),
+        (node("ArgMax", "x", "y", axis=1), node("ArgMax", "x", "y", axis=1, select_last_index=1)),
+    ],
+)
+def test_ops_that_define_a_tie_differently_are_not_excused_by_it(ours, theirs):
+    a, b = (model([op], {"x": (2, 16)}, weights={"k": 0.37}) for op in (ours, theirs))
+    assert blamed(inspector.compare(a, b)) == [{"y"}]
+
+
+def test_outputs_in_another_order_are_pointed_out():
+    nodes = [node("Tanh", "x", "y"), node("Sigmoid", "x", "z")]
+    a, b = (model(nodes, {"x": (2, 16)}, list(order)) for order in ("yz", "zy"))
+    assert "another order" in inspector.compare(a, b).summary()
+    assert not inspector.compare(a, model(nodes, {"x": (2, 16)}, ["y", "z"])).notes

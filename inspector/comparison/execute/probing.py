@@ -56,6 +56,8 @@ def probes(
         yield f"{word} values", typed({name: sign * np.abs(x) for name, x in drawn(shapes, 4).items()})
     yield "values around 100", typed(drawn(shapes, 1, 100))
     yield "whole numbers and halves", typed({name: np.round(x) / 2 for name, x in drawn(shapes, 4).items()})
+    if any(node.traits.ranking for node in nodes):
+        yield "values that tie", typed({name: np.sign(x) for name, x in drawn(shapes, 1).items()})
     for mark in islice(dict.fromkeys(marks), _MOST_LANDMARKS):
         # Some elements are the landmark itself, which tells < from <=.
         steps = {name: np.round(x) / 2 for name, x in drawn(shapes, 2).items()}
