@@ -1,7 +1,7 @@
 """A graph on a canvas, with pan and zoom, a minimap and a legend. Python uses op names; the page, box indices."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import traitlets
 
@@ -26,7 +26,13 @@ def node_names(graph: Graph, nodes: Nodes) -> tuple[str, ...]:
     return tuple(graph.node(node.name if isinstance(node, Node) else node).name for node in several)
 
 
-class Selection(traitlets.TraitType[tuple[str, ...], Nodes | None]):
+if TYPE_CHECKING:
+    _NamesTrait = traitlets.TraitType[tuple[str, ...], Nodes | None]
+else:
+    _NamesTrait = traitlets.TraitType  # Colab's traitlets takes no type arguments.
+
+
+class Selection(_NamesTrait):
     """The names of the selected ops of its owner's `graph`. A click sets it, and so can Python."""
 
     default_value = ()

@@ -6,9 +6,7 @@ import pytest
 
 from tests.browser.harness import Jupyter, chromium
 
-_CLOSE_WIDGETS = (
-    "[widget.close() for widget in list(__import__('ipywidgets').widgets.widget._instances.values())] and 0"
-)
+_CLOSE_WIDGETS = "[widget.close() for widget in list(__import__('ipywidgets').Widget.widgets.values())] and 0"
 
 
 def pytest_collection_modifyitems(items):

@@ -23,7 +23,7 @@ from widgets.saving import save_weights
 
 
 def live_widgets():
-    return set(ipywidgets.widgets.widget._instances)
+    return set(ipywidgets.Widget.widgets)
 
 
 def test_show_takes_a_path_a_conversion_and_a_report(tmp_path):

@@ -5,7 +5,9 @@ function saveFile(name, bytes) {
     download: name,
     href: URL.createObjectURL(new Blob([bytes])),
   });
+  document.body.append(link); // VS Code saves a file only if the click reaches the page's body
   link.click();
+  link.remove();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 

@@ -56,6 +56,7 @@ export class Stage {
     this.resizes.observe(this.canvas);
     this.themes = new MutationObserver(() => this.#restyle());
     this.themes.observe(document.body, { attributeFilter: ["data-jp-theme-name", "data-jp-theme-light", "class"] });
+    this.themes.observe(document.documentElement, { attributeFilter: ["theme"] }); // Colab's
     this.#watchScreen();
   }
 
@@ -205,6 +206,7 @@ export class Stage {
       selection: () => this.zoomToSelection(),
       screen: () => (document.fullscreenElement ? document.exitFullscreen() : fillScreen(this.element)),
     };
+    this.element.querySelector("[data-zoom=screen]").hidden = !document.fullscreenEnabled; // a host's frame may forbid it
     for (const button of this.element.querySelectorAll("[data-zoom]")) {
       button.addEventListener("click", () => {
         zooms[button.dataset.zoom]();
