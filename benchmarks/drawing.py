@@ -1,4 +1,4 @@
-"""From `show(path)` in a warm kernel to a drawn graph, beside Netron in the same Chromium; then its answers."""
+"""From `show(path)` in a fresh kernel to a drawn graph, beside Netron in the same Chromium; then its answers."""
 
 import socket
 import statistics
@@ -14,9 +14,10 @@ from onnx import helper, numpy_helper
 
 import inspector
 from benchmarks import harness
-from tests.browser.harness import Drawing, Jupyter, chromium, wait_for
+from tests.browser.harness import Drawing, Jupyter, chromium
 
 REPEAT = 3
+IMPORT = "from widgets import show"
 PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 
 
@@ -80,30 +81,60 @@ _NOTE_DRAWING = """() => {
 }"""
 
 
-def ours(notebook, path):
-    """Seconds by the page's clock, from the command that runs the cell. The last view stays open."""
-    times = []
-    for _ in range(REPEAT):
-        notebook.value("view.close()")
-        notebook.clear()
-        notebook.page.wait_for_timeout(500)
-        notebook.page.evaluate("window.drawnAt = 0")
-        cell = notebook.run(f"view = show({str(path)!r})")
-        notebook.page.wait_for_function("window.drawnAt")
-        times.append(notebook.page.evaluate("window.drawnAt - window.cellStarted") / 1000)
-    return statistics.median(times), cell
+def until_drawn(notebook, source):
+    """Seconds by the page's clock from the command that runs a cell, and its output."""
+    notebook.page.wait_for_timeout(500)
+    notebook.page.evaluate("window.drawnAt = 0")
+    cell = notebook.run(source)
+    notebook.page.wait_for_function("window.drawnAt")
+    return notebook.page.evaluate("window.drawnAt - window.cellStarted") / 1000, cell
+
+
+def fresh_notebook(jupyter, browser):
+    """A new page with an empty cache, and a new kernel that has come to rest."""
+    notebook = jupyter.open(browser)
+    notebook.value("0")
+    notebook.page.wait_for_timeout(2000)
+    notebook.page.evaluate(_NOTE_DRAWING)
+    return notebook
+
+
+def ours(jupyter, browser, path):
+    """Seconds for a kernel's first view with the import in its cell; for that after the import; and for its second."""
+    show = f"view = show({str(path)!r})"
+    notebook = fresh_notebook(jupyter, browser)
+    with_import, _ = until_drawn(notebook, f"{IMPORT}\n{show}")
+    notebook.close()
+    notebook = fresh_notebook(jupyter, browser)
+    notebook.run(IMPORT)
+    first, _ = until_drawn(notebook, show)
+    notebook.value("view.close()")
+    notebook.clear()
+    second, _ = until_drawn(notebook, show)
+    notebook.close()
+    return with_import, first, second
+
+
+_START_NETRON = """
+import sys, time
+start = time.perf_counter()
+import netron
+netron.start(sys.argv[1], ("127.0.0.1", int(sys.argv[2])), False)
+print("started", time.perf_counter() - start)
+input()
+"""
 
 
 @contextmanager
 def netron_server(path):
+    """Its address, and the seconds that importing and starting it took."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    script = "import netron, sys; netron.start(sys.argv[1], ('127.0.0.1', int(sys.argv[2])), False); print(); input()"
-    command = [harness.peer("netron", "netron"), "-u", "-c", script, path, str(port)]
+    command = [harness.peer("netron", "netron"), "-u", "-c", _START_NETRON, path, str(port)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         try:
-            wait_for(lambda: server.stdout.readline().strip() == b"", "Netron's server")
-            yield f"http://127.0.0.1:{port}"
+            line = next(line for line in server.stdout if line.startswith(b"started"))
+            yield f"http://127.0.0.1:{port}", float(line.split()[1])
         finally:
             server.terminate()
 
@@ -119,22 +150,30 @@ _NOTE_NETRON = """
 """
 
 
-def netron(browser, path, repeat, screenshot=None):
-    """Seconds by the page's clock from opening Netron's address, with its server already running."""
-    times = []
-    with netron_server(path) as url:
-        page = browser.new_context(viewport={"width": 1400, "height": 1000}).new_page()
-        page.add_init_script(_NOTE_NETRON)
-        for _ in range(repeat):
-            with page.expect_console_message(
-                lambda message: message.text.startswith("drawn"), timeout=120_000
-            ) as drawn:
-                page.goto(url)
-            times.append(float(drawn.value.text.split()[1]) / 1000)
-        if screenshot:
-            page.screenshot(path=screenshot)
-        page.context.close()
-    return statistics.median(times)
+def netron(browser, path):
+    """Seconds for Netron's first view in a new page with an empty cache: with its server's start, and without."""
+    page = browser.new_context(viewport={"width": 1400, "height": 1000}).new_page()
+    page.add_init_script(_NOTE_NETRON)
+    with netron_server(path) as (url, starting):
+        with page.expect_console_message(lambda message: message.text.startswith("drawn"), timeout=120_000) as drawn:
+            page.goto(url)
+        seconds = float(drawn.value.text.split()[1]) / 1000
+    page.context.close()
+    return starting + seconds, seconds
+
+
+def medians(measure):
+    return [statistics.median(column) for column in zip(*(measure() for _ in range(REPEAT)), strict=True)]
+
+
+def first_views(jupyter, browser, models):
+    for name, path in models.items():
+        theirs = medians(partial(netron, browser, path))
+        *first, second = medians(partial(ours, jupyter, browser, path))
+        after_import, with_import = (
+            (f"{a:.2f} s", f"{b:.2f} s", f"{b / a:.1f}×") for a, b in zip(first[::-1], theirs[::-1], strict=True)
+        )
+        yield name, f"{len(inspector.load(path).nodes):,}", *after_import, *with_import, f"{second:.2f} s"
 
 
 _PAN = """async (canvas, zoom) => {
@@ -202,23 +241,17 @@ def main():
         models = {
             "resnet50": harness.corpus_model("onnx", "resnet50"),
             "swin_t": harness.corpus_model("onnx", "swin_t"),
-            "generated transformer": transformer(Path(folder, "2000.onnx"), 2000),
+            "generated transformer": transformer(Path(folder, "1800.onnx"), 1800),
             "piper en_US-ljspeech-medium": harness.hub_model(*PIPER),
         }
-        peer = {name: netron(browser, path, 3 if name == "resnet50" else 1) for name, path in models.items()}
-        notebook = jupyter.open(browser)
-        Drawing(
-            notebook.run("import inspector\nfrom widgets import show\nview = show(inspector.examples.classifier())")
-        )
-        notebook.page.evaluate(_NOTE_DRAWING)
-        rows = []
-        for name, path in {**models, "large transformer": transformer(Path(folder, "20000.onnx"), 20_000)}.items():
-            seconds, cell = ours(notebook, path)
-            theirs = peer.get(name, peer["generated transformer"])
-            ops, remark = notebook.value("len(view.graph.nodes)"), " (for 2,000 ops)" * (name not in peer)
-            rows.append((name, f"{ops:,}", f"{seconds:.2f} s", f"{theirs:.2f} s{remark}", f"{theirs / seconds:.1f}×"))
-        harness.table(("Model", "Ops", "show() to drawn", "Netron", "Faster by"), rows)
-        harness.table(("At 20,000 ops", "Result"), [*responsiveness(notebook, cell), *exports(path)])
+        first = ("First show()", "Netron's page", "Faster by", "With the import", "With Netron's start", "Faster by")
+        harness.table(("Model", "Ops", *first, "Second show()"), first_views(jupyter, browser, models))
+        path = transformer(Path(folder, "20000.onnx"), 20_000)
+        notebook = fresh_notebook(jupyter, browser)
+        notebook.run(IMPORT)
+        seconds, cell = until_drawn(notebook, f"view = show({str(path)!r})")
+        rows = [("First show()", f"{seconds:.2f} s"), *responsiveness(notebook, cell), *exports(path)]
+        harness.table(("At 20,000 ops", "Result"), rows)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ from hypothesis import HealthCheck, settings
 
 SHARED = Path(__file__).parent.parent.parent / "shared"
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+FIREFOX = os.environ.get("FIREFOX") or shutil.which("firefox")
+GECKODRIVER = os.environ.get("GECKODRIVER") or shutil.which("geckodriver")
 
 JUDGES = {
     "caffe": ("real Caffe", "CAFFE_PYTHON", "caffe"),
@@ -57,6 +59,8 @@ def pytest_runtest_setup(item):
         pytest.skip("the public models are absent: they belong in ../shared/corpus")
     if "browser" in markers and not CHROMIUM:
         absent("Chromium is absent: put it on PATH, or set CHROMIUM")
+    if "firefox" in markers and not (FIREFOX and GECKODRIVER):
+        absent("Firefox or geckodriver is absent: put them on PATH, or set FIREFOX and GECKODRIVER")
     if "torch" in markers and (lacking := [name for name in TORCH if not importlib.util.find_spec(name)]):
         absent(f"{lacking[0]} is absent: pip install torch==2.13.0 {' '.join(TORCH[1:])}")
     for title, variable, module in (JUDGES[name] for name in sorted(markers & JUDGES.keys())):

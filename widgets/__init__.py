@@ -7,11 +7,14 @@
 
 from typing import TYPE_CHECKING, Any
 
-from widgets.canvas import Canvas
-from widgets.graph_view import GraphView
-from widgets.model_view import ModelView
-from widgets.ready_rule import rules_of
-from widgets.showing import show
+from inspector.base.collector import collector_paused
+
+with collector_paused():
+    from widgets.canvas import Canvas
+    from widgets.graph_view import GraphView
+    from widgets.model_view import ModelView
+    from widgets.ready_rule import rules_of
+    from widgets.showing import show
 
 __all__ = ["Canvas", "GraphView", "ModelView", "OpLab", "rules_of", "show"]
 

@@ -37,6 +37,7 @@ class ModelView(VStack):
     """`show` makes and displays one. Make it yourself to put it inside other widgets."""
 
     selection = Selection()
+    _is_listing = False
 
     def __init__(
         self,
@@ -76,7 +77,7 @@ class ModelView(VStack):
         }
         self._status = Markup(activity=activity, actions=actions)
         self._ready_rule: ReadyRule | None = None
-        self._targets = {known.name: known for known in inspector.targets()}
+        self._targets: dict[str, Target] = {}
         self._chooser = ipywidgets.Dropdown(description="Convert to", options=self._options())
         self._save_bar = SaveBar(session)
         self._save_button = Markup(activity=activity, actions={"save": lambda _: self._save_bar.toggle()})
@@ -93,6 +94,8 @@ class ModelView(VStack):
         remember(session)
         if before_work:
             before_work(self)
+        # Listing the targets imports all their rules, which the page need not wait for.
+        self._offer_targets({known.name: known for known in inspector.targets()} | self._targets)
         if target is None and session.conversion and session.rules is not session.conversion.rules:
             target = session.conversion.target
         if target:
@@ -225,8 +228,15 @@ class ModelView(VStack):
         targets = sorted(self._targets.values(), key=lambda target: target.format == self.graph.format)
         return [("choose a target…", ""), *((target.name, target.name) for target in targets)]
 
+    def _offer_targets(self, targets: dict[str, Target]) -> None:
+        self._targets, self._is_listing = targets, True  # New options reset the menu, which is not the user's choice.
+        with self._chooser.hold_sync():
+            self._chooser.options = self._options()
+            self._chooser.value = self._target_name()
+        self._is_listing = False
+
     def _target_chosen(self, _change: object) -> None:
-        if self._chooser.value != self._target_name():
+        if not self._is_listing and self._chooser.value != self._target_name():
             self.session.convert(self._targets.get(self._chooser.value))
             self._chooser.value = self._target_name()
 
@@ -236,10 +246,7 @@ class ModelView(VStack):
     def _show_results(self, _change: object = None) -> None:
         conversion = self.conversion
         if conversion and self._targets.get(conversion.target.name) is not conversion.target:
-            self._targets[conversion.target.name] = conversion.target
-            with self._chooser.hold_trait_notifications():
-                self._chooser.options = self._options()
-                self._chooser.value = conversion.target.name
+            self._offer_targets(self._targets | {conversion.target.name: conversion.target})
         self._chooser.value = self._target_name()
         self._status.html = self._way_back() + status_html(conversion, self.report)
         self._save_bar.hide()

@@ -27,7 +27,7 @@ _SETTINGS = {
     "@jupyterlab/docmanager-extension/plugin": {"autosave": False},
 }
 
-_RUN_CELL = """async (source) => {
+RUN_CELL = """async (source) => {
     const panel = window.jupyterapp.shell.currentWidget, notebook = panel.content;
     const index = notebook.model.cells.length;
     notebook.model.sharedModel.insertCell(index, {cell_type: "code", source, metadata: {trusted: true}});
@@ -44,7 +44,7 @@ _EVALUATE = """async (expression) => {
     return reply.content.user_expressions.value;
 }"""
 
-_IS_READY = """() => {
+IS_READY = """() => {
     const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel;
     return kernel?.connectionStatus === "connected" && !document.querySelector("#jupyterlab-splash");
 }"""
@@ -81,9 +81,14 @@ def watched_page(browser, **options):
         if parts.scheme in ("http", "https", "ws", "wss") and parts.hostname != "127.0.0.1":
             faults.append(f"outside request: {url}")
 
+    def note(error):
+        # ipywidgets 7 typesets the labels of its own controls with a call that JupyterLab 4's MathJax lacks.
+        if not ("reading 'Queue'" in error.message and "jupyterlab-manager" in error.stack):
+            faults.append(f"page error: {error.stack or error}")
+
     page.on("request", lambda request: check(request.url))
     page.on("websocket", lambda socket: check(socket.url))
-    page.on("pageerror", lambda error: faults.append(f"page error: {error.stack or error}"))
+    page.on("pageerror", note)
     page.on("console", lambda m: m.type == "error" and faults.append(f"console: {m.text} {m.location['url']}"))
     return page, faults
 
@@ -132,18 +137,24 @@ class Jupyter:
         self._process.terminate()
         self._process.wait()
 
+    def new_notebook(self):
+        """The name of a new, empty one."""
+        name = f"{secrets.token_hex(4)}.ipynb"
+        metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+        contents = {"cells": [], "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+        (self.folder / name).write_text(json.dumps(contents))
+        return name
+
+    def address(self, app, name):
+        place = f"lab/workspaces/{secrets.token_hex(4)}/tree" if app == "lab" else "notebooks"
+        return f"{self.url}/{place}/{name}?token={self.token}"
+
     def open(self, browser, app="lab", name=None, **options):
         """A notebook, new unless it is named, in `lab` or `notebook`. Options are those of a browser context."""
-        if name is None:
-            name = f"{secrets.token_hex(4)}.ipynb"
-            metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-            (self.folder / name).write_text(
-                json.dumps({"cells": [], "metadata": metadata, "nbformat": 4, "nbformat_minor": 5})
-            )
+        name = name or self.new_notebook()
         page, faults = watched_page(browser, **options)
-        place = f"lab/workspaces/{secrets.token_hex(4)}/tree" if app == "lab" else "notebooks"
-        page.goto(f"{self.url}/{place}/{name}?token={self.token}")
-        page.wait_for_function(_IS_READY)
+        page.goto(self.address(app, name))
+        page.wait_for_function(IS_READY)
         if app == "lab":
             page.evaluate("window.jupyterapp.shell.collapseLeft()")
         else:
@@ -159,7 +170,7 @@ class Notebook:
 
     def run(self, source, may_fail=False):
         """Run a new cell to its end, and return the locator of its output."""
-        index = self.page.evaluate(_RUN_CELL, source)
+        index = self.page.evaluate(RUN_CELL, source)
         output = self.page.locator(".jp-Notebook .jp-Cell").nth(index).locator(".jp-Cell-outputArea")
         errors = output.locator('[data-mime-type="application/vnd.jupyter.error"]')
         assert may_fail or not errors.count(), errors.inner_text()
