@@ -289,3 +289,12 @@ def test_priors_with_offsets_or_listed_sizes_match_opencv_4(fields, tmp_path):
         graph = net(shapes, layer(kind, "map image", "y", block))
         assert_same(inspector.run(graph, inputs), want)
         assert_same(session(converted(graph))(inputs), want)
+
+
+@pytest.mark.opencv4
+@pytest.mark.parametrize("head", HEADS)
+def test_a_net_for_opencv_converts_to_caffe_opencv(head, tmp_path):
+    graph = net(INPUTS, *two_stage(head, NATIVE))
+    conversion = inspector.convert(graph, "caffe-opencv")
+    conversion.check_complete()
+    assert_same(in_opencv_4(tmp_path, conversion.result, image()), inspector.run(graph, image()))

@@ -140,7 +140,10 @@ def test_windows_that_opencv_4_misreads_are_avoided_without_running_it(tmp_path)
     proto = model(
         "(float[1, 2, 6, 6] x) => (float[1, 6, ?, ?] y)",
         """c = Conv <auto_pad = "SAME_LOWER", kernel_shape = [2, 2]> (x, w)
-           y = ConvTranspose <strides = [2, 2], dilations = [2, 1], group = 2, kernel_shape = [3, 3]> (c, v)""",
+           d = ConvTranspose <strides = [2, 2], dilations = [2, 1], group = 2, kernel_shape = [3, 3]> (c, v)
+           p = MaxPool <kernel_shape = [2, 2], dilations = [2, 2]> (d)
+           y = ConvTranspose <strides = [2, 2], auto_pad = "SAME_UPPER", kernel_shape = [3, 3]> (p, u)""",
+        u=(6, 6, 3, 3),
         w=(4, 2, 2, 2),
         v=(4, 3, 3, 3),
     )

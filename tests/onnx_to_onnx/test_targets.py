@@ -163,3 +163,30 @@ def test_a_contrib_op_in_a_function_is_decomposed():
 def test_an_input_with_a_default_does_not_go_in_silence():
     source = model("(float[2] x, float[2] gain) => (float[2] y)", "y = Mul (x, gain)", gain=(2,))
     assert "can no longer be fed: 'gain'" in " ".join(inspector.convert(source, "onnx").result.notes)
+
+
+@pytest.mark.parametrize(
+    ("op", "setting", "body"),
+    [
+        ("ConvTranspose", "auto_pad", 'y = ConvTranspose <strides = [2, 1], auto_pad = "SAME_UPPER"> (x, w)'),
+        ("ConvTranspose", "auto_pad", 'y = ConvTranspose <strides = [2, 3], auto_pad = "SAME_LOWER"> (x, w)'),
+        ("ConvTranspose", "output_shape", "y = ConvTranspose <strides = [2, 2], output_shape = [10, 13]> (x, w)"),
+        ("MaxPool", "dilations", "y = MaxPool <kernel_shape = [2, 3], dilations = [2, 2], pads = [1, 0, 0, 1]> (x)"),
+        (
+            "MaxPool",
+            "dilations",
+            "y = MaxPool <kernel_shape = [2, 2], dilations = [3, 1], strides = [2, 4], ceil_mode = 1> (x)",
+        ),
+        ("Slice", "steps", "y = Slice (x, starts, ends, axes, steps)"),
+        ("GRU", "direction", 's = Squeeze (x)  y = GRU <hidden_size = 1, direction = "reverse"> (s, k, r)'),
+    ],
+)
+def test_a_setting_that_the_target_lacks_is_said_another_way(op, setting, body):
+    bounds = {"starts": [-1, 1], "ends": [-99, 99], "axes": [1, -1], "steps": [-1, 2]}
+    source = model(
+        "(float[1, 2, 5, 6] x) => (float[?, ?, ?, ?] y)", body, w=(2, 1, 3, 3), k=(1, 3, 6), r=(1, 3, 1), **bounds
+    )
+    plain = (None, "NOTSET", "forward", [1], [1, 1])
+    limit = Limit(op, f"has no {setting}", lambda attrs, shapes: attrs.get(setting) in plain)
+    conversion, _ = converted(source, ONNX.derive("chip", limits=[limit]))
+    assert f"has no {setting}" in str(conversion.steps[-1].declined)

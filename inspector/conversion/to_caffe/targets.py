@@ -56,7 +56,7 @@ CAFFE_OPENCV = CaffeTarget(
     layers=_COMMON
     | _names(
         "AbsVal BNLL Crop DetectionOutput Dropout ELU Exp Interp Log LRN Mish Normalize Permute PriorBox ReLU6 "
-        "PSROIPooling ROIPooling ShuffleChannel Silence Split Swish"
+        "Proposal PSROIPooling ROIPooling ShuffleChannel Silence Split Swish"
     ),
     absent_fields=_names(
         "Concat.concat_dim Deconvolution.dilation Flatten.end_axis Log.base Log.scale Log.shift LRN.k "

@@ -33,6 +33,12 @@ OPENCV4 = ONNX.derive(
     limits=[
         Limit("Pad", "reflects only tensors with four axes", lambda a, x: a["mode"] != "reflect" or len(x[0]) == 4),
         Limit("Conv", "pads SAME_LOWER on the wrong side", lambda a, _: a["auto_pad"] != "SAME_LOWER"),
+        Limit("ConvTranspose", "gives another size with auto_pad", lambda a, _: not a["auto_pad"].startswith("SAME")),
+        Limit(
+            "ConvTranspose",
+            "pads both ends alike",
+            lambda a, _: list(a["pads"][: len(a["strides"])]) * 2 == list(a["pads"]),
+        ),
         *(
             Limit(op, "ignores dilations", lambda a, _: set(a.get("dilations", ())) <= {1})
             for op in ("ConvTranspose", "MaxPool")

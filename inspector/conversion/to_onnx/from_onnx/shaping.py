@@ -1,5 +1,7 @@
 """Ops that measure, move or copy values."""
 
+from itertools import repeat
+
 import numpy as np
 
 from inspector.conversion.registry import Results
@@ -8,6 +10,8 @@ from inspector.conversion.to_onnx.from_onnx.lowering import lower, rule
 from inspector.conversion.to_onnx.idioms import counting, sliced, transposed
 from inspector.conversion.to_onnx.sizes import Extent, product
 from inspector.graph import Node, Tensor
+
+_MOST_PLACES = 4096
 
 
 @rule("Identity", "Dropout")
@@ -132,6 +136,27 @@ def split(node: Node, b: OnnxBuilder) -> Results:
     return lower(node, b, as_slices)
 
 
+@rule("Slice")
+def slicing(node: Node, b: OnnxBuilder) -> Results:
+    """Evenly spaced items along some axes."""
+
+    def as_gathers() -> Tensor | None:
+        """Its bounds are constants and its axes have fixed sizes, so the places are listed for a Gather."""
+        y = b.value(node.inputs[0])
+        starts, ends, axes, steps = (b.setting(node, name) for name in ("starts", "ends", "axes", "steps"))
+        for axis, start, end, step in zip(axes or range(len(starts)), starts, ends, steps or repeat(1), strict=False):
+            if not isinstance(size := b.dims(y)[axis], int):
+                return None
+            # Unlike Python's, a start before the axis is moved to its first item, whatever the direction.
+            places = range(size)[max(start, -size) : end : step]
+            if not 0 < len(places) <= _MOST_PLACES or len(places) != b.dims(b.output(node))[axis]:
+                return None
+            y = b.op("Gather", [y, np.array(places, np.int64)], axis=b.axis(y, axis))
+        return y
+
+    return lower(node, b, as_gathers)
+
+
 @rule("Gather")
 def gather(node: Node, b: OnnxBuilder) -> Results:
     """The items at some places along an axis."""
@@ -140,7 +165,11 @@ def gather(node: Node, b: OnnxBuilder) -> Results:
     def as_slices() -> Tensor | None:
         """The indices are a few constants, so each run of them is a Slice."""
         axis = b.axis(x, b.setting(node, "axis"))
-        if not indices.is_constant or not 0 < indices.size <= 4096 or not isinstance(size := b.dims(x)[axis], int):
+        if (
+            not indices.is_constant
+            or not 0 < indices.size <= _MOST_PLACES
+            or not isinstance(size := b.dims(x)[axis], int)
+        ):
             return None
         places = indices.read().ravel() % size
         runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)

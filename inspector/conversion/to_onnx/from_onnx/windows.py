@@ -1,5 +1,7 @@
 """Convolution, pooling, and the recurrent ops."""
 
+from collections.abc import Mapping
+from functools import reduce
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +12,8 @@ from inspector.conversion.to_onnx.builder import OnnxBuilder
 from inspector.conversion.to_onnx.from_onnx.lowering import lower, rule
 from inspector.conversion.to_onnx.idioms import padded, transposed
 from inspector.graph import Node, Tensor
+
+_MOST_TAPS = 16
 
 
 def _window(node: Node, b: OnnxBuilder) -> dict[str, Any]:
@@ -92,7 +96,35 @@ def transposed_convolution(node: Node, b: OnnxBuilder) -> Results:
         kernel = _sparse(weight, gaps)
         return b.op(node.op, [x, kernel, *bias], **attrs | {"kernel_shape": kernel.dims[2:]})
 
-    return lower(node, b, with_a_sparse_kernel)
+    def with_its_pads_stated() -> Tensor | None:
+        """Its `auto_pad` or its `output_shape` is resolved."""
+        found = operators.settings(node, b.source.native.opsets[""], [x, weight])
+        if not (found["auto_pad"].startswith("SAME") or "output_shape" in found):
+            return None
+        strides = np.array(found["strides"])
+        totals = np.add(_reach(found), found.get("output_padding", 0)) - strides
+        if "output_shape" in found:
+            if not all(isinstance(size, int) for size in b.dims(x)[2:]):
+                return None
+            totals += strides * b.dims(x)[2:] - found["output_shape"][-len(strides) :]
+        if totals.min() < 0:
+            return None
+        sides = [totals // 2, totals - totals // 2][:: 1 if found["auto_pad"] == "SAME_UPPER" else -1]
+        attrs = {name: value for name, value in node.attrs.items() if name not in ("auto_pad", "output_shape")}
+        attrs["pads"] = np.ravel(sides).tolist()
+        return b.first(lambda: b.op(node.op, [x, weight, *bias], **attrs), lambda: cropped(attrs))
+
+    def cropped(attrs: Mapping[str, Any]) -> Tensor:
+        whole = b.op(node.op, [x, weight, *bias], main=True, **{**attrs, "pads": None})
+        before, after = np.reshape(attrs["pads"], (2, -1)).tolist()
+        ends = [-pad or 2**31 - 1 for pad in after]
+        return b.op("Slice", [whole], starts=before, ends=ends, axes=list(range(2, 2 + len(ends))))
+
+    def then_cropped() -> Tensor | None:
+        """Its padding only cuts the edges off the result, which a Slice does."""
+        return cropped(node.attrs) if any(node.attrs.get("pads", ())) and "output_shape" not in node.attrs else None
+
+    return lower(node, b, with_its_pads_stated, with_a_sparse_kernel, then_cropped)
 
 
 @rule("AveragePool", "MaxPool")
@@ -140,7 +172,25 @@ def pooling(node: Node, b: OnnxBuilder) -> Results:
         sums = b.op("Conv", [x, np.ones((channels, 1, *window["kernel_shape"]))], group=channels, main=True, **window)
         return b.op("Div", [sums, counts if np.ptp(counts) else counts.flat[0]])
 
-    return lower(node, b, rounding_down, as_a_convolution)
+    def from_slices() -> Tensor | None:
+        """It is the largest of several Slices, one for each tap of the dilated window."""
+        (window, more), sizes = fitted(), b.dims(y)[2:]
+        if node.op != "MaxPool" or len(node.writes) > 1 or set(window["dilations"]) == {1} or x.dtype.kind != "f":
+            return None
+        if not all(isinstance(size, int) for size in sizes) or max(window["kernel_shape"]) > _MOST_TAPS:
+            return None
+        before, after = np.reshape(window["pads"], (2, -1))
+        data = padded(b, x, before.tolist(), (after + more).tolist(), -np.inf)
+        for axis, size in enumerate(cast("list[int]", sizes)):
+            stride, gap = window["strides"][axis], window["dilations"][axis]
+            taps = [
+                b.op("Slice", [data], starts=[at], ends=[at + (size - 1) * stride + 1], axes=[axis + 2], steps=[stride])
+                for at in range(0, window["kernel_shape"][axis] * gap, gap)
+            ]
+            data = reduce(lambda best, tap: b.op("Max", [best, tap]), taps)
+        return data
+
+    return lower(node, b, rounding_down, as_a_convolution, from_slices)
 
 
 @rule("GRU", "LSTM", "RNN")
@@ -158,4 +208,16 @@ def recurrent(node: Node, b: OnnxBuilder) -> Results:
             transposed(b, y, to) if name else None for y, to, name in zip(results, orders, node.outputs, strict=False)
         ]
 
-    return lower(node, b, with_time_first)
+    def forwards() -> list[Tensor | None] | None:
+        """It runs forwards over the reversed sequence."""
+        attrs, (x, *others) = dict(node.attrs), b.inputs(node)
+        if attrs.pop("direction", "") != "reverse" or attrs.get("layout") or any(others[3:4]):
+            return None
+
+        def flipped(steps: Tensor) -> Tensor:
+            return b.op("Slice", [steps], starts=[-1], ends=[-(2**63)], axes=[0], steps=[-1])
+
+        y, *states = b.op(node.op, [flipped(x), *others], outputs=len(node.outputs), main=True, **attrs)
+        return [flipped(y) if node.outputs[0] else None, *states]
+
+    return lower(node, b, with_time_first, forwards)
