@@ -1,6 +1,5 @@
 """Raw and text files of numbers. They hold no shape and no type, so the model's tensor says what to expect."""
 
-import codecs
 import re
 import warnings
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from inspector.base.errors import InputError
-from inspector.base.files import reading
+from inspector.base.files import decoded, reading
 from inspector.graph import Tensor
 
 RAW_SUFFIXES = frozenset({".raw", ".bin", ".dat"})
@@ -94,14 +93,6 @@ def read_text(path: Path, tensor: Tensor) -> np.ndarray:
             "tell. Save it with decimal points."
         )
     return decimal
-
-
-def decoded(path: Path) -> str:
-    """The text of a file in UTF-8, or in the UTF-16 that PowerShell and spreadsheets write."""
-    with reading(path):
-        data = path.read_bytes()
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
 
 
 def _numbers(path: Path, text: str) -> np.ndarray:

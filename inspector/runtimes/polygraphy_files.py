@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from inspector.base.errors import InputError
-from inspector.base.files import reading
-from inspector.runtimes.flat_files import decoded
+from inspector.base.files import decoded, reading
 
 
 def holds_samples(path: Path) -> bool:

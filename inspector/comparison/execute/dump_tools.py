@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from inspector.base.errors import InputError
-from inspector.base.files import PathLike, reading
+from inspector.base.files import PathLike, decoded, reading
 from inspector.base.text import count
 from inspector.graph import Tensor
 from inspector.runtimes import polygraphy_files
 from inspector.runtimes.array_files import is_litter, reading_numpy
-from inspector.runtimes.flat_files import RAW_SUFFIXES, TEXT_SUFFIXES, decoded, read_raw, read_text
+from inspector.runtimes.flat_files import RAW_SUFFIXES, TEXT_SUFFIXES, read_raw, read_text
 from inspector.runtimes.inputs import natural_order
 
 Reader = Callable[[Tensor], np.ndarray]
