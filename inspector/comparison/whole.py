@@ -38,6 +38,12 @@ _CHAOTIC = 1e-2
 """Where rounding alone moves the outputs by this much, they could hide a fault, so parts of the model are run too."""
 
 
+def is_for_background(runner: Runner) -> bool:
+    """Whether a run of its model may go to a second process, and is long enough to gain by that."""
+    is_long = sum(tensor.nbytes for tensor in runner.graph.tensors.values()) > _BACKGROUND_BYTES
+    return is_long and runner.runtime.runs_in_background
+
+
 @dataclass
 class Outputs:
     """What one sample gave at the outputs while the layers were compared."""
@@ -89,8 +95,7 @@ class _Model:
                     done[number] = loaded(self._typed(inputs))
             return done
 
-        is_long = sum(tensor.nbytes for tensor in self.runner.graph.tensors.values()) > _BACKGROUND_BYTES
-        is_wanted = is_long and samples and self.runner.runtime.runs_in_background and not self.failure
+        is_wanted = samples and is_for_background(self.runner) and not self.failure
         self._ahead = submit(run_all) if is_wanted else None
 
     def run(self, number: int, inputs: Arrays) -> Mapping[str, Value]:
