@@ -18,7 +18,7 @@ from inspector.base.progress import track
 from inspector.comparison.align.fingerprints import Fingerprint, Index, equal_layout, relative_l2_error
 from inspector.comparison.align.layouts import SAME, Dims, layouts
 from inspector.comparison.align.topology import Topology
-from inspector.comparison.execute.activations import ActivationCache
+from inspector.comparison.execute.activations import KEPT_TENSORS, ActivationCache
 from inspector.comparison.execute.runner import Failure, Group, Value
 from inspector.comparison.findings import Layer, Verdict
 from inspector.comparison.numerics.metrics import tolerance_of
@@ -44,6 +44,8 @@ class ReplayedSegment(Segment):
 
     shapes: Mapping[str, Dims] = field(default_factory=dict)
     """Those in which side a takes the feeds. After a fault in a shape, they are not its own."""
+    computed: dict[str, Value] = field(default_factory=dict)
+    """Its result, if the pairing has computed it from the same feeds. The first trial uses it up."""
 
     def blank_layer(self, link: Link, verdict: Verdict, note: str) -> Layer:
         layer = super().blank_layer(link, verdict, note)
@@ -54,7 +56,8 @@ class ReplayedSegment(Segment):
         for link in self.feeds:
             if isinstance(given := sides.b[link.b], np.ndarray):
                 feeds[link.a] = runner.typed(link.a, link.layout.to_a(given, self.shapes.get(link.a, given.shape)))
-        want = runner.run(self.a, feeds, [link.a for link in self.results])
+        want = dict(self.computed) or runner.run(self.a, feeds, [link.a for link in self.results])
+        self.computed.clear()
         isolated = {link: paired(link, want[link.a], sides.b[link.b]) for link in self.results}
         accumulated = {link: paired(link, sides.a[link.a], sides.b[link.b]) for link in self.results}
         types = float_types(sides.b.graph, self.b) | set(filter(None, [sides.b.runner.runtime.precision]))
@@ -80,6 +83,9 @@ class ReplayPairing:
         self._placed = set(cache.graph.inputs)
         """The tensors that have a partner, or only rearrange one that has."""
         self._uncompared: dict[str, str] = {}
+        self._computed: dict[str, Value] = {}
+        """Side a's own values for pairs that took heavy ops to compute. They hold only while there is no fault."""
+        self._room = KEPT_TENSORS
         self._horizon: float = _HORIZON
         self._unproved = 2 * any(node.traits.quantized for node in b.nodes)
 
@@ -109,6 +115,8 @@ class ReplayPairing:
                 if node.traits.rearranges and node.inputs[0] in self._placed and name not in self.ends:
                     self._placed.add(name)
                 elif (link := self._equal(name, self.cache[name])) and not self._is_early(link):
+                    if depth and (size := cast(np.ndarray, self.cache[name]).nbytes) <= self._room:
+                        self._computed[name], self._room = self.cache[name], self._room - size
                     self._pair(link)
 
     def _is_early(self, link: Link) -> bool:
@@ -117,7 +125,8 @@ class ReplayPairing:
         if link.a in self.ends or len(nodes) != 1 or (distance := self._distance(link)) < _ROUNDING:
             return False
         after = self.cache.fork()[nodes[0].writes[0]]
-        return relative_l2_error(after, self.values[link.b], link.layout) < distance / 2
+        is_alike = isinstance(after, np.ndarray) and after.shape == cast(np.ndarray, self.cache[link.a]).shape
+        return is_alike and self._distance(link, after) < distance / 2
 
     def _equal(self, name: str, value: Value) -> Link | None:
         """The tensor of side b that holds these values: the first, unless a later one is much closer."""
@@ -164,6 +173,7 @@ class ReplayPairing:
 
     def _accept(self, link: Link) -> None:
         """Pair two tensors whose values differ, and compute again what side a made of its own."""
+        self._computed, self._room = {}, 0
         if isinstance(self.cache[link.a], Failure):
             self._uncompared[link.a] = "A's ops cannot take B's tensors after an earlier fault."
         elif link.b not in self.values and not (self.stop and link.b in self.stop.writes):
@@ -237,9 +247,9 @@ class ReplayPairing:
         fitting = (other for other in twins if self.values[other].ndim == len(shape))
         return [Link(name, other) for other in islice(fitting, 3) if self.values[other].shape != shape]
 
-    def _distance(self, link: Link) -> float:
-        """The relative error at a few scattered elements."""
-        want, got = cast(np.ndarray, self.cache[link.a]), self.values[link.b]
+    def _distance(self, link: Link, value: Value | None = None) -> float:
+        """The relative error at a few scattered elements: of side a's tensor, or of a `value` in its place."""
+        want, got = cast(np.ndarray, self.cache[link.a] if value is None else value), self.values[link.b]
         moved = want if link.layout.axes is None else want.transpose(link.layout.axes)
         picks = np.arange(min(_GLANCE, got.size)) * 1_000_003 % got.size
         return relative_l2_error(moved.flat[picks], got.flat[picks], SAME) or math.ulp(0) * (got.size > _GLANCE)
@@ -366,7 +376,8 @@ class ReplayPairing:
             # Where side b has no ops, it also lacks those that only the last scope needs.
             blamed = ours if theirs else tuple(node for node in ours if node.scope == ours[-1].scope)
             names = _names(blamed, uses), _names(theirs, uses)
-            yield ReplayedSegment(ours, theirs, feeds, (link,), *names, known=known, shapes=shapes)
+            computed = {link.a: self._computed[link.a]} if link.a in self._computed else {}
+            yield ReplayedSegment(ours, theirs, feeds, (link,), *names, known=known, shapes=shapes, computed=computed)
 
 
 def _names(nodes: Group, uses: Mapping[Node, int]) -> tuple[str, ...]:
