@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from inspector.base.errors import InputError, RunError
+from inspector.base.text import count
 from inspector.comparison.align.by_replay import ReplayedSegment, ReplayPairing
 from inspector.comparison.align.fingerprints import equal_layout
 from inspector.comparison.align.layouts import SAME
@@ -21,18 +22,21 @@ from inspector.comparison.execute.samples import Sample
 from inspector.comparison.execute.sides import Activations, ModelSide
 from inspector.comparison.findings import Culprit, Layer, Verdict
 from inspector.comparison.numerics.drift import NOTABLE
-from inspector.comparison.numerics.metrics import distance, local_scale, tolerance_of
+from inspector.comparison.numerics.metrics import check, distance, local_scale, tolerance_of
 from inspector.comparison.options import Choice, check_tolerance, side_for
 from inspector.comparison.report import CulpritModel, Report, some
 from inspector.comparison.segments import Link, Segment, Trial, laid_out
+from inspector.comparison.whole import is_for_background
 from inspector.graph import Graph, Node
 from inspector.graph.traversal import ancestors
 from inspector.pytorch.calls import Replay
 from inspector.pytorch.clues import module_clues
+from inspector.pytorch.isolation import outputs_of
 from inspector.pytorch.ports import Arguments, Binding, arguments_for, bind, output_pairs, resized
-from inspector.pytorch.tracing import Trace, outputs_of, trace
+from inspector.pytorch.tracing import Trace, trace
 from inspector.pytorch.values import KeyPath
 from inspector.runtimes.runtime import Arrays, WholeModel
+from inspector.workers.background import background
 
 _MOST_SWAPS = 24
 _SMALL_CONSTANT = 1 << 20
@@ -53,8 +57,13 @@ class RecordedSide(ModelSide):
 @dataclass(kw_only=True)
 class ModuleComparator(Comparator):
     trace: Trace
+    is_faithful: bool = True
+    """Whether the recorded calls give the outputs that the module gave."""
 
     def add(self, segment: Segment, link: Link, layer: Layer, trial: Trial) -> None:
+        if link.a in self.trace.values and link in trial.accumulated:
+            replayed = trial.accumulated[link][0]
+            self.is_faithful &= isinstance(replayed, np.ndarray) and check(self.trace.values[link.a], replayed).ok
         if layer.verdict.is_fault and segment not in self.results.clues and self.graph_b:
             self.results.clues[segment] = module_clues(self.trace, self.graph_b, segment, layer, *trial.isolated[link])
         super().add(segment, link, layer, trial)
@@ -90,8 +99,14 @@ def compare_module(
     for binding, want in pair.further(first, others, notes):
         # What is no further off than rounding took the first sample needs no look at its layers.
         is_plain = pair.agrees(want, pair.run_whole(binding.arrays), min(4 * max(errors, default=0), NOTABLE / 10))
-        if not is_plain and not (other := pair.compare(binding)).ok:
-            return replace(other, notes=(f"The two agree on {'; '.join(agreed)}.", *other.notes))
+        if not is_plain or len(want) != len(report.a.outputs):
+            other = pair.compare(binding)
+            if other.ok and len(want) != len(report.a.outputs):
+                counts = f"{count(len(want), 'tensor')}, and before that {len(report.a.outputs)}"
+                text = f"On {binding.arguments.label}, the module returns {counts}. The file's outputs are fixed."
+                other = replace(other, problems=(text,))
+            if not other.ok:
+                return replace(other, notes=(f"The two agree on {'; '.join(agreed)}.", *other.notes))
         agreed.append(binding.arguments.label)
     notes += [f"The outputs also agree on {'; '.join(agreed[1:])}."] if agreed[1:] else []
     return replace(report, notes=(*report.notes, *notes))
@@ -133,32 +148,41 @@ class _Pair:
     def run_whole(self, arrays: Arrays) -> Arrays:
         """No outputs, if it stops."""
         with suppress(RunError, InputError):
-            return self._whole({name: self.side.runner.typed(name, values) for name, values in arrays.items()})
+            feeds = {name: self.side.runner.typed(name, values) for name, values in arrays.items()}
+            given = (name for name in self.b.outputs if name not in self.b.producers)
+            return {x: feeds[x] if x in feeds else self.b.tensors[x].read() for x in given} | self._whole(feeds)
         return {}
 
     def agrees(self, want: Mapping[KeyPath, np.ndarray], got: Arrays, rtol: float) -> bool:
-        for path, name in output_pairs(self.b, want, got).items():
-            if not isinstance(got.get(name), np.ndarray) or got[name].shape != want[path].shape:
-                return False
-            usual = tolerance_of(want[path].dtype, got[name].dtype) if self.tolerance is None else self.tolerance
-            allowed = max(rtol, usual) * bool(tolerance_of(want[path].dtype))
-            if not np.all(distance(want[path], got[name]) <= allowed * local_scale(want[path])):
-                return False
-        return bool(got)
+        pairs = output_pairs(self.b, want, got)
+        return bool(got) and all(self._is_close(want[path], got.get(name), rtol) for path, name in pairs.items())
 
-    def compare(self, binding: Binding) -> Report:
+    def _is_close(self, want: np.ndarray, got: np.ndarray | None, rtol: float) -> bool:
+        if not isinstance(got, np.ndarray) or got.shape != want.shape:
+            return False
+        usual = tolerance_of(want.dtype, got.dtype) if self.tolerance is None else self.tolerance
+        allowed = max(rtol, usual) * bool(tolerance_of(want.dtype))
+        return bool(np.all(distance(want, got) <= allowed * local_scale(want)))
+
+    def compare(self, binding: Binding, *, checked: bool = False) -> Report:
+        """If the trace proves not to give the module's outputs, it starts again with a `checked` one."""
         call = binding.arguments
-        traced = trace(self.module, call.args, call.kwargs, list(call.tensors))
+        with background() as submit:
+            ahead = submit(self._record, binding.arrays) if is_for_background(self.side.runner) else None
+            traced = trace(self.module, call.args, call.kwargs, list(call.tensors), checked=checked)
+            values, stop = ahead.result() if ahead else self._record(binding.arrays)
         want = {path: traced.values[name] for path, name in traced.outputs.items()}
-        values, stop = self._record(binding.arrays)
         arrays, swaps = binding.arrays, []
         if not self.agrees(want, values, NOTABLE) and (moves := self._swap(binding, want)):
             arrays = {name: arrays[moves.get(name, name)] for name in arrays}
             swaps = [_swapped(binding, moves)]
             values, stop = self._record(arrays)
         pairs = output_pairs(self.b, want, values)
+        if moved := self._reordered(pairs, want, values):
+            swaps.append(_swapped_outputs(traced, pairs, moved))
+            pairs |= moved
         ends = [_end(traced.outputs[path], name, want[path], values.get(name)) for path, name in pairs.items()]
-        a = RecordedSide(Runner(traced.graph, Replay()), looks_back=True, values=traced.values)
+        a = RecordedSide(Runner(traced.graph, Replay()), looks_back=True, values=traced.values if checked else {})
         b = RecordedSide(self.side.runner, self.side.is_chosen, lambda _: arrays, looks_back=True, values=values)
         cache = ActivationCache(a.runner, traced.inputs)
         segments = ReplayPairing(cache, self.b, values, ends, stop, self.tolerance or 0.0).segments()
@@ -170,7 +194,17 @@ class _Pair:
         report = comparator.report(
             (traced.graph.title, self.b.title), notes=[*binding.notes, *self._notes(traced, ends)]
         )
+        if not checked and not (comparator.is_faithful and (report.ok or report.culprits)):
+            return self.compare(binding, checked=True)
         return replace(report, culprits=tuple(_in_modules(traced.graph, culprit) for culprit in report.culprits))
+
+    def _reordered(
+        self, pairs: Mapping[KeyPath, str], want: Mapping[KeyPath, np.ndarray], got: Arrays
+    ) -> dict[KeyPath, str]:
+        """If outputs that differ agree once they change places, the file's output that holds each."""
+        wrong = {path: name for path, name in pairs.items() if not self._is_close(want[path], got.get(name), NOTABLE)}
+        found = {path: x for path in wrong for x in wrong.values() if self._is_close(want[path], got.get(x), NOTABLE)}
+        return found if sorted(found.values()) == sorted(wrong[path] for path in found) else {}
 
     def _record(self, arrays: Arrays) -> tuple[Arrays, Node | None]:
         """The file's inputs and all that its ops compute from them, and the op at which it stops, if any."""
@@ -207,10 +241,19 @@ class _Pair:
 
 
 def _end(ours: str, theirs: str, want: np.ndarray, got: np.ndarray | None) -> Link:
-    """An output may be NHWC or reshaped, if that makes its values agree."""
-    is_other = isinstance(got, np.ndarray) and got.shape != want.shape
-    layout = equal_layout(want, got, any_order=False, rtol=NOTABLE) if is_other and got is not None else None
-    return Link(ours, theirs, layout or SAME)
+    """An output may be NHWC, or have further axes of size 1. Any other reshaping is a fault, as of a baked size."""
+    if not isinstance(got, np.ndarray) or got.shape == want.shape:
+        return Link(ours, theirs)
+    layout = equal_layout(want, got, any_order=False, rtol=NOTABLE) or SAME
+    moved = want if layout.axes is None else want.transpose(layout.axes)
+    return Link(ours, theirs, layout if moved.squeeze().shape == got.squeeze().shape else SAME)
+
+
+def _swapped_outputs(traced: Trace, pairs: Mapping[KeyPath, str], moved: Mapping[KeyPath, str]) -> Segment:
+    wrong = " and ".join(f"{'.'.join(map(str, path))!r} as its output {name!r}" for path, name in moved.items())
+    text = f"The outputs are swapped: the file gives the module's {wrong}. Check the order of output_names."
+    link = next(Link(traced.outputs[path], pairs[path]) for path in moved)
+    return ReplayedSegment((), (), (), (link,), (), (), known=(Verdict.WIRING, text))
 
 
 def _swapped(binding: Binding, moves: Mapping[str, str]) -> Segment:

@@ -204,7 +204,7 @@ def _repeated(tensor: torch.Tensor, axes: Sequence[int], change: Callable[[int],
 
 def output_pairs(b: Graph, want: Mapping[KeyPath, np.ndarray], got: Arrays) -> dict[KeyPath, str]:
     """By name. The rest pair in order if both sides have as many, and else by values and then by shape."""
-    outputs = [name for name in b.outputs if name in b.producers]
+    outputs = b.outputs
     named = (path for path in want if path and isinstance(path[0], str))
     pairs = {path: name for path in named if (name := ".".join(map(str, path))) in outputs}
     paths, spare = [path for path in want if path not in pairs], [n for n in outputs if n not in pairs.values()]

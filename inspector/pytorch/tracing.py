@@ -1,14 +1,14 @@
-"""Running a copy of a module, and recording each call of a torch function as an op of a graph.
+"""Running a module, and recording each call of a torch function as an op of a graph.
 
 A function mode sees functional code as well as layers; hooks only keep the stack of modules. Every write in place gives
-a new tensor of the graph, so that any op can be run again by itself.
+a new tensor of the graph, so that any op can be run again by itself. A module whose calls cannot be recorded,
+or do not add up to its result, is one op.
 """
 
-import copy
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -17,15 +17,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from inspector.base.errors import InputError
 from inspector.base.names import Names
+from inspector.comparison.numerics.metrics import check
 from inspector.graph import Graph, Node, Tensor
 from inspector.graph.traversal import ancestors
 from inspector.pytorch.calls import DROPOUTS, FORMAT, UNTRACED, VIEW_WRITE, Blank, Call, Operand, Place
+from inspector.pytorch.isolation import ModuleCopy, copied, copy_of, running, with_tensors
 from inspector.pytorch.values import DTYPES, KeyPath, is_dense, leaves, mapped, tensors_in, to_array
 
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
@@ -87,82 +88,80 @@ class _Frame:
     module: torch.nn.Module
     place: Place
     first_node: int
+    arguments: tuple[tuple, dict] = ((), {})
+    inputs: list[str] | None = None
+    """The names of the tensors among the arguments when it began, if they were taken."""
     branches: list[Place] = field(default_factory=list)
 
 
-def copy_of(module: torch.nn.Module) -> torch.nn.Module:
-    """On the CPU. Tensors that are part of an autograd graph, as under weight norm, cannot be copied as they are."""
-    held = (x for part in module.modules() for x in (*vars(part).values(), *part.buffers(recurse=False)))
-    memo = {id(x): x.detach().clone() for x in held if isinstance(x, torch.Tensor) and not x.is_leaf}
-    try:
-        return copy.deepcopy(module, memo).cpu()
-    except (TypeError, RuntimeError) as error:
-        raise InputError(f"{type(module).__name__} is run as a copy, and copy.deepcopy fails on it: {error}") from error
+def trace(
+    module: torch.nn.Module, args: tuple, kwargs: Mapping[str, Any], names: list[str], *, checked: bool = False
+) -> Trace:
+    """`names` are for the tensors among the arguments. The module, the arguments and the random state are kept.
+
+    A `checked` trace replays each call at once, to find the modules that do more than their calls show.
+    """
+    opaque: set[str] = set()
+    while True:
+        with running(module):
+            recorder = (_CheckingRecorder if checked else _Recorder)(copy_of(module), opaque)
+        try:
+            with running(module), recorder.state.in_place() as root:
+                return _trace(root, recorder, copied((args, dict(kwargs))), names)
+        except InputError:
+            # torch.cond and vmap do not run while calls are recorded.
+            if recorder.failed is None or recorder.failed in opaque:
+                raise
+            opaque.add(recorder.failed)
 
 
-@contextmanager
-def _running(module: torch.nn.Module) -> Iterator[None]:
-    try:
-        with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]):
-            yield
-    except InputError:
-        raise
-    except Exception as error:  # The user's code can raise anything.
-        raise InputError(f"{type(module).__name__} fails on the inputs: {type(error).__name__}: {error}") from error
-
-
-def _copied(arguments: Any) -> Any:
-    """A tensor that is given twice becomes two, as the file has an input for each."""
-    memo = {id(x): x.detach().cpu().clone() for x in tensors_in(arguments)}
-    return mapped(copy.deepcopy(arguments, memo), lambda x: x.clone() if is_dense(x) else x)
-
-
-def outputs_of(module: torch.nn.Module, args: tuple, kwargs: Mapping[str, Any]) -> dict[KeyPath, np.ndarray]:
-    """What a copy of the module returns, with nothing recorded."""
-    with _running(module):
-        args, kwargs = _copied((args, dict(kwargs)))
-        return {path: to_array(tensor) for path, tensor in leaves(copy_of(module)(*args, **kwargs))}
-
-
-def trace(module: torch.nn.Module, args: tuple, kwargs: Mapping[str, Any], names: list[str]) -> Trace:
-    """`names` are for the tensors among the arguments. The module, the arguments and the random state are kept."""
-    with _running(module):
-        root, (args, kwargs) = copy_of(module), _copied((args, dict(kwargs)))
-        recorder, given = _Recorder(root), zip(names, tensors_in((args, kwargs)), strict=True)
-        inputs = {recorder.add_input(x, name): to_array(x.clone()) for name, x in given}
-        with (
-            register_module_forward_pre_hook(recorder.enter),
-            register_module_forward_hook(recorder.leave, with_kwargs=True, always_call=True),
-            recorder,
-        ):
-            result = root(*args, **kwargs)
-        returned = dict(leaves(result))
-        if not returned:
-            raise InputError(f"{type(module).__name__} returns no tensor, so there is nothing to compare.")
-        outputs = recorder.add_outputs(returned)
+def _trace(root: torch.nn.Module, recorder: "_Recorder", arguments: tuple[tuple, dict], names: list[str]) -> Trace:
+    given = zip(names, tensors_in(arguments), strict=True)
+    inputs = {recorder.add_input(x, name): to_array(x.clone()) for name, x in given}
+    with ExitStack() as hooks:
+        # Around the user's own hooks, which are part of their module. TorchScript hides these methods.
+        for part in root.modules():
+            base = torch.nn.Module
+            hooks.enter_context(base.register_forward_pre_hook(part, recorder.enter, prepend=True, with_kwargs=True))
+            hooks.enter_context(base.register_forward_hook(part, recorder.leave, always_call=True))
+        with recorder:
+            result = root(*arguments[0], **arguments[1])
+    returned = dict(leaves(with_tensors(result)))
+    if not returned:
+        raise InputError(f"{type(root).__name__} returns no tensor, so there is nothing to compare.")
+    outputs = recorder.add_outputs(returned)
     nodes = tuple(ancestors(recorder.nodes, outputs.values()))
     used = {*inputs, *(name for node in nodes for name in (*node.inputs, *node.outputs))}
     tensors = {name: tensor for name, tensor in recorder.tensors.items() if name in used}
-    graph = Graph(FORMAT.name, type(module).__name__, nodes, tensors, tuple(inputs), tuple(outputs.values()))
+    graph = Graph(FORMAT.name, type(root).__name__, nodes, tensors, tuple(inputs), tuple(outputs.values()))
     values = {outputs[path]: to_array(tensor) for path, tensor in returned.items()}
     types = {name: type(part).__name__ for name, part in root.named_modules()}
     return Trace(graph, inputs, outputs, values, dict(recorder.escapes), recorder.changed_weights(), types)
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, root: torch.nn.Module) -> None:
+    def __init__(self, state: ModuleCopy, opaque: set[str]) -> None:
+        """The modules that are named in `opaque` run unrecorded."""
+        self.state, self._opaque = state, opaque
+        self.failed: str | None = None
+        """The innermost module that raised the last error."""
         self.nodes: list[Node] = []
         self.tensors: dict[str, Tensor] = {}
         self.escapes: dict[str, list[Escape]] = defaultdict(list)
-        self._root, self._names = root, Names()
-        self._modules = {id(module): name for name, module in root.named_modules()}
-        self._own = {id(tensor): (name, tensor) for name, tensor in _weights(root)}
+        self._names = Names()
+        with state.in_place() as root:
+            self._root = root
+            self._modules = {id(module): name for name, module in root.named_modules()}
+            self._own = {id(tensor): (name, tensor) for name, tensor in _weights(root)}
         self._stack = [_Frame(root, Place(""), 0)]
         self._known = WeakTensorKeyDictionary()
         """For each live tensor, its name, and how many of the writes to its storage that name accounts for."""
         self._writes: dict[int, list[_Write]] = defaultdict(list)
         self._read_weights: dict[str, str] = {}
         self._is_paused = False
+        self._hidden: _Frame | None = None
+        """The opaque module that is running."""
+        self._error: BaseException | None = None
 
     # Tensors
 
@@ -283,7 +282,7 @@ class _Recorder(TorchFunctionMode):
     def _place(self) -> Place:
         """The innermost line that is not torch's own."""
         frame: FrameType | None = sys._getframe(1)
-        while frame and frame.f_code is not trace.__code__:
+        while frame and frame.f_code is not _trace.__code__:
             if not frame.f_code.co_filename.startswith(_LIBRARIES):
                 return Place(self._stack[-1].place.module, frame.f_code.co_filename, frame.f_lineno)
             frame = frame.f_back
@@ -291,34 +290,102 @@ class _Recorder(TorchFunctionMode):
 
     # Modules
 
-    def enter(self, module: torch.nn.Module, args: tuple) -> None:
-        if id(module) in self._modules:
-            self._stack.append(_Frame(module, Place(self._modules[id(module)]), len(self.nodes)))
+    def enter(self, module: torch.nn.Module, args: tuple, kwargs: dict) -> None:
+        if self._is_paused:
+            return
+        frame = _Frame(module, Place(self._modules[id(module)]), len(self.nodes), (args, dict(kwargs)))
+        self._stack.append(frame)
+        if frame.place.module in self._opaque:
+            self._hidden, self._is_paused = frame, True
+            self.__exit__(None, None, None)
 
-    def leave(self, module: torch.nn.Module, args: tuple, *rest: Any) -> Any:
-        """torch leaves out the keyword arguments when the module has raised."""
-        if self._stack[-1].module is not module:
+    def leave(self, module: torch.nn.Module, args: tuple, result: Any) -> Any:
+        frame = self._stack[-1]
+        if frame.module is not module or (self._is_paused and self._hidden is not frame):
             return None
         self._is_paused = True
         try:
-            return self._finished(self._stack[-1], args, *rest) if len(rest) == 2 else None
+            if result is None and (error := sys.exception()) and error is not self._error:
+                self.failed, self._error = frame.place.module, error
+            return self._finished(frame, result)
         finally:
+            if self._hidden is frame:
+                self._hidden = None
+                self.__enter__()
             self._is_paused = False
             self._stack.pop()
 
-    def _finished(self, frame: _Frame, args: tuple, kwargs: dict, result: Any) -> Any:
-        returned = tensors_in(result) if not hasattr(result, "__dict__") or is_dense(result) else []
-        if any(x not in self._known and id(x) not in self._own for x in returned):
-            self._add_opaque(frame, args, kwargs, returned)
-        elif frame.branches and is_dense(result) and any(result is x for x in args):
+    def _finished(self, frame: _Frame, result: Any) -> Any:
+        if frame is self._hidden or not self._is_accounted_for(result):
+            self._add_opaque(frame, tensors_in(result))
+        elif frame.branches and is_dense(result) and any(result is x for x in frame.arguments[0]):
             return self._alias(result, frame.branches[-1])  # The file may hold the other branch's ops here.
         return None
 
-    def _add_opaque(self, frame: _Frame, args: tuple, kwargs: dict, returned: list[torch.Tensor]) -> None:
+    def _is_accounted_for(self, result: Any) -> bool:
+        returned = tensors_in(result) if not hasattr(result, "__dict__") or is_dense(result) else []
+        return all(x in self._known or id(x) in self._own for x in returned)
+
+    def _add_opaque(self, frame: _Frame, returned: list[torch.Tensor], function: Callable | None = None) -> None:
         """A module that is compiled, or that ends in NumPy, is one op."""
-        template, operands = _template(args, kwargs)
-        call = Call(frame.module, *template, self._place(), results=tuple(range(len(returned))))
-        self._emit(type(frame.module).__name__, call, [self._name_of(x) for x in operands], returned)
+        template, operands = _template(*frame.arguments)
+        function = function or partial(self.state.call, frame.module)
+        call = Call(function, *template, self._place(), results=tuple(range(len(returned))))
+        self._emit(type(frame.module).__name__, call, frame.inputs or [self._name_of(x) for x in operands], returned)
+
+
+class _CheckingRecorder(_Recorder):
+    """A write through NumPy or `.data`, autocast and autograd all change results behind the recorded calls."""
+
+    def __init__(self, state: ModuleCopy, opaque: set[str]) -> None:
+        super().__init__(state, opaque)
+        self._replayed: dict[str, np.ndarray] = {}
+
+    def add_input(self, tensor: torch.Tensor, wanted: str) -> str:
+        self._replayed[name := super().add_input(tensor, wanted)] = to_array(tensor.clone())
+        return name
+
+    def enter(self, module: torch.nn.Module, args: tuple, kwargs: dict) -> None:
+        if not self._is_paused:
+            self._is_paused = True
+            operands = _template(args, kwargs)[1]
+            inputs = [self._name_of(x) for x in operands]
+            if not self._agrees(operands):  # The caller has changed them, and will be one op.
+                inputs = []
+            self._is_paused = False
+            super().enter(module, args, kwargs)
+            self._stack[-1].inputs = inputs
+
+    def _emit(self, op: str, call: Call, inputs: list[str], results: list[torch.Tensor]) -> None:
+        super()._emit(op, call, inputs, results)
+        node, was_paused, self._is_paused = self.nodes[-1], self._is_paused, True
+        with suppress(Exception), torch.no_grad(), torch.autocast("cpu", enabled=False):  # It then has no values.
+            operands = [self._replayed[x] if x in self._replayed else self.tensors[x].read() for x in inputs]
+            self._replayed.update(zip(node.outputs, call(operands), strict=True))
+        self._is_paused = was_paused
+
+    def _finished(self, frame: _Frame, result: Any) -> Any:
+        replacement, returned = super()._finished(frame, result), tensors_in(result)
+        is_to_blame = frame.inputs or not _template(*frame.arguments)[1]
+        if is_to_blame and not torch.is_autocast_enabled("cpu") and not self._agrees(returned):
+            self._add_opaque(frame, returned)
+            if not self._agrees(returned):  # No two calls of it agree, so its results are kept as they were.
+                self._add_opaque(frame, returned, partial(_constants, [x.detach().clone() for x in returned]))
+            return None
+        return replacement
+
+    def _agrees(self, tensors: list[torch.Tensor]) -> bool:
+        """If so, the replay goes on from their own values, so that rounding does not add up."""
+        named = {self._name_of(x): to_array(x.clone()) for x in tensors}
+        own = {name: values for name, values in named.items() if not self.tensors[name].is_constant}
+        if all(name in self._replayed and check(values, self._replayed[name]).ok for name, values in own.items()):
+            self._replayed.update(own)
+            return True
+        return False
+
+
+def _constants(values: list[torch.Tensor], /, *_args: Any, **_kwargs: Any) -> list[torch.Tensor]:
+    return values
 
 
 def _template(args: tuple, kwargs: dict) -> tuple[tuple[tuple, dict], list[torch.Tensor]]:
