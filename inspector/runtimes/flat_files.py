@@ -48,16 +48,27 @@ def read_raw(path: Path, tensor: Tensor) -> np.ndarray:
 
 
 def _evident_type(data: bytes, own: np.dtype) -> np.dtype:
-    """Where the size cannot tell: int32 in place of int64, or float64 in place of float32, if the values show it."""
+    """Where the size cannot tell: int32 in place of int64, or another float for float32, if the values show it."""
     words = np.frombuffer(data, np.int32, len(data) // 4)
     low, high = words[::2], words[1::2]
     if own == np.int64 and (len(words) % 2 or not np.isin(high, (0, -1)).all()):
         return np.dtype(np.int32) if np.all((words > -(2**22)) & (words < 2**23)) else own
+    if own == np.float32 and _is_float16(data):
+        return np.dtype(np.float16)
     if own == np.float32 and len(words) % 2 == 0 and low.any():
         # A float32 that is widened fills only the top three bits of the low word, which is then 2, 1e-19 or 4e19.
         is_widened = not np.any(low & 0x1FFFFFFF) and np.any(low & 0x20000000)
         return np.dtype(np.float64) if is_widened else own
     return own
+
+
+def _is_float16(data: bytes) -> bool:
+    """Whether both halves of each word have like exponents. In a float32, the low half is zero or random bits."""
+    halves = np.frombuffer(data, np.uint16, len(data) // 4 * 2).reshape(-1, 2)
+    low, high = ((half[half != 0] >> 10) & 31 for half in halves.T)
+    if min(low.size, high.size) < 32:
+        return False
+    return bool(0.5 < high.std() < 4 and 0.5 < low.std() < 4 and abs(low.mean() - high.mean()) < 1)
 
 
 def is_garbled(values: np.ndarray) -> bool:

@@ -200,3 +200,11 @@ def test_outputs_in_another_order_are_pointed_out():
     a, b = (model(nodes, {"x": (2, 16)}, list(order)) for order in ("yz", "zy"))
     assert "another order" in inspector.compare(a, b).summary()
     assert not inspector.compare(a, model(nodes, {"x": (2, 16)}, ["y", "z"])).notes
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("values", [normal(300), normal(300, scale=1e-3), np.arange(300) % 256, np.arange(300) / 255])
+def test_raw_float16_is_told_from_float32_where_the_size_cannot_tell(values, dtype, tmp_path):
+    graph, values = model([node("Abs", "x", "y")], {"x": (1, "length")}), values.astype(dtype)
+    values.tofile(tmp_path / "x.raw")
+    assert inspector.read_inputs(graph, tmp_path / "x.raw")[0]["x"].tolist() == [values.tolist()]
