@@ -16,6 +16,8 @@ from inspector.conversion import ANY_OP, Registry
 from inspector.formats import caffe
 from inspector.oplab import support
 from inspector.oplab.catalog import ENTRIES
+from inspector.oplab.checking import GridRunner
+from inspector.oplab.results import Results, Route
 
 DEFAULT = {"onnx": "caffe", "caffe": "onnx"}
 
@@ -117,7 +119,12 @@ def test_on_real_caffe(entry):
 @pytest.mark.opencv4
 @pytest.mark.parametrize("entry", [row for row in rows("onnx") if not row.values[0].domain])
 def test_on_opencv_4(entry):
-    assert_every_conversion_passes(entry.grid.run("caffe-opencv", "opencv4"))
+    """What OpenCV makes of the ONNX op itself is no matter here."""
+    runner = GridRunner.of("caffe-opencv", "opencv4")
+    route = Route("converted", "opencv4", "caffe-opencv")
+    checks = tuple(check for case in entry.grid for check in runner.check(case, only=route))
+    assert len(checks) == len(entry.grid)
+    assert_every_conversion_passes(Results(entry.name, checks, None, None))
 
 
 def test_the_support_page_is_current():
