@@ -157,7 +157,7 @@ class ForwardPass:
     def first_nan(self) -> NanOrigin | None:
         """Where NaN or infinity begins, and why; None if it does nowhere. Ops in `failures` were not checked."""
         known = {name: summary.statistics for name, summary in self.summaries.items()}
-        return NanTracer(self.graph, known, self.tensor).first()
+        return NanTracer(self._cache.runner, known, self.tensor).first()
 
     @property
     def ok(self) -> bool:

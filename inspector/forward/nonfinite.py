@@ -7,8 +7,10 @@ import ml_dtypes
 import numpy as np
 
 from inspector.base.text import count
+from inspector.comparison.execute.runner import Runner
+from inspector.forward.spread import Masks, Spread
 from inspector.forward.statistics import Statistics, is_numeric, statistics_of
-from inspector.graph import Graph, Node
+from inspector.graph import Node
 
 Read = Callable[[str], np.ndarray]
 
@@ -21,7 +23,7 @@ class NanOrigin:
 
     op: str
     tensor: str
-    """Its first result that is not finite."""
+    """Its first result that is not finite; or with none, the input that it reads."""
     index: tuple[int, ...]
     """The place of the first such value."""
     reason: str
@@ -34,49 +36,69 @@ class NanOrigin:
 
 
 class NanTracer:
-    """Follows values that are not finite backwards. `statistics` has those of the inputs and of the ops' results."""
+    """Follows values that are not finite. `statistics` has those of the inputs and of the ops' results."""
 
-    def __init__(self, graph: Graph, statistics: Mapping[str, Statistics], read: Read) -> None:
-        self._graph, self._known, self._read = graph, dict(statistics), read
-        self._ran = [name for name in graph.producers if name in statistics]
+    def __init__(self, runner: Runner, statistics: Mapping[str, Statistics], read: Read) -> None:
+        self._graph, self._known, self._read = runner.graph, dict(statistics), read
+        ran = (name for name in self._graph.producers if name in statistics)
+        self._spoiled = [name for name in ran if not statistics[name].is_finite]
+        self._spread = Spread(runner, self._spoiled, read)
 
     def first(self) -> NanOrigin | None:
         """What spoils an output comes before what is discarded. An infinite mask that a Softmax absorbs is no fault."""
-        graph, origins = self._graph, self._origins()
-        spoiled = [name for name in graph.outputs if name in origins]
-        discarded = [n for n in origins if self._known[n].nans or (origins[n] == n and not self._sources(n))]
-        if not (starts := [origins[name] for name in spoiled or discarded]):
-            return None
-        start = min(starts, key=self._place)
-        node, values = graph.producers[start], self._wide(start)
-        bad = np.isnan(values) if self._known[start].nans else np.isinf(values)
+        ends, discarded = {*self._graph.outputs}.intersection(self._spoiled), None
+        for start in self._spoiled:
+            if not (made := self._spread.made(start)).any():
+                continue
+            reached = self._spread.reach(start, made)
+            if not ends.isdisjoint(reached):
+                return self._origin(start, reached)
+            if discarded is None and (not self._sources(start) or self._with_nan(reached)):
+                discarded = self._origin(start, reached)
+                if not ends:
+                    break
+        for start in self._spoiled if ends else ():  # Two masks may each hide half of a row.
+            reached = self._spread.reach(start, np.asarray(~np.isfinite(self._read(start))), alone=False)
+            if not ends.isdisjoint(reached):
+                return self._origin(start, reached)
+        return discarded or self._swallowed()
+
+    def _origin(self, start: str, reached: Masks) -> NanOrigin:
+        node, values = self._graph.producers[start], self._wide(start)
+        bad = nans if (nans := np.isnan(values) & reached[start]).any() else reached[start]
         index = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
         reason = self._reason(node, start, index, values)
-        reached = tuple(name for name in spoiled if origins[name] == start)
+        outputs = tuple(name for name in self._graph.outputs if name in reached)
+        turning = self._graph.producers[self._with_nan(reached) or start]
         sentences = [
-            f"{node.name} ({node.op}) gives {_tally(self._known[start])} in {count(values.size, 'value')}"
+            f"{node.name} ({node.op}) gives {_tally(statistics_of(values[reached[start]]))}"
+            + f" in {count(values.size, 'value')}"
             + f", the first at {list(index)}" * (values.size > 1)
             + ".",
             reason,
-            self._turning(start, origins),
-            f"It reaches {', '.join(map(repr, reached))}." if reached else "The outputs do not show it.",
+            f"{turning.name} ({turning.op}) turns the infinity into NaN." * (turning is not node),
+            f"It reaches {', '.join(map(repr, outputs))}." if outputs else "The outputs do not show it.",
         ]
-        return NanOrigin(node.name, start, index, reason, reached, " ".join(filter(None, sentences)))
+        return NanOrigin(node.name, start, index, reason, outputs, " ".join(filter(None, sentences)))
 
-    def _origins(self) -> dict[str, str]:
-        """For each result that is not finite, the result where that began. A mask counts only if nothing else does."""
-        origins: dict[str, str] = {}
-        for name in (name for name in self._ran if not self._known[name].is_finite):
-            earlier = [origins[source] for source in self._sources(name) if source in origins]
-            origins[name] = min(earlier, key=lambda n: (bool(self._sources(n)), self._place(n)), default=name)
-        return origins
+    def _with_nan(self, reached: Masks) -> str | None:
+        with_nans = (name for name in reached if self._known[name].nans)
+        return next((name for name in with_nans if np.isnan(self._wide(name)[reached[name]]).any()), None)
 
-    def _place(self, name: str) -> int:
-        return self._graph.order[self._graph.producers[name].name]
+    def _swallowed(self) -> NanOrigin | None:
+        """NaN in an input that its readers turn into ordinary values, as a comparison or an ArgMax does."""
+        for name in (name for name in self._graph.inputs if self._statistics(name).nans):
+            for node in (node for node in self._graph.readers[name] if not node.traits.reads_shape):
+                index = tuple(map(int, np.argwhere(np.isnan(self._wide(name)))[0]))
+                reason = f"It reads the input {name!r} with {_tally(self._known[name])}."
+                summary = f"{node.name} ({node.op}) gives no NaN. {reason} The outputs do not show it."
+                return NanOrigin(node.name, name, index, reason, (), summary)
+        return None
 
     def _sources(self, name: str) -> list[str]:
-        """The operands that can have passed it on: those with NaN, or else those with infinity."""
-        operands = {read: self._statistics(read) for read in self._graph.producers[name].reads}
+        """The inputs and constants that can have passed it on: those with NaN, or else those with infinity."""
+        given = (read for read in self._spread.operands(self._graph.producers[name]) if read not in self._spoiled)
+        operands = {read: self._statistics(read) for read in given}
         with_nans = [read for read, figures in operands.items() if figures.nans and self._known[name].nans]
         return with_nans or [read for read, figures in operands.items() if figures.infinities]
 
@@ -89,13 +111,6 @@ class NanTracer:
     def _wide(self, name: str) -> np.ndarray:
         values = self._read(name)
         return values if values.dtype.kind == "f" else values.astype(np.float32)
-
-    def _turning(self, start: str, origins: Mapping[str, str]) -> str:
-        later = (name for name, origin in origins.items() if origin == start and self._known[name].nans)
-        if (name := next(later, start)) == start:
-            return ""
-        node = self._graph.producers[name]
-        return f"{node.name} ({node.op}) turns the infinity into NaN."
 
     def _reason(self, node: Node, name: str, index: tuple[int, ...], values: np.ndarray) -> str:
         graph = self._graph

@@ -182,6 +182,30 @@ def test_what_spoils_an_output_comes_before_what_is_discarded():
     assert harmful.first_nan.op == "last"
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "l = Log (x) c = Greater (x, zero) [it] s = Sqrt (x) y = Where (c, l, s)",
+        "l = Log (x) [it] s = Sqrt (x) c = Concat <axis = 0> (s, l) y = Gather (c, first)",
+        "m = Neg (x) a = Add (m, right) [it] e = Mul (a, huge) y = Softmax (e)",
+        "[it] l = Log (x) s = SequenceConstruct (l) y = SequenceAt (s, start)",
+        "[it] a = Add (x, left) b = Add (a, right) y = Softmax (b)",
+    ],
+)
+def test_first_nan_is_the_one_whose_values_spoil_the_output(body):
+    floats = {"zero": 0, "huge": 1e38, "left": [-np.inf, 0], "right": [0, -np.inf]}
+    weights = {name: np.array(x, "f4") for name, x in floats.items()} | {"first": np.arange(2), "start": np.array(0)}
+    graph = parsed(f"(float[2] x) => (float[2] y) {{ {body} }}", **weights)
+    origin = inspector.activations(graph, np.array([-10, 2], "f4")).first_nan
+    assert (origin.op, origin.outputs) == ("it", ("y",)), origin
+
+
+def test_nan_in_an_input_is_found_though_its_reader_hides_it():
+    graph = parsed("(float[2] x) => (int64[1] y) { [it] y = ArgMax (x) }")
+    seen = inspector.activations(graph, np.array([1, np.nan], "f4"))
+    assert not seen.ok and (seen.first_nan.op, seen.first_nan.index) == ("it", (1,))
+
+
 def test_first_nan_in_caffe():
     net = caffe.parse("""input: "x" input_shape { dim: [1, 2] }
         layer { name: "keep" type: "AbsVal" bottom: "x" top: "y" }
