@@ -19,6 +19,9 @@ def remove_op(graph: Graph, op: str, keep: str | None = None, *, check: bool = T
     changed = replace(graph, nodes=tuple(other for other in graph.nodes if other is not node))
     if used := [name for name in node.writes if graph.readers[name] or name in graph.outputs]:
         source = _bypass(graph, node, keep)
+        for name in used:
+            if name != node.writes[0] and graph.tensors[name].dtype != graph.tensors[source].dtype:
+                raise InputError(f"{graph.title}: {op!r} also writes {name!r}, for which {source!r} cannot stand in.")
         names = dict.fromkeys(used, source)
         changed = replace(changed, nodes=tuple(rewired(other, names) for other in changed.nodes))
         if ends := [name for name in used if name in graph.outputs]:

@@ -77,6 +77,21 @@ def test_outputs_and_cuts(format, saved):
     np.testing.assert_allclose(saved(tail, saved(head))["probabilities"], found["probabilities"], rtol=1e-5)
 
 
+def test_a_branch_is_saved_with_the_shapes_that_an_edit_gives_it(saved):
+    graph = edits.set_shape(parse(BRANCHES), "x", [1, 6])
+    found = saved(graph, {"x": np.ones((1, 6), "f4"), "state": np.ones((2, 1), "f4"), "c": np.array(False)})
+    assert found["y"].tolist() == [[-1] * 6]
+
+
+def test_an_operand_does_not_stand_in_for_a_mask():
+    graph = parse("""<ir_version: 8, opset_import: ["" : 17]> g (float[4] x) => (float[4] y) {
+        [drop] kept, mask = Dropout (x)
+        ones = Cast <to = 1> (mask)
+        y = Add (kept, ones) }""")
+    with pytest.raises(InputError, match="also writes 'mask'"):
+        edits.remove_op(graph, "drop")
+
+
 def test_an_overwritten_caffe_blob_can_be_an_output(saved):
     found = saved(edits.add_output(edits.add_output(examples.classifier("caffe"), "conv1@scale1"), "conv1"))
     assert found["conv1@scale1"].min() < 0

@@ -21,8 +21,8 @@ from inspector.formats.onnx.metadata import metadata_of
 from inspector.formats.onnx.model import Model, first_version
 from inspector.formats.onnx.skeleton import BULK_BYTES, refill
 from inspector.formats.onnx.storage import RAW_DATA, Storage, without_values
-from inspector.formats.onnx.values import code_of, dim_of, is_packed, type_bytes
-from inspector.graph import Graph, Missing, Node, Tensor
+from inspector.formats.onnx.values import code_of, dim_of, from_type, is_packed, type_bytes
+from inspector.graph import FORMATS, Graph, Missing, Node, Tensor
 
 PROTOBUF_BYTES = 2**31 - 1
 """The most that protobuf will parse."""
@@ -117,7 +117,10 @@ class _Encoder:
         keep = self.native.proto is not None and unique_names(labels, [n.op for n in nodes]) == [n.name for n in nodes]
         for node in nodes:
             attrs = attributes_of(node, self.native.storage)
-            message = node_proto(node, self.native, node.file_name if keep else node.name).SerializeToString()
+            proto = node_proto(node, self.native, node.file_name if keep else node.name)
+            if attrs.bodies and (self.graph.is_edited or self.graph.given):
+                _redeclare(self.graph, node, proto := NodeProto.FromString(proto.SerializeToString()))
+            message = proto.SerializeToString()
             yield from wire.nested(GraphProto.NODE_FIELD_NUMBER, self._filled(message, "node", attrs.storage))
 
     def _weights(self) -> Iterator[wire.Part]:
@@ -197,6 +200,28 @@ class _Encoder:
                 if name in known:
                     _keep_labels(known[name].type, info.type)
             yield info
+
+
+def _redeclare(graph: Graph, node: Node, proto: NodeProto) -> None:
+    """Correct the types and shapes that the op's bodies declare, where they no longer hold."""
+    bodies = FORMATS[graph.format].bodies(graph, node)
+    for attribute in (attribute for attribute in proto.attribute if attribute.name in bodies):
+        body, written = bodies[attribute.name], attribute.g
+        for info in (*written.input, *written.output, *written.value_info):
+            if (tensor := body.tensors.get(info.name)) and _contradicts(from_type(info.name, info.type), tensor):
+                info.type.ParseFromString(type_bytes(tensor))
+        for inner in written.node:
+            if inner.output and inner.output[0] in body.producers and any(x.HasField("g") for x in inner.attribute):
+                _redeclare(body, body.producers[inner.output[0]], inner)
+
+
+def _contradicts(declared: Tensor, inferred: Tensor) -> bool:
+    if declared.dtype is None or inferred.dtype is None:
+        return False
+    old, new = declared.shape, inferred.shape
+    if declared.dtype != inferred.dtype or old is None or new is None:
+        return declared.dtype != inferred.dtype
+    return len(old) != len(new) or any(isinstance(x, int) and y not in (x, None) for x, y in zip(old, new, strict=True))
 
 
 def _keep_labels(old: TypeProto, new: TypeProto) -> None:
