@@ -19,6 +19,7 @@ from inspector.comparison.execute.samples import Sample, plain_samples, samples_
 from inspector.comparison.options import Choice, check_tolerance, side_for
 from inspector.comparison.precision.comparator import RoundedComparator
 from inspector.comparison.precision.pairing import is_lowered, pair_models, runtime_for
+from inspector.comparison.precision.suspects import rounded_differences
 from inspector.comparison.report import Report
 from inspector.comparison.segments import Link, Segment, Sides, laid_out
 from inspector.comparison.suspects import unshown_differences
@@ -65,7 +66,7 @@ def compare_graphs(
         options: dict[str, Any] = {"pairing": pairing, "min_snr": min_snr, "is_seeded": not is_given}
         rounded = RoundedComparator(side_a, side_b, pairing.segments, samples, tolerance, **options)
         rounded.run()
-        return rounded.report(titles, differences=list(pairing.differences(rounded.results.clues)))
+        return rounded.report(titles, differences=rounded_differences(rounded, pairing, search=not is_given))
     if min_snr is not None:
         raise InputError(f"--min-snr is for a float32 model and its own form in a lower precision. {b.title} is not.")
     caches = (ActivationCache(side.runner, side.inputs(first)) for side in (side_a, side_b))

@@ -4,7 +4,7 @@ Inputs of the model are searched for one that shows the difference. Feeding the 
 ops before them may never give such values. What no input shows is listed in the report.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -32,15 +32,28 @@ def unshown_differences(comparator: Comparator, *, search: bool) -> list[str]:
     """With `search`, a difference that some input shows becomes a fault, and that input a further sample."""
     a, b = comparator.a.runner.graph, comparator.graph_b
     assert b is not None
+
+    def samples(segment: Segment) -> Iterable[Sample]:
+        is_narrower = not float_types(b, segment.b) <= float_types(a, segment.a)  # It would only overflow.
+        return () if is_narrower else probing_samples(comparator, b, segment)
+
+    return unshown(comparator, lambda segment: _differences(a, b, segment), samples if search else None)
+
+
+def unshown(
+    comparator: Comparator,
+    differences: Callable[[Segment], Iterable[Clue]],
+    samples: Callable[[Segment], Iterable[Sample]] | None,
+) -> list[str]:
+    """The differences that none of a segment's `samples` shows. The others become faults."""
     faulty = {segment for segment, _ in comparator.results.faults()}
     kinds: dict[str, list[Segment]] = {}
     for segment in comparator.segments:
-        if segment not in faulty and not segment.known and (clues := _differences(a, b, segment)):
+        if segment not in faulty and not segment.known and (clues := list(differences(segment))):
             kinds.setdefault(" ".join(clue.text for clue in clues), []).append(segment)
-    for segments in track(list(kinds.values())[:_MOST_SEARCHED] if search else [], "Trying other inputs"):
-        first = segments[0]
-        if float_types(b, first.b) <= float_types(a, first.a):  # A narrower type would only overflow.
-            found = next((sample for sample in _samples(comparator, first) if _shows(comparator, first, sample)), None)
+    if samples:
+        for segments in track(list(kinds.values())[:_MOST_SEARCHED], "Trying other inputs"):
+            found = next((sample for sample in samples(segments[0]) if _shows(comparator, segments[0], sample)), None)
             segments[:] = [other for other in segments if not (found and _shows(comparator, other, found, keep=True))]
     comparator.release()
     return [f"{_title(segments)}: {text}" for text, segments in kinds.items() if segments]
@@ -56,10 +69,9 @@ def _title(segments: list[Segment]) -> str:
     return layer.name + (f" and {len(segments) - 1:,} more" if len(segments) > 1 else "")
 
 
-def _samples(comparator: Comparator, segment: Segment) -> Iterator[Sample]:
+def probing_samples(comparator: Comparator, b: Graph, segment: Segment) -> Iterator[Sample]:
     """They start from each seeded sample, as each takes other branches; and from a small one, which is all border."""
-    a, b = comparator.a.runner.graph, comparator.graph_b
-    assert b is not None
+    a = comparator.a.runner.graph
     names = [*reads_of(a, segment.a), *(link.a for link in segment.results)]
     nodes = tuple(reversed(ancestors(a.nodes, names)))
     is_lenient = a.format != b.format

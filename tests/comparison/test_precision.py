@@ -212,6 +212,55 @@ def test_an_op_that_differs_where_no_input_shows_it_is_listed():
     assert not report.culprits and "alpha" in report.differences[0]
 
 
+def activated(*ops, six=6.0, gain=0.15):
+    nodes = [node("Conv", "x w", "conv"), *ops, node("Conv", f"{ops[-1].output[0]} v", "y")]
+    weights = {"w": normal(4, 3, 3, 3, scale=gain), "v": normal(4, 4, 1, 1), "zero": 0.0, "six": six}
+    return proto(
+        nodes, {"x": ("n", 3, 8, 8)}, weights=weights | {"fixed": [1, 4, 6, -1], "free": [0, 4, 6, 6]}, opset=17
+    )
+
+
+RELU, RELU6 = node("Relu", "conv", "act"), node("Clip", "conv zero six", "act")
+
+
+@pytest.mark.parametrize("wrong", [activated(RELU), activated(RELU6, six=5.0)])
+def test_a_wrong_bound_in_float16_is_found_though_usual_inputs_stay_below_it(wrong):
+    (culprit,) = inspector.compare(activated(RELU6), halved(wrong)).culprits
+    assert culprit.a == ("act",)
+    assert inspector.compare(activated(RELU6), halved(wrong), {"x": X["x"] / 2}).differences
+    sound = inspector.compare(activated(RELU6), halved(activated(RELU6)))
+    assert sound.ok and not sound.differences
+
+
+def test_a_wrong_row_of_a_float16_table_is_found():
+    table = normal(5000, 4)
+    other = np.where(np.arange(5000)[:, None] == 4321, 0, table)
+    a, b = (proto([node("Gather", "t i", "y")], {"i": ((1, 3), np.int64)}, weights={"t": t}) for t in (table, other))
+    assert inspector.compare(a, halved(b)).culprits
+
+
+def test_a_float16_copy_is_tried_at_other_sizes():
+    a, b = (activated(node("Reshape", f"conv {shape}", "act")) for shape in ("free", "fixed"))
+    assert not inspector.compare(a, halved(b)).ok
+
+
+def test_a_range_must_do_the_work_of_the_clip_that_it_replaces(quantized):
+    loud = {"x": X["x"] * 5}
+    _, b = quantized("QDQ", activated(RELU), loud)
+    (culprit,) = inspector.compare(activated(RELU6), b).culprits
+    assert "no Clip here" in culprit.explanation
+    sound = inspector.compare(activated(RELU), b, loud)
+    assert sound.ok and not sound.differences
+
+
+@pytest.mark.parametrize("factor", [300, 1 / 30])
+def test_a_range_that_ruins_seeded_inputs_is_no_pass(factor, quantized):
+    a, b = quantized("QDQ")
+    assert inspector.compare(a, b).ok
+    report = inspector.compare(a, changed(b, "third_scale", lambda x: x * factor))
+    assert not report.ok and not report.culprits and [layer.name for layer in report.not_compared] == ["third"]
+
+
 def test_a_folded_batch_norm_is_no_fault(quantized, tmp_path):
     a = inspector.examples.classifier()
     inputs = inspector.read_inputs(a, inspector.examples.classifier_inputs())[0]

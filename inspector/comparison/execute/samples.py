@@ -46,6 +46,8 @@ class Sample:
     """Whether elements say nothing if the reference is NaN there, or computes them from a NaN of its own."""
     ignores_overflow: bool = False
     """Whether elements say nothing if the reference casts them to an integer type that cannot hold them."""
+    is_resized: bool = False
+    """Whether it has values of the usual size, in other shapes."""
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -174,7 +176,7 @@ def _resized(models: _Models, first: Sample, seed: int) -> list[Sample]:
     for other in _other_sizes(models, sizes):
         arrays = seeded_inputs(graph, seed + 2, other)
         shapes = ", ".join(shape_text(values.shape) for values in arrays.values())
-        samples.append(Sample(f"seeded inputs of {shapes}", arrays, is_plain=False))
+        samples.append(Sample(f"seeded inputs of {shapes}", arrays, is_plain=False, is_resized=True))
     return samples
 
 

@@ -11,12 +11,14 @@ from inspector.comparison.numerics.metrics import STAND_IN
 from inspector.comparison.precision.advice import Usage
 from inspector.comparison.precision.segments import RoundedSegment, RoundingJudge, rounded
 from inspector.comparison.segments import Link
-from inspector.graph import Graph
+from inspector.graph import Graph, Node
 from inspector.graph.quantization import Quantizer, finfo, is_half
 from inspector.runtimes.headroom import MASK, magnitude
 
 _CLIPPED, _USED = 0.05, 1 / 32
 """A range does not fit its values if it clips this fraction of them, or if they use only this much of it."""
+
+_BOUNDING = ("Relu", "Clip")
 
 
 def rounding_clues(
@@ -32,19 +34,39 @@ def rounding_clues(
         want = rounded(judge.target(link.a, want), segment.rounded.get(link, ()))
     weights = {w.exact.name: w.rounded for w in segment.weights if not w.fault}
     a = replace(a, tensors={**a.tensors, **weights}, basis=None)
-    plain, low = segment.plain, _lowest(segment, link)
-    if plain and low is not None and len(plain.a) > len(plain.b) and plain.a[-1].op == "Relu":
-        if low < 0:
-            text = f"B has no Relu here, so its range must start at 0, and starts at {low:.3g}. See its zero point."
-            return (Clue("missing op", text, a="Relu"),)
-        plain = replace(plain, a=plain.a[:-1])
+    plain = segment.plain
+    if plain and plain.a and (last := plain.a[-1]).traits.activation and len(plain.a) > len(plain.b):
+        if is_absorbed(a, last, segment):
+            plain = replace(plain, a=plain.a[:-1])
+        elif all(node.traits.linear or node.traits.heavy for node in plain.b):
+            return (_lacking(last, segment, link),)
     return explain(a, b if plain else None, plain or segment, layer, want, got)
 
 
-def _lowest(segment: RoundedSegment, link: Link) -> float | None:
-    """Where the result's quantization range starts."""
-    ranges = (r.quantizer.bounds(np.zeros(())) for r in segment.rounded.get(link, ()) if r.quantizer.is_per_tensor)
-    return max((float(low) for low, _ in ranges), default=None)
+def is_absorbed(graph: Graph, node: Node, segment: RoundedSegment) -> bool:
+    """Whether the range of each quantized result does the work of this Relu or Clip, to within a step."""
+    if node.traits.family not in _BOUNDING:
+        return False
+    ends = [0.0 if node.op == "Relu" else node.attrs.get("min", -np.inf), node.attrs.get("max", np.inf)]
+    for index, name in enumerate(node.inputs[1:]):
+        if name and graph.tensors[name].is_constant:
+            ends[index] = graph.tensors[name].read().item()
+
+    def is_within(quantizer: Quantizer) -> bool:
+        (low, high), step = quantizer.bounds(zero := np.zeros(())), quantizer.step(zero)
+        return bool(ends[0] - step <= low and high <= ends[1] + step)
+
+    chains = segment.rounded.values()
+    return all(any(r.quantizer.is_per_tensor and is_within(r.quantizer) for r in chain) for chain in chains)
+
+
+def _lacking(node: Node, segment: RoundedSegment, link: Link) -> Clue:
+    for rounding in segment.rounded.get(link, ()):
+        if rounding.quantizer.is_per_tensor and node.traits.family in _BOUNDING:
+            low, high = rounding.quantizer.bounds(np.zeros(()))
+            text = f"B has no {node.op} here, and its range, {low:.3g} to {high:.3g}, does not stand for one."
+            return Clue("missing op", f"{text} See its scale and zero point.", a=node.op)
+    return Clue("missing op", f"B lacks the op {node.op}.", a=node.op)
 
 
 def _out_of_range(judge: RoundingJudge, name: str, want: np.ndarray, got: np.ndarray) -> Clue | None:

@@ -37,6 +37,11 @@ _FLOAT32_SNR = 80.0
 _HARMFUL = 20.0
 """A range that does not fit its values is a fault if it alone brings the outputs below this many dB."""
 
+_GROSSLY_CLIPPED, _HARDLY_USED = 0.25, 1 / 64
+"""Calibration data of the right kind gives no range that clips so many values, or of which so little is used."""
+
+_UNCONFIRMED = "Or else seeded inputs are unlike those that it was calibrated on: give real ones."
+
 
 class RoundedModels(WholeModels):
     """Drift is expected here. What counts is how much noise there is, op by op and in each model as a whole."""
@@ -117,7 +122,7 @@ class RoundedComparator(Comparator):
         super().__post_init__()
         assert self.graph_b is not None
         # Made-up edge cases lie beyond the range of a narrow type.
-        self.samples = [sample for sample in self.samples if not sample.is_edge]
+        self.samples = [sample for sample in self.samples if sample.is_resized or not sample.is_edge]
         halves = [self.conversion.target.precision] if self.conversion else half_types(self.graph_b)
         self.kind = "quantized" if is_quantized(self.graph_b) and not self.conversion else min(map(str, halves))
         self.whole: RoundedModels = RoundedModels(self)
@@ -142,7 +147,8 @@ class RoundedComparator(Comparator):
             self._last.runners.clear()
         self._last = segment
         if isinstance(judge := trial.judge, RoundingJudge):
-            self._record_usage(judge, link, layer.sample, trial.isolated[link][0])
+            if not self.samples[layer.sample].is_edge:
+                self._record_usage(judge, link, layer.sample, trial.isolated[link][0])
             if layer.verdict.is_fault and segment not in self.results.clues:
                 b = self.pairing.dequantized.graph if self.pairing else self.b.runner.graph  # type: ignore[union-attr]
                 self.results.clues[segment] = rounding_clues(judge, b, link, layer, *trial.isolated[link])
@@ -206,9 +212,18 @@ class RoundedComparator(Comparator):
         return ranges
 
     def _blame_ranges(self, study: Study) -> None:
-        for rounding, usage in () if self.is_seeded else self.usage.items():
-            site = study.pairing.sites[rounding]
+        """Seeded inputs cannot show that a range is wrong. One that ruins them has not been shown to be right."""
+        total = sum(study.noise.values())
+        for rounding, usage in self.usage.items():
+            site, noise = study.pairing.sites[rounding], study.noise_of(rounding)
             segment, name = site.writer or site.readers[0], site.tensor
             clue = misfit(name, rounding.quantizer, usage, name in segment.masked)
-            if clue and decibels(study.noise_of(rounding)) < _HARMFUL and segment not in self.results.clues:
+            if clue is None or segment in self.results.clues:
+                continue
+            low, high = rounding.quantizer.bounds(np.zeros(()))
+            is_gross = usage.clipped > _GROSSLY_CLIPPED or usage.high - usage.low < _HARDLY_USED * (high - low)
+            is_harmful = decibels(noise) < _HARMFUL
+            if not self.is_seeded and (is_harmful or (usage.clipped > _GROSSLY_CLIPPED and noise > total / 2)):
                 self.results.blame(segment, clue)
+            elif self.least_snr is None and is_gross and is_harmful:
+                self.results.leave_uncompared(segment, f"{clue.text} {_UNCONFIRMED}")

@@ -1,6 +1,6 @@
 """Cutting a float model and its low-precision form into segments, each with the roundings that it has."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +9,6 @@ import numpy as np
 from inspector import runtimes
 from inspector.comparison.align.by_ops import by_name_or_order
 from inspector.comparison.align.layouts import SAME
-from inspector.comparison.diagnose.parameters import attribute_clues, op_clue
-from inspector.comparison.diagnose.static import twins_in
 from inspector.comparison.execute.runner import Group
 from inspector.comparison.findings import Clue
 from inspector.comparison.options import Choice
@@ -84,16 +82,6 @@ class Pairing:
             for r in (*writers, *readers)
             if r.tensor in self.partners
         }
-
-    def differences(self, faulty: Container[Segment]) -> Iterator[str]:
-        """How paired ops differ in type or attributes, apart from those that are culprits already."""
-        for segment in self.segments:
-            if segment.plain and segment not in faulty:
-                twins, lost, spare = twins_in(segment.plain.a, segment.plain.b)
-                clues = [op_clue(*lost, *spare)] if len(lost) == len(spare) == 1 and not twins else []
-                for ours, theirs in (pair for pair in twins if pair[0].op == pair[1].op and not lost):
-                    clues += attribute_clues(self.a, ours, self.dequantized.graph, theirs)
-                yield from (f"{segment.names_a[0]}: {clue.text}" for clue in clues)
 
 
 def pair_models(a: Graph, b: Graph, inputs: Mapping[str, str], given: Mapping[str, str]) -> Pairing | None:
