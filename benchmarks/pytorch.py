@@ -1,7 +1,7 @@
 """Comparing a ResNet-50 and a 6-layer BERT with their exports, beside onnx-diagnostic; and distilgpt2 with a KV cache.
 
 It needs torch, onnxscript and transformers. Each tool runs in a process of its own, which builds the module and then
-makes one timed call. onnx-diagnostic needs the exported program too, which it loads before the clock starts.
+makes one timed call. Before the clock starts, both are imported, and onnx-diagnostic loads the exported program.
 """
 
 import sys
@@ -74,7 +74,10 @@ def export_with_cache(model, path):
 
 
 def ours(name, folder):
-    import inspector
+    import inspector.api.comparing
+    import inspector.formats.onnx
+    import inspector.pytorch.comparing
+    import inspector.runtimes.builtin
 
     module, args = built(name)
     return lambda: inspector.compare(module, folder / "model.onnx", args).assert_ok()

@@ -182,15 +182,18 @@ class _Pair:
             swaps.append(_swapped_outputs(traced, pairs, moved))
             pairs |= moved
         ends = [_end(traced.outputs[path], name, want[path], values.get(name)) for path, name in pairs.items()]
-        a = RecordedSide(Runner(traced.graph, Replay()), looks_back=True, values=traced.values if checked else {})
+        a = RecordedSide(Runner(traced.graph, Replay()), values=traced.values if checked else {})
         b = RecordedSide(self.side.runner, self.side.is_chosen, lambda _: arrays, looks_back=True, values=values)
         cache = ActivationCache(a.runner, traced.inputs)
         segments = ReplayPairing(cache, self.b, values, ends, stop, self.tolerance or 0.0).segments()
         del cache
         samples = [Sample(call.label, traced.inputs)]
         comparator = ModuleComparator(a, b, [*swaps, *segments], samples, self.tolerance, trace=traced)
+        # Where each op is in one segment, the replay only moves forward, and need keep no spent tensor.
+        a.looks_back = sum(len(segment.a) for segment in segments) > len(traced.graph.nodes)
         comparator.run()
-        b.values = {}  # A report holds no activations.
+        b.values = values = {}  # A report holds no activations, and has its own weights.
+        traced.unshare()
         report = comparator.report(
             (traced.graph.title, self.b.title), notes=[*binding.notes, *self._notes(traced, ends)]
         )

@@ -6,7 +6,7 @@ patched `forward` or a lambda still refers to the original, and would run and ch
 
 import copy
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -17,16 +17,27 @@ import torch
 from inspector.base.errors import InputError
 from inspector.pytorch.values import KeyPath, is_dense, leaves, mapped, tensors_in, to_array
 
+_READ_ONLY_LAYERS = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d, torch.nn.Embedding)
+
 
 class ModuleCopy:
     """The attributes of a module and of all its parts, copied to the CPU."""
 
-    def __init__(self, module: torch.nn.Module) -> None:
+    def __init__(self, module: torch.nn.Module, shares: bool) -> None:
+        """If it `shares`, the weights of plain layers stay in the user's memory. Call `unshare` before any write."""
+        self.shared: dict[int, torch.Tensor] = {}
         # TorchScript keeps its state outside Python, so such a part is replaced as a whole.
         parts = [part for part in module.modules() if not isinstance(part, torch.jit.ScriptModule)]
         memo: dict[int, Any] = {id(part): part for part in parts}
         for part in parts:
             mapped([*vars(part).values(), *part.buffers(recurse=False)], partial(_detach, memo))
+        if shares and len(parts) == len([*module.modules()]):
+            weights = (part._parameters.get("weight") for part in parts if type(part) in _READ_ONLY_LAYERS)
+            plain = (x for x in weights if type(x) is torch.nn.Parameter and x.is_cpu and is_dense(x))
+            # With a storage of its own over that memory: NumPy would mark the user's as not resizable.
+            shared = {id(x): torch.nn.Parameter(torch.from_dlpack(x.data), x.requires_grad) for x in plain}
+            memo |= shared
+            self.shared = {id(x): x for x in shared.values()}
         self._states = [(part, {key: _copy(x, memo) for key, x in vars(part).items()}) for part in parts]
         self._root = copy.deepcopy(module, memo)
         with self.in_place() as root:
@@ -45,8 +56,15 @@ class ModuleCopy:
                 object.__setattr__(part, "__dict__", state)
                 object.__setattr__(part, "__class__", kind)  # A lazy module changes its own.
 
+    def unshare(self, tensors: Iterable[torch.Tensor] | None = None) -> None:
+        """Copy those of these tensors that are shared, or else all that are."""
+        for tensor in [*self.shared.values()] if tensors is None else tensors:
+            if self.shared.pop(id(tensor), None) is not None:
+                tensor.data = tensor.data.clone()
+
     def call(self, part: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         """Call one part, on copies of the arguments."""
+        self.unshare()
         args, kwargs = copied((args, kwargs))
         with _same_random_state(), self.in_place():
             return part(*args, **kwargs)
@@ -89,9 +107,9 @@ def running(module: torch.nn.Module) -> Iterator[None]:
         raise InputError(f"{type(module).__name__} fails on the inputs: {type(error).__name__}: {error}") from error
 
 
-def copy_of(module: torch.nn.Module) -> ModuleCopy:
+def copy_of(module: torch.nn.Module, *, shares: bool = False) -> ModuleCopy:
     try:
-        return ModuleCopy(module)
+        return ModuleCopy(module, shares)
     except RuntimeError as error:
         raise InputError(f"{type(module).__name__} runs with a copy of its state, which fails: {error}") from error
 

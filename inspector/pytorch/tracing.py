@@ -24,6 +24,7 @@ from inspector.base.errors import InputError
 from inspector.base.names import Names
 from inspector.comparison.numerics.metrics import check
 from inspector.graph import Graph, Node, Tensor
+from inspector.graph.data import Computed
 from inspector.graph.traversal import ancestors
 from inspector.pytorch.calls import DROPOUTS, FORMAT, UNTRACED, VIEW_WRITE, Blank, Call, Operand, Place
 from inspector.pytorch.isolation import ModuleCopy, copied, copy_of, running, with_tensors
@@ -33,6 +34,7 @@ _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 _ESCAPES = {"bool": "branch", "is_nonzero": "branch", "equal": "branch", "allclose": "branch"}
 _ESCAPES |= dict.fromkeys(("item", "tolist", "numpy", "array", "int", "float", "index"), "value")
 _ESCAPES |= dict.fromkeys(("len", "size", "shape", "numel", "iter"), "size")
+_READ_ONLY = {"linear", "conv1d", "conv2d", "conv3d", "embedding"}
 _IN_PLACE = {"iadd", "isub", "imul", "itruediv", "idiv", "ifloordiv", "ipow", "iand", "ior", "setitem"}
 
 
@@ -57,6 +59,8 @@ class Trace:
     """The weights that the call changed."""
     types: Mapping[str, str]
     """The class of each module."""
+    unshare: Callable[[], None]
+    """Copies the weights that the graph still reads from the user's module, which may change later."""
 
 
 class _View(NamedTuple):
@@ -104,7 +108,9 @@ def trace(
     opaque: set[str] = set()
     while True:
         with running(module):
-            recorder = (_CheckingRecorder if checked else _Recorder)(copy_of(module), opaque)
+            recorder = (_CheckingRecorder if checked else _Recorder)(
+                copy_of(module, shares=not (checked or opaque)), opaque
+            )
         try:
             with running(module), recorder.state.in_place() as root:
                 return _trace(root, recorder, copied((args, dict(kwargs))), names)
@@ -136,7 +142,8 @@ def _trace(root: torch.nn.Module, recorder: "_Recorder", arguments: tuple[tuple,
     graph = Graph(FORMAT.name, type(root).__name__, nodes, tensors, tuple(inputs), tuple(outputs.values()))
     values = {outputs[path]: to_array(tensor) for path, tensor in returned.items()}
     types = {name: type(part).__name__ for name, part in root.named_modules()}
-    return Trace(graph, inputs, outputs, values, dict(recorder.escapes), recorder.changed_weights(), types)
+    escapes, state = dict(recorder.escapes), recorder.changed_weights()
+    return Trace(graph, inputs, outputs, values, escapes, state, types, recorder.state.unshare)
 
 
 class _Recorder(TorchFunctionMode):
@@ -212,6 +219,8 @@ class _Recorder(TorchFunctionMode):
         key, is_parameter = self._own[id(tensor)][0], isinstance(tensor, torch.nn.Parameter)
         name = self._names.fresh(key)
         self.tensors[name] = Tensor.of(to_array(tensor if is_parameter else tensor.clone()), name=name)
+        if id(tensor) in self.state.shared:
+            self.tensors[name] = replace(self.tensors[name], data=Computed(partial(to_array, tensor)))
         self._bind(tensor, name)
         if not is_parameter:
             self._read_weights[name] = key
@@ -246,6 +255,8 @@ class _Recorder(TorchFunctionMode):
         if op in ("shape", "size", "dim", "ndim", "len", "dtype", "device", "numel", "requires_grad"):
             self._escape(op, args[0])
             return func(*args, **kwargs)
+        if self.state.shared and (op not in _READ_ONLY or kwargs.get("max_norm") is not None):
+            self.state.unshare(tensors_in((args, kwargs)))
         template, operands = _template(_without_shape_donors(op, args), kwargs)
         inputs, versions = [self._name_of(x) for x in operands], [_version(x) for x in operands]
         random_state = torch.get_rng_state()

@@ -54,6 +54,21 @@ def with_a_generator(part, x, generator=torch.Generator()):  # noqa: B008
     return doubled(part, x) + torch.rand(3, 8, generator=generator)
 
 
+def clamping_its_weight(part, x):
+    part.first.weight.data.clamp_(-0.1, 0.1)
+    return doubled(part, x)
+
+
+def scaling_its_weight_in_numpy(part, x):
+    y = doubled(part, x)
+    part.first.weight.detach().numpy()[:] *= 2
+    return y + doubled(part, x)
+
+
+def renormalising_its_weight(part, x):
+    return doubled(part, x) + nn.functional.embedding(torch.arange(3), part.first.weight, max_norm=0.1)
+
+
 def by_autograd(part, x):
     with torch.enable_grad():
         y = part.first(x).detach().requires_grad_()

@@ -51,6 +51,14 @@ def test_a_patched_forward_neither_hides_nor_changes_its_layers(h, path):
     assert not norm._forward_hooks
 
 
+@pytest.mark.parametrize("name", ["clamping_its_weight", "scaling_its_weight_in_numpy", "renormalising_its_weight"])
+def test_a_module_that_writes_to_its_weights_keeps_them(h, path, name):
+    module, x = h.exported(path, h.doubled)
+    module[1].function, before = getattr(h, name), module[1].first.weight.tolist()
+    assert not inspector.compare(module, path, x).ok
+    assert module[1].first.weight.tolist() == before
+
+
 def test_a_hook_is_part_of_its_module(h, path):
     module, x = h.exported(path, h.doubled)
     module[0].register_forward_hook(lambda _module, _args, result: result * 2)
