@@ -10,6 +10,7 @@ from inspector.base.text import suggestion
 from inspector.drawing.colouring import Colouring, by_damage, by_error, by_headroom, by_mapping, by_status
 from inspector.drawing.costs import FIGURES, time_text
 from inspector.drawing.details import Details
+from inspector.graph import FORMATS
 
 if TYPE_CHECKING:
     from inspector.comparison import Report
@@ -58,7 +59,7 @@ class ColourMenu:
         costs: Choices = {title.lower(): partial(_by_cost, details, index) for index, title in enumerate(FIGURES)}
         measured: Choices = {"time": partial(self._by_time, details), **self.of_activations}
         measured["float16 headroom"] = partial(self._by_headroom, details)
-        measured |= self._results | self._given
+        measured = ({} if FORMATS[details.graph.format].is_view_only else measured) | self._results | self._given
         return {"family": lambda: None, **costs, **({} if is_body else measured)}
 
     def choose(self, name: str, choices: Choices) -> Colouring | None:

@@ -33,6 +33,8 @@ class Format(ABC):
     """Whether every tensor is float32, whatever it holds."""
     reshapes_to_inputs = False
     """Whether a model takes inputs of any shape, so that the shapes in its file are only defaults."""
+    is_view_only = False
+    """Whether its graphs only record one run, so that the view offers no way to convert, edit or run them."""
     runtimes: tuple[str, ...] = ()
     """The default runtime is the first of these that supports a model. With none, any of the format's will do."""
     strict_runtimes: tuple[str, ...] = ()

@@ -134,6 +134,7 @@ class TraceFormat(Format):
     """A trace has no file, and holds only for the inputs that it was recorded on."""
 
     name, title, suffixes, traits = "pytorch", "PyTorch", (), TRAITS
+    is_view_only = True
 
     def read(self, path: Path, /) -> Graph:
         raise InputError(f"{path}: a PyTorch module is given as an object, and never read from a file.")
