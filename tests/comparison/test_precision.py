@@ -261,6 +261,18 @@ def test_a_range_that_ruins_seeded_inputs_is_no_pass(factor, quantized):
     assert not report.ok and not report.culprits and [layer.name for layer in report.not_compared] == ["third"]
 
 
+@pytest.mark.parametrize("last", [node("Relu", "product", "y"), node("Add", "product turned", "y")])
+def test_a_quantized_table_may_feed_an_integer_product(last, quantized):
+    nodes = [node("Gather", "t i", "rows"), node("Transpose", "rows", "turned", perm=[1, 0, 2])]
+    weights, ids = {"t": normal(50, 16), "w": normal(16, 16)}, {"i": np.arange(12).reshape(2, 6)}
+    model = proto([*nodes, node("MatMul", "turned w", "product"), last], {"i": ((2, 6), np.int64)}, weights=weights)
+    a, b = quantized("dynamic", model)
+    report = inspector.compare(a, b, ids)
+    assert report.ok and report.precision.snr_db == pytest.approx(snr(a, b, ids), abs=0.5), report.summary()
+    for name, op in (("t_scale", "rows"), ("w_scale", "product")):
+        assert inspector.compare(a, changed(b, name, lambda x: x * 1.1), ids).culprits[0].a == (op,)
+
+
 def test_a_folded_batch_norm_is_no_fault(quantized, tmp_path):
     a = inspector.examples.classifier()
     inputs = inspector.read_inputs(a, inspector.examples.classifier_inputs())[0]
@@ -316,7 +328,7 @@ def test_the_first_op_out_of_range_is_the_first_culprit(gain, kind):
 
 def test_a_mask_is_no_overflow():
     report = inspector.compare(attention(), halved(attention()), ROWS)
-    assert report.ok, report.summary()
+    assert report.ok and not report.differences, report.summary()
     assert inspector.headroom(attention(), ROWS).ok
 
 

@@ -37,8 +37,10 @@ _FLOAT32_SNR = 80.0
 _HARMFUL = 20.0
 """A range that does not fit its values is a fault if it alone brings the outputs below this many dB."""
 
-_GROSSLY_CLIPPED, _HARDLY_USED = 0.25, 1 / 64
-"""Calibration data of the right kind gives no range that clips so many values, or of which so little is used."""
+_MUCH_CLIPPED, _LITTLE_HELD = 0.25, 2 / 3
+"""A range is far too short if it clips this fraction of the values, and holds only this much of their span."""
+
+_HARDLY_USED = 1 / 64
 
 _UNCONFIRMED = "Or else seeded inputs are unlike those that it was calibrated on: give real ones."
 
@@ -221,9 +223,10 @@ class RoundedComparator(Comparator):
             if clue is None or segment in self.results.clues:
                 continue
             low, high = rounding.quantizer.bounds(np.zeros(()))
-            is_gross = usage.clipped > _GROSSLY_CLIPPED or usage.high - usage.low < _HARDLY_USED * (high - low)
+            span, held = usage.high - usage.low, min(high, usage.high) - max(low, usage.low)
+            is_cut = usage.clipped > _MUCH_CLIPPED and held < _LITTLE_HELD * span
             is_harmful = decibels(noise) < _HARMFUL
-            if not self.is_seeded and (is_harmful or (usage.clipped > _GROSSLY_CLIPPED and noise > total / 2)):
+            if not self.is_seeded and (is_harmful or (is_cut and noise > total / 2)):
                 self.results.blame(segment, clue)
-            elif self.least_snr is None and is_gross and is_harmful:
+            elif self.least_snr is None and is_harmful and (is_cut or span < _HARDLY_USED * (high - low)):
                 self.results.leave_uncompared(segment, f"{clue.text} {_UNCONFIRMED}")

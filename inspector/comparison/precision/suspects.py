@@ -48,7 +48,8 @@ class _Finder:
             yield from unpaired_clues(lacking, activations[1])
         for ours, theirs in twins:
             if ours.op == theirs.op and all(node.traits.activation for node in lost):
-                yield from attribute_clues(self.a, ours, self.b, theirs)
+                is_same_type = self.a.tensors[ours.writes[0]].dtype == self.b.tensors[theirs.writes[0]].dtype
+                yield from attribute_clues(self.a, ours, self.b, theirs, skip=("to", "dtype") * is_same_type)
         for exact, held in self._constants(segment.plain):
             if (is_off := self._is_off(exact, held)).any():
                 first = f"{exact.read()[is_off].flat[0]:.6g} in A and {held.read()[is_off].flat[0]:.6g} in B"

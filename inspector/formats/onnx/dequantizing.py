@@ -25,6 +25,8 @@ _QOPERATORS |= {f"QLinear{op}": (op, (0, 3), 6, None) for op in ("Add", "Mul", "
 _QOPERATORS |= {"QLinearConv": ("Conv", (0, 3), 6, 8), "QGemm": ("Gemm", (0, 3), 7, 6)}
 """The float op, and the places of each operand with its scale and zero point, of the result's scale, and of a bias."""
 
+_INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
+
 _COPIES = ("Identity", "Sum")
 """With one operand, they pass it on."""
 
@@ -139,7 +141,7 @@ class _Reader:
             starts, scale = (range(2, len(node.inputs), 3), 0) if node.op == "QLinearConcat" else (range(1, 5, 3), 7)
             operands = [self._view(first.name)] * (scale > 0) + [self._operand(node, start) for start in starts]
             self._emit_quantized(node, node.op.removeprefix("QLinear"), operands, scale)
-        elif node.op in ("MatMulInteger", "ConvInteger"):
+        elif node.op in _INTEGER_PRODUCTS:
             self._integer_product(node)
         elif node.op in ("DynamicQuantizeMatMul", "MatMulIntegerToFloat"):
             self._fused_product(node)
@@ -272,22 +274,33 @@ class _Reader:
             raise _Unknown
         return readers[0]
 
-    def _integer_product(self, node: Node) -> None:
-        """Its sums are cast to floats, and multiplied by the product of its operands' scales."""
+    def _scaling(self, node: Node) -> tuple[Node, Node, list[Tensor]]:
+        """An integer product's sums are cast to floats, and multiplied by the product of its operands' scales.
+
+        Returns those two ops, and the scales that are constants.
+        """
         graph = self.graph
         cast = self._only_reader(node.outputs[0], "Cast")
         scaling = self._only_reader(cast.outputs[0], "Mul")
         product = graph.producers.get(next((name for name in scaling.inputs if name != cast.outputs[0]), ""))
         if product is None or product.op != "Mul":
             raise _Unknown
-        scales, operands = [graph.tensors[name] for name in product.inputs if graph.tensors[name].is_constant], []
+        return cast, scaling, [graph.tensors[name] for name in product.inputs if graph.tensors[name].is_constant]
+
+    def _factor_quantizer(self, node: Node, index: int) -> Quantizer:
+        """Of an integer product's operand that is not quantized at run time."""
+        scales, dtype = self._scaling(node)[2], self.graph.tensors[node.inputs[index]].dtype
+        if not scales or dtype is None:
+            raise _Unknown
+        zero, axis = self._constant(node, index + 2), 0 if node.op == "ConvInteger" else index - 2
+        scale = scales[index if len(scales) > 1 else 0].read().reshape(-1)
+        return Quantizer(dtype, scale, 0.0 if zero is None else zero.astype(FLOAT), axis)
+
+    def _integer_product(self, node: Node) -> None:
+        (cast, scaling, scales), operands = self._scaling(node), []
         for index, name in enumerate(node.inputs[:2]):
-            if (tensor := graph.tensors[name]).is_constant and len(scales) == 1 and tensor.dtype is not None:
-                zero, axis = self._constant(node, index + 2), 0 if node.op == "ConvInteger" else index - 2
-                offset = 0.0 if zero is None else zero.astype(FLOAT)
-                operands.append(
-                    self._weight(tensor, Quantizer(tensor.dtype, scales[0].read().reshape(-1), offset, axis))
-                )
+            if self.graph.tensors[name].is_constant or len(scales) > 1:
+                operands.append(self._decoded(node, name, self._factor_quantizer(node, index)))
             elif self._view(name).is_encoded:
                 operands.append(self._view(name))
             else:
@@ -333,15 +346,27 @@ class _Reader:
 
     def _table(self, node: Node) -> tuple[_View, str] | None:
         """The rows of a quantized table get their scale only after they are gathered."""
-        table, readers = self.graph.tensors[node.inputs[0]], self.graph.readers[node.outputs[0]]
-        if not readers or table.dtype is None or table.dtype.itemsize > 1 or not readers[0].traits.quantized:
+        table = self.graph.tensors[node.inputs[0]]
+        if table.dtype is None or table.dtype.itemsize > 1:
             return None
-        start = readers[0].inputs.index(node.outputs[0])
-        quantizer = self._quantizer(readers[0], start + 1, table.dtype)
-        if not quantizer.is_per_tensor:
+        if (quantizer := self._read_with(node.outputs[0])) is None or not quantizer.is_per_tensor:
             return None
         self._round(node.outputs[0], _View(node.outputs[0]), quantizer)
         return self._weight(table, quantizer), node.outputs[0]
+
+    def _read_with(self, name: str) -> Quantizer | None:
+        """How the first op to give these integers a scale reads them, looking past those that only move them."""
+        waiting = [name]
+        for name in waiting:
+            for reader in (reader for reader in self.graph.readers[name] if name in reader.inputs):
+                start = reader.inputs.index(name)
+                if reader.op in _INTEGER_PRODUCTS:
+                    return self._factor_quantizer(reader, start)
+                if reader.traits.quantized:
+                    return self._quantizer(reader, start + 1, self.graph.tensors[name].dtype)
+                if not start and reader.op != "Cast" and (reader.traits.copies or reader.op in _SELECTING):
+                    waiting += reader.writes
+        return None
 
 
 _PACKED = {2: dtype_of(getattr(TensorProto, "UINT2", 0)), 4: dtype_of(TensorProto.UINT4), 8: _UINT8}
