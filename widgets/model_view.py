@@ -13,7 +13,7 @@ from inspector.base.files import PathLike, as_path, check_replaceable, files_in
 from inspector.base.text import escape
 from inspector.conversion import Conversion, Registry, Target
 from inspector.drawing.colouring import Colouring
-from inspector.drawing.markup import action, button, link
+from inspector.drawing.markup import action, button, link, menu
 from inspector.edits.history import EditCall, script
 from inspector.graph import FORMATS, Graph
 from widgets.base import Actions
@@ -37,7 +37,7 @@ class ModelView(VStack):
     """`show` makes and displays one. Make it yourself to put it inside other widgets."""
 
     selection = Selection()
-    _is_listing = False
+    _refusals = 0
 
     def __init__(
         self,
@@ -78,14 +78,14 @@ class ModelView(VStack):
         self._status = Markup(activity=activity, actions=actions)
         self._ready_rule: ReadyRule | None = None
         self._targets: dict[str, Target] = {}
-        self._chooser = ipywidgets.Dropdown(description="Convert to", options=self._options())
         self._save_bar = SaveBar(session)
-        self._save_button = Markup(activity=activity, actions={"save": lambda _: self._save_bar.toggle()})
-        self._header = HStack([self._title, self._chooser, self._save_button], "gi-header")
+        # Not ipywidgets' Dropdown, for whose label JupyterLab loads all of MathJax before the graph is drawn.
+        actions = {"target": self._target_chosen, "save": lambda _: self._save_bar.toggle()}
+        self._chooser = Markup(activity=activity, actions=actions)
+        self._header = HStack([self._title, self._chooser], "gi-header")
         self._show_results()
         super().__init__(self._parts(), "gi-view")
 
-        self._chooser.observe(self._target_chosen, "value")
         self.graph_view.observe(self._selected_in_graph, "selection")
         session.observe(activity.guard(self._selected_in_session), "selection")
         session.observe(activity.guard(self._show_results), ["conversion", "report"])
@@ -95,7 +95,8 @@ class ModelView(VStack):
         if before_work:
             before_work(self)
         # Listing the targets imports all their rules, which the page need not wait for.
-        self._offer_targets({known.name: known for known in inspector.targets()} | self._targets)
+        self._targets = {known.name: known for known in inspector.targets()} | self._targets
+        self._show_chooser()
         if target is None and session.conversion and session.rules is not session.conversion.rules:
             target = session.conversion.target
         if target:
@@ -223,31 +224,29 @@ class ModelView(VStack):
         inputs = self.session.settings.get("inputs")
         return None if inputs is None else inspector.read_inputs(self.graph, inputs)[0]
 
-    def _options(self) -> list[tuple[str, str]]:
+    def _show_chooser(self) -> None:
         """The targets of the other format come first."""
         targets = sorted(self._targets.values(), key=lambda target: target.format == self.graph.format)
-        return [("choose a target…", ""), *((target.name, target.name) for target in targets)]
+        options = {"": "choose a target…", **{target.name: target.name for target in targets}}
+        is_new = self.conversion is not None or bool(self.session.edits)
+        save = button("Save…", "save", tip="The verified conversion, or the edited model") * is_new
+        choice = menu("Convert to", "target", options, self._target_name())
+        self._chooser.html = f'<div class="gi-tools gi-chooser">{choice}{save}</div><!--{self._refusals}-->'
 
-    def _offer_targets(self, targets: dict[str, Target]) -> None:
-        self._targets, self._is_listing = targets, True  # New options reset the menu, which is not the user's choice.
-        with self._chooser.hold_sync():
-            self._chooser.options = self._options()
-            self._chooser.value = self._target_name()
-        self._is_listing = False
-
-    def _target_chosen(self, _change: object) -> None:
-        if not self._is_listing and self._chooser.value != self._target_name():
-            self.session.convert(self._targets.get(self._chooser.value))
-            self._chooser.value = self._target_name()
+    def _target_chosen(self, name: str) -> None:
+        if name != self._target_name():
+            self.session.convert(self._targets.get(name))
+        if name != self._target_name():
+            self._refusals += 1  # The page's menu goes back only if its HTML changes.
+            self._show_chooser()
 
     def _target_name(self) -> str:
         return self.conversion.target.name if self.conversion else ""
 
     def _show_results(self, _change: object = None) -> None:
         conversion = self.conversion
-        if conversion and self._targets.get(conversion.target.name) is not conversion.target:
-            self._offer_targets(self._targets | {conversion.target.name: conversion.target})
-        self._chooser.value = self._target_name()
+        if conversion:
+            self._targets[conversion.target.name] = conversion.target
         self._status.html = self._way_back() + status_html(conversion, self.report)
         self._save_bar.hide()
         if _change or conversion or self.report:
@@ -288,8 +287,7 @@ class ModelView(VStack):
         )
         title = f"<b>{escape(self.graph.title)}</b>"
         self._title.html = f'<div class="gi-title"><span class="gi-tabs" role="tablist">{tabs}</span>{title}</div>'
-        is_new = self.conversion is not None or bool(self.session.edits)
-        self._save_button.html = button("Save…", "save", tip="The verified conversion, or the edited model") * is_new
+        self._show_chooser()
 
     def _show_tab(self, _change: object) -> None:
         session, tab = self.session, self.session.tab

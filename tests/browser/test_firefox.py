@@ -89,7 +89,7 @@ def test_look_compare_download_and_open_the_saved_pages(jupyter, firefox, tmp_pa
     assert firefox.execute_script("return arguments[0].stage.camera.y", canvas) > top
     assert not firefox.find_element(By.CSS_SELECTOR, "img.gi-picture").is_displayed()
 
-    Select(find(firefox, ".widget-dropdown select")).select_by_visible_text("caffe")
+    Select(find(firefox, ".gi-chooser select")).select_by_visible_text("caffe")
     find(firefox, ".gi-status", "No blockers")
     Select(find(firefox, "select[data-action=export]")).select_by_value("html")
     drawing = downloaded(tmp_path / "classifier.html")

@@ -79,11 +79,12 @@ CONTRASTS = """(area) => {
         return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
     };
     const hasText = (element) => [...element.childNodes].some((node) => node.nodeType === 3 && node.data.trim());
+    const isBlank = (element) => element.matches(":placeholder-shown");
     const texts = [...area.querySelectorAll(".gi, .gi *")].filter(
-        (element) => element.checkVisibility() && (hasText(element) || element.matches("select, input[type=text]")));
+        (element) => element.checkVisibility() && (hasText(element) || element.matches("select, input[placeholder]")));
     return texts.map((element) => {
         paintBehind(element);
-        const back = luminance(), style = getComputedStyle(element);
+        const back = luminance(), style = getComputedStyle(element, isBlank(element) ? "::placeholder" : null);
         paint(element instanceof SVGElement ? style.fill : style.color);
         return [element.outerHTML.slice(0, 120), Math.max(back / luminance(), luminance() / back)];
     });

@@ -2,6 +2,8 @@
 
 import base64
 import gc
+import subprocess
+import sys
 import weakref
 from unittest import mock
 
@@ -182,3 +184,13 @@ def test_saved_weights_stay_in_the_folder_and_replace_nothing(tmp_path, monkeypa
     paths = [save_weights(Tensor.of([number, 2], name="../../=up/$x")) for number in (0, 1)]
     assert paths == [tmp_path / "up_x.npy", tmp_path / "up_x-2.npy"]
     assert [np.load(path).tolist() for path in paths] == [[0, 2], [1, 2]]
+
+
+def test_a_view_is_displayed_before_any_rules_are_imported(tmp_path):
+    inspector.examples.write(tmp_path)
+    script = """
+import sys, inspector, widgets
+slow = ("inspector.conversion.to_", "inspector.formats.caffe", "matplotlib", "networkx", "onnxruntime")
+note = lambda view: print([name for name in sys.modules if name.startswith(slow)])
+widgets.ModelView(inspector.load(sys.argv[1]), before_work=note)"""
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "classifier.onnx"], text=True) == "[]\n"
