@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import ipywidgets
@@ -9,10 +10,12 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 import inspector
+from inspector.base.collector import collector_paused
 from inspector.base.errors import InputError
 from inspector.base.lazy import is_a
 from inspector.conversion import Conversion, Registry, Target
 from inspector.graph import Graph
+from widgets.lifetime import VStack
 from widgets.model_view import ModelView
 from widgets.picture import SavedPicture
 
@@ -63,9 +66,11 @@ def show(
         from widgets.oplab import OpLab
 
         return _displayed(OpLab(model, to=to, rules=rules))
+    _preload_page()
     opening = _opening(model, weights, load_options)
     if not (isinstance(model, Graph | Conversion) or is_a(model, "inspector.comparison.report", "Report")):
-        model = inspector.load(model, weights, **load_options)
+        with collector_paused():
+            model = inspector.load(model, weights, **load_options)
     elif weights is not None or load_options:
         given = next(iter(load_options), "weights")
         raise InputError(f"show() takes {given!r} only with a file to open, not with a {type(model).__name__}.")
@@ -80,6 +85,12 @@ def show(
     if saved:
         saved.follow(view.graph_view)
     return view
+
+
+@cache
+def _preload_page() -> None:
+    """The page fetches ipywidgets' scripts at its first Box. This has it do so while the model loads."""
+    VStack().close()
 
 
 def _with_picture(widget: ipywidgets.Widget, is_wanted: bool) -> SavedPicture | None:
