@@ -27,6 +27,9 @@ _SETTINGS = {
     "@jupyterlab/docmanager-extension/plugin": {"autosave": False},
 }
 
+# IPython 7 puts a folder on the path whose package `tests` would hide ours.
+_UNSHADOW_TESTS = "import sys; sys.path[:] = [path for path in sys.path if not path.endswith('IPython/extensions')]"
+
 RUN_CELL = """async (source) => {
     const panel = window.jupyterapp.shell.currentWidget, notebook = panel.content;
     const index = notebook.model.cells.length;
@@ -107,6 +110,9 @@ class Jupyter:
             path = self._home / "settings" / f"{plugin}.jupyterlab-settings"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(values))
+        startup = self._home / "ipythondir" / "profile_default" / "startup" / "path.py"
+        startup.parent.mkdir(parents=True, exist_ok=True)
+        startup.write_text(_UNSHADOW_TESTS)
         places = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_WORKSPACES_DIR")
         environment = {
             **os.environ,
