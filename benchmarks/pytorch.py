@@ -13,7 +13,7 @@ import torch
 
 from benchmarks import harness
 
-PEER = ("torch==2.13.0", "onnx-diagnostic==0.9.3", "onnxscript", "onnxruntime", "transformers", "pandas")
+PEER = ("torch==2.13.0", "onnx-diagnostic==0.9.3", "onnxscript", "onnxruntime", "transformers", "pandas", "scipy")
 MODELS = ("ResNet-50", "BERT, 6 layers")
 
 
