@@ -213,6 +213,8 @@ class _Recorder(TorchFunctionMode):
 
     def _add_unknown(self, tensor: torch.Tensor) -> None:
         """A weight, or else a tensor that came from NumPy or from compiled code."""
+        if id(tensor) not in self._own and isinstance(tensor, torch.nn.Parameter):  # Its layer is in a plain list.
+            self._own[id(tensor)] = _joined(self._stack[-1].place.module, "parameter"), tensor
         if id(tensor) not in self._own:
             self._emit(UNTRACED, Call(tensor.detach().clone().clone, (), {}, self._place()), [], [tensor])
             return
