@@ -58,12 +58,13 @@ class ModelView(VStack):
         session = self.session = _session(subject, inputs, rules)
         activity = session.activity
         self.graph_view = GraphView(session.graph, height=height, activity=activity)
-        Editor(session, self.graph_view)
         self.graph_view.colours.inputs = self._sample
         self.graph_view.colours.samples = lambda: session.settings.get("inputs")
         self.graph_view.actions["step"] = self._open_step
         self._activations: ActivationPanel | None = None
-        self.graph_view.actions["activations"] = lambda is_on: self.show_activations(is_on == "1")
+        if not self._is_view_only:
+            Editor(session, self.graph_view)
+            self.graph_view.actions["activations"] = lambda is_on: self.show_activations(is_on == "1")
         self.graph_view.colours.of_activations = {x: partial(self._by_activations, x) for x in ACTIVATION_COLOURS}
         self.graph_view.show_values(None)
         self.panels: dict[str, ipywidgets.Widget] = {"Graph": self.graph_view}
@@ -82,7 +83,7 @@ class ModelView(VStack):
         # Not ipywidgets' Dropdown, for whose label JupyterLab loads all of MathJax before the graph is drawn.
         actions = {"target": self._target_chosen, "save": lambda _: self._save_bar.toggle()}
         self._chooser = Markup(activity=activity, actions=actions)
-        self._header = HStack([self._title, self._chooser], "gi-header")
+        self._header = HStack([self._title] if self._is_view_only else [self._title, self._chooser], "gi-header")
         self._show_results()
         super().__init__(self._parts(), "gi-view")
 
@@ -102,7 +103,7 @@ class ModelView(VStack):
         if target:
             self.convert(target)
         session.tab = tab or ("Compare" if session.report else "Graph")
-        if inputs is not None and session.tab == "Graph":
+        if inputs is not None and session.tab == "Graph" and not self._is_view_only:
             self.show_activations()
         if colour is not None:
             self.colour_by(colour)
@@ -135,6 +136,7 @@ class ModelView(VStack):
 
     def convert(self, to: str | Target | None) -> None:
         """Choose a target, as the menu does. What stops the conversion is shown in the view, and raised too."""
+        self._check_is_model()
         self.session.convert(inspector.find_target(to) if to else None)
         if self.session.activity.error is not None:
             raise self.session.activity.error
@@ -152,6 +154,7 @@ class ModelView(VStack):
 
     def edit(self, function: Callable[..., Graph], /, *arguments: Any, **options: Any) -> None:
         """Apply a function of `inspector.edits` to the model, as the forms do. The arguments follow its graph."""
+        self._check_is_model()
         self.session.edit(EditCall(function, arguments, options))
 
     def undo(self) -> None:
@@ -209,7 +212,18 @@ class ModelView(VStack):
         self.graph_view.leave()
         self.graph_view.select(nodes)
 
+    @property
+    def _is_view_only(self) -> bool:
+        return FORMATS[self.graph.format].is_view_only
+
+    def _check_is_model(self) -> None:
+        if self._is_view_only:
+            raise InputError(
+                f"{self.graph.title} is the trace of one run. To convert, edit or run it, open its export."
+            )
+
     def _activation_panel(self) -> "ActivationPanel":
+        self._check_is_model()
         if self._activations is None:
             from widgets.activations import ActivationPanel
 
@@ -283,7 +297,7 @@ class ModelView(VStack):
             + ("" if self._is_available(tab) else ' disabled title="Choose a target first"')
             + f">{tab}</button>"
             for tab in TABS
-            if tab != "Edits" or self.session.edits
+            if self._is_available(tab) or not (tab == "Edits" or self._is_view_only)
         )
         title = f"<b>{escape(self.graph.title)}</b>"
         self._title.html = f'<div class="gi-title"><span class="gi-tabs" role="tablist">{tabs}</span>{title}</div>'

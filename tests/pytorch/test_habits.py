@@ -74,6 +74,28 @@ def test_attributes_that_cannot_be_copied_and_other_generators_stay(h, path):
     assert all(vars(module)[key] is value for key, value in attributes.items())
 
 
+def test_a_layer_in_a_plain_list_has_weights(h, path):
+    module, x = h.exported(path, h.doubled)
+    part = module[1]
+    part.layers, part.function = [part._modules.pop("first")], lambda part, x: part.layers[0](x) * 2
+    part.layers[0].bias.data += 1
+    assert "holds other values" in inspector.compare(module, path, x).culprits[0].explanation
+
+
+def test_the_view_offers_only_what_a_trace_can_do(h, path):
+    from widgets import show
+
+    module, x = h.exported(path, h.doubled)
+    view = show(inspector.compare(module, path, x))
+    offered = view.graph_view._tools + "".join(part.html for part in view._header.children)
+    assert [word for word in ("Convert", "Edit", "Activations", "Steps", "Table") if word in offered] == ["Table"]
+    for colour in view.graph_view._colour_choices():
+        view.colour_by(colour)
+    for action in (view.show_activations, lambda: view.convert("caffe"), lambda: view.edit(inspector.edits.cut)):
+        with pytest.raises(InputError, match="open its export"):
+            action()
+
+
 def test_a_lazy_module_stays_lazy(h, path):
     module, x = h.exported(path, h.doubled)
     module[0] = h.nn.LazyLinear(8)
