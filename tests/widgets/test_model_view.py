@@ -4,6 +4,7 @@ import base64
 import gc
 import subprocess
 import sys
+import warnings
 import weakref
 from unittest import mock
 
@@ -18,14 +19,15 @@ from inspector.base import progress
 from inspector.graph import Tensor
 from inspector.schemas import Attribute
 from tests.drawing import models
-from widgets import GraphView, show
+from widgets import GraphView, ModelView, show
 from widgets.activity import Activity
 from widgets.oplab.fields import setting_of
 from widgets.saving import save_weights
 
 
 def live_widgets():
-    return set(ipywidgets.Widget.widgets)
+    with warnings.catch_warnings(action="ignore"):  # The one name that ipywidgets 7 and 8 share is deprecated.
+        return set(ipywidgets.Widget.widgets)
 
 
 def test_show_takes_a_path_a_conversion_and_a_report(tmp_path):
@@ -194,3 +196,10 @@ slow = ("inspector.conversion.to_", "inspector.formats.caffe", "matplotlib", "ne
 note = lambda view: print([name for name in sys.modules if name.startswith(slow)])
 widgets.ModelView(inspector.load(sys.argv[1]), before_work=note)"""
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "classifier.onnx"], text=True) == "[]\n"
+
+
+def test_colabs_custom_widget_manager_is_on_before_a_view_is_displayed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "google.colab.output", output := mock.Mock())
+    view = ModelView(inspector.examples.classifier(), before_work=lambda _: output.display())
+    view.close()
+    assert output.mock_calls == [mock.call.enable_custom_widget_manager(), mock.call.display()]
