@@ -79,7 +79,7 @@ def test_the_channel_slider_and_the_worst_element(cell, notebook):
     for plot in ("Histograms", "Scatter plot", "Error by channel"):
         expect(cell.get_by_role("img", name=plot)).to_be_visible()
 
-    track = values.locator(".noUi-base")
+    track = values.locator(".noUi-base, .ui-slider")
     other = 0 if worst[1] > 3 else 7
     track.click(position={"x": 2 if other == 0 else track.bounding_box()["width"] - 2, "y": 1})
     expect(maps).to_contain_text(f"A, channel {other}")
