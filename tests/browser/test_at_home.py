@@ -150,6 +150,7 @@ def test_a_saved_page_works_on_its_own(browser, tmp_path):
         " ",
     ):
         page.get_by_label("Search").fill(query)
-        drawing.until("lit", [node.name for node in search(graph, query)] or None)
+        boxes = drawing.state()["boxes"]  # An op that only makes a constant has none.
+        drawing.until("lit", [node.name for node in search(graph, query) if node.name in boxes] or None)
     page.context.close()
     assert not faults
