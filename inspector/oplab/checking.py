@@ -51,7 +51,8 @@ class GridRunner:
     @classmethod
     def of(cls, to: Targets, on: Runtimes, rules: Registry | None = None, gradients: bool = False) -> "GridRunner":
         chosen = None if to is None else tuple(exact_targets() if to == "all" else map(find_target, listed(to)))
-        named = runtime_room.every() if on is None else listed(on)
+        # A runtime that computes in a coarser type would fail every case at float32's tolerance.
+        named = [each for each in runtime_room.every() if each.precision is None] if on is None else listed(on)
         found = tuple(each if isinstance(each, Runtime) else runtime_room.get(str(each)) for each in named)
         return cls(chosen, found, rules, gradients)
 

@@ -39,7 +39,7 @@ class Suite:
         """Run each case on each runtime, as it is and converted to each target.
 
         `targets` defaults to the other format's (`caffe` or `onnx`), and may be "all" that keep float32.
-        `runtimes` defaults to every one. `gradients` also checks the backward pass of each conversion to Caffe.
+        `runtimes` defaults to every such one. `gradients` also checks the backward pass of conversions to Caffe.
         """
         return GridRunner.of(targets, runtimes, rules, gradients).run(self.title, self.cases)
 

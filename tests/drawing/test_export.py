@@ -111,8 +111,8 @@ def test_every_op_and_tensor_of_the_examples_has_a_panel(make):
 def test_statistics_of_weights():
     panel = weights_html(Tensor.of([[0, 0, 1], [3, np.nan, np.inf]], np.float32))
     figures = dict(re.findall("<th>(.*?)</th><td>(.*?)</td>", panel))
-    expected = {"Least": "0", "Greatest": "3", "Mean": "1", "Deviation": "1.2247", "Zeros": "33.3%"}
-    assert figures == {**expected, "NaN or infinite": "2"}
+    expected = {"Least": "0", "Greatest": "3", "Mean": "1", "Deviation": "1.2247", "Zeros": "2 (33.3%)"}
+    assert figures == {**expected, "NaN": "1 (16.7%)", "Infinite": "1 (16.7%)"}
 
 
 @pytest.mark.filterwarnings("error")

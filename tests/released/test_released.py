@@ -56,7 +56,8 @@ def rewritten_pages():
     today = [(manual.script(page), manual.commands(page)) for page in manual.PAGES]
     for path in manual.NOTEBOOKS:
         cells = nbformat.read(path, as_version=4).cells
-        today.append(("\n".join(cell.source for cell in cells if cell.cell_type == "code"), []))
+        code = (cell.source for cell in cells if cell.cell_type == "code" and not cell.source.startswith("%%"))
+        today.append(("\n".join(code), []))
     tested = [(ast.dump(ast.parse(code)), lines) for code, lines in today]
     pages = sorted((RELEASE / "manual").glob("*.md"))
     return [page for page in pages if (ast.dump(ast.parse(manual.script(page))), manual.commands(page)) not in tested]

@@ -51,6 +51,7 @@ KNOWN = {
     "Caffe's max pooling skips NaN": ["onnx.MaxPool nan", "caffe.Pooling nan", "caffe.ROIPooling nan"],
     "Caffe's ArgMax has no order for NaN": [
         *("onnx.ArgMax nan on numpy", "onnx.ArgMin nan", "onnx.Hardmax nan", "caffe.ArgMax nan"),
+        "caffe.CTCGreedyDecoder nan",
         *("onnx.ReduceMax nan", "onnx.ReduceMin nan on numpy"),
         *("onnx.TopK nan on caffe", "onnx.TopK mostly-nan on caffe"),
     ],
@@ -58,6 +59,11 @@ KNOWN = {
         *(f"onnx.Col2Im {value}" for value in VALUES),
         *(f"onnx.GridSample {value} on numpy" for value in VALUES),
         *("caffe.Interp inf", "caffe.Interp -inf"),
+        *(
+            f"{op} {value} on numpy"
+            for op in ("caffe.ROIAlign", "caffe.PassThrough", "onnx.SpaceToDepth")
+            for value in VALUES
+        ),
     ],
     "A matrix product and an FFT meet inf - inf in different places": [
         f"onnx.{op} {value}" for op in ("DFT", "STFT") for value in ("inf", "-inf")
@@ -66,7 +72,9 @@ KNOWN = {
         f"{op} {value} on numpy" for op in ("onnx.LRN", "caffe.LRN") for value in VALUES
     ],
     "A weighted sum is taken to be finite, so the Relu after it is Caffe's, which turns -inf into NaN": [
-        f"com.microsoft.{op} {value} on numpy" for op in ("FusedConv", "FusedGemm") for value in ("inf", "-inf")
+        f"{op} {value} on numpy"
+        for op in ("com.microsoft.FusedConv", "com.microsoft.FusedGemm", "caffe.DenseBlock")
+        for value in ("inf", "-inf")
     ],
     "onnxruntime gives 0 for a query whose scores are not finite": [
         f"com.microsoft.GroupQueryAttention {value} on numpy" for value in VALUES
@@ -75,7 +83,10 @@ KNOWN = {
         *(f"com.microsoft.DynamicQuantizeMatMul {value} on numpy" for value in ("nan", "-inf")),
         "com.microsoft.QuantizeLinear nan on numpy",
     ],
-    "onnxruntime's gates turn NaN into a number": ["onnx.LSTM nan", "onnx.GRU nan"],
+    "onnxruntime's gates turn NaN into a number": ["onnx.LSTM nan", "onnx.GRU nan", "caffe.Lstm nan"],
+    "float16 cannot hold the largest float32, so for caffe-npu an absent bound lets infinity through": [
+        "onnx.Clip one-bound on numpy"
+    ],
 }
 REASONS = {name: reason for reason, names in KNOWN.items() for name in names}
 

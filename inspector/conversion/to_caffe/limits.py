@@ -92,6 +92,7 @@ _IN_BOTH = (
 
 OPENCV_LIMITS = (
     *_IN_BOTH,
+    Limit("DetectionOutput", "is SSD's, with three bottoms or more", lambda _, shapes: len(shapes) >= 3),
     Limit("DetectionOutput", "cannot parse CORNER_SIZE", lambda fields, _: fields["code_type"] != "CORNER_SIZE"),
     Limit(
         "DetectionOutput",
@@ -127,7 +128,7 @@ def _detection_output_for_opencv(fields: Fields, shapes: Shapes) -> Fields:
     full = {"share_location": True, "background_label_id": 0, "code_type": "CORNER", "keep_top_k": -1, **fields}
     full.setdefault("confidence_threshold", -FLOAT_MAX)
     full["nms_param"] = {"nms_threshold": 0.3, **fields.get("nms_param", {})}
-    if full["keep_top_k"] < 0:
+    if full["keep_top_k"] < 0 and len(shapes) > 1:
         full["keep_top_k"] = math.prod(shapes[1][1:])
     if full["background_label_id"] < 0:
         full["background_label_id"] = fields.get("num_classes", 0)
