@@ -348,8 +348,8 @@ class ReplayPairing:
                     return Link(name, node.writes[0])
         producers = {name: self.a.graph.producers[name].traits for name in near}
         twins = [name for name in near if producers[name].family == self.stop.traits.family]
-        name = next(iter(twins or [name for name in near if not producers[name].rearranges] or near), None)
-        return None if name is None else Link(name, self.stop.writes[0])
+        found = twins or [name for name in near if not producers[name].rearranges] or near
+        return Link(found[0], self.stop.writes[0]) if found else None
 
     # The segments
 

@@ -120,8 +120,9 @@ class DeviceJudge(Judge):
                 cache = ActivationCache(self.runner, self.feeds)
                 for operand in operands:
                     values = cache[operand]
-                    is_float = isinstance(values, np.ndarray) and values.dtype.kind == "f" and values.size
-                    if is_float and 0 < (largest := np.abs(values).max()) < 2 * step:
+                    if not isinstance(values, np.ndarray) or values.dtype.kind != "f":
+                        continue
+                    if 0 < (largest := np.abs(values).max(initial=0)) < 2 * step:
                         return (
                             f"The result's step of {step:.3g} wipes out {operand!r}, which reaches {largest:.3g}. "
                             "Make that an output of its own, or keep this op in float."

@@ -223,7 +223,7 @@ class RoundedComparator(Comparator):
             if clue is None or segment in self.results.clues:
                 continue
             low, high = rounding.quantizer.bounds(np.zeros(()))
-            span, held = usage.high - usage.low, min(high, usage.high) - max(low, usage.low)
+            span, held = usage.high - usage.low, np.minimum(high, usage.high) - np.maximum(low, usage.low)
             is_cut = usage.clipped > _MUCH_CLIPPED and held < _LITTLE_HELD * span
             is_harmful = decibels(noise) < _HARMFUL
             if not self.is_seeded and (is_harmful or (is_cut and noise > total / 2)):
