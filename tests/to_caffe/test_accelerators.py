@@ -93,6 +93,23 @@ def transformer_block(m):
     return m.op("Erf", m.op("MatMul", weights, heads))
 
 
+def depthwise_then_channels_last(m):
+    maps = m.op("Conv", m.input(normal(1, 32, 17, 17)), normal(32, 1, 3, 3), group=32, pads=[1] * 4)
+    return m.op("Transpose", maps, perm=[0, 2, 3, 1])
+
+
+def channels_exchanged_after_groups(m):
+    def grouped(x, groups):
+        return m.op("Conv", x, normal(24, 24 // groups, 3, 3), group=groups, pads=[1] * 4)
+
+    def exchanged(x):
+        return m.op("Concat", *reversed(m.op("Split", x, [8, 16], axis=1, outputs=2)), axis=1)
+
+    x = exchanged(m.op("Mul", grouped(m.input(normal(1, 24, 7, 7)), 2), normal(24, 1, 1)))
+    x = exchanged(m.op("Add", grouped(x, 24), x))
+    return m.op("Mul", exchanged(m.op("GlobalAveragePool", x)), m.input(normal(1, 24, 1, 1)))
+
+
 def normalized_blank_picture(m):
     return m.op("InstanceNormalization", m.input(np.full((1, 2, 40, 40), 0.7)), [1.0, 2.0], [1.0, -1.0])
 
@@ -106,6 +123,7 @@ NETS = [
     *(focus, yolo_head, channel_shuffle, squeeze_and_excite, biases_and_gains_off_the_channels, exponential),
     *(scalar_input, upsampling_of_many_channels, linear_layer_after_a_reshape, flattened_and_joined),
     *(average_with_padded_rows, space_to_depth, transformer_block, unused_input),
+    *(depthwise_then_channels_last, channels_exchanged_after_groups),
 ]
 
 

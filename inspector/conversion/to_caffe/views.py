@@ -26,6 +26,9 @@ _POINTWISE = frozenset({"AbsVal", "BNLL", "Eltwise", "ELU", "Exp", "Log", "Power
 _NEVER_LAST = frozenset({"Power", "Slice"})
 """MNN names a Power's top after the layer. A Slice can need a Silence, which Rockchip's importer rejects at the end."""
 
+_FOLDABLE = frozenset({"BatchNorm", "Concat", "Crop", "Eltwise", "Flatten", "Power", "Reshape", "Scale"})
+"""Layers that an optimizer may fold into the convolution before them, or move out of its way. An Eltwise if it sums."""
+
 
 class _Call(NamedTuple):
     """One way to write a layer: the shapes to give its bottoms, and the blobs and fields that go with those."""
@@ -45,6 +48,8 @@ class ViewBuilder(CaffeBuilder):
     def __init__(self, source: Graph, rules: Registry, target: "CaffeTarget") -> None:
         super().__init__(source, rules, target)
         self._blobs: dict[str, Tensor] = {}
+        self._grouped: set[str] = set()
+        """The blobs and source tensors that may be a grouped convolution's top once Rockchip has optimized the net."""
         self._batches = {size for name in source.inputs for size in (source.tensors[name].shape or ())[:1]}
 
     def declare(self, tensor: Tensor) -> Tensor:
@@ -66,7 +71,14 @@ class ViewBuilder(CaffeBuilder):
 
     def value(self, name: str) -> Tensor:
         value, seen = super().value(name), self.source.tensors[name]
+        if name in self._grouped:
+            self._grouped.add(value.name)
         return self._view(value, seen.dims) if value.is_fixed and seen.is_fixed and not value.is_constant else value
+
+    def apply(self, node: Node) -> dict[str, Tensor]:
+        values = super().apply(node)
+        self._grouped.update(name for name, value in values.items() if value.name in self._grouped)
+        return values
 
     def maker(self, x: Tensor) -> Emitted | None:
         return super().maker(x) if x.shape == self._held(x).shape else None
@@ -118,6 +130,17 @@ class ViewBuilder(CaffeBuilder):
     def _emit_reshape(self, blob: Tensor, dims: Dims) -> Tensor:
         return super()._layer("Reshape", [blob], [], {"shape": {"dim": (0, *dims[1:])}})[0]
 
+    def _emit(
+        self, layer: str, bottoms: list[Tensor], blobs: list[Tensor], fields: dict[str, Any], *, main: bool
+    ) -> list[Tensor]:
+        tops = super()._emit(layer, bottoms, blobs, fields, main=main)
+        # Rockchip turns an average into a depthwise convolution.
+        is_grouped = (layer == "Convolution" and fields.get("group", 1) > 1) or fields.get("pool") == "AVE"
+        folds = layer in _FOLDABLE and fields.get("operation", "SUM") == "SUM"
+        if is_grouped or (folds and any(x.name in self._grouped for x in bottoms)):
+            self._grouped.update(top.name for top in tops)
+        return tops
+
     def _check_blob(self, blob: Tensor) -> None:
         super()._check_blob(blob.reshaped([1, blob.size]) if blob.is_constant else self._blobs.get(blob.name, blob))
 
@@ -144,17 +167,24 @@ class ViewBuilder(CaffeBuilder):
         raise refusal or _changes_the_batch(self, self._held(bottoms[0]), f"a {type} across its first axis")
 
     def _guarded(self, layer: str, bottoms: list[Tensor], fields: Mapping[str, Any]) -> list[Tensor]:
-        """The bottoms, behind a layer that changes nothing where an importer mishandles a Reshape before this one."""
+        """The bottoms, behind a layer that changes nothing where an importer mishandles what comes before this one."""
         if layer == "InnerProduct" and fields.get("axis", 1) != 1:
             return [self._emit_reshape(bottoms[0], bottoms[0].dims)]  # MNN deletes the last Reshape.
+        if layer == "Slice" and bottoms[0].name in self._grouped:
+            # Rockchip folds a new order of channels into a convolution's filters, even across its groups.
+            return [self._fenced(bottoms[0])]
         if layer == "Concat":
             # Rockchip's optimizer fails on a Concat that repeats a Reshape's top. An earlier step may end in one.
             counts = Counter(x.name for x in bottoms)
             for x in bottoms:
                 if counts[x.name] > 1 and (not (maker := self.maker(x)) or maker.node.op == "Reshape"):
-                    (same,) = super()._layer("Eltwise", [x, x], [], {"operation": "MAX"})
+                    same = self._fenced(x)
                     return [same if bottom.name == x.name else bottom for bottom in bottoms]
         return bottoms
+
+    def _fenced(self, blob: Tensor) -> Tensor:
+        """The same values, from a layer that Rockchip's optimizer does not see through."""
+        return super()._layer("Eltwise", [blob, blob], [], {"operation": "MAX"})[0]
 
     def _calls(self, node: Node, bottoms: list[Tensor], asked: _Call, tops: list[Tensor]) -> Iterator[_Call]:
         """The ways to write a layer, those that need no Reshape first."""
