@@ -18,6 +18,8 @@ PathLike = str | os.PathLike[str]
 
 def as_path(path: PathLike) -> Path:
     """With `~` expanded. `Path.expanduser` would raise for a file that is merely named like a user, as `~copy.onnx`."""
+    if os.name == "nt" and Path(path).parts[:1] != ("~",):  # There any name would pass for a user's.
+        return Path(path)
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 

@@ -1,5 +1,6 @@
 """The `graph-inspector` command. Exit status: 0 fine, 1 blockers or a mismatch, 2 input that cannot be used."""
 
+import errno
 import io
 import json
 import os
@@ -69,7 +70,7 @@ def _answer(text: str, status: int) -> int:
     except OSError as error:
         # Or Python would try to flush the text again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
+        if isinstance(error, BrokenPipeError) or error.errno == errno.EINVAL:  # The latter is Windows' way to say it.
             return _PIPE_CLOSED
         return _fail(f"Standard output cannot be written: {error.strerror}.", InputError.exit_status, as_json=False)
     return status

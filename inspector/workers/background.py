@@ -25,7 +25,11 @@ def background() -> Iterator[Submit]:
             yield submit
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-            while running := [future for future in futures if not future.done()]:
+            try:
+                while running := [future for future in futures if not future.done()]:
+                    for process in list(used):
+                        process.kill()
+                    wait(running, timeout=0.05)
+            finally:
                 for process in list(used):
-                    process.kill()
-                wait(running, timeout=0.05)
+                    process.is_halted = False

@@ -136,7 +136,7 @@ class Process:
 
     def __init__(self, python: str, library: str) -> None:
         self.python, self.library = python, library
-        self.starts = 0
+        self.starts, self.is_halted = 0, False
         self._about: dict[str, Any] = {}
         self._child: _Child | None = None
         self._forgotten: list[int] = []
@@ -163,7 +163,8 @@ class Process:
             self._child.stop()
 
     def kill(self) -> None:
-        """End it from another thread, whose own request then fails."""
+        """End it from another thread, whose requests then fail until `is_halted` is cleared."""
+        self.is_halted = True
         if self._child is not None and self._child.is_alive:
             self._child.process.kill()
 
@@ -185,6 +186,8 @@ class Process:
         return [self._forgotten.pop() for _ in range(len(self._forgotten))]
 
     def _launched(self) -> _Child:
+        if self.is_halted:
+            raise RunError("its run was interrupted")
         if self._child is None or not self._child.is_alive:
             self.stop()
             self._child = _Child(self.python, self.library)

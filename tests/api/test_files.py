@@ -1,6 +1,7 @@
 """Files as people have them: each gives the clean file's result, or a message that says what it is."""
 
 import io
+import os
 import pickle
 import re
 import shutil
@@ -195,7 +196,7 @@ def test_a_folder_that_may_not_be_entered(command, line):
 
 def test_the_home_folder_wherever_a_path_is_taken(folder, monkeypatch):
     home = alone(folder, onnx="net.onnx")
-    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(home))
     inspector.examples.write("~/examples")
     inspector.save("~/net.onnx", "~/copy.onnx")
     inspector.draw("~/net.onnx", "~/graph.html")

@@ -103,6 +103,7 @@ conversion.save("out.prototxt")
 
 
 @pytest.mark.parametrize("size", [100, 20_000])
+@pytest.mark.linux
 def test_a_kill_in_the_middle_of_a_write(folder, earlier, size):
     assert subprocess.run([sys.executable, "-c", DIE_WHILE_WRITING, str(size)]).returncode == -signal.SIGXFSZ
     assert size in {path.stat().st_size for path in folder.glob(".writing-*/**/out.*")}

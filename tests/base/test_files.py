@@ -24,7 +24,7 @@ def test_a_name_that_is_too_long(tmp_path):
 @pytest.mark.parametrize(("name", "written"), [("~/a.txt", "home/a.txt"), ("~copy.txt", "~copy.txt")])
 def test_a_tilde(tmp_path, monkeypatch, name, written):
     (tmp_path / "home").mkdir()
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     with staged(name) as scratch:
         scratch.write_text("new")
