@@ -121,7 +121,7 @@ def support(rules: Registry | None = None, targets: Targets = None, *, ops: Sequ
         if unknown := [op for op in wanted if op not in known]:
             raise InputError(f"There is no rule for {unknown[0]!r}.{suggestion(unknown[0], known)}")
         keys = {key for key in keys if key[2] in wanted}
-    ordered = sorted(keys, key=lambda key: (key[0] != "onnx", key[1], key[2].lower()))
+    ordered = sorted(keys, key=lambda key: (key[0] != "onnx", key[1], key[2].lower(), key[2]))
     rows = (
         _row(*key, runner, rules) for key in track(ordered, "Converting sample cases") if runner.targets_for(key[0])
     )
