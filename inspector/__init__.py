@@ -11,6 +11,8 @@ True
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from inspector.base.collector import collector_paused
+
 # Importing is most of a short command's time, so each name is imported when it is first used.
 _HOMES = {
     "api.comparing": ("compare", "diff", "dump"),
@@ -62,7 +64,8 @@ else:
             return importlib.import_module(f"inspector.{name}")
         for home, names in _HOMES.items():
             if name in names:
-                return getattr(importlib.import_module(f"inspector.{home}"), name)
+                with collector_paused():
+                    return getattr(importlib.import_module(f"inspector.{home}"), name)
         raise AttributeError(f"module 'inspector' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

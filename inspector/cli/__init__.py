@@ -1,6 +1,8 @@
 """The `graph-inspector` command. Exit status: 0 fine, 1 blockers or a mismatch, 2 input that cannot be used."""
 
+import atexit
 import errno
+import gc
 import io
 import json
 import os
@@ -10,16 +12,20 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
+from inspector.base.collector import collector_paused
 from inspector.base.errors import InputError, InspectorError
 from inspector.base.text import printable
 from inspector.cli.parser import parse
 
 # What a shell reports for a command that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
+_OBJECTS_PER_COLLECTION = 20_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _tune_process()
     as_json = "--json" in arguments  # Known before parsing, since a mistake in the arguments is answered in JSON too.
     # Being told to stop unwinds like Ctrl-C, which removes what was half written.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -32,10 +38,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return _answer(text if as_json else printable(text), int(not ok))
 
 
+def _tune_process() -> None:
+    """For a process that is ours alone. Python's defaults cost a short command a quarter of its time."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # Or Python searches every module for garbage as it exits.
+    # As NumPy loads, each of OpenBLAS's threads would spin for 2**28 cycles, waiting for work.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+
+
 def _carry_out(args: Namespace) -> tuple[str, bool]:
     if args.command in ("compare", "run", "mix") or (args.command == "convert" and not args.no_verify):
         _start_onnxruntime(args)
-    from inspector.cli import commands
+    with collector_paused():
+        from inspector.cli import commands
 
     try:
         # Standard output is for the answer alone, whatever a user's rule or a library prints.

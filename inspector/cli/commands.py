@@ -13,7 +13,6 @@ import inspector
 from inspector.api.saving import model_files
 from inspector.base.errors import InputError, RunError, VerificationError
 from inspector.base.files import as_path, check_replaceable, staged
-from inspector.base.npz import write_npz
 from inspector.base.text import count, printable, shape_text
 from inspector.cli import reading
 from inspector.graph import FORMATS
@@ -131,6 +130,8 @@ def _write_outputs(args: Namespace, graph: "inspector.Graph", inputs: Any) -> st
         read = reading.other_files(args)
         write_dump(graph, args.output, inputs, form=args.dump, runtime=args.runtime, keep=read, force=args.force)
         return f"Wrote {args.output}: every layer's output."
+    from inspector.base.npz import write_npz
+
     with staged(args.output, keep=graph.files) as scratch:
         outputs = inspector.run(graph, inputs, all_layers=args.all_layers, runtime=args.runtime)
         write_npz(scratch, outputs.items())

@@ -10,6 +10,7 @@ from functools import cache
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
+from inspector.base.collector import collector_paused
 from inspector.base.errors import InputError, Objection
 from inspector.base.text import first_paragraph
 from inspector.graph import FORMATS, Node, Tensor
@@ -71,6 +72,7 @@ _BUILTIN: dict[Key, Rule] = {}
 
 
 @cache
+@collector_paused()
 def load_builtins(*names: str) -> None:
     """Import the packages `to_<format>`, which declare the built-in rules and targets."""
     for package in (f"{__package__}.to_{name}" for name in names if name.isidentifier()):

@@ -7,6 +7,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from inspector.base.collector import collector_paused
 from inspector.base.errors import InputError
 from inspector.base.files import PathLike, as_path
 from inspector.formats.detect import kind_of
@@ -70,6 +71,7 @@ def _title(kind: str) -> str:
     return _TITLES.get(kind) or f"a model in {FORMATS[kind].title} format"
 
 
+@collector_paused()
 def _load_onnx(model: "Path | ModelProto", shapes: InputShapes | None) -> Graph:
     from inspector.formats import onnx
 
@@ -93,6 +95,7 @@ def _load_added(format: Format, path: Path, shapes: InputShapes | None) -> Graph
     return replace(format.with_given_shapes(graph, shapes), given=frozenset(shapes), basis=None)
 
 
+@collector_paused()
 def _load_caffe(prototxt: Path | None, caffemodel: Path | None, find_weights: bool, options: dict[str, Any]) -> Graph:
     from inspector.formats import caffe
 

@@ -61,11 +61,11 @@ class Node:
     @property
     def reads(self) -> tuple[str, ...]:
         """Every tensor that the op needs."""
-        return tuple(name for name in (*self.inputs, *self.weights, *self.captures) if name)
+        return tuple(filter(None, (*self.inputs, *self.weights, *self.captures)))
 
     @property
     def writes(self) -> tuple[str, ...]:
-        return tuple(name for name in self.outputs if name)
+        return tuple(filter(None, self.outputs))
 
     @property
     def blocking(self) -> tuple[Problem, ...]:

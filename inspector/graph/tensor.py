@@ -46,7 +46,7 @@ class Tensor:
     @property
     def is_fixed(self) -> bool:
         """Whether every axis has a known size."""
-        return self.shape is not None and all(isinstance(size, int) for size in self.shape)
+        return self.shape is not None and all(map(int.__instancecheck__, self.shape))
 
     @property
     def dims(self) -> tuple[int, ...]:

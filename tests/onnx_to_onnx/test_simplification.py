@@ -1,6 +1,10 @@
 """What simplification removes, and what it must leave."""
 
+import subprocess
+import sys
+
 import numpy as np
+import onnx
 import pytest
 
 import inspector
@@ -141,3 +145,12 @@ def test_a_merged_reshape_still_takes_no_detections():
 def test_an_infinite_scale_stays_out_of_the_weights(op, factor):
     source = model(ROWS, f"p = MatMul (x, w)  y = {op} (p, k)", w=(4, 4), k=np.float32([1, factor, 2, 3]))
     assert ops(converted(source)[1]) == f"MatMul {op}"
+
+
+def test_the_command_imports_nothing_that_runs_a_model(tmp_path):
+    onnx.save(case("batch norm"), source := tmp_path / "in.onnx")
+    command = ["-m", "inspector", "convert", source, "--to", "onnx", "-o", tmp_path / "out.onnx", "--no-verify"]
+    done = subprocess.run([sys.executable, "-X", "importtime", *command], capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "onnx" in imported
+    assert not imported & {"inspector.runtimes.runtime", "inspector.formats.caffe", "networkx", "onnxruntime"}
