@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
-import numpy as np
-
 from inspector import runtimes as runtime_room
 from inspector.base.errors import InputError, RunError
 from inspector.base.progress import track
@@ -250,7 +248,7 @@ class CaseRun:
         if reason := (absences[runtime] if runtime in absences else runtime.absence()) or _lacks(runtime, graph):
             return NoOutputs(CaseVerdict.SKIP, reason)
         try:
-            inputs = self.case.inputs if graph is self.case.graph else _fitted(graph, self.case.inputs)
+            inputs = self.case.inputs if graph is self.case.graph else fit_inputs(graph, self.case.inputs)
         except InputError as error:
             return NoOutputs(CaseVerdict.REFUSE, str(error))
         try:
@@ -265,12 +263,6 @@ class CaseRun:
         source = self.case.graph
         is_kept = converted.format == source.format and any(node.op == self.case.op for node in converted.nodes)
         return is_kept and not runtime.supports(source)
-
-
-def _fitted(graph: Graph, inputs: Arrays) -> Arrays:
-    """A target with no scalars takes one as a vector."""
-    vectors = (name for name in graph.inputs if name in inputs and graph.tensors[name].shape == (1,))
-    return fit_inputs(graph, {**inputs, **{name: np.atleast_1d(inputs[name]) for name in vectors}})
 
 
 def _lacks(runtime: Runtime, graph: Graph) -> str | None:

@@ -53,7 +53,10 @@ def _whole(graph: Graph, arrays: Mapping[str, ArrayLike]) -> dict[str, np.ndarra
 
 
 def fit_inputs(graph: Graph, arrays: Mapping[str, ArrayLike], *, partial: bool = False) -> dict[str, np.ndarray]:
-    """The arrays in the model's order and types. Raises InputError when a name, a shape or a value does not fit."""
+    """The arrays in the model's order and types. Raises InputError when a name, a shape or a value does not fit.
+
+    A scalar fits an input of shape [1], which is how a target with no scalars declares one.
+    """
     if unknown := [name for name in arrays if name not in graph.inputs]:
         hint = suggestion(str(unknown[0]), graph.inputs) or f" Its inputs are {_listed(graph)}."
         raise InputError(f"{graph.title} has no input named {unknown[0]!r}.{hint}")
@@ -62,7 +65,9 @@ def fit_inputs(graph: Graph, arrays: Mapping[str, ArrayLike], *, partial: bool =
     fitted = {name: _typed(graph.tensors[name], arrays[name]) for name in graph.inputs if name in arrays}
     sizes: dict[str, int] = {}
     for name, values in fitted.items():
-        _check_shape(graph, graph.tensors[name], values.shape, sizes)
+        if graph.tensors[name].shape == (1,):
+            fitted[name] = np.atleast_1d(values)
+        _check_shape(graph, graph.tensors[name], fitted[name].shape, sizes)
     return fitted
 
 
