@@ -134,9 +134,10 @@ class Comparator:
         notes: Sequence[str] = (),
         differences: Sequence[str] = (),
     ) -> Report:
+        caveats: tuple[str, ...] = ()
         for segment, reason in self.bodies.gaps():
             if self.is_about_given_inputs:
-                notes = [*notes, f"Not compared: {reason}"]
+                notes, caveats = [*notes, f"Not compared: {reason}"], ("a branch did not run",)
             else:
                 self.results.leave_uncompared(segment, reason)
         layers, culprits = self.results.gather(self.whole.among(self.segments))
@@ -157,11 +158,12 @@ class Comparator:
             self.conversion,
             flipped=self.whole.flipped,
             differences=tuple(differences),
+            caveats=caveats,
         )
 
     def _again(self, layer: Layer, sample: int, *, accumulates: bool) -> tuple[Segment, Link, Trial]:
         segment, link = self.results.places[layer.index]
-        if segment.known:
+        if segment.known and not (segment.known[0] is Verdict.WIRING and (segment.a or segment.b)):
             raise RunError(f"{layer.name!r} was not run. {layer.note}")
         try:
             return segment, link, segment.again(self.start(self.samples[sample], accumulates=accumulates))

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
+
+from inspector.base.errors import InputError
 from inspector.base.text import count, shape_text
 from inspector.comparison.align.by_provenance import Plan
 from inspector.comparison.comparator import Comparator
 from inspector.comparison.execute.runner import Runner
 from inspector.comparison.execute.samples import samples_for
+from inspector.comparison.interface import type_problems
 from inspector.comparison.options import Choice, check_tolerance, side_for
 from inspector.comparison.precision.comparator import RoundedComparator
 from inspector.comparison.precision.pairing import runtime_for
@@ -15,8 +20,9 @@ from inspector.comparison.precision.segments import as_rounded
 from inspector.comparison.report import Report
 from inspector.comparison.segments import Link, Segment
 from inspector.conversion.conversion import Conversion
-from inspector.graph import Tensor
-from inspector.runtimes.inputs import Inputs
+from inspector.graph import Graph, Tensor
+from inspector.runtimes.inputs import Inputs, fit_inputs
+from inspector.runtimes.runtime import Arrays
 from inspector.runtimes.sizing import free_sizes
 
 
@@ -39,8 +45,7 @@ def compare_conversion(
     target = conversion.target.with_data(min_snr=min_snr)
     for_b = runtimes[1] if target.precision is None else runtime_for(result, runtimes[1])
     a, b = side_for(conversion.prepared, runtimes[0], strict=True), side_for(result, for_b, strict=True)
-    widened = {name for name in source.inputs if _is_widened(source.tensors[name], result.tensors.get(name))}
-    b.adapt = lambda arrays: {n: x.reshape(1) if n in widened else x for n, x in arrays.items() if n in result.inputs}
+    b.adapt = partial(_inputs_of, result)
     b.groups = [step.emitted for step in conversion.steps]
     samples, notes = samples_for(source, inputs, seed), []
     if free_sizes(source) and len({tuple(sample.shapes) for sample in samples}) == 1:
@@ -70,7 +75,7 @@ def compare_conversion(
 
 
 def _port_problems(conversion: Conversion, segments: list[Segment]) -> Iterator[str]:
-    """A conversion keeps the names and shapes of the model's inputs and outputs."""
+    """A conversion keeps the names and shapes of the model's inputs and outputs, and the outputs' types."""
     source, result = conversion.source, conversion.result
     if conversion.blockers:
         yield f"The conversion has {count(len(conversion.blockers), 'blocker')}, so its result is not the whole model."
@@ -86,21 +91,26 @@ def _port_problems(conversion: Conversion, segments: list[Segment]) -> Iterator[
         elif Link(name, name) not in compared:
             yield f"No step accounts for the output {name!r}."
     yield from (f"The result has an extra output, {name!r}." for name in theirs if name not in ours)
+    yield from type_problems(source, result, [Link(name, name) for name in ours if name in theirs])
     for name in (*source.inputs, *ours):
         if name in result.tensors and _conflict(source.tensors[name], result.tensors[name], name in source.inputs):
             shapes = shape_text(result.tensors[name].shape), shape_text(source.tensors[name].shape)
             yield f"The result declares {name!r} as {shapes[0]}, not {shapes[1]}."
 
 
-def _is_widened(ours: Tensor, theirs: Tensor | None) -> bool:
-    """A target with no scalars declares such an input with one axis."""
-    return theirs is not None and (ours.shape, theirs.shape) == ((), (1,))
+def _inputs_of(result: Graph, arrays: Arrays) -> Arrays:
+    """Those of the source's inputs that the result has. One that does not fit is left for its ops to fail on."""
+    taken = {name: values for name, values in arrays.items() if name in result.inputs}
+    try:
+        return taken | fit_inputs(result, {name: x for name, x in taken.items() if not np.ndim(x)}, partial=True)
+    except InputError:
+        return taken
 
 
 def _conflict(ours: Tensor, theirs: Tensor, is_input: bool) -> bool:
     if ours.shape is None or theirs.shape is None:
         return False
-    if is_input and _is_widened(ours, theirs):
+    if is_input and (ours.shape, theirs.shape) == ((), (1,)):  # It takes a scalar: see `fit_inputs`.
         return False
     sizes = zip(ours.shape, theirs.shape, strict=False)
     return len(ours.shape) != len(theirs.shape) or any(

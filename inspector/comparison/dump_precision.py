@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -64,7 +65,9 @@ def shown_precision(store: DumpSide, cache: ActivationCache) -> Precision:
     names = [name for name in (*store.graph.inputs, *store.graph.producers) if name in store.keys]
     forms = {name: store.entries[store.keys[name]].form for name in names}
     shapes = {name: store.graph.tensors[name] for name in names}
-    digits = Digits.of(store.values(store.keys[name], shapes[name]) for name in names if forms[name] == "text")
+    texts = {name: partial(store.values, store.keys[name], shapes[name]) for name in names if forms[name] == "text"}
+    # An input may have been written by another program, with more digits.
+    digits = Digits.of(read() for name, read in texts.items() if name not in store.graph.inputs)
     formats, resolutions, votes = {}, {}, []
     for name in names:
         want = cache[name]

@@ -16,6 +16,7 @@ from inspector.comparison.align.by_dump_names import name_entries
 from inspector.comparison.align.by_dump_values import pair_by_values
 from inspector.comparison.align.fingerprints import relative_l2_error
 from inspector.comparison.align.topology import Topology
+from inspector.comparison.align.transposed import drop_unproven_layouts
 from inspector.comparison.comparator import Comparator
 from inspector.comparison.dump_precision import (
     DeviceSegment,
@@ -42,6 +43,8 @@ from inspector.graph.traversal import ancestors
 from inspector.runtimes.filling import FilledInputs
 from inspector.runtimes.inputs import Inputs
 from inspector.runtimes.runtime import Arrays
+
+_FEW_DIGITS = 4
 
 
 def compare_dump(
@@ -75,6 +78,7 @@ def compare_dump(
     check_scaled(store, running(), title)
     resolve_fused_names(store, running())
     pair_by_values(store, side.runner, sample.arrays)
+    drop_unproven_layouts(store, running())
     if keys.keys() <= set(graph.inputs):
         raise _unrelated(graph, title)
     notes = [*opened.notes, *unread, *_input_notes(store, sample.arrays)]
@@ -93,8 +97,10 @@ def compare_dump(
     comparator.run(whole=not has_steps)
     problems = list(_drifted(store, running(), precision)) if has_steps and not comparator.results.has_faults else []
     report = comparator.report((graph.title, title), problems, (*notes, *_notes(store), *_coverage(store, segments)))
-    flipped = _changed_outputs(store, running()) if report.ok and precision.bits else report.flipped
-    return replace(report, notes=(*report.notes, *_precision_notes(report, precision)), flipped=flipped)
+    flipped = _changed_outputs(store, running()) if report.ok and has_steps else report.flipped
+    caveats = ("the dump lacks an output",) * (not keys.keys() >= set(graph.outputs))
+    notes = [*report.notes, *_precision_notes(report, precision)]
+    return replace(report, notes=tuple(notes), flipped=flipped, caveats=caveats)
 
 
 def _drifted(store: DumpSide, cache: ActivationCache, precision: Precision) -> Iterator[str]:
@@ -167,6 +173,11 @@ def _precision_notes(report: Report, precision: Precision) -> Iterator[str]:
         yield f"By its values, the device computes in {name}. An error within that rounding is no fault."
     elif len(report.culprits) > 2 and all(c.layer.isolated and c.layer.isolated.snr_db > 25 for c in report.culprits):
         yield "The dump's values show no rounding. If the device rounds inside its layers, give a tolerance."
+    if (digits := precision.digits) and min(digits) < _FEW_DIGITS:
+        yield (
+            f"The dump's numbers have at most {count(digits.decimals, 'decimal')} and "
+            f"{count(digits.significant, 'significant digit')}. A fault below their last digit cannot be seen."
+        )
     if clipped := [layer.name for layer in report.layers if SATURATES in layer.note and not layer.verdict.is_fault]:
         yield f"A few values lie beyond the range that the device was calibrated for, in {some(clipped)}."
 

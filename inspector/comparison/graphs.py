@@ -1,6 +1,6 @@
 """Comparing two models of any formats, or one model on two runtimes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -16,12 +16,13 @@ from inspector.comparison.comparator import Comparator
 from inspector.comparison.diagnose.constants import traced
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.samples import Sample, plain_samples, samples_for
+from inspector.comparison.interface import OTHER_INTERFACE, interface_notes, output_links, type_problems
 from inspector.comparison.options import Choice, check_tolerance, side_for
 from inspector.comparison.precision.comparator import RoundedComparator
 from inspector.comparison.precision.pairing import is_lowered, pair_models, runtime_for
 from inspector.comparison.precision.suspects import rounded_differences
 from inspector.comparison.report import Report
-from inspector.comparison.segments import Link, Segment, Sides, laid_out
+from inspector.comparison.segments import Link, Sides, laid_out
 from inspector.comparison.suspects import unshown_differences
 from inspector.graph import Graph
 from inspector.runtimes.inputs import Inputs, read_inputs
@@ -66,7 +67,9 @@ def compare_graphs(
         options: dict[str, Any] = {"pairing": pairing, "min_snr": min_snr, "is_seeded": not is_given}
         rounded = RoundedComparator(side_a, side_b, pairing.segments, samples, tolerance, **options)
         rounded.run()
-        return rounded.report(titles, differences=rounded_differences(rounded, pairing, search=not is_given))
+        report = rounded.report(titles, differences=rounded_differences(rounded, pairing, search=not is_given))
+        ports = [Link(link.a, link.b) for link in output_links(a, b, pairing.segments)]
+        return _with_interface(report, b, links, ports)
     if min_snr is not None:
         raise InputError(f"--min-snr is for a float32 model and its own form in a lower precision. {b.title} is not.")
     caches = (ActivationCache(side.runner, side.inputs(first)) for side in (side_a, side_b))
@@ -79,9 +82,9 @@ def compare_graphs(
         if pairs or (merged := without_false_pairs(comparator)) is None:
             break
         segments = merged
-    problems, notes = [f"B has no output for {name!r}." for name in lacking], [*_port_notes(a, b, links, segments)]
-    notes += [_UNPAIRED] * is_lower
-    report = comparator.report(titles, problems, notes, differences)
+    problems = [f"B has no output for {name!r}." for name in lacking]
+    report = comparator.report(titles, problems, [_UNPAIRED] * is_lower, differences)
+    report = _with_interface(report, b, links, output_links(a, b, segments))
     if inputs is None and any(clue.kind == "quantization" for culprit in report.culprits for clue in culprit.clues):
         notes = ["Seeded inputs may lie outside the range that the model was calibrated for. Give real ones."]
         report = replace(report, notes=(*report.notes, *notes))
@@ -105,15 +108,16 @@ def _samples(a: Graph, b: Graph, names: Mapping[str, str], inputs: Inputs | None
             raise error from None
 
 
-def _port_notes(a: Graph, b: Graph, inputs: list[Link], segments: Sequence[Segment]) -> Iterator[str]:
-    results = [link for segment in segments for link in segment.results]
-    ports = [*inputs, *(link for link in results if link.a in a.outputs and link.b in b.outputs)]
-    yield from (f"B holds {link.a!r} in another layout, as {link.b!r}." for link in ports if link.layout != SAME)
-    ends = dict(sorted((a.outputs.index(k.a), k.b) for k in results if k.a in a.outputs and k.b in b.outputs))
-    if a.format == b.format and list(ends.values()) != sorted(ends.values(), key=b.outputs.index):
-        yield "B gives its outputs in another order, which breaks a program that reads them by position."
-    compared = {*b.inputs, *(link.b for link in results)}
-    yield from (f"B has a further output, {name!r}." for name in b.outputs if name not in compared)
+def _with_interface(report: Report, b: Graph, inputs: Sequence[Link], outputs: Sequence[Link]) -> Report:
+    a, compared = report.a, {*b.inputs, *(link.b for link in outputs)}
+    notes = [*interface_notes(a, b, inputs, outputs)]
+    notes += [f"B has a further output, {name!r}." for name in b.outputs if name not in compared]
+    return replace(
+        report,
+        problems=(*report.problems, *type_problems(a, b, outputs)),
+        notes=(*notes, *report.notes),
+        caveats=(*report.caveats, *[OTHER_INTERFACE] * bool(notes)),
+    )
 
 
 def _titles(a: Graph, b: Graph, runtimes: tuple[str, str]) -> tuple[str, str]:

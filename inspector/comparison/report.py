@@ -73,6 +73,8 @@ class Report:
     """Output elements that differ visibly because a tie went the other way, or the model magnified rounding."""
     differences: tuple[str, ...] = ()
     """How paired ops differ in type, attributes or constants, where no input showed it in their results."""
+    caveats: tuple[str, ...] = ()
+    """What else keeps an ok report from saying "no difference", each in a few words. The notes say more."""
     precision: "Precision | None" = None
     """Where side b has a lower precision: the signal-to-noise ratio, each layer's damage, and advice."""
 
@@ -152,7 +154,7 @@ class Report:
                 (self.flipped, f"a tie or magnified rounding changes {count(self.flipped, 'output element')}"),
                 (self.differences, "some ops differ, though no input showed it"),
             ]
-            said = " and ".join(text for found, text in caveats if found)
+            said = " and ".join([*(text for found, text in caveats if found), *self.caveats])
             said = "; ".join(filter(None, [self.precision.verdict if self.precision else "", said]))
             return f"{count(len(self.layers), 'layer')} compared, " + (f"no fault; {said}" if said else "no difference")
         parts = [
@@ -226,6 +228,7 @@ class Report:
             "problems": list(self.problems),
             "flipped": self.flipped,
             "differences": list(self.differences),
+            "caveats": list(self.caveats),
             "notes": list(self.notes),
             "models": dict(zip("ab", self.titles, strict=True)),
             "runtimes": dict(zip("ab", self.runtimes, strict=True)),

@@ -13,7 +13,8 @@ from inspector.comparison.execute.sides import Activations
 from inspector.comparison.findings import Layer, Metrics, Verdict
 from inspector.comparison.numerics.detections import are_rows, measure_rows
 from inspector.comparison.numerics.drift import NOTABLE, DriftJudge
-from inspector.comparison.numerics.metrics import MASK, Check, measure, tolerance_of
+from inspector.comparison.numerics.metrics import MASK, Check, distance, local_scale, measure, tolerance_of
+from inspector.comparison.numerics.ties import EXACT_TIE, differ_by_definition
 from inspector.comparison.numerics.tolerances import Judge, float_types
 
 if TYPE_CHECKING:
@@ -83,6 +84,8 @@ class Trial:
                 outcome = _stopped(segment.side.upper(), got, segment.b)
             else:
                 outcome = self.judge.check(link.a, want, got, sample)
+                if outcome.flipped and self._is_no_rounding(segment, want, got):
+                    outcome = Check(Verdict.DIFFERS, outcome.metrics, note=EXACT_TIE)
             layer = replace(
                 segment.blank_layer(link, outcome.verdict, outcome.note),
                 accumulated=outcome.metrics if self.accumulated is self.isolated else self._drift(link),
@@ -93,6 +96,13 @@ class Trial:
                 weak=outcome.weak,
             )
             yield link, layer, outcome
+
+    def _is_no_rounding(self, segment: "Segment", want: np.ndarray, got: np.ndarray) -> bool:
+        """Whether elements that passed for a tie which rounding decided are none."""
+        if not (isinstance(self.judge, Judge) and self.runner_b and want.shape == got.shape):
+            return False
+        differing = distance(want, got) > NOTABLE * local_scale(want) * bool(tolerance_of(want.dtype))
+        return differ_by_definition(self.judge, self.runner_b, segment.b, differing)
 
     def _drift(self, link: Link) -> Metrics | None:
         want, got = self.accumulated.get(link, (None, None))

@@ -34,7 +34,8 @@ def unshown_differences(comparator: Comparator, *, search: bool) -> list[str]:
     assert b is not None
 
     def samples(segment: Segment) -> Iterable[Sample]:
-        is_narrower = not float_types(b, segment.b) <= float_types(a, segment.a)  # It would only overflow.
+        held = {*float_types(a, segment.a), *(a.tensors[link.a].dtype for link in segment.feeds)}
+        is_narrower = not float_types(b, segment.b) <= {*held, np.dtype(np.float64)}  # It would only overflow.
         return () if is_narrower else probing_samples(comparator, b, segment)
 
     return unshown(comparator, lambda segment: _differences(a, b, segment), samples if search else None)
@@ -106,28 +107,13 @@ def _shows(comparator: Comparator, segment: Segment, sample: Sample, *, keep: bo
     if trial.exceeds(sample.limit) or any(_is_nan(value) for value in trial.judge.feeds.values()):
         return False
     # An input that one model rejects, such as one of another size, may be none that it was made for.
-    rows = list(trial.layers(segment, sample))
-    if _breaks_ties_by_definition(comparator, segment):
-        tied = {"verdict": Verdict.DIFFERS, "tolerance": 0.0, "note": "The two ops decide an exact tie differently."}
-        rows = [(link, replace(layer, **tied) if check.flipped else layer, check) for link, layer, check in rows]  # type: ignore[arg-type]
-    rows = [row for row in rows if row[1].verdict in _SHOWN]
+    rows = [row for row in trial.layers(segment, sample) if row[1].verdict in _SHOWN]
     if keep and rows and not any(sample is known for known in comparator.samples):
         comparator.samples.append(sample)
     for link, layer, _ in rows if keep else ():
         number = next(number for number, known in enumerate(comparator.samples) if known is sample)
         comparator.add(segment, link, replace(layer, sample=number), trial)
     return bool(rows)
-
-
-def _breaks_ties_by_definition(comparator: Comparator, segment: Segment) -> bool:
-    """Whether each side is one op on the same runtime and the same operands, so that no rounding can decide a tie."""
-    a, b = comparator.a.runner, comparator.b.runner
-    if not (b and a.runtime is b.runtime and len(segment.a) == len(segment.b) == 1):
-        return False
-    nodes = (*segment.a, *segment.b)
-    if any(node.traits.quantized or node.traits.heavy or node.traits.detecting or node.captures for node in nodes):
-        return False
-    return segment.a[0].op != segment.b[0].op or segment.a[0].traits.ranking
 
 
 _SHOWN = (Verdict.DIFFERS, Verdict.NAN, Verdict.SHAPE)

@@ -130,7 +130,8 @@ def by_error(report: "Report", kind: str = "isolated") -> Colouring:
 
 def report_mark(report: "Report") -> Mark:
     """A pass with a caveat is not green."""
-    return CULPRIT if not report.ok else Mark(AMBER, "ok", "≈") if report.flipped or report.differences else FINE
+    is_qualified = report.flipped or report.differences or report.caveats
+    return CULPRIT if not report.ok else Mark(AMBER, "ok", "≈") if is_qualified else FINE
 
 
 def by_change(diff: "Diff", side: str) -> Colouring:

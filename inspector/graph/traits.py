@@ -44,6 +44,8 @@ class Traits:
     result_scale: int = -1
     """Which of a quantized op's float operands is the scale of its result."""
     rounding: bool = False
+    stepwise: bool = False
+    """Each element of its result jumps at exact values of its operand, as in a Floor or a comparison."""
     detecting: bool = False
     """Its rows come in no particular order."""
     boxes: "Callable[[Node], str] | None" = None

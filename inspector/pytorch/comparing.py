@@ -21,6 +21,7 @@ from inspector.comparison.execute.runner import Failure, Runner
 from inspector.comparison.execute.samples import Sample
 from inspector.comparison.execute.sides import Activations, ModelSide
 from inspector.comparison.findings import Culprit, Layer, Verdict
+from inspector.comparison.interface import OTHER_INTERFACE, type_problems
 from inspector.comparison.numerics.drift import NOTABLE
 from inspector.comparison.numerics.metrics import check, distance, local_scale, tolerance_of
 from inspector.comparison.options import Choice, check_tolerance, side_for
@@ -59,6 +60,8 @@ class ModuleComparator(Comparator):
     trace: Trace
     is_faithful: bool = True
     """Whether the recorded calls give the outputs that the module gave."""
+    miswired: CulpritModel | None = None
+    """The whole file, if its inputs or outputs are swapped, which is no op's fault."""
 
     def add(self, segment: Segment, link: Link, layer: Layer, trial: Trial) -> None:
         if link.a in self.trace.values and link in trial.accumulated:
@@ -70,6 +73,8 @@ class ModuleComparator(Comparator):
 
     def cases(self, layer: Layer) -> Mapping[str, CulpritModel]:
         """A trace cannot be written, so there are only the file's ops, with what the module gives for their inputs."""
+        if self.miswired and layer.verdict is Verdict.WIRING:
+            return {"b": self.miswired}
         segment, _, trial = self._again(layer, layer.sample, accumulates=False)
         want = {k.b: laid_out(k, x) for k, (x, _) in trial.isolated.items() if not isinstance(x, Failure)}
         feeds = trial.feeds_b or self.start(self.samples[layer.sample]).b.feeds(segment.b)
@@ -178,6 +183,7 @@ class _Pair:
             swaps = [_swapped(binding, moves)]
             values, stop = self._record(arrays)
         pairs = output_pairs(self.b, want, values)
+        expected = {name: want[path] for path, name in pairs.items()}
         if moved := self._reordered(pairs, want, values):
             swaps.append(_swapped_outputs(traced, pairs, moved))
             pairs |= moved
@@ -189,15 +195,19 @@ class _Pair:
         del cache
         samples = [Sample(call.label, traced.inputs)]
         comparator = ModuleComparator(a, b, [*swaps, *segments], samples, self.tolerance, trace=traced)
+        if swaps:
+            comparator.miswired = culprit_model(b.runner, self.b.nodes, binding.arrays, expected)
         # Where each op is in one segment, the replay only moves forward, and need keep no spent tensor.
         a.looks_back = sum(len(segment.a) for segment in segments) > len(traced.graph.nodes)
         comparator.run()
         b.values = values = {}  # A report holds no activations, and has its own weights.
         traced.unshare()
-        report = comparator.report(
-            (traced.graph.title, self.b.title), notes=[*binding.notes, *self._notes(traced, ends)]
-        )
-        if not checked and not (comparator.is_faithful and (report.ok or report.culprits)):
+        # A Python number that the module returns has no type of its own.
+        typed = [link for link in ends if traced.graph.tensors[link.a].shape != ()]
+        problems, notes = list(type_problems(traced.graph, self.b, typed)), list(self._notes(traced, ends))
+        report = comparator.report((traced.graph.title, self.b.title), problems, [*binding.notes, *notes])
+        report = replace(report, caveats=(*report.caveats, *[OTHER_INTERFACE] * bool(notes)))
+        if not checked and not (comparator.is_faithful and (report.ok or report.culprits or problems)):
             return self.compare(binding, checked=True)
         return replace(report, culprits=tuple(_in_modules(traced.graph, culprit) for culprit in report.culprits))
 

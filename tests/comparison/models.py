@@ -32,6 +32,16 @@ def model(*args, **options):
     return inspector.load(proto(*args, **options))
 
 
+def written(text, inputs=None, outputs=None, **weights):
+    """A model from steps such as "Add x k sum; Cast sum y to=6": an op, its operands, its result and attributes."""
+    nodes = []
+    for op, *words in map(str.split, text.split("; ")):
+        *operands, result = (word for word in words if "=" not in word)
+        attrs = {key: int(value) for key, value in (word.split("=") for word in words if "=" in word)}
+        nodes.append(node(op, " ".join(operands), result, **attrs))
+    return model(nodes, inputs or {"x": (2, 16)}, outputs, weights)
+
+
 def _typed(values):
     array = np.asarray(values)
     return array.astype(np.float32) if array.dtype == np.float64 else array

@@ -1,6 +1,7 @@
 """The command in an exported culprit's README shows the difference, whatever kind of culprit it is."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,14 @@ def gathering(index):
     return model([node("Gather", "x i", "y", axis=1)], {"x": ("n", "c")}, weights={"i": np.array([index])})
 
 
+def miswired():
+    conversion = inspector.convert(residual_net(), "caffe")
+    nodes = tuple(replace(op, inputs=("conv3", "conv2")) if op.name == "sum" else op for op in conversion.result.nodes)
+    return conversion.with_result(replace(conversion.result, nodes=nodes))
+
+
 REPORTS = {
+    "wiring": lambda: inspector.compare(miswired()),
     "weights": lambda: inspector.compare(residual_net(), residual_net({"b2": WEIGHTS["b2"] + 1}), X),
     "conversion": lambda: inspector.compare(
         inspector.convert(examples.classifier(), "caffe", rules=examples.wrong_rules())

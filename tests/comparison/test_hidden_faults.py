@@ -131,13 +131,55 @@ def test_a_mask_does_not_set_the_last_digit_of_a_text_dump(mask, tmp_path):
     assert blamed(inspector.compare(graph, printed(tmp_path, "%g", h=h, y=2 * h + mask), x)) == [{"y"}]
 
 
-@pytest.mark.parametrize("form", ["%.3e", "%.4g", "%.3f"])
+@pytest.mark.parametrize("form", ["%.3e", "%.4g", "%.3f", "%.2f", "%.2g"])
 def test_a_large_channel_does_not_set_the_last_digit_of_a_text_dump(form, tmp_path):
     gain = np.repeat(np.float32([600, 0.05]), 4).reshape(1, 8, 1)
     graph = model([node("Tanh", "x", "h"), node("Mul", "h g", "y")], {"x": (1, 8, 50)}, weights={"g": gain})
     h = np.tanh(x := normal(1, 8, 50))
     assert inspector.compare(graph, printed(tmp_path, form, h=h, y=h * gain), x).ok
     assert blamed(inspector.compare(graph, printed(tmp_path, form, h=h, y=h * gain * (gain > 1)), x)) == [{"y"}]
+
+
+@pytest.mark.parametrize("form", ["%.1f", "%.2f", "%.3f"])
+def test_few_decimals_are_not_taken_for_int8(form, tmp_path):
+    w, x = normal(256, 16, scale=0.02), normal(8, 256)
+    w[0, 0], x[:, 0] = 4, 0  # In int8, this outlier would make the other weights coarse.
+    graph = model([node("MatMul", "x w", "h"), node("Tanh", "h", "y")], {"x": x.shape}, weights={"w": w})
+    np.savetxt(tmp_path / "x.txt", x)
+    report = inspector.compare(graph, printed(tmp_path, form, h=x @ w, y=np.tanh(x @ w)))
+    assert report.ok and "int" not in report.runtimes[1] and "last digit" in report.summary()
+    h = x @ w * (1 + 10 * 0.1 ** int(form[2]))
+    assert blamed(inspector.compare(graph, printed(tmp_path, form, h=h, y=np.tanh(h)))) == [{"h"}]
+
+
+@pytest.mark.parametrize("suffix", ["raw", "npy"])
+@pytest.mark.parametrize("shape", [(1, 6, 6), (1, 4, 10), (1, 4, 5, 6)])
+def test_a_skipped_transpose_does_not_pass_for_channels_last(shape, suffix, tmp_path):
+    first, last = [0, len(shape) - 1, *range(1, len(shape) - 1)], [0, *range(2, len(shape)), 1]
+    nodes = [node("Tanh", "x", "h"), node("Transpose", "h", "t", perm=first), node("Relu", "t", "y")]
+    graph, x = model(nodes, {"x": shape}), normal(*shape)
+
+    def culprits(h, t):
+        for name, values in {"h": h, "t": t, "y": np.maximum(t, 0)}.items():
+            np.save(tmp_path / name, values) if suffix == "npy" else values.tofile(tmp_path / f"{name}.raw")
+        return blamed(inspector.compare(graph, tmp_path, x))
+
+    t = (h := np.tanh(x)).transpose(first)
+    assert culprits(h, t) == culprits(h.transpose(last), t.transpose(last)) == []
+    assert culprits(h, h)[0] == {"t"}
+
+
+def test_a_device_with_channels_last_needs_no_transpose_before_its_convolutions(tmp_path):
+    nodes = [node("Transpose", "x", "t", perm=[0, 2, 1]), node("Conv", "t w", "y")]
+    x, w = normal(1, 10, 4), normal(6, 4, 1)
+    x.tofile(tmp_path / "t.raw")
+    (x @ w[:, :, 0].T).tofile(tmp_path / "y.raw")
+    assert inspector.compare(model(nodes, {"x": x.shape}, weights={"w": w}), tmp_path, x).ok
+
+
+def test_a_dump_without_the_output_is_not_called_the_same():
+    graph, x = model([node("Neg", "x", "h"), node("Relu", "h", "y")], {"x": (4, 8)}), normal(4, 8)
+    assert inspector.compare(graph, {"h": -x}, x).verdict.endswith("no fault; the dump lacks an output")
 
 
 def int8(values, rounding=np.rint):
@@ -180,26 +222,6 @@ def test_files_with_no_type_for_an_input_with_no_size(own, values, tmp_path):
     (tmp_path / "x.txt").write_text(" ".join(map(str, values)))
     for file in ("x.raw", "x.txt"):
         assert inspector.read_inputs(graph, tmp_path / file)[0]["x"].tolist() == [values.tolist()]
-
-
-@pytest.mark.parametrize(
-    ("ours", "theirs"),
-    [
-        (node("Greater", "x k", "y"), node("GreaterOrEqual", "x k", "y")),
-        (node("LessOrEqual", "x k", "y"), node("Less", "x k", "y")),
-        (node("ArgMax", "x", "y", axis=1), node("ArgMax", "x", "y", axis=1, select_last_index=1)),
-    ],
-)
-def test_ops_that_define_a_tie_differently_are_not_excused_by_it(ours, theirs):
-    a, b = (model([op], {"x": (2, 16)}, weights={"k": 0.37}) for op in (ours, theirs))
-    assert blamed(inspector.compare(a, b)) == [{"y"}]
-
-
-def test_outputs_in_another_order_are_pointed_out():
-    nodes = [node("Tanh", "x", "y"), node("Sigmoid", "x", "z")]
-    a, b = (model(nodes, {"x": (2, 16)}, list(order)) for order in ("yz", "zy"))
-    assert "another order" in inspector.compare(a, b).summary()
-    assert not inspector.compare(a, model(nodes, {"x": (2, 16)}, ["y", "z"])).notes
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])

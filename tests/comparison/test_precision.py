@@ -369,3 +369,16 @@ def test_a_loop_stays_in_float32(tmp_path):
     conversion = inspector.convert(model, "onnx-float16", inputs=case / "inputs.npz")
     conversion.save(tmp_path / "half.onnx")
     assert any("Loop" in step.kept for step in conversion.steps)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "kept"])
+def test_a_relu6_in_place_of_a_relu_is_found_on_seeded_inputs(form, tmp_path):
+    weights = {"w1": normal(8, 3, 3, 3, scale=0.6), "w2": normal(8, 8, 1, 1), "zero": 0.0, "six": 6.0}
+    for name, middle in (("relu", node("Relu", "c", "r")), ("relu6", node("Clip", "c zero six", "r"))):
+        nodes = [node("Conv", "x w1", "c"), middle, node("Conv", "r w2", "y")]
+        onnx.save(proto(nodes, {"x": ("n", 3, 8, 8)}, weights=weights, opset=17), tmp_path / f"{name}.onnx")
+        options = {"extra_options": {"QDQKeepRemovableActivations": form == "kept"}}
+        FORMS.get(form, static)(tmp_path / f"{name}.onnx", tmp_path / f"{name}-int8.onnx", X, **options)
+        inspector.compare(tmp_path / f"{name}.onnx", tmp_path / f"{name}-int8.onnx").assert_ok()
+    (culprit,) = inspector.compare(tmp_path / "relu.onnx", tmp_path / "relu6-int8.onnx").culprits
+    assert "r" in culprit.a and "The op is Relu in A" in culprit.explanation

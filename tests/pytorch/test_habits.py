@@ -147,8 +147,16 @@ def test_an_output_that_is_a_weight_of_the_file(h, path):
 def test_swapped_outputs_blame_no_layer(h, path):
     module, x = h.exported(path, lambda part, x: (part.first(x), part.second(x)), alone=True)
     module.function = lambda part, x: (part.second(x), part.first(x))
-    (culprit,) = inspector.compare(module, path, x).culprits
+    (culprit,) = (report := inspector.compare(module, path, x)).culprits
     assert "The outputs are swapped" in culprit.explanation
+    report.export_culprit(folder := path.with_name("bug"))
+    assert "graph-inspector compare b.onnx b_expected.npz" in (folder / "README.txt").read_text()
+
+
+def test_an_output_of_another_type_is_a_problem(h, path):
+    module, x = h.exported(path, lambda part, x: part.first(x) > 0, alone=True)
+    module.function = lambda part, x: (part.first(x) > 0).float()
+    assert "as bool, not float32" in inspector.compare(module, path, x).problems[0]
 
 
 def test_the_file_may_run_in_the_background(h, path, monkeypatch):

@@ -113,7 +113,8 @@ class Plan:
         for name in needed:
             if name not in step.inputs or not self._stands_for(name, step.inputs[name]):
                 reason = f"It reads {name!r}, which does not stand for any operand of the source op."
-                segment = replace(segment, known=(Verdict.WIRING, reason))
+                feeds = tuple(link for link in segment.feeds if link.b != name)  # Run again, it reads its own.
+                segment = replace(segment, feeds=feeds, known=(Verdict.WIRING, reason))
         yield segment
 
     def _link(self, source: str, name: str) -> Link:

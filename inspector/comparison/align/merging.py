@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from inspector.comparison.comparator import Comparator
 from inspector.comparison.execute.runner import Group
+from inspector.comparison.numerics.ties import EXACT_TIE
 from inspector.comparison.segments import Link, Segment, Sides
 from inspector.graph import Graph, Node
 
@@ -31,7 +32,9 @@ def without_false_pairs(comparator: Comparator) -> list[Segment] | None:
                 continue
             sample, merged = comparator.samples[layer.sample], _merged(a, b, group, link)
             sides = running[layer.sample] = running.get(layer.sample) or comparator.start(sample, accumulates=False)
-            if merged.results and all(outcome.ok for *_, outcome in merged.trial(sides).layers(merged, sample)):
+            outcomes = (outcome for *_, outcome in merged.trial(sides).layers(merged, sample)) if merged.results else ()
+            # Among more ops, an exact tie could pass for one that rounding decided.
+            if merged.results and all(x.ok and not (x.flipped and layer.note == EXACT_TIE) for x in outcomes):
                 replaced |= dict.fromkeys(group[:-1]) | {group[-1]: merged}
     comparator.release()
     return [kept for segment in segments if (kept := replaced.get(segment, segment))] if replaced else None

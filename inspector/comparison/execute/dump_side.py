@@ -17,7 +17,9 @@ from inspector.comparison.execute.sides import Activations, Side
 from inspector.graph import Graph, Tensor
 from inspector.runtimes.runtime import Arrays
 
-_CLOSE = 0.3
+CLOSE = 0.3
+"""The relative L2 error within which a dumped tensor shows its layout."""
+
 _KEPT_TEXT = 256 * 2**20
 
 
@@ -107,7 +109,7 @@ class DumpSide(Side):
             got = self.raw(name, want.shape)
             forms = forms_of(want, got)
             distances = [relative_l2_error(want, got, form) for form in forms] if len(forms) > 1 else []
-            if distances and min(distances) < min(_CLOSE, max(distances) / 2):
+            if distances and min(distances) < min(CLOSE, max(distances) / 2):
                 self.layouts[name] = forms[int(np.argmin(distances))]
                 votes[want.ndim, self.layouts[name].axes] += 1
             elif forms:

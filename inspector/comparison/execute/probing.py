@@ -13,7 +13,10 @@ from inspector.runtimes.domains import is_plain_integer
 
 Feeds = Mapping[str, Value]
 
+TIES = "values that meet exact ties"
+
 _MAGNITUDES = (1, 10, 1e3, 1e6, 0.1, 1e-3, 1e-6)
+_HALVES = (1, 0.5, -0.5, 0, -1, 1.5, -1.5, 2.5, -2.5, 2, -2)
 _LARGEST_LANDMARK = 1e9
 _MOST_LANDMARKS = 12
 _SMALL_CONSTANT = 32
@@ -29,8 +32,7 @@ def probes(
     """
     part, random = graph.part(nodes), np.random.default_rng(0)
     arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray) and x.size}
-    settings = {name for node in nodes for at, name in enumerate(node.inputs) if _is_setting(node, at)}
-    floats = {name: x for name, x in arrays.items() if tolerance_of(x.dtype) and name not in settings}
+    floats = _signals(nodes, arrays)
     integers = {name: x for name, x in arrays.items() if x.dtype.kind in "iu" and is_plain_integer(part, name)}
     marks = [*landmarks(graph, nodes), *(landmarks(*others) if others else ())]
 
@@ -58,10 +60,34 @@ def probes(
     yield "whole numbers and halves", typed({name: np.round(x) / 2 for name, x in drawn(shapes, 4).items()})
     if any(node.traits.ranking for node in nodes):
         yield "values that tie", typed({name: np.sign(x) for name, x in drawn(shapes, 1).items()})
+    if tied := ties(graph, nodes, arrays):
+        yield TIES, {**feeds, **tied}
     for mark in islice(dict.fromkeys(marks), _MOST_LANDMARKS):
         # Some elements are the landmark itself, which tells < from <=.
         steps = {name: np.round(x) / 2 for name, x in drawn(shapes, 2).items()}
         yield f"values around {mark:g}", typed({name: mark + x * (abs(mark) or 1) for name, x in steps.items()})
+
+
+def ties(graph: Graph, nodes: Group, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray] | None:
+    """Feeds on which the ops that round or compare meet exact ties. None if weights or functions are in the way."""
+    reached, on_the_way = set[str](), []
+    for node in sorted(nodes, key=lambda node: -graph.order[node.name]):
+        is_plain = (node.traits.pointwise or node.traits.copies) and not node.traits.approximated
+        if node.traits.stepwise or (is_plain and not reached.isdisjoint(node.writes)):
+            reached.update(node.reads)
+            on_the_way.append(node)
+    floats = {name: x for name, x in _signals(nodes, feeds).items() if name in reached}
+    marks = list(dict.fromkeys(mark for mark in landmarks(graph, on_the_way) if mark))[:_MOST_LANDMARKS]
+    random, tied = np.random.default_rng(0), dict(feeds)
+    # A constant may be a threshold, a divisor or a factor.
+    units = np.array([1.0, *marks, *(1 / mark for mark in marks if abs(mark) * _LARGEST_LANDMARK > 1)])
+    table = np.outer(_HALVES, units).ravel()
+    for number, (name, values) in enumerate(floats.items()):
+        own = np.resize(table if values.min(initial=0) < 0 else table[table > 0], values.shape)
+        if number:  # It equals the first in half of its elements.
+            own = np.where(random.random(values.shape) < 0.5, own, random.permuted(own.ravel()).reshape(own.shape))
+        tied[name] = _fitted(own, values.dtype)
+    return tied if floats else None
 
 
 def shrunk(graph: Graph, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray] | None:
@@ -84,6 +110,13 @@ def landmarks(graph: Graph, nodes: Iterable[Node]) -> list[float]:
             found += [value for value in node.attrs.values() if isinstance(value, float)]
         found += [x for body in formats.bodies(graph, node).values() for x in landmarks(body, body.nodes)]
     return [x for x in found if abs(x) <= _LARGEST_LANDMARK]
+
+
+def _signals(nodes: Group, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The floats that none of the ops takes for a setting."""
+    settings = {name for node in nodes for at, name in enumerate(node.inputs) if _is_setting(node, at)}
+    floats = {name: x for name, x in arrays.items() if isinstance(x, np.ndarray) and tolerance_of(x.dtype)}
+    return {name: x for name, x in floats.items() if name not in settings}
 
 
 def _is_setting(node: Node, operand: int) -> bool:

@@ -10,6 +10,7 @@ from inspector.base.errors import InputError
 from inspector.base.text import shape_text
 from inspector.comparison.align.layouts import SAME
 from inspector.comparison.align.ports import input_layout, input_names, sized_like
+from inspector.comparison.execute.probing import TIES, ties
 from inspector.comparison.execute.steering import steered_inputs
 from inspector.graph import Graph
 from inspector.runtimes.inputs import Inputs, read_inputs, seeded_inputs
@@ -69,6 +70,9 @@ def samples_for(
     is_lenient = other is None or other.format != graph.format
     plain = _seeded(models, seed) if inputs is None else plain_samples(graph, inputs, seed)
     edges = [*_edges(models, seed), *_branch_edges(graph, plain, seed)] if inputs is None else []
+    # Between two models, ties are fed only where their ops differ.
+    if edges and other is None and (tied := ties(graph, graph.nodes, edges[1].arrays)):
+        edges.insert(3, replace(edges[1], label=TIES, arrays=tied))
     edges = [replace(sample, ignores_nan=is_lenient) for sample in edges]
     resized = _resized(models if is_lenient else _Models(models.graph), plain[0], seed)
     resized = [replace(sample, is_edge=other is not None) for sample in resized]

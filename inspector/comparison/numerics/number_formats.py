@@ -28,12 +28,14 @@ class Digits(NamedTuple):
     @classmethod
     def of(cls, arrays: Iterable[np.ndarray]) -> "Digits | None":
         """The most that any of the numbers has. None if they are as exact as float32, or too plain to tell."""
-        decimals = significant = 0
+        decimals, significant, are_plain = 0, 0, True
         for array in arrays:
-            for value in _distinct(array, 64):
+            values = _distinct(array, 64)
+            are_plain &= not np.any(values * 4 % 1)  # Halves and quarters were not rounded.
+            for value in values:
                 digits, exponent = np.format_float_scientific(abs(value), trim="-").replace(".", "").split("e")
                 decimals, significant = max(decimals, len(digits) - 1 - int(exponent)), max(significant, len(digits))
-        return cls(decimals, significant) if 3 <= min(decimals, significant) < 9 else None
+        return cls(decimals, significant) if not are_plain and min(decimals, significant) < 9 else None
 
     def resolution(self, values: np.ndarray) -> float:
         """The place of the last digit, at the largest magnitude."""

@@ -9,6 +9,7 @@ from inspector.comparison.execute.runner import Value
 from inspector.comparison.findings import Clue, Layer
 from inspector.comparison.numerics.metrics import STAND_IN
 from inspector.comparison.precision.advice import Usage
+from inspector.comparison.precision.bounds import BOUNDING, is_absorbed
 from inspector.comparison.precision.segments import RoundedSegment, RoundingJudge, rounded
 from inspector.comparison.segments import Link
 from inspector.graph import Graph, Node
@@ -17,8 +18,6 @@ from inspector.runtimes.headroom import MASK, magnitude
 
 _CLIPPED, _USED = 0.05, 1 / 32
 """A range does not fit its values if it clips this fraction of them, or if they use only this much of it."""
-
-_BOUNDING = ("Relu", "Clip")
 
 
 def rounding_clues(
@@ -29,6 +28,8 @@ def rounding_clues(
     if segment.faults:
         return segment.faults
     if isinstance(want, np.ndarray) and isinstance(got, np.ndarray) and want.shape == got.shape:
+        if segment.ceiling and judge.passes_ceiling(want):
+            return (segment.ceiling[1],)
         if clue := _out_of_range(judge, link.a, want, got):
             return (clue,)
         want = rounded(judge.target(link.a, want), segment.rounded.get(link, ()))
@@ -43,26 +44,9 @@ def rounding_clues(
     return explain(a, b if plain else None, plain or segment, layer, want, got)
 
 
-def is_absorbed(graph: Graph, node: Node, segment: RoundedSegment) -> bool:
-    """Whether the range of each quantized result does the work of this Relu or Clip, to within a step."""
-    if node.traits.family not in _BOUNDING:
-        return False
-    ends = [0.0 if node.op == "Relu" else node.attrs.get("min", -np.inf), node.attrs.get("max", np.inf)]
-    for index, name in enumerate(node.inputs[1:]):
-        if name and graph.tensors[name].is_constant:
-            ends[index] = graph.tensors[name].read().item()
-
-    def is_within(quantizer: Quantizer) -> bool:
-        (low, high), step = quantizer.bounds(zero := np.zeros(())), quantizer.step(zero)
-        return bool(ends[0] - step <= low and high <= ends[1] + step)
-
-    chains = segment.rounded.values()
-    return all(any(r.quantizer.is_per_tensor and is_within(r.quantizer) for r in chain) for chain in chains)
-
-
 def _lacking(node: Node, segment: RoundedSegment, link: Link) -> Clue:
     for rounding in segment.rounded.get(link, ()):
-        if rounding.quantizer.is_per_tensor and node.traits.family in _BOUNDING:
+        if rounding.quantizer.is_per_tensor and node.traits.family in BOUNDING:
             low, high = rounding.quantizer.bounds(np.zeros(()))
             text = f"B has no {node.op} here, and its range, {low:.3g} to {high:.3g}, does not stand for one."
             return Clue("missing op", f"{text} See its scale and zero point.", a=node.op)

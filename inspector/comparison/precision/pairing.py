@@ -1,7 +1,7 @@
 """Cutting a float model and its low-precision form into segments, each with the roundings that it has."""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from inspector.comparison.align.layouts import SAME
 from inspector.comparison.execute.runner import Group
 from inspector.comparison.findings import Clue
 from inspector.comparison.options import Choice
+from inspector.comparison.precision.bounds import ceiling_of
 from inspector.comparison.precision.matching import FloatTopology, Matcher
 from inspector.comparison.precision.segments import Encoded, RoundedSegment, Roundings
 from inspector.comparison.precision.weights import rounded_weights
@@ -158,7 +159,7 @@ class _Cutter:
             tuple(Link(self.partners[name], name) for name in group if name in self.partners)
             for group in (sources, names)
         )
-        return RoundedSegment(
+        segment = RoundedSegment(
             ours,
             theirs,
             tuple(self._link(name, is_result=False) for name in boundary if name in self.held),
@@ -176,6 +177,7 @@ class _Cutter:
             masked=self.masked,
             divisors=self.divisors,
         )
+        return replace(segment, ceiling=ceiling_of(self.a, low.graph, segment))
 
 
 class _Stops:

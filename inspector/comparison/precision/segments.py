@@ -23,6 +23,9 @@ Roundings = tuple[Rounding, ...]
 _FLOAT_RTOL = 1e-4
 """Integer kernels sum exactly and float ones do not, so they agree only as well as a long sum does."""
 
+_CEILING_MARGIN = 1.01
+"""More than a step of 8 bits."""
+
 _LOST = 0.25
 """A divisor that is off by this fraction of itself has underflowed."""
 
@@ -69,6 +72,8 @@ class RoundedSegment(Segment):
     """The same segment with the dequantized model as side b."""
     masked: frozenset[str] = frozenset()
     divisors: frozenset[str] = frozenset()
+    ceiling: tuple[float, Clue] | None = None
+    """Where side a ends in a Relu and side b in a Relu6 or another Clip: its upper bound, and the sentence for it."""
 
     @cached_property
     def is_scaled(self) -> bool:
@@ -150,6 +155,8 @@ class RoundingJudge(Judge):
         expected = self.target(name, want)
         if expected.shape != got.shape or not tolerance_of(want.dtype) or self.detects:
             return self.inner.check(name, expected, got, sample)
+        if self.passes_ceiling(want):
+            return Check(Verdict.DIFFERS, measure(want, got))
         if segment.is_scaled:
             return self._check_scaled(name, want, expected, got, sample)
         got = got.astype(want.dtype, copy=False)
@@ -160,6 +167,11 @@ class RoundingJudge(Judge):
         if outcome.ok and name in segment.divisors and self.underflows(expected, got).any():
             return replace(outcome, verdict=Verdict.DIFFERS, note="")
         return outcome
+
+    def passes_ceiling(self, want: np.ndarray) -> bool:
+        """A calibrated range may clip values that it never met. A bound that is part of the model may not."""
+        ceiling = self.segment.ceiling
+        return bool(ceiling and want.max(initial=0) > ceiling[0] * _CEILING_MARGIN)
 
     def _if_close(self, want: np.ndarray, got: np.ndarray) -> Check | None:
         """Most results in a narrow float are near enough to the exact ones, and need no further run."""

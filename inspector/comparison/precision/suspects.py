@@ -12,7 +12,7 @@ from inspector.comparison.diagnose.static import twins_in, unpaired_clues
 from inspector.comparison.execute.samples import Sample
 from inspector.comparison.findings import Clue
 from inspector.comparison.numerics.metrics import tolerance_of
-from inspector.comparison.precision.clues import is_absorbed
+from inspector.comparison.precision.bounds import is_absorbed
 from inspector.comparison.precision.pairing import Pairing, half_types
 from inspector.comparison.precision.segments import RoundedSegment
 from inspector.comparison.segments import Segment
@@ -41,7 +41,9 @@ class _Finder:
         assert isinstance(segment, RoundedSegment) and segment.plain
         twins, lost, spare = twins_in(segment.plain.a, segment.plain.b)
         activations = [[node for node in nodes if node.traits.activation] for nodes in (lost, spare)]
-        if len(lost) == len(spare) == 1 and (not twins or all(activations)):
+        if segment.ceiling:
+            yield segment.ceiling[1]
+        elif len(lost) == len(spare) == 1 and (not twins or all(activations)):
             yield op_clue(*lost, *spare)
         elif not (lost and spare):
             lacking = [node for node in activations[0] if not is_absorbed(self.a, node, segment)]

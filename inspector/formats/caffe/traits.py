@@ -62,6 +62,7 @@ add("BNLL ELU LSTM Log Mish RNN Sigmoid SigmoidCrossEntropyLoss SoftmaxWithLoss 
 add("Add Eltwise Mul", commutative=True)
 add("Deconvolution MatMul", filter_axis=lambda node: 1)
 add("MVN", statistics=True)
+add("Threshold", stepwise=True)
 add("Python", scripted=True)
 add("Accuracy ArgMax CTCGreedyDecoder", ranking=True)
 add("DetectionOutput Proposal YoloDetectionOutput Yolov3DetectionOutput", detecting=True)

@@ -90,6 +90,7 @@ add("QLinearMatMul QLinearMul QLinearSigmoid QLinearSoftmax QLinearWhere QGemm M
 add("ConvTranspose MatMul", filter_axis=lambda node: 1)
 add("Gemm", filter_axis=lambda node: 0 if node.attrs.get("transB") else 1)
 add("Ceil DynamicQuantizeLinear Floor QuantizeLinear Round", rounding=True)
+add("Ceil Floor Greater GreaterOrEqual Less LessOrEqual Round Sign ThresholdedRelu", stepwise=True)
 add("DetectionOutput NonMaxSuppression Proposal", detecting=True)
 add("Shape Size", reads_shape=True)
 
