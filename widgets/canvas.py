@@ -60,6 +60,7 @@ class Canvas(ActionWidget):
     _selected = traitlets.Bytes().tag(sync=True)
     _wanted = traitlets.Bytes().tag(sync=True)
     _tools = traitlets.Unicode().tag(sync=True)
+    _query = traitlets.Unicode().tag(sync=True)
     _found = traitlets.Unicode().tag(sync=True)
     _panel = traitlets.Unicode().tag(sync=True)
     _drawer = traitlets.Unicode().tag(sync=True)
@@ -111,12 +112,19 @@ class Canvas(ActionWidget):
         """Ops of later steps are drawn faintly."""
         self._revealed = step
 
-    def keep_picture(self, name: str, update: Callable[[], None]) -> None:
-        """Hide the elements of this class, and call back whenever the drawing has changed or moved and is at rest."""
+    def keep_picture(self, name: str, update: Callable[[], Mapping[str, str]]) -> None:
+        """Hide the elements of this class, and call back whenever the drawing has changed or moved and is at rest.
+
+        `update` gives the picture's output. The page gets it too, as Jupyter updates no output after a reload.
+        """
+        sent: dict[float | None, object] = {}
 
         def settled(place: list[float] | None) -> None:
             self.place = (place[0], place[1]) if place else None
-            update()
+            if (output := update()) is not sent.get(self._asker):
+                sent.clear()
+                sent[self._asker] = output
+                self.send({"picture": output})
 
         self.actions["settled"], self._picture = settled, name
 

@@ -62,7 +62,7 @@ class GraphView(FoldingCanvas):
         self.colours = ColourMenu()
         self._table: SortedTable[Node] | None = None
         self._matches: tuple[str, ...] | None = None
-        self._what = self._query = ""
+        self._what = ""
         self._values: Callable[[Sequence[str]], str] | None = None
         self._tensor: str | None = None
         self._results: tuple[Conversion | None, Report | None] = (None, None)
@@ -323,8 +323,9 @@ class GraphView(FoldingCanvas):
     def _list_matches(self, query: str) -> None:
         found = search(self.graph, query, self.blocks.values())
         inside = len(found) - len(search(self.graph, query, self.blocks.values(), in_bodies=False))
-        self.list_ops(found, "found" + f" ({inside:,} in a body)" * bool(inside))
-        self._query = query
+        with self.hold_sync():
+            self.list_ops(found, "found" + f" ({inside:,} in a body)" * bool(inside))
+            self._query = query
 
     def _search(self, query: str) -> None:
         try:

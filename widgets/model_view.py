@@ -8,6 +8,7 @@ import ipywidgets
 import traitlets
 
 import inspector
+from inspector import edits
 from inspector.base.errors import InputError
 from inspector.base.files import PathLike, as_path, check_replaceable, files_in
 from inspector.base.text import escape
@@ -74,6 +75,7 @@ class ModelView(VStack):
             "status": self._list_status,
             "rule": self._offer_rule,
             "compare": lambda _: setattr(session, "tab", "Compare"),
+            "cut": lambda _: self._cut_out_blockers(),
             "back": lambda _: self._back_to_report(),
         }
         self._status = Markup(activity=activity, actions=actions)
@@ -181,7 +183,7 @@ class ModelView(VStack):
         if any(as_path(path).suffix.lower() in format.suffixes for format in FORMATS.usable()):
             save_model(self.session, path)
             return
-        check_replaceable(as_path(path), files_in(self.session.settings.get("inputs")))
+        check_replaceable(as_path(path), files_in(self.session.given_inputs))
         self.graph_view.save(path)
 
     def close(self) -> None:
@@ -285,6 +287,11 @@ class ModelView(VStack):
         while self.session.edits:
             self.session.undo()
         self.session.tab = "Compare"
+
+    def _cut_out_blockers(self) -> None:
+        if cut := self.conversion and self.conversion.cut:
+            sides = {"inputs": cut.inputs, "outputs": cut.outputs}
+            self.edit(edits.cut, **{side: names for side, names in sides.items() if names})
 
     def _is_available(self, tab: str) -> bool:
         if tab == "Edits":

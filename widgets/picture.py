@@ -24,6 +24,7 @@ class SavedPicture:
         self._name = f"gi-picture-{secrets.token_hex(6)}"
         self._output = display({"text/plain": ""}, raw=True, display_id=True)
         self._shown: list[tuple[Any, ...]] = []
+        self._data: dict[str, str] = {}
 
     def follow(self, *canvases: Canvas) -> None:
         """Show these side by side, now and whenever one has come to rest."""
@@ -31,18 +32,20 @@ class SavedPicture:
             canvas.keep_picture(self._name, lambda: self._update(canvases))
         self._update(canvases)
 
-    def _update(self, canvases: tuple[Canvas, ...]) -> None:
+    def _update(self, canvases: tuple[Canvas, ...]) -> dict[str, str]:
         from inspector.drawing.painting import picture, picture_sheet
 
         size = (_WIDTH // len(canvases), _HEIGHT)
         views = [(c.scene, c.colouring, picture_sheet(c.scene, c.colouring, size, c.place)) for c in canvases]
         if views == self._shown:
-            return
+            return self._data
         self._shown = views
         image = base64.b64encode(_joined([picture(*view, size) for view in views])).decode()
         text = f"Picture of {' and '.join(repr(canvas.graph.title) for canvas in canvases)}"
         tag = f'<img class="gi-picture {self._name}" alt="{html.escape(text)}" src="data:image/png;base64,{image}">'
-        self._output.update({"text/html": tag, "image/png": image, "text/plain": f"<{text}>"}, raw=True)
+        self._data = {"text/html": tag, "image/png": image, "text/plain": f"<{text}>"}
+        self._output.update(self._data, raw=True)
+        return self._data
 
 
 def _joined(files: list[bytes]) -> bytes:

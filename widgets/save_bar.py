@@ -24,9 +24,9 @@ def save_model(session: ViewState, path: PathLike, is_converted: bool | None = N
             names = [target.name for target in inspector.targets() if suffix in FORMATS[target.format].suffixes]
             way_out = f" Choose a target first, as with view.convert({names[0]!r})." if names else ""
             raise InputError(f"{path}: the model is in {FORMATS[session.graph.format].title} format.{way_out}")
+    check_replaceable(as_path(path), files_in(session.given_inputs))
     if conversion and is_converted:
         return conversion.save(path)
-    check_replaceable(as_path(path), files_in(session.settings.get("inputs")))
     inspector.save(session.graph, path)
     return ""
 
@@ -37,11 +37,12 @@ class SaveBar(Markup):
     def __init__(self, session: ViewState) -> None:
         self._session = session
         self._is_converted, self._path = False, ""
+        self._asked_about: Path | None = None
         actions = {
             "subject": lambda subject: self._open(subject == "conversion"),
-            "path": lambda text: setattr(self, "_path", text.strip()),
+            "path": self._name,
             "save": lambda _: self._save(),
-            "replace": lambda _: self._save(replaces=True),
+            "replace": lambda _: self._save(replaces=self._asked_about),
             "download": lambda _: self._download(),
             "hide": lambda _: self.hide(),
         }
@@ -68,8 +69,12 @@ class SaveBar(Markup):
             format, word = conversion.target.format, conversion.target.name
         stem = file_name(f"{Path(graph.name_as_read).stem}-{word}", plain=True)
         names = numbered(Path(stem + FORMATS[format].suffixes[0]))
-        self._path = str(next(p for p in names if not any(map(Path.exists, [p, *FORMATS[format].companions(p)]))))
+        self._name(str(next(p for p in names if not any(map(Path.exists, [p, *FORMATS[format].companions(p)])))))
         self._show()
+
+    def _name(self, text: str) -> None:
+        self._path = text.strip()
+        self.entries = {"Save as": self._path}
 
     def _show(self, outcome: str = "") -> None:
         conversion = self._session.conversion
@@ -85,12 +90,13 @@ class SaveBar(Markup):
         ]
         self.html = f'<div class="gi-save"><div class="gi-bar">{"".join(parts)}</div>{outcome}</div>'
 
-    def _save(self, replaces: bool = False) -> None:
+    def _save(self, replaces: Path | None = None) -> None:
         with self._session.activity.running("Verifying and saving" if self._is_converted else "Saving"):
             self._show()
             if not self._path:
                 raise InputError("Type a name for the file.")
-            if (path := as_path(self._path).absolute()).is_file() and not replaces:
+            if (path := as_path(self._path).absolute()).is_file() and path != replaces:
+                self._asked_about = path
                 question = markup.muted(f"{path.name} is already there.") + markup.button("Replace it", "replace")
                 self._show(f'<div class="gi-buttons">{question}</div>')
                 return

@@ -1,12 +1,14 @@
 """What the panels of one view have in common: the model, its conversion, the comparison, and what is selected."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import traitlets
 
 import inspector
+from inspector.base.errors import InspectorError
 from inspector.conversion import Conversion, Registry, Target
 from inspector.edits.history import EditCall
 from inspector.graph import Graph
@@ -19,6 +21,7 @@ class _Version(NamedTuple):
     """The model after an edit, or as it was opened."""
 
     graph: Graph
+    inputs: Any
     call: EditCall | None = None
 
 
@@ -56,7 +59,7 @@ class ViewState(traitlets.HasTraits):
         """The line of Python that a script of the edits starts from."""
         self.given_report = report if conversion is None else None
         """A report of two models, or of a dump. It comes back whenever there is no target and no edit."""
-        self._versions, self._place = [_Version(graph)], 0
+        self._versions, self._place = [_Version(graph, self.settings.get("inputs"))], 0
         self._results: dict[Graph, tuple[Conversion | None, Any]] = {}
         """Those of other versions, for as long as the target and the rules stay the same."""
         self._tried: Conversion | None = None
@@ -64,6 +67,16 @@ class ViewState(traitlets.HasTraits):
     @property
     def original(self) -> Graph:
         return self._versions[0].graph
+
+    @property
+    def given_inputs(self) -> Any:
+        """The user's own, which are for `original`. Those in `settings` have followed the edits."""
+        return self._versions[0].inputs
+
+    @property
+    def versions(self) -> list[Graph]:
+        """From `original` to `graph`."""
+        return [version.graph for version in self._versions[: self._place + 1]]
 
     @property
     def edits(self) -> list[EditCall]:
@@ -100,7 +113,13 @@ class ViewState(traitlets.HasTraits):
 
     def edit(self, call: EditCall) -> None:
         """Change the model, and convert again if there is a target. If the edit raises, nothing has changed."""
-        self._versions[self._place + 1 :] = [_Version(call(self.graph), call)]
+        graph, inputs = call(self.graph), self._versions[self._place].inputs
+        if inputs is not None:
+            from inspector.forward.carrying import carried
+
+            with suppress(InspectorError):  # Inputs that cannot be used are reported when they are needed.
+                inputs = carried(inputs, (self.graph, graph))
+        self._versions[self._place + 1 :] = [_Version(graph, inputs, call)]
         self._go_to(self._place + 1)
 
     def undo(self) -> None:
@@ -116,6 +135,8 @@ class ViewState(traitlets.HasTraits):
         self._results = {v.graph: self._results[v.graph] for v in self._versions if v.graph in self._results}
         with self.activity.running("Drawing"):
             self._set_results(None, None)
+            if (inputs := self._versions[place].inputs) is not None:
+                self.settings = {**self.settings, "inputs": inputs}
             self._place, self.graph = place, self._versions[place].graph
             if self.tab == "Edits" and not self.edits:
                 self.tab = "Graph"

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from inspector.base.text import count, escape, for_notebook
 from inspector.conversion import Conversion, Status, Step
 from inspector.drawing.colouring import STATUS_MARKS, report_mark
-from inspector.drawing.markup import badge, badge_button, link, muted, note
+from inspector.drawing.labels import clipped
+from inspector.drawing.markup import badge, badge_button, button, link, muted, note
 
 if TYPE_CHECKING:
     from inspector.comparison import Report
@@ -24,12 +25,13 @@ def status_html(conversion: Conversion | None, report: "Report | None") -> str:
         if tally[status]
     )
     verdict = _verdict(report) if report else link("Not compared yet", "compare") * conversion.ok
-    problems = "".join(note(for_notebook(str(problem)), is_error=True) for problem in conversion.source.blocking)
-    blockers = "".join(map(_blocker, conversion.blockers)) + (muted(conversion.cut) if conversion.cut else "")
+    problems = "".join(note(problem, is_error=True) for problem in conversion.source.blocking)
+    blockers = "".join(map(_blocker, conversion.blockers))
     return (
         f'<div class="gi-status"><div class="gi-tally"><b>{headline} for {escape(conversion.target.name)}</b>'
         f"{counts}{verdict}{muted(for_notebook(' '.join(conversion.notes)))}</div>{problems}"
         + (blockers and f'<div class="gi-scroll">{blockers}</div>')
+        + _cut(conversion)
         + "</div>"
     )
 
@@ -38,10 +40,19 @@ def _verdict(report: "Report") -> str:
     return badge_button(report_mark(report), report.verdict, "compare", "", "See the findings")
 
 
+def _cut(conversion: Conversion) -> str:
+    if (cut := conversion.cut) is None:
+        return ""
+    sides = (("from", cut.inputs), ("to", cut.outputs))
+    where = " ".join(f"{word} {clipped(', '.join(map(repr, names)), 160)}" for word, names in sides if names)
+    text = muted(f"The part {where} has {count(cut.kept, 'op')}, and leaves the blockers outside.")
+    return f'<div class="gi-buttons">{text}{button("Cut it out", "cut", tip="An edit, which Undo takes back")}</div>'
+
+
 def _blocker(step: Step) -> str:
     way_out = step.way_out and f" {muted(for_notebook(step.way_out))}"
     return (
         f'<div class="gi-blocker">{badge(STATUS_MARKS[step.status])}'
-        f"<div><b>{link(step.title, 'select', step.origins[0])}</b> {escape(step.reason)}{way_out}</div>"
+        f"<div><b>{link(step.title, 'select', step.origins[0])}</b> {escape(for_notebook(step.reason))}{way_out}</div>"
         f"{link('Write a rule', 'rule', step.index)}</div>"
     )

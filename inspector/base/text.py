@@ -15,9 +15,11 @@ _KEYWORDS = {
     "no-weights": "weights=False",
     "no-verify": "verify=False",
     "force": "force=True",
+    "min-snr": "min_snr=",
 }
 _OPTION = re.compile(rf"(?<![\w-])--({'|'.join(_KEYWORDS)})(?![\w-])")
-_PYTHON_ASIDE = re.compile(r" \(\w+=[^()]*\)")
+_PYTHON_ASIDE = re.compile(r" \(\w+=[^()]*\)|, or with \w+= in Python")
+_SHAPE = r"--shape '?([^=\n]+)=([\w,]*\w)'?"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -62,10 +64,20 @@ def for_notebook(message: str) -> str:
 
     >>> for_notebook("Give it with --shape (shapes= in Python).")
     'Give it with shapes=.'
+    >>> for_notebook("As in --shape a=1,3 --shape 'b c=2', or with shapes= in Python.")
+    'As in shapes={"a": "1,3", "b c": "2"}.'
+    >>> for_notebook("For a report, --export-culprit FOLDER writes it. In Python: report.export_culprit(folder).")
+    'For a report, report.export_culprit(folder) writes it.'
     """
     message = _PYTHON_ASIDE.sub("", message) if _OPTION.search(message) else message
-    message = re.sub(r"--shape (\S+?)=([\w,]*\w)", r'shapes={"\1": "\2"}', message)
+    message = re.sub(rf"{_SHAPE}( {_SHAPE})*", _shapes_argument, message)
+    message = re.sub(r"`--to (\S+)`", r'to="\1"', message)
+    message = re.sub(r"--export-culprit FOLDER (.*?)\. In Python: (\S+)\.", r"\2 \1.", message)
     return _OPTION.sub(lambda found: _KEYWORDS[found[1]], message)
+
+
+def _shapes_argument(flags: re.Match[str]) -> str:
+    return "shapes={" + ", ".join(f'"{name}": "{sizes}"' for name, sizes in re.findall(_SHAPE, flags[0])) + "}"
 
 
 def escape(value: object) -> str:

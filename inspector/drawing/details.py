@@ -112,7 +112,7 @@ class Details:
         if not (tensor.is_constant and self.is_live):
             return head
         if isinstance(tensor.data, Missing):
-            return head + note(for_notebook(tensor.data.reason))
+            return head + note(tensor.data.reason)
         return head + self._buttons([("Save as .npy", "save_weights", name)]) + weights_html(tensor)
 
     def several(self, names: Sequence[str], block: str = "") -> str:
@@ -212,7 +212,7 @@ def heading(subject: str, title: str, subtitle: str) -> str:
 
 
 def problems_html(problems: Iterable[Problem]) -> str:
-    return "".join(note(for_notebook(str(problem)), is_error=problem.blocks) for problem in problems)
+    return "".join(note(problem, is_error=problem.blocks) for problem in problems)
 
 
 def _shape_field(tensor: Tensor) -> str:

@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from inspector.base.text import escape
+from inspector.base.text import escape, for_notebook
 from inspector.drawing.colouring import Mark
 
 
@@ -55,7 +55,7 @@ def muted(text: object) -> str:
 
 
 def note(text: object, is_error: bool = False) -> str:
-    return f'<div class="{"gi-error" if is_error else "gi-note"}">{escape(text)}</div>'
+    return f'<div class="{"gi-error" if is_error else "gi-note"}">{escape(for_notebook(str(text)))}</div>'
 
 
 def table(rows: Iterable[tuple[str, str]]) -> str:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from inspector.base.text import count, escape, for_notebook, shape_text
+from inspector.base.text import count, escape, shape_text
 from inspector.comparison import Culprit, Layer, Metrics, Report, Verdict
 from inspector.comparison.report import badness, some
 from inspector.drawing import markup
@@ -36,7 +36,7 @@ def remarks(report: Report) -> str:
     listed = "".join(f"<li>{escape(text)}</li>" for text in report.differences)
     title = f"{count(len(report.differences), 'difference')} between the ops that no input showed"
     differences = markup.section(title, listed and f'<ul class="gi-clues gi-scroll">{listed}</ul>')
-    return problems + "".join(markup.note(for_notebook(note)) for note in notes) + differences
+    return problems + "".join(markup.note(note) for note in notes) + differences
 
 
 def provenance(report: Report) -> str:

@@ -36,8 +36,7 @@ def checked(before: Graph, after: Graph, what: str) -> Graph:
     handed_down = {problem.reason for problem in before.blocking}
 
     def faults(graph: Graph, node: Node) -> list[str]:
-        # A complaint about one branch of an If leaves the other usable.
-        problems = node.blocking if node.traits.category == "control" else node.problems
+        problems = (problem for problem in node.problems if problem.is_certain)
         return [problem.reason for problem in problems if problem.reason not in handed_down] or _emptied(graph, node)
 
     sound = {node.name for node in before.nodes if not faults(before, node)}

@@ -14,7 +14,7 @@ from inspector.graph import Node
 
 Read = Callable[[str], np.ndarray]
 
-_MOST_OPERANDS = 4
+_MOST_OPERANDS = 5
 
 
 @dataclass(frozen=True, slots=True)

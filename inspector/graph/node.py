@@ -16,6 +16,8 @@ class Problem:
     way_out: str = ""
     blocks: bool = True
     """Whether it stops running and converting. A complaint that does not is only shown."""
+    is_certain: bool = True
+    """False for a problem in a branch that may never be taken."""
 
     def __str__(self) -> str:
         return f"{self.reason} {self.way_out}".strip()

@@ -1,5 +1,6 @@
 """Edits, judged by what the saved files compute."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,8 @@ from tests.caffe import nets
 
 INPUTS = examples.classifier_inputs()
 X = np.float32([[1, -2, 3, -4]])
+
+HEAD = '<ir_version: 8, opset_import: ["" : 17]>'
 
 FOLDED = """<ir_version: 8, opset_import: ["" : 17]> g (float[1, 4] x) => (float[1, 4] y) <float k = {9}> {
     [root] root = Sqrt (k)
@@ -276,3 +279,40 @@ def test_real_caffe_computes_an_edited_net_as_onnxruntime_does(saved, tmp_path):
     inspector.save(edited("caffe", "stride"), path := tmp_path / "net.prototxt")
     found = inspector.run(path, inputs, runtime="caffe")["probabilities"]
     np.testing.assert_allclose(found, saved(edited("onnx", "strides"), inputs)["probabilities"], rtol=1e-4)
+
+
+@pytest.mark.parametrize(("size", "runs"), [(2, False), (3, False), (4, True)])
+def test_a_window_that_overhangs_by_less_than_a_stride_is_refused(size, runs):
+    text = "(float[1, 1, n] x) => (float[1, 1, m] y) <float[1, 1, 4] w = {1, 1, 1, 1}> "
+    model = onnx.parser.parse_model(f"{HEAD} g {text} {{ y = Conv <strides = [3]> (x, w) }}")
+    with nullcontext() if runs else pytest.raises(Exception, match="Invalid input shape"):
+        onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": np.ones((1, 1, size), "f")})
+    with nullcontext() if runs else pytest.raises(edits.MisfitError, match="window does not fit"):
+        edits.set_shape(inspector.load(model), "x", (1, 1, size))
+
+
+@pytest.mark.parametrize("condition", ["known", "c"])
+def test_a_shape_must_suit_a_branch_only_if_that_is_sure_to_be_taken(condition):
+    text = f"""g (float[n] x, bool c) => (float[m] y) <bool known = {{1}}, float[2] k = {{1, 2}}> {{
+        y = If ({condition}) <then_branch = t () => (float[m] a) {{ a = Add (x, k) }},
+                              else_branch = e () => (float[m] b) {{ b = Neg (x) }}> }}"""
+    with nullcontext() if condition == "c" else pytest.raises(edits.MisfitError, match=r"\(Add\)"):
+        edits.set_shape(inspector.load(onnx.parser.parse_model(HEAD + text)), "x", (3,))
+
+
+@pytest.mark.parametrize(("op", "strides"), [("conv4", [1, 2]), ("conv1", [2, 1])])
+def test_one_side_of_a_caffe_window_leaves_the_other_as_it_was(saved, op, strides):
+    graphs = (examples.classifier(format) for format in ("onnx", "caffe"))
+    ours, theirs = (edits.cut(graph, outputs=graph.node(op).outputs) for graph in graphs)
+    changed = edits.set_attribute(theirs, op, "stride_h", strides[0])
+    (expected,) = saved(edits.set_attribute(ours, op, "strides", strides)).values()
+    np.testing.assert_allclose(*saved(changed).values(), expected, atol=1e-4)
+    assert inspector.compare(theirs, edits.set_attribute(changed, op, "stride", strides[1])).ok
+    with pytest.raises(edits.MisfitError, match="only one of stride_h and stride_w"):
+        edits.set_attribute(changed, op, "stride_w", None)
+
+
+def test_a_pooling_layer_takes_one_side_too():
+    graph = edits.cut(examples.classifier("caffe"), outputs="pool")
+    attrs = edits.set_attribute(graph, "pool", "kernel_w", 2).node("pool").attrs
+    assert (attrs["kernel_h"], attrs["kernel_w"], "kernel_size" in attrs) == (3, 2, False)

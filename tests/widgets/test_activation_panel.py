@@ -1,9 +1,11 @@
 """Activations in the view, without a browser."""
 
 import numpy as np
+import pytest
 from PIL import Image
 
-from inspector import examples
+import inspector
+from inspector import edits, examples
 from tests.forward.models import parsed
 from widgets import ModelView
 
@@ -32,4 +34,21 @@ def test_a_picture_fills_one_input_and_the_rest_are_seeded(tmp_path):
     assert "Other inputs are seeded" in view._activations._notes.html
     view._activations._edit("path", str(tmp_path / "absent.png"))
     assert "absent.png" in view._activations._notes.html and view.activations["x"].min() == 9
+    view.close()
+
+
+@pytest.mark.parametrize("format", ["onnx", "caffe"])
+def test_the_given_inputs_follow_a_new_name_and_a_cut(format, tmp_path):
+    inputs = examples.classifier_inputs()
+    np.savez(tmp_path / "given.npz", **inputs)
+    view = ModelView(examples.classifier(format), to="onnx", inputs=tmp_path / "given.npz")
+    expected = inspector.run(view.graph, inputs)["probabilities"]
+    view.edit(edits.rename_tensor, "image", "pixels")
+    view.edit(edits.cut, inputs=view.graph.node("relu1").outputs[0])
+    for _ in range(3):
+        np.testing.assert_allclose(view.activations["probabilities"], expected, atol=1e-6)
+        assert ("before the cut" in view._activations._notes.html) == (len(view.session.edits) == 2)
+        view.session.compare()
+        assert view.session.activity.error is None and view.report.ok
+        view.undo()
     view.close()

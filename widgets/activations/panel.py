@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from inspector import runtimes
-from inspector.base.errors import InputError, InspectorError
+from inspector.base.errors import InspectorError
 from inspector.drawing import markup
 from inspector.drawing.activations.colourings import COLOURINGS
 from inspector.drawing.activations.panel import Focus, activation_html
@@ -36,7 +36,7 @@ class ActivationPanel(Panel):
 
     def _build(self) -> None:
         session, activity, view = self.session, self.session.activity, self._view
-        given = session.settings.get("inputs")
+        given = session.given_inputs
         self.choice = InputChoice("seeded" if given is None else "given", given)
         self._run: ForwardPass | None = None
         self._samples, self._remark, self._complaint, self._finding = 1, "", "", ""
@@ -129,7 +129,7 @@ class ActivationPanel(Panel):
         """A choice that cannot be used leaves all as it was."""
         try:
             self._start(make())
-        except InputError as error:
+        except InspectorError as error:
             self._complaint = str(error)
             return
         finally:
@@ -145,7 +145,7 @@ class ActivationPanel(Panel):
     def _start(self, choice: InputChoice) -> None:
         graph = self.session.graph
         graph.check_usable()
-        samples, remark = choice.read(graph)
+        samples, remark = choice.read(self.session.versions)
         choice = replace(choice, sample=min(choice.sample, len(samples) - 1))
         runtime = runtimes.choose(graph, self.session.settings.get("runtimes", (None, None))[0])
         run = ForwardPass(graph, samples[choice.sample], runtime, choice.images if choice.is_pictures else None)
@@ -172,6 +172,7 @@ class ActivationPanel(Panel):
         self._steps = {name: step for step, name in enumerate(self._ops, 1)}
         self._is_faded = False
         self.transport.last, self.transport.step = len(self._ops), 0
+        self._selected()
         self.transport.failures = self.transport.failures if self._run else []
         self._show_controls()
 

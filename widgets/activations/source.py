@@ -12,6 +12,7 @@ from inspector.base.errors import InputError
 from inspector.base.files import as_path, files_in, reading
 from inspector.drawing import markup
 from inspector.drawing.activations.pictures import is_picture
+from inspector.forward.carrying import carried, starts_later
 from inspector.graph import Graph
 from inspector.runtimes.images import ImageOptions, has_pictures
 from inspector.runtimes.inputs import read_inputs, seeded_inputs
@@ -48,12 +49,21 @@ class InputChoice:
     def is_pictures(self) -> bool:
         return has_pictures(self.source)
 
-    def read(self, graph: Graph) -> tuple[Sequence[Arrays], str]:
-        """The samples, and a remark. A picture fills the first input that can hold it, and the others are seeded."""
+    def read(self, versions: Sequence[Graph]) -> tuple[Sequence[Arrays], str]:
+        """The samples for the model's last version, and a remark."""
+        graph = versions[-1]
         if self.chosen == "seeded":
             return [seeded_inputs(graph, self.seed)], ""
+        if self.chosen == "given":
+            remark = "The model starts from what the part before the cut computes on the given input."
+            samples = read_inputs(graph, carried(self.given, versions, self.images), self.images)
+            return samples, remark * starts_later(versions)
+        return self._read_files(graph)
+
+    def _read_files(self, graph: Graph) -> tuple[Sequence[Arrays], str]:
+        """A picture fills the first input that can hold it, and the others are seeded."""
         target = next((name for name in graph.inputs if is_picture(graph.tensors[name].shape)), None)
-        if self.chosen == "file" and self.is_pictures and target and len(graph.inputs) > 1:
+        if self.is_pictures and target and len(graph.inputs) > 1:
             others = {name: values for name, values in seeded_inputs(graph).items() if name != target}
             samples = [others | {target: path} for path in files_in(self.files)]
             return read_inputs(graph, samples, self.images), f"The picture is {target!r}. Other inputs are seeded."

@@ -27,7 +27,7 @@ class EditsPanel(Panel):
         self.code.text = script(session.edits, session.opening)
         with session.activity.running("Finding the differences"):
             diff = inspector.diff(session.original, session.graph)
-            self.diff_view = DiffView(diff, inputs=session.settings.get("inputs"), activity=session.activity)
+            self.diff_view = DiffView(diff, inputs=session.given_inputs, activity=session.activity)
             self.children = (self.code, self.diff_view)
             if earlier:
                 earlier.close()

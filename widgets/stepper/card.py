@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from inspector import formats
-from inspector.base.text import count, escape
+from inspector.base.text import count, escape, for_notebook
 from inspector.comparison import Culprit, Layer
 from inspector.conversion import Conversion, Status, Step
 from inspector.conversion.mapping import OpSetting, Weight, attribute_maps, weight_maps
@@ -27,7 +27,8 @@ def headline(step: Step) -> str:
         repair = f"<p><b>Repair:</b> {escape(step.repair)}</p>" if step.repair else ""
         return f'{bar}<p class="gi-why">{escape(step.why)}{cost}</p>{repair}'
     blocker = f" {markup.link(f'Go to {step.blocked_by}', 'op', step.blocked_by)}" if step.blocked_by else ""
-    return f'{bar}<p class="gi-why">{escape(step.reason)}</p><p><b>Way out:</b> {escape(step.way_out)}{blocker}</p>'
+    reason, way_out = (escape(for_notebook(text)) for text in (step.reason, step.way_out))
+    return f'{bar}<p class="gi-why">{reason}</p><p><b>Way out:</b> {way_out}{blocker}</p>'
 
 
 def own_error(step: Step, layer: Layer | None, culprit: Culprit | None, is_compared: bool) -> str:

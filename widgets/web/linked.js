@@ -21,7 +21,10 @@ const placeOf = ({ camera }) => `${camera.x} ${camera.y} ${camera.zoom}`;
 
 function lead(leader, follower) {
   const { x, y, zoom } = leader.camera;
-  const { dx, dy } = offsetAt(y, leader.scene, follower.scene, leader.twins);
+  // The chosen op is the one to keep level, for as long as it is in view.
+  const inView = new Set(leader.scene.boxesIn(leader.camera.view));
+  const chosen = [...leader.look.selected].find((box) => inView.has(box));
+  const { dx, dy } = offsetAt(chosen === undefined ? y : leader.scene.rect(chosen).y, leader.scene, follower.scene, leader.twins);
   follower.camera.zoom = zoom;
   follower.camera.moveTo(x + dx, y + dy);
   for (const stage of [leader, follower]) stage.agreed = placeOf(stage);

@@ -43,9 +43,22 @@ function keepPicture(model, el, stage, ask) {
   };
   const hide = () => (style.textContent = model.get("_picture") && `.${model.get("_picture")} { display: none !important; }`);
   model.on("change:_picture", hide);
+  model.on("msg:custom", ({ picture }) => picture && storePicture(model, picture));
   model.on("change:_colours", () => wait(changes++));
   model.on("change:_scene", () => wait(changes++));
   stage.canvas.addEventListener("gi-painted", wait);
   hide();
   return { stop: () => clearTimeout(timer) };
+}
+
+/** Write the picture into its output. Only JupyterLab and Notebook 7 let a widget reach the notebook. */
+function storePicture(model, data) {
+  for (const { outputs } of model.widget_manager?.context?.model?.cells ?? []) {
+    for (let index = 0; index < (outputs?.length ?? 0); index++) {
+      const html = String(outputs.get(index).data["text/html"]);
+      if (html.startsWith(`<img class="gi-picture ${model.get("_picture")}"`) && html !== data["text/html"]) {
+        outputs.set(index, { output_type: "display_data", data, metadata: {} });
+      }
+    }
+  }
 }

@@ -78,11 +78,15 @@ def _bars(ax: Axes, picture: Bars) -> str:
 def _detections(ax: Axes, picture: Detections) -> str:
     height, width = picture.backdrop.shape[:2]
     ax.imshow(picture.backdrop, extent=(0, width, height, 0))
-    for label, colour, corners in reversed(picture.boxes):
+    for index, (label, colour, corners) in reversed(list(enumerate(picture.boxes))):
         left, top, right, bottom = np.clip(corners, 0, 1) * (width, height, width, height)
-        ax.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, edgecolor=colour, linewidth=1.5))
-        plate = {"facecolor": colour, "pad": 1, "linewidth": 0}
-        ax.text(left, top, label, va="top", size=7, color="black", bbox=plate, parse_math=False)
+        box = Rectangle((left, top), right - left, bottom - top, fill=False, edgecolor=colour, linewidth=1.5)
+        ax.add_patch(box)
+        if index < picture.strong:
+            plate = {"facecolor": colour, "pad": 1, "linewidth": 0}
+            ax.text(left, top, label, va="top", size=7, color="black", bbox=plate, parse_math=False)
+        else:
+            box.set(linewidth=0.75, linestyle="--")
     ax.set_axis_off()
     return f"the best {len(picture.boxes)} of " * (len(picture.boxes) < picture.total) + count(
         picture.total, "detection"

@@ -131,13 +131,16 @@ def _bars(picture: Bars) -> str:
 
 def _detections(picture: Detections) -> str:
     boxes = []
-    for label, colour, corners in reversed(picture.boxes):  # The best lies on top.
+    for index, (label, colour, corners) in reversed(list(enumerate(picture.boxes))):  # The best lies on top.
         left, top, right, bottom = np.clip(corners, 0, 1) * 100
         place = f"left:{left:.2f}%;top:{top:.2f}%;width:{right - left:.2f}%;height:{bottom - top:.2f}%"
-        boxes.append(f'<span class="gi-box" style="{place};--mark:{colour}"><i>{escape(label)}</i></span>')
+        classes = "gi-box" + " gi-weak" * (index >= picture.strong)
+        boxes.append(f'<span class="{classes}" style="{place};--mark:{colour}"><i>{escape(label)}</i></span>')
     title = count(picture.total, "detection")
     title = f"The best {len(boxes)} of {title}" if picture.total > len(boxes) else title
-    return f'<b>{title}</b><div class="gi-scene">{image_html(_reduced(picture.backdrop), title)}{"".join(boxes)}</div>'
+    scene = f'<div class="gi-scene">{image_html(_reduced(picture.backdrop), title)}{"".join(boxes)}</div>'
+    hint = markup.muted("Dashed boxes score under half of the best. Point at one for its label.")
+    return f"<b>{title}</b>{scene}{hint * (picture.strong < len(boxes))}"
 
 
 def _reduced(pixels: np.ndarray) -> np.ndarray:

@@ -61,6 +61,8 @@ class Detections:
     """Each box's label, colour and corners."""
     total: int
     backdrop: np.ndarray
+    strong: int
+    """How many of the boxes score at least half of the best. The others are drawn faintly, with no label."""
 
 
 def items_of(run: ForwardPass, name: str, values: np.ndarray) -> int:
@@ -130,7 +132,9 @@ def _detections(run: ForwardPass, values: np.ndarray, form: str, item: int) -> D
         named = run.labels[label] if label < len(run.labels) else f"class {label}"
         text = f"region {index}" if form == "regions" else f"{named}: {row[2]:.2f}"
         boxes.append((text, BOX_COLOURS[label % len(BOX_COLOURS)], tuple(box)))
-    return Detections(boxes, len(rows), backdrop)
+    scores = rows[: len(boxes), 2]
+    is_scored = form != "regions" and bool(boxes) and scores[0] > 0
+    return Detections(boxes, len(rows), backdrop, int((scores >= scores[0] / 2).sum()) if is_scored else len(boxes))
 
 
 def is_picture(shape: Sequence[object] | None) -> bool:

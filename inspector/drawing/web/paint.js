@@ -25,9 +25,9 @@ export function paintScene(context, scene, camera, look) {
 }
 
 /** How strongly a box is painted, given what is highlighted and how far a conversion has come. */
-export function opacityOf(index, { lit, order, revealed }) {
+export function opacityOf(index, { lit, order, revealed, selected }) {
   if (order && order[index] > revealed) return GHOST;
-  return lit && !lit.has(index) ? DIMMED : 1;
+  return lit && !lit.has(index) && !selected?.has(index) ? DIMMED : 1;
 }
 
 function edgeOpacity({ scene, look }, edge) {

@@ -25,7 +25,7 @@ const VIEWER_HTML = `
 /** The host's state, in the order in which it must be applied. */
 export const VIEWER_STATE = [
   ...["height", "searchable", "scene", "colours", "order", "revealed", "lit", "selected", "wanted"],
-  ...["tools", "found", "panel", "drawer"],
+  ...["tools", "query", "found", "panel", "drawer"],
 ];
 
 export class Viewer {
@@ -46,6 +46,7 @@ export class Viewer {
     const setters = {
       height: () => element.style.setProperty("--gi-height", `${value}px`),
       searchable: () => (element.querySelector(".gi-search").hidden = !value),
+      query: () => document.activeElement === this.search || (this.search.value = value),
       scene: () => stage.setScene(unpack(value)),
       colours: () => stage.setColours(unpack(value)),
       order: () => stage.update({ order: boxes() }),
@@ -74,12 +75,13 @@ export class Viewer {
   }
 
   #listenToSearch(ask) {
-    let timer = 0;
+    let [timer, typed] = [0, ""];
     const send = () => {
       timer = 0;
-      ask("search", this.search.value);
+      ask("search", typed);
     };
     this.search.addEventListener("input", () => {
+      typed = this.search.value;
       clearTimeout(timer);
       timer = setTimeout(send, SEARCH_DELAY);
     });

@@ -15,6 +15,8 @@ from inspector.formats.caffe.schema import from_plain
 from inspector.formats.caffe.text import Message
 from inspector.graph import Graph, Missing, Node, Problem, Tensor
 
+_WINDOW_FIELDS = (("kernel", "kernel_size", None), ("stride", "stride", 1), ("pad", "pad", 0))
+
 
 class LacksBlobs(SourceProblem):
     """A layer has values for only some of its blobs, which a caffemodel cannot hold."""
@@ -73,7 +75,7 @@ def _merged(written: Message, op: str, changes: Mapping[str, Any], dialect: str)
 
 def with_attribute(graph: Graph, node: Node, name: str, value: Any) -> Graph:
     """A field such as `bias_term` also takes a blob away, or adds one with its filler's values."""
-    attrs = {key: item for key, item in {**node.attrs, name: value}.items() if item is not None}
+    attrs = {key: item for key, item in {**node.attrs, **_respelled(node, name, value)}.items() if item is not None}
     new = _decoded_again(replace(node, attrs=attrs), graph.native)
     before, after = node.native.fillers(), new.native.fillers()
     if before is None or after is None or list(before) == list(after):
@@ -85,6 +87,20 @@ def with_attribute(graph: Graph, node: Node, name: str, value: Any) -> Graph:
             data = filled(filler) if filler.type == "constant" else Missing(f"{blob!r} has not been given values.")
             tensors[blob] = Tensor(blob, FLOAT, None, data)
     return replace(graph, tensors=tensors).with_node(node, replace(new, weights=tuple(blobs[role] for role in after)))
+
+
+def _respelled(node: Node, name: str, value: Any) -> dict[str, Any]:
+    """The fields to set. Caffe takes a window's `stride`, or else both `stride_h` and `stride_w`, and no mixture."""
+    for stem, both, default in _WINDOW_FIELDS if hasattr(node.native, "windows") else ():
+        sides = (f"{stem}_h", f"{stem}_w")
+        if name == both and value is not None:
+            return dict.fromkeys(sides) | {name: value}
+        if name in sides and value is not None:
+            old = node.attrs.get(both, default)
+            sizes = list(old or [default]) if isinstance(old, list | tuple) else [old]
+            kept = {side: node.attrs.get(side, size) for side, size in zip(sides, (sizes[0], sizes[-1]), strict=True)}
+            return {both: None, **kept, name: value}
+    return {name: value}
 
 
 def with_weights(graph: Graph) -> Graph:

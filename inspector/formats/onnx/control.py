@@ -40,10 +40,10 @@ def infer(
 
 
 def problems_inside(nodes: Iterable[Node]) -> tuple[Problem, ...]:
-    """The first problem in a body, as one of the op that holds it."""
-    for node in nodes:
-        for problem in node.problems:
-            return (replace(problem, reason=f"In {node.name} ({node.op}): {problem.reason}"),)
+    """The first problem in a body, or its first certain one, as one of the op that holds it."""
+    found = ((node, problem) for node in nodes for problem in node.problems)
+    for node, problem in sorted(found, key=lambda pair: not pair[1].is_certain):
+        return (replace(problem, reason=f"In {node.name} ({node.op}): {problem.reason}"),)
     return ()
 
 
@@ -89,7 +89,9 @@ def _if(
     if len(results) == 1:
         return results[0], tuple(problems)
     # A branch may be impossible at these shapes, and never taken.
-    return list(map(either, *results)), tuple(replace(problem, blocks=False) for problem in problems[:1])
+    return list(map(either, *results)), tuple(
+        replace(problem, blocks=False, is_certain=False) for problem in problems[:1]
+    )
 
 
 @dataclass(frozen=True)

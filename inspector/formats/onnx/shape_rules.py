@@ -170,14 +170,17 @@ def _convolution(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | N
         raise Impossible(f"Its weights are for {wanted} channels, and its input is {shape_text(source)}.")
     if len(x) > 2 and x[2] and x[2].is_fixed and x[2].size != weights[0]:
         raise Impossible(f"Its bias is {shape_text(x[2].shape)}, and its weights make {weights[0]} channels.")
-    if None not in found or attrs.get("auto_pad", "NOTSET") != "NOTSET":
+    if attrs.get("auto_pad", "NOTSET").startswith("SAME"):
         return found
     rank = len(found) - 2
     strides, dilations = attrs.get("strides", [1] * rank), attrs.get("dilations", [1] * rank)
     pads, shape = attrs.get("pads", [0] * 2 * rank), list(found)
-    for at in range(rank):
-        if strides[at] == 1 and pads[at] + pads[at + rank] == (weights[at + 2] - 1) * dilations[at]:
-            shape[at + 2] = source[at + 2]
+    for at, size in enumerate(source[2:]):
+        lost = (weights[at + 2] - 1) * dilations[at] - pads[at] - pads[at + rank]
+        if isinstance(size, int) and 0 < size <= lost:  # ONNX rounds towards zero, and may count one window.
+            raise Impossible(f"Its window does not fit an input of {shape_text(source)}.")
+        if None in found and strides[at] == 1 and not lost:
+            shape[at + 2] = size
     return tuple(shape)
 
 

@@ -120,7 +120,10 @@ def _per_axis(
     name: str, values: tuple[int, ...], height: int | None, width: int | None, spatial: int, default: int
 ) -> tuple[int, ...]:
     if height is not None or width is not None:
-        require(spatial == 2 and not values, f"{name}_h and {name}_w are for 2-D, in place of one {name} for both.")
+        both, sides = "kernel_size" if name == "kernel" else name, f"{name}_h and {name}_w"
+        require(spatial == 2, f"{sides} are only for two spatial axes, and it has {spatial}. Give {both}.")
+        require(not values, f"It takes either {both} or {sides}, and has both kinds.")
+        require(name == "pad" or None not in (height, width), f"It has only one of {sides}. Give both, or {both}.")
         return height or 0, width or 0
     if len(values) not in (0, 1, spatial):
         raise LayerError(f"It has {len(values)} {name} values for {count(spatial, 'spatial axis', 'spatial axes')}.")

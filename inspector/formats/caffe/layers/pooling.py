@@ -106,7 +106,8 @@ def _pair(name: str, both: int | None, height: int | None, width: int | None, de
     if height is None and width is None:
         return (default, default) if both is None else (both, both)
     if height is None or width is None or both is not None:
-        raise LayerError(f"{name}_h and {name}_w come together, in place of one {name} for both.")
+        single = "kernel_size" if name == "kernel" else name
+        raise LayerError(f"It takes either {single} alone, or both {name}_h and {name}_w.")
     return height, width
 
 
