@@ -75,6 +75,8 @@ class ModelView(VStack):
             "status": self._list_status,
             "rule": self._offer_rule,
             "compare": lambda _: setattr(session, "tab", "Compare"),
+            "step": self._open_step,
+            "repair": lambda _: session.repair(),
             "cut": lambda _: self._cut_out_blockers(),
             "back": lambda _: self._back_to_report(),
         }

@@ -157,6 +157,13 @@ class ViewState(traitlets.HasTraits):
             with self.activity.running("Comparing"):
                 self.report = inspector.compare(self.conversion, **self.conversion.settings)
 
+    def repair(self) -> None:
+        """Take other forms for the ops that the target's runtime gets wrong, and compare again."""
+        if self.conversion is not None:
+            with self.activity.running("Repairing"):
+                self._set_results(self._with_settings(inspector.repair(self.conversion)), None)
+            self.compare_once()
+
     def close(self) -> None:
         self.is_closed = True
         self.unobserve_all()

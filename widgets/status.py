@@ -25,6 +25,10 @@ def status_html(conversion: Conversion | None, report: "Report | None") -> str:
         if tally[status]
     )
     verdict = _verdict(report) if report else link("Not compared yet", "compare") * conversion.ok
+    if conversion.repairs:
+        verdict += link(f"{count(len(conversion.repairs), 'step')} repaired", "step", conversion.repairs[0].index)
+    if report and report.culprits and conversion.ok and conversion.target.runtime:
+        verdict += button("Repair", "repair", tip="Try other forms for the ops that the target's runtime gets wrong")
     problems = "".join(note(problem, is_error=True) for problem in conversion.source.blocking)
     blockers = "".join(map(_blocker, conversion.blockers))
     return (

@@ -98,6 +98,8 @@ def test_playing_stops_where_nan_begins(notebook):
     cell.get_by_role("button", name="First NaN").click()
     drawing.until("selected", ["log"])
     expect(cell.locator(".gi-panel .gi-error")).to_contain_text("logarithm of a negative number")
+    notebook.run("import inspector\nview.edit(inspector.edits.rename_op, 'sine', 'wave')")
+    expect(cell.locator("output")).to_have_text("Step 2 of 3")
 
 
 def test_attention_is_a_heat_map_for_each_head(notebook):

@@ -69,7 +69,11 @@ def test_edit_undo_repeat_compare_and_save(notebook, suffix, stride):
     expect(cell.locator(".gi-culprit").first).to_contain_text("conv4")
 
     press(cell, "Save…")
-    enter(cell, "Save as", f"classifier.{suffix}")
+    enter(cell, "Save as", "blocked.onnx")
+    expect(cell.locator(".gi-save")).to_contain_text("blocked.onnx is already there")
+    cell.get_by_label("Save as").fill(f"classifier.{suffix}")
+    press(cell, "Replace it")  # The answer was about another file.
+    expect(cell.locator(".gi-save")).to_contain_text(f"classifier.{suffix} is already there")
     press(cell, "Replace it")
     expect(cell.get_by_role("alert")).to_contain_text("would be overwritten")
     enter(cell, "Save as", f"changed.{suffix}")
@@ -79,9 +83,14 @@ def test_edit_undo_repeat_compare_and_save(notebook, suffix, stride):
 
 
 def test_cutting_keeps_the_target_and_the_activations(notebook):
-    cell = notebook.run(IMPORTS + "view = show(examples.blocked(), to='caffe', picture=False)")
+    cell = notebook.run(
+        IMPORTS + "view = show(examples.blocked(), to='caffe', inputs=examples.classifier_inputs(), picture=False)"
+    )
     drawing = Drawing(cell)
-    press(cell, "Activations")
+    expect(cell.locator(".gi-status")).not_to_contain_text("--")
+    press(cell, "Cut it out")
+    expect(cell.locator(".gi-status")).to_contain_text("No blockers")
+    press(cell, "Undo")
     press(cell, "Edit")
     drawing.click("gelu")
     press(cell, "Start here")
@@ -95,6 +104,8 @@ def test_cutting_keeps_the_target_and_the_activations(notebook):
     press(cell, "Edit")
     drawing.click("conv2")
     expect(cell.locator(".gi-activation")).to_be_visible()
+    whole = inspector.run(examples.blocked(), examples.classifier_inputs())["heat"]
+    np.testing.assert_allclose(notebook.value("view.activations['heat'].tolist()"), whole, atol=1e-5)
     expect(cell.get_by_role("alert")).to_have_count(0)
 
 
@@ -136,11 +147,13 @@ def test_the_diff_marks_changes_and_its_sides_move_together(notebook):
     for side in (a, b):
         side.until("selected", ["dense"])
         side.until("in_view", lambda names: "dense" in names and "conv1" not in names)
+
+    def height(side, op="conv3"):
+        return side._read("return stage.camera.toScreen(0, stage.scene.rect(argument).y)[1];", side._index(op))
+
+    wait_for(lambda: abs(height(a, "dense") - height(b, "dense")) < 1, "the chosen ops to be level")
     press(cell, "Next ›")
     b.until("in_view", lambda names: "conv1" in names)
-
-    def height(side):
-        return side._read("return stage.camera.toScreen(0, stage.scene.rect(argument).y)[1];", side._index("conv3"))
 
     b.click("conv3")
     a.until("selected", ["conv3"])

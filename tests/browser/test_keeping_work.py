@@ -9,6 +9,8 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from inspector import examples
+from inspector.conversion import Status
+from inspector.drawing.colouring import STATUS_MARKS
 from tests.browser.harness import Drawing, wait_for
 from tests.browser.test_editing import enter, press
 
@@ -24,6 +26,12 @@ g (float[n, 4] x, float[2, n, 4] state, bool c) => (float[2, n, 4] y) {
     [choose] y = If (c) <then_branch = t () => (float[2, n, 4] a) { [inner] a = Add (h, state) },
                          else_branch = e () => (float[2, n, 4] b) { b = Neg (state) }>
 }"""
+
+COMPOSED = tuple(bytes.fromhex(STATUS_MARKS[Status.COMPOSED].colour[1:]))
+
+
+def colours_of(png):
+    return {colour for _, colour in Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB").getcolors(10**6)}
 
 
 @pytest.fixture
@@ -189,23 +197,49 @@ def test_a_step_pairs_only_what_is_known(notebook):
     expect(rows.filter(has_text="alpha = 0.3")).to_contain_text("scale = 0.3")
 
 
-def test_the_picture_is_of_the_last_state_and_a_restart_is_told(open_notebook, tmp_path):
+def test_views_outlast_a_reload_keep_their_picture_and_tell_of_a_restart(open_notebook, tmp_path):
     notebook = open_notebook()
     examples.write(tmp_path)
+    form = notebook.run("from widgets import OpLab\nlab = OpLab('Pad', runtimes=['onnxruntime'])\nlab")
+    enter(form, "opset", "10")
+    expect(form.get_by_label("value", exact=True)).to_be_visible()
+    enter(form, "data", "2x3")
+    enter(form, "pads", "0, 1, 0, 1")
+    form.get_by_label("mode", exact=True).select_option("edge")
+    form.get_by_label("Convert to").select_option("onnx")
+    form.get_by_label("data is constant").check()
+    notebook.until("lab.check.case.graph.inputs", ())
+
     cell = notebook.run("from widgets import show\npicker = show()")
     cell.locator("input[type=file]").set_input_files(tmp_path / "classifier.onnx")
     drawing, image = Drawing(cell), cell.locator("img.gi-picture")
     first = image.get_attribute("src")
-    cell.get_by_label("Convert to").select_option("caffe")
+    cell.get_by_label("Convert to").select_option("onnx")
     wait_for(lambda: image.get_attribute("src") != first, "a new picture")
+    cell.get_by_label("Search").fill("conv")
+    press(cell, "Save…")
+    cell.get_by_label("Save as").fill("typed.onnx")
+    cell.get_by_label("Save as").blur()
+    notebook.until("picker.view._save_bar.entries", {"Save as": "typed.onnx"})
+
+    notebook.command("docmanager:save")
+    notebook.page.reload()
+    filled = {"data": "2x3", "pads": "0, 1, 0, 1", "mode": "edge", "opset": "10", "Convert to": "onnx"}
+    for label, value in filled.items():
+        expect(form.get_by_label(label, exact=True)).to_have_value(value)
+    expect(form.get_by_label("data is constant")).to_be_checked()
+    expect(cell.get_by_label("Search")).to_have_value("conv")
+    expect(cell.get_by_label("Save as")).to_have_value("typed.onnx")
+    assert COMPOSED not in colours_of(image.get_attribute("src").partition(",")[2])
+    cell.get_by_label("Convert to").select_option("caffe")
+    wait_for(lambda: COMPOSED in colours_of(image.get_attribute("src").partition(",")[2]), "a picture after the reload")
     # Other hosts have none of JupyterLab's classes.
     cell.locator(".gi-pictured").evaluate("(view) => view.classList.remove('gi-pictured')")
     expect(image).to_be_hidden()
 
     notebook.command("docmanager:save")
     saved = json.loads(notebook.path.read_text())
-    pixels = Image.open(io.BytesIO(base64.b64decode(saved["cells"][-1]["outputs"][-1]["data"]["image/png"])))
-    assert (0x2E, 0x7D, 0x4F) in {colour for _, colour in pixels.convert("RGB").getcolors(10**6)}  # "direct"
+    assert COMPOSED in colours_of(saved["cells"][-1]["outputs"][-1]["data"]["image/png"])
     notebook.path.with_name("uploaded.ipynb").write_text(json.dumps(saved))
     reopened = open_notebook("lab", "uploaded.ipynb")
     expect(reopened.page.locator("img.gi-picture")).to_be_visible()

@@ -1,5 +1,9 @@
 """The op lab's view, with real clicks and keys."""
 
+import re
+from pathlib import Path
+
+import nbformat
 from playwright.sync_api import expect
 
 from tests.browser.harness import Drawing
@@ -28,6 +32,11 @@ def enter(cell, label, text):
     field = cell.get_by_label(label, exact=True)
     field.fill(text)
     field.press("Enter")
+
+
+def open_op(notebook, cell, op):
+    enter(cell, "Op", op)
+    notebook.until("lab.check.case.graph.nodes[-1].op", op)
 
 
 def test_the_form_shows_the_layers_and_both_outputs_at_once(notebook):
@@ -88,37 +97,27 @@ def test_a_click_on_the_matrix_opens_the_case_and_a_new_rule_runs_it_again(noteb
     expect(failures).to_have_count(0)
 
 
-def test_the_form_follows_the_opset_and_outlasts_a_reload(open_notebook):
-    notebook = open_notebook()
+def test_the_form_follows_the_opset(notebook):
     cell = notebook.run(f"{START}lab = OpLab('Pad', runtimes=BUILT_IN)\nlab")
     enter(cell, "opset", "999")
     expect(cell.locator(".gi-error")).to_contain_text("There is no opset 999")
     enter(cell, "opset", "10")
     expect(cell.get_by_label("value", exact=True)).to_be_visible()
     expect(cell.get_by_label("pads is constant")).to_have_count(0)
+    open_op(notebook, cell, "ReduceMean")
+    enter(cell, "opset", "13")
+    expect(cell.get_by_label("axes is constant")).to_have_count(0)
     enter(cell, "data", "2x3")
-    enter(cell, "pads", "0, 1, 0, 1")
-    cell.get_by_label("mode", exact=True).select_option("edge")
-    cell.get_by_label("Convert to").select_option("onnx")
-    cell.get_by_label("data is constant").check()
-    notebook.until("lab.check.case.graph.inputs", ())
-
-    notebook.command("docmanager:save")
-    notebook.page.reload()
-    for label, value in {
-        "data": "2x3",
-        "pads": "0, 1, 0, 1",
-        "mode": "edge",
-        "opset": "10",
-        "Convert to": "onnx",
-    }.items():
-        expect(cell.get_by_label(label, exact=True)).to_have_value(value)
-    expect(cell.get_by_label("data is constant")).to_be_checked()
+    enter(cell, "axes", "0")
+    expect(cell.locator("figcaption").last).to_contain_text("Got reduced 1×3")
 
 
 def test_ops_open_on_an_example_and_slips_get_plain_words(notebook):
     cell = notebook.run(f"{START}lab = OpLab('RoiAlign', runtimes=BUILT_IN)\nlab")
     expect(cell.locator("figcaption").first).to_contain_text("Expected Y 1×2×2×2")
+    for op in ("EyeLike", "Loop"):
+        open_op(notebook, cell, op)
+        expect(cell.get_by_role("button", name="reference: pass")).to_be_visible()
     enter(cell, "Op", "PRelu")
     enter(cell, "slope", "7")
     expect(cell.locator(".gi-note")).to_contain_text("For the number, write = 7.")
@@ -132,6 +131,22 @@ def test_ops_open_on_an_example_and_slips_get_plain_words(notebook):
     cell.get_by_role("button", name="onnxruntime: known failure").click()
     expect(cell.locator(".gi-lab-results .gi-note")).to_contain_text("onnxruntime is the odd one out")
 
+    for op, fields, result in (
+        ("TopK", {"X": "3x30", "sorted": "0", "K": "[5]"}, "Indices 3×5"),
+        ("QLinearMatMul", {"b": "5"}, "y 1×2×5$"),
+        ("GridSample", {"dtype": "int32", "grid": "2x2x2x2"}, "Y 2×2×2×2"),
+        ("ConvTranspose", {"pads": "", "auto_pad": "SAME_UPPER", "output_shape": "7, 8"}, "Y 1×3×7×8"),
+    ):
+        open_op(notebook, cell, op)
+        for label, text in fields.items():
+            if (field := cell.get_by_label(label, exact=True)).evaluate("(field) => field.tagName") == "SELECT":
+                field.select_option(text)
+            else:
+                enter(cell, label, text)
+        expect(cell.locator("figcaption").last).to_contain_text(re.compile(result))
+        expect(cell.get_by_role("button", name="to caffe on numpy: pass")).to_be_visible()
+        expect(cell.get_by_role("button", name=": fail")).to_have_count(0)
+
 
 def test_a_cell_far_down_the_matrix_stays_in_view(notebook):
     grid = "oplab.Grid('Abs', {'X': [[12345.0 + i] for i in range(40)]})"
@@ -142,3 +157,17 @@ def test_a_cell_far_down_the_matrix_stays_in_view(notebook):
     frame = cell.locator(".gi-lab-frame").bounding_box()
     for part in (row.locator(".gi-lab-side"), cell.locator(".gi-lab-matrix thead")):
         assert frame["y"] <= part.bounding_box()["y"] < frame["y"] + frame["height"]
+
+
+def test_a_lessons_exercise_tells_a_near_miss_from_the_solution(notebook):
+    lesson = nbformat.read(Path(__file__).parents[2] / "notebooks" / "why-conversions-go-wrong.ipynb", as_version=4)
+
+    def source(words):
+        return next(cell.source for cell in lesson.cells if words in cell.source)
+
+    notebook.run(source("import itertools") + "\nnorm_rules = inspector.Registry()")
+    notebook.run(source("def check_rules").rpartition("\n")[0])
+    solution = source("share = 1 /").split("```")[1].removeprefix("python")
+    for right, wrong in (("1 / factor[0] if", "1 / 1000 if"), (" if factor[0] else 0", "")):
+        expect(notebook.run(solution.replace(right, wrong))).to_contain_text("Not yet.")
+    expect(notebook.run(solution)).to_have_text("Right.")

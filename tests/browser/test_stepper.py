@@ -140,6 +140,17 @@ clip = onnx.parser.parse_model('''<ir_version: 8, opset_import: ["" : 17]>
     expect(steps.details.locator(".gi-emitted")).to_contain_text('type: "ReLU6"')
 
 
+def test_a_fault_of_the_runtime_is_repaired_and_its_step_says_so(notebook):
+    notebook.run("from tests.onnx_to_onnx.test_real_runtimes import GATE, without_known_faults")
+    cell = notebook.run(f"{IMPORTS}view = show(GATE, to=without_known_faults('opencv'), tab='Compare', picture=False)")
+    expect(cell.locator(".gi-culprit")).to_contain_text("fail only together")
+    cell.get_by_role("button", name="Repair", exact=True).click()
+    expect(cell.locator(".gi-status")).to_contain_text("no difference")
+    cell.get_by_role("button", name="1 step repaired").click()
+    expect(cell.locator(".gi-step")).to_contain_text("Repair: OpenCV")
+    expect(cell.locator(".gi-emitted")).to_contain_text("Identity")
+
+
 def test_an_error_in_a_step_shows_in_the_view_and_the_next_step_works(steps, notebook):
     notebook.run("""from unittest import mock
 broken = mock.patch("widgets.stepper.card.details", side_effect=RuntimeError("<b>no details</b>"))

@@ -21,6 +21,8 @@ MAX_NAMED = 24
 MAX_LABELLED_CULPRITS = 4
 
 _LARGEST = 1e12
+_LETTER = 0.013
+"""The width of a letter of a culprit's name, as a share of the axis."""
 
 
 def error_by_depth(report: Report, *, ax: Axes | None = None) -> Figure:
@@ -97,13 +99,15 @@ def _power(value: float) -> str:
 
 def _name_culprits(ax: Axes, faults: Sequence[Layer], heights: Sequence[float], total: int) -> None:
     """The worst few, leaving out any whose name would run into that of a worse one."""
-    named: list[int] = []
+    named: list[tuple[float, float]] = []
     for height, layer in sorted(zip(heights, faults, strict=True), key=lambda pair: -pair[0]):
-        if len(named) < MAX_LABELLED_CULPRITS and all(abs(layer.index - other) > total / 3 for other in named):
-            named.append(layer.index)
-            on_left = layer.index > total * 0.3
+        name, place = clipped(layer.name, 28, keep_end=True), layer.index / total
+        on_left, width = place > 0.3, (len(name) + 3) * _LETTER
+        left, right = (place - width, place) if on_left else (place, place + width)
+        if len(named) < MAX_LABELLED_CULPRITS and all(right < start or left > end for start, end in named):
+            named.append((left, right))
             ax.annotate(
-                clipped(layer.name, 28, keep_end=True),
+                name,
                 (layer.index, height),
                 (-8 if on_left else 8, 5),
                 textcoords="offset points",
