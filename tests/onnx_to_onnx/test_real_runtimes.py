@@ -12,7 +12,7 @@ from benchmarks.score.judging import Wrong, check_outputs, run_in, run_onnx
 from inspector import examples
 from inspector.base import limits
 from inspector.conversion import find_target
-from tests.onnx_to_onnx.models import model, seeded
+from tests.onnx_to_onnx.models import converted, model, ops, seeded
 
 OPENCV = pytest.param("opencv")
 OPENCV4 = pytest.param("opencv4", marks=pytest.mark.opencv4)
@@ -128,6 +128,40 @@ def test_rockchips_toolkit_takes_a_new_opset_with_a_dynamic_batch(tmp_path):
     np.savez(inputs, x=np.load(inputs)["x"][:1])
     assert "whole on RKNN" in inspector.convert(source, "onnx-rknn").save(tmp_path / "out.onnx", inputs=inputs)
     judge("rknn", tmp_path / "out.onnx", source, inputs, 5e-2)
+
+
+DEPTHWISE = "c = Conv <group = 8, kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (x, w)"
+REORDERED = {
+    "gather": f"{DEPTHWISE}  a = Add (c, x)  y = Gather <axis = 1> (a, order)",
+    "exchange": f"{DEPTHWISE}  p, q = Split <axis = 1> (c, parts)  y = Concat <axis = 1> (q, p)",
+    "shuffle": f"{DEPTHWISE}  r = Reshape (c, five)  t = Transpose <perm = [0, 2, 1, 3, 4]> (r)  y = Reshape (t, four)",
+    "average": """r = Reshape (x, three)  a = GlobalAveragePool (r)  g = Gather <axis = 1> (a, order)
+                  y = Unsqueeze (g, last)""",
+}
+
+
+def reordering(body):
+    shapes = {"three": [1, 8, 36], "four": [1, 8, 6, 6], "five": [1, 2, 4, 6, 6], "parts": [3, 5], "last": [3]}
+    weights = {"w": (8, 1, 3, 3), "order": [3, 6, 0, 7, 1, 2, 5, 4], **shapes}
+    used = {name: values for name, values in weights.items() if f" {name})" in body}
+    return model("(float[1, 8, 6, 6] x) => (float[?, ?, ?, ?] y)", body, **used)
+
+
+@pytest.mark.rknn
+@pytest.mark.parametrize("name", REORDERED)
+def test_rockchip_gets_no_chance_to_reorder_a_grouped_convolution(name, tmp_path):
+    source, inputs = written(reordering(REORDERED[name]), tmp_path)
+    with pytest.raises(Wrong):
+        judge("rknn", source, source, inputs, 5e-2)
+    inspector.convert(source, "onnx-rknn").save(tmp_path / "out.onnx", verify=False)
+    judge("rknn", tmp_path / "out.onnx", source, inputs, 5e-3)
+
+
+def test_only_reordered_groups_get_a_barrier():
+    for body in REORDERED.values():
+        assert ops(converted(reordering(body), "onnx-rknn")[1]).count("LeakyRelu") == 1
+    for rest in ("r = Relu (c)  y = Gather <axis = 1> (r, order)", "y = Transpose <perm = [0, 2, 3, 1]> (c)"):
+        assert not inspector.convert(reordering(f"{DEPTHWISE}  {rest}"), "onnx-rknn").repairs
 
 
 def test_an_absent_runtime_is_no_silent_pass(tmp_path, monkeypatch):

@@ -134,6 +134,8 @@ class OnnxBuilder(Builder):
         """
         if self.repair and node.op in self.repair.avoid:
             raise Refusal(self.repair.why)
+        if self.repair and node.op in self.repair.fences and (x := operands[0]) and not x.is_constant:
+            operands = [self.op("LeakyRelu", [x], alpha=1.0), *operands[1:]]
         count, reads = len(operands) - len(node.captures), []
         for index, tensor in enumerate(operands):
             if tensor and tensor.is_constant and tensor.dtype == bool and not self.target.bool_constants:

@@ -9,6 +9,8 @@ import numpy as np
 from inspector.formats.onnx import attributes
 from inspector.graph import Graph, Node
 
+_FOLDABLE = ("BatchNormalization", "Cast", "DequantizeLinear", "Neg", "QuantizeLinear", "Sub")
+
 
 @dataclass(frozen=True)
 class Repair:
@@ -24,12 +26,18 @@ class Repair:
     """Whether a barrier is two Negs instead, for a runtime that drops Identities before it fuses."""
     skip: int = 0
     """How many of the forms of an ONNX op to pass over. The first is the op as it is."""
+    fences: frozenset[str] = frozenset()
+    """Op types before which the step puts a LeakyRelu of slope 1, for a runtime that sees through Identities and Negs.
+
+    Max(x, x) is no such barrier: Rockchip's optimizer never ends on one of the shape 1×C×1.
+    """
 
     def then(self, later: "Repair") -> "Repair":
         """Both repairs in one step."""
         why = self.why if later.why in self.why else f"{self.why} {later.why}"
         avoid, barriers = self.avoid | later.avoid, self.barriers | later.barriers
-        return Repair(why, avoid, barriers, self.negates or later.negates, self.skip + later.skip)
+        negates, fences = self.negates or later.negates, self.fences | later.fences
+        return Repair(why, avoid, barriers, negates, self.skip + later.skip, fences)
 
 
 class KnownFault(NamedTuple):
@@ -59,6 +67,38 @@ def _is_quantized_bias(graph: Graph, node: Node) -> bool:
     return any(_readers(graph, gemm, "QuantizeLinear") for gemm in gemms)
 
 
+def _is_grouped(graph: Graph, node: Node) -> bool:
+    """Rockchip turns an average over the whole picture into a depthwise convolution."""
+    if node.op == "AveragePool":
+        return set((graph.tensors[node.outputs[0]].shape or ())[2:]) <= {1}
+    return node.op in ("GlobalAveragePool", "ReduceMean") or node.attrs.get("group", 1) > 1
+
+
+def _folded_through(graph: Graph, node: Node) -> tuple[str, ...]:
+    """The operands whose convolution an optimizer could fold this op into, or move it past."""
+    computed = tuple(name for name in node.reads if not graph.tensors[name].is_constant)
+    if node.op in ("Add", "Sum") or (node.op in ("Mul", "Div") and len(computed) == 1):
+        return computed
+    return node.inputs[:1] if node.op in _FOLDABLE or node.traits.rearranges else ()
+
+
+def _reorders_groups(graph: Graph, node: Node) -> bool:
+    """Whether the op could give a new order to the channels of a grouped convolution."""
+    x, y = graph.tensors[node.inputs[0]], graph.tensors[node.outputs[0]]
+    if x.dtype not in (np.float32, np.float16) or (node.op == "Reshape" and not _readers(graph, node, "Transpose")):
+        return False
+    waiting, seen = [x.name], set()
+    while waiting:
+        if (earlier := graph.producers.get(waiting.pop())) is None or earlier in seen:
+            continue
+        seen.add(earlier)
+        if not _is_grouped(graph, earlier):
+            waiting += _folded_through(graph, earlier)
+        elif node.op != "Reshape" or (y.shape or ())[:2] != (graph.tensors[earlier.outputs[0]].shape or ())[:2]:
+            return True
+    return False
+
+
 HARD_SIGMOID_GATE = KnownFault(
     "HardSigmoid",
     _gates_another_tensor,
@@ -82,4 +122,16 @@ QUANTIZED_GEMM_BIAS = KnownFault(
         "OpenCV 5 is known to reject a quantized Gemm whose bias is dequantized, so the bias is stored as floats.",
         avoid=frozenset({"DequantizeLinear"}),
     ),
+)
+REORDERED_GROUPS = tuple(
+    KnownFault(
+        op,
+        _reorders_groups,
+        Repair(
+            "Rockchip is known to fold a new order of channels into the filters of a grouped convolution or an "
+            "average, across their groups, so a LeakyRelu of slope 1 keeps them apart.",
+            fences=frozenset({op}),
+        ),
+    )
+    for op in ("Gather", "Reshape", "Slice", "Split")
 )

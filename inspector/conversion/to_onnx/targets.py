@@ -1,7 +1,7 @@
 """The built-in targets for particular runtimes, and what each is known to lack or get wrong."""
 
 from inspector.conversion.target import Limit, add_target
-from inspector.conversion.to_onnx.known_faults import ERF_GELU, HARD_SIGMOID_GATE, QUANTIZED_GEMM_BIAS
+from inspector.conversion.to_onnx.known_faults import ERF_GELU, HARD_SIGMOID_GATE, QUANTIZED_GEMM_BIAS, REORDERED_GROUPS
 from inspector.conversion.to_onnx.target import ONNX
 
 _NOT_IN_OPENCV4 = """
@@ -54,6 +54,7 @@ RKNN = ONNX.derive(
     max_opset=19,
     fixed_shapes=True,
     remove=["Loop", "Scan"],
+    faults=REORDERED_GROUPS,
 )
 
 for _target in (OPENCV, OPENCV4, RKNN):

@@ -93,6 +93,8 @@ def as_it_is(node: Node, b: OnnxBuilder) -> Results:
     made, operands = restated(node, b, operands)
     if b.repair and b.repair.barriers:
         b.explain("The op stays, and a barrier follows it.")
+    elif b.repair and b.repair.fences:
+        b.explain("The op stays, and a barrier comes before it.")
     elif made is node:
         b.explain(f"{b.target.name} has this op at opset {b.opset}, so it passes through.")
     else:
