@@ -39,11 +39,11 @@ def _source(trace: Trace, node: Node) -> Clue:
         return Clue("source", f"{where} calls {node.op}.", place.module)
     code = linecache.getline(place.file, place.line).strip()
     return Clue(
-        "source", f"{where}, at {_line(place)}{': ' * bool(code)}{code}", place.module, [place.file, place.line]
+        "source", f"{where}, at {source_line(place)}{': ' * bool(code)}{code}", place.module, [place.file, place.line]
     )
 
 
-def _line(place: Place) -> str:
+def source_line(place: Place) -> str:
     return f"{Path(place.file).name}:{place.line}"
 
 
@@ -115,17 +115,17 @@ def _tracing(trace: Trace, b: Graph, ours: Sequence[Node], theirs: Sequence[Node
     own = [escape for escape in escapes if any(escape.place == call.place for call in calls)]
     first = {escape.kind: escape.place for escape in reversed((*own, *escapes))}
     if place := first.get("branch"):
-        text = f"The branch at {_line(place)} depends on a tensor's values, and a trace keeps only the way that the"
-        yield Clue("branch", f"{text} example took. Use torch.where or torch.cond.")
+        text = f"The branch at {source_line(place)} depends on a tensor's values, and a trace keeps only the way"
+        yield Clue("branch", f"{text} that the example took. Use torch.where or torch.cond.")
     elif place := first.get("value"):
-        text = f"A tensor becomes a Python or NumPy value at {_line(place)}, which a trace keeps as a constant."
+        text = f"A tensor becomes a Python or NumPy value at {source_line(place)}, which a trace keeps as a constant."
         yield Clue("branch", f"{text} Keep it a tensor.")
     elif any(node.op == UNTRACED for node in ours):
         yield Clue("branch", "It uses a tensor that was made outside torch, which a trace keeps as a constant.")
     elif any(not b.tensors[name].is_fixed for name in b.inputs):
         place = first.get("size")
         if layer.verdict in (Verdict.SHAPE, Verdict.STOPPED) or (place and _has_other_number(b, ours, theirs)):
-            read = f", as read at {_line(place)}" if place else ""
+            read = f", as read at {source_line(place)}" if place else ""
             text = (
                 f"A size of the example seems to be baked into the file{read}. len(), int() and Python loops do that;"
             )

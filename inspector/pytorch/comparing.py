@@ -31,9 +31,9 @@ from inspector.comparison.whole import is_for_background
 from inspector.graph import Graph, Node
 from inspector.graph.traversal import ancestors
 from inspector.pytorch.calls import Replay
-from inspector.pytorch.clues import module_clues
+from inspector.pytorch.clues import module_clues, source_line
 from inspector.pytorch.isolation import outputs_of
-from inspector.pytorch.ports import Arguments, Binding, arguments_for, bind, output_pairs, resized
+from inspector.pytorch.ports import Arguments, Binding, arguments_for, bind, output_pairs, rescaled, resized
 from inspector.pytorch.tracing import Trace, trace
 from inspector.pytorch.values import KeyPath
 from inspector.runtimes.runtime import Arrays, WholeModel
@@ -101,7 +101,10 @@ def compare_module(
         return report
     errors = [x.accumulated.max_rel for x in report.layers if x.accumulated and x.tensor_a in report.a.outputs]
     notes: list[str] = []
-    for binding, want in pair.further(first, others, notes):
+    if pair.escapes:
+        notes.append(f"The module reads a tensor's values at {some(list(pair.escapes))}, which a trace cannot follow.")
+    scaled = list(rescaled(first)) if pair.escapes or inputs is None else []
+    for binding, want in pair.further(first, others, scaled, notes):
         # What is no further off than rounding took the first sample needs no look at its layers.
         is_plain = pair.agrees(want, pair.run_whole(binding.arrays), min(4 * max(errors, default=0), NOTABLE / 10))
         if not is_plain or len(want) != len(report.a.outputs):
@@ -123,17 +126,26 @@ class _Pair:
     b: Graph
     side: ModelSide
     tolerance: float | None
+    escapes: dict[str, None] = field(default_factory=dict)
+    """The lines at which the module was seen to branch on a tensor's values, or to take them out of torch."""
 
     def further(
-        self, first: Arguments, others: Sequence[Arguments], notes: list[str]
+        self, first: Arguments, others: Sequence[Arguments], scaled: Sequence[Arguments], notes: list[str]
     ) -> Iterator[tuple[Binding, Mapping[KeyPath, np.ndarray]]]:
-        """The other samples, and the first at another size that the module takes; each with the module's outputs."""
+        """The other samples, the `scaled` ones and the first resized one that the module takes, with its outputs."""
 
         def run(call: Arguments) -> tuple[Binding, Mapping[KeyPath, np.ndarray]]:
             binding = bind(self.b, call)
             return binding, outputs_of(self.module, binding.arguments.args, binding.arguments.kwargs)
 
         yield from map(run, others)
+        for call in scaled:
+            try:
+                binding, want = run(call)
+            except InputError:  # The module checks the range of its inputs.
+                continue
+            if all(np.isfinite(values).all() for values in want.values() if values.dtype.kind == "f"):
+                yield binding, want
         refusal = None
         for call in resized(self.b, first):
             try:
@@ -176,6 +188,8 @@ class _Pair:
             ahead = submit(self._record, binding.arrays) if is_for_background(self.side.runner) else None
             traced = trace(self.module, call.args, call.kwargs, list(call.tensors), checked=checked)
             values, stop = ahead.result() if ahead else self._record(binding.arrays)
+        escapes = (escape for found in traced.escapes.values() for escape in found if escape.kind != "size")
+        self.escapes.update(dict.fromkeys(source_line(escape.place) for escape in escapes))
         want = {path: traced.values[name] for path, name in traced.outputs.items()}
         arrays, swaps = binding.arrays, []
         if not self.agrees(want, values, NOTABLE) and (moves := self._swap(binding, want)):

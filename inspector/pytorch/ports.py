@@ -15,7 +15,7 @@ from inspector.base.errors import InputError
 from inspector.comparison.align.fingerprints import relative_l2_error
 from inspector.comparison.align.layouts import SAME, layouts
 from inspector.comparison.align.ports import input_layout
-from inspector.comparison.execute.samples import plain_samples
+from inspector.comparison.execute.samples import LOUD, QUIET, plain_samples
 from inspector.graph import Graph
 from inspector.graph.sizes import shapes_differ
 from inspector.pytorch.values import KeyPath, leaves, mapped, to_array, to_tensor
@@ -189,6 +189,18 @@ def resized(b: Graph, call: Arguments) -> Iterator[Arguments]:
         shapes = dict.fromkeys("×".join(map(str, memo[id(tensors[key])].shape)) for key in axes)
         args, kwargs = copy.deepcopy((call.args, dict(call.kwargs)), memo)
         yield replace(call, label=f"the inputs resized to {', '.join(shapes)}", args=args, kwargs=kwargs)
+
+
+def rescaled(call: Arguments) -> Iterator[Arguments]:
+    """The arguments with large, small and negated values. Whole numbers stay, as they may be indices or a mask."""
+    tensors = [x.detach() for x in call.tensors.values()]
+    is_signal = [x.is_floating_point() and not torch.equal(x, x.round()) for x in tensors]
+    gains = {f"{LOUD} times as large": LOUD, f"{QUIET:,} times as small": 1 / QUIET, "negated": -1}
+    for how, gain in gains.items() if any(is_signal) else ():
+        changed = (x * gain if scales else x for x, scales in zip(tensors, is_signal, strict=True))
+        memo = dict(zip(map(id, call.tensors.values()), changed, strict=True))
+        args, kwargs = copy.deepcopy((call.args, dict(call.kwargs)), memo)
+        yield replace(call, label=f"the inputs {how}", args=args, kwargs=kwargs)
 
 
 def _repeated(tensor: torch.Tensor, axes: Sequence[int], change: Callable[[int], int]) -> torch.Tensor:

@@ -127,13 +127,13 @@ def test_a_number_of_outputs_that_follows_the_size(h, path):
 def test_arrays_and_numbers_are_outputs_too(h, path, convert):
     module, x = h.exported(path, lambda part, x: (part.first(x), x.sum()), alone=True)
     module.function = lambda part, x: (part.first(x), convert(x.sum()))
-    assert inspector.compare(module, path, x).notes == ()
+    assert inspector.compare(module, path, x).verdict.endswith("no difference")
     module.function = lambda part, x: (part.first(x), convert(x.mean()))
     assert not inspector.compare(module, path, x).ok
 
 
 def test_an_output_that_is_a_weight_of_the_file(h, path):
-    module, x = h.exported(path, lambda part, x: (part.first(x), h.torch.tensor([x.sum().item(), 2])), alone=True)
+    module, x = h.exported(path, lambda part, x: (part.first(x), h.torch.tensor([3.0, 2])), alone=True)
     model = onnx.load(path)
     node = next(node for node in model.graph.node if node.output[0] == model.graph.output[1].name)
     node.attribute[0].t.name = node.output[0]
@@ -141,7 +141,9 @@ def test_an_output_that_is_a_weight_of_the_file(h, path):
     model.graph.node.remove(node)
     onnx.save(model, path)
     inspector.compare(module, path, [(x,), (x.flip(0),)]).assert_ok()
+    module.function = lambda part, y: (part.first(y), h.torch.tensor([3 + (y - x).sum().item(), 2]))
     assert not inspector.compare(module, path, [(x,), (x + 1,)]).ok
+    assert not inspector.compare(module, path, x).ok
 
 
 def test_swapped_outputs_blame_no_layer(h, path):

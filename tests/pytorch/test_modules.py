@@ -56,6 +56,14 @@ def test_a_fault_is_named_and_explained(m, path, name):
 
 
 @needs_torch
+def test_a_branch_that_the_given_inputs_do_not_take(m, path):
+    module = m.Function(lambda x: x / 2 if x.max() > 20 else x + 1)
+    m.export(module, (x := m.torch.rand(2, 8),), path)
+    report = inspector.compare(module, path, (x,))
+    assert "32 times as large" in report.samples[0] and "The branch at" in report.culprits[0].explanation
+
+
+@needs_torch
 def test_a_branch_that_only_the_file_takes(m, path):
     module = m.net(m.WRONG["branch"][0])
     report = inspector.compare(module, m.export(module, (m.picture() * 200,), path), (m.picture(),))
