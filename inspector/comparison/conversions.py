@@ -19,6 +19,7 @@ from inspector.comparison.precision.pairing import runtime_for
 from inspector.comparison.precision.segments import as_rounded
 from inspector.comparison.report import Report
 from inspector.comparison.segments import Link, Segment
+from inspector.comparison.suspects import try_own_rules
 from inspector.conversion.conversion import Conversion
 from inspector.graph import Graph, Tensor
 from inspector.runtimes.inputs import Inputs, fit_inputs
@@ -47,9 +48,10 @@ def compare_conversion(
     a, b = side_for(conversion.prepared, runtimes[0], strict=True), side_for(result, for_b, strict=True)
     b.adapt = partial(_inputs_of, result)
     b.groups = [step.emitted for step in conversion.steps]
-    samples, notes = samples_for(source, inputs, seed), []
+    samples, notes, caveats = samples_for(source, inputs, seed), [], []
     if free_sizes(source) and len({tuple(sample.shapes) for sample in samples}) == 1:
         notes.append("The dynamic axes were tried at one size only: the source took none of the others tried.")
+        caveats.append("only one size was tried")
     is_expanded = any(step.kind == "expand" for step in conversion.steps)
     unexpanded = side_for(source, runtimes[0], strict=True).runner if is_expanded else Runner(source, a.runner.runtime)
     segments = Plan(conversion, unexpanded).segments()
@@ -65,13 +67,17 @@ def compare_conversion(
         )
     comparator.whole.a.runner = unexpanded
     comparator.run(whole=not problems)
+    if inputs is None and target.precision is None and not problems:
+        try_own_rules(comparator, conversion.steps)
     if folded := sum(segment.is_quiet for segment in segments):
         notes.append(f"{count(folded, 'constant-folded op')} were compared with the runtime's own values.")
     report = comparator.report((source.title, f"its conversion to {conversion.target.name}"), problems, notes)
     ran_a = " with ".join(dict.fromkeys(runner.runtime.describe() for runner in (a.runner, unexpanded)))
     whole = (model.runner.runtime for model in comparator.whole.b if model.is_chosen)
     ran_b = ", and whole on ".join(dict.fromkeys((b.describe(), *(runtime.describe() for runtime in whole))))
-    return replace(report, runtimes=(ran_a, ran_b))
+    if target.runtime and all(model.runner.runtime.name != target.runtime for model in comparator.whole.b):
+        caveats.append(f"it was not run on {target.runtime}")
+    return replace(report, runtimes=(ran_a, ran_b), caveats=(*report.caveats, *caveats))
 
 
 def _port_problems(conversion: Conversion, segments: list[Segment]) -> Iterator[str]:

@@ -1,8 +1,8 @@
 """Working out the precision that a device computed in, from its dump."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
@@ -64,12 +64,21 @@ def shown_precision(store: DumpSide, cache: ActivationCache) -> Precision:
     """The coarsest format that a third of the tensors are in. Those that the model itself rounds have no say."""
     names = [name for name in (*store.graph.inputs, *store.graph.producers) if name in store.keys]
     forms = {name: store.entries[store.keys[name]].form for name in names}
-    shapes = {name: store.graph.tensors[name] for name in names}
-    texts = {name: partial(store.values, store.keys[name], shapes[name]) for name in names if forms[name] == "text"}
     # An input may have been written by another program, with more digits.
-    digits = Digits.of(read() for name, read in texts.items() if name not in store.graph.inputs)
+    texts = (name for name in names if forms[name] == "text" and name not in store.graph.inputs)
+    digits = Digits.of(store.values(store.keys[name], store.graph.tensors[name]) for name in texts)
+    precision = _precision(store, cache, forms, digits)
+    # Arrays that were read from text, or rounded to some decimals, all have the same power of ten as their step.
+    places = {round(-math.log10(found.step), 3) for found in precision.formats.values() if found and found.step}
+    if precision.bits and len(precision.formats) > 1 and len(places) == 1 and (place := places.pop()) in range(1, 9):
+        return _precision(store, cache, dict.fromkeys(forms, "text"), Digits(int(place), 9))
+    return precision
+
+
+def _precision(store: DumpSide, cache: ActivationCache, forms: Mapping[str, str], digits: Digits | None) -> Precision:
+    shapes = store.graph.tensors
     formats, resolutions, votes = {}, {}, []
-    for name in names:
+    for name in forms:
         want = cache[name]
         if not isinstance(want, np.ndarray) or want.dtype.kind != "f":
             continue

@@ -174,10 +174,8 @@ def _precision_notes(report: Report, precision: Precision) -> Iterator[str]:
     elif len(report.culprits) > 2 and all(c.layer.isolated and c.layer.isolated.snr_db > 25 for c in report.culprits):
         yield "The dump's values show no rounding. If the device rounds inside its layers, give a tolerance."
     if (digits := precision.digits) and min(digits) < _FEW_DIGITS:
-        yield (
-            f"The dump's numbers have at most {count(digits.decimals, 'decimal')} and "
-            f"{count(digits.significant, 'significant digit')}. A fault below their last digit cannot be seen."
-        )
+        unit = "decimal" if digits.decimals <= digits.significant else "significant digit"
+        yield f"The dump's numbers have {count(min(digits), unit)}. A fault below their last digit cannot be seen."
     if clipped := [layer.name for layer in report.layers if SATURATES in layer.note and not layer.verdict.is_fault]:
         yield f"A few values lie beyond the range that the device was calibrated for, in {some(clipped)}."
 

@@ -16,7 +16,7 @@ from inspector.comparison.comparator import Comparator
 from inspector.comparison.diagnose.constants import traced
 from inspector.comparison.execute.activations import ActivationCache
 from inspector.comparison.execute.samples import Sample, plain_samples, samples_for
-from inspector.comparison.interface import OTHER_INTERFACE, interface_notes, output_links, type_problems
+from inspector.comparison.interface import OTHER_INTERFACE, interface_notes, lost_inputs, output_links, type_problems
 from inspector.comparison.options import Choice, check_tolerance, side_for
 from inspector.comparison.precision.comparator import RoundedComparator
 from inspector.comparison.precision.pairing import is_lowered, pair_models, runtime_for
@@ -82,6 +82,7 @@ def compare_graphs(
         if pairs or (merged := without_false_pairs(comparator)) is None:
             break
         segments = merged
+    lacking += lost_inputs(a, b, names)
     problems = [f"B has no output for {name!r}." for name in lacking]
     report = comparator.report(titles, problems, [_UNPAIRED] * is_lower, differences)
     report = _with_interface(report, b, links, output_links(a, b, segments))

@@ -1,6 +1,6 @@
 """How the inputs and outputs of two models differ, to a program that calls one in place of the other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -24,6 +24,17 @@ def type_problems(a: Graph, b: Graph, outputs: Sequence[Link]) -> Iterator[str]:
     for link in outputs:
         if (types := _other_types(a, b, link)) and not _is_other_precision(*types):
             yield f"B gives the output {link.b!r} as {types[1]}, not {types[0]}."
+
+
+def lost_inputs(a: Graph, b: Graph, names: Mapping[str, str]) -> list[str]:
+    """The inputs that only side a gives back as outputs. `names` maps side b's inputs to side a's."""
+    if any(FORMATS[graph.format].only_float32 for graph in (a, b)):  # In Caffe, an input that is read is no output.
+        return []
+    origins = dict(names)
+    for node in (node for node in b.nodes if node.traits.identity and node.inputs[0] in origins):
+        origins[node.writes[0]] = origins[node.inputs[0]]
+    kept = {origins.get(name) for name in b.outputs}
+    return [name for name in a.outputs if name in a.inputs and name not in kept]
 
 
 def interface_notes(a: Graph, b: Graph, inputs: Sequence[Link], outputs: Sequence[Link]) -> Iterator[str]:

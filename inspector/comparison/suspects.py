@@ -4,8 +4,9 @@ Inputs of the model are searched for one that shows the difference. Feeding the 
 ops before them may never give such values. What no input shows is listed in the report.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -13,17 +14,19 @@ import numpy as np
 from inspector.base.progress import track
 from inspector.comparison.comparator import Comparator
 from inspector.comparison.diagnose.static import static_differences
-from inspector.comparison.execute.probing import probes, shrunk
+from inspector.comparison.execute.probing import landmarks, probes, shrunk
 from inspector.comparison.execute.runner import reads_of
 from inspector.comparison.execute.samples import Sample
 from inspector.comparison.findings import Clue, Verdict
 from inspector.comparison.numerics.tolerances import float_types
 from inspector.comparison.segments import Segment
+from inspector.conversion.steps import Step
 from inspector.graph import Graph
 from inspector.graph.traversal import ancestors
 from inspector.runtimes.runtime import Arrays
 
 _LARGEST = 1e12
+_APPROXIMATE = 1e-4
 _MOST_SEARCHED = 16
 """Of the ops that differ alike, as in every block of a transformer, the first stands for all. So many kinds are."""
 
@@ -39,6 +42,20 @@ def unshown_differences(comparator: Comparator, *, search: bool) -> list[str]:
         return () if is_narrower else probing_samples(comparator, b, segment)
 
     return unshown(comparator, lambda segment: _differences(a, b, segment), samples if search else None)
+
+
+def try_own_rules(comparator: Comparator, steps: Sequence[Step]) -> None:
+    """A user's rule has not been through the op lab, so its steps are searched as two models' differing ops are."""
+    a, b = comparator.a.runner.graph, comparator.graph_b
+    assert b is not None
+    own = {step.index for step in steps if step.rule and not step.rule.builtin}
+
+    def kinds(segment: Segment) -> Iterator[Clue]:
+        if type(segment) is Segment and segment.step in own and not any(node.traits.heavy for node in segment.a):
+            yield Clue("op", f"{[node.op for node in (*segment.a, *segment.b)]} {landmarks(a, segment.a)}")
+
+    if own:
+        unshown(comparator, kinds, partial(probing_samples, comparator, b))
 
 
 def unshown(
@@ -75,7 +92,7 @@ def probing_samples(comparator: Comparator, b: Graph, segment: Segment) -> Itera
     a = comparator.a.runner.graph
     names = [*reads_of(a, segment.a), *(link.a for link in segment.results)]
     nodes = tuple(reversed(ancestors(a.nodes, names)))
-    is_lenient = a.format != b.format
+    is_lenient = a.format != b.format or comparator.conversion is not None
     starts = [sample for sample in comparator.samples if sample.is_plain]
     small = (Sample(f"{x.label} at a small size", less) for x in starts if (less := shrunk(a, x.arrays)))
     for number, start in enumerate(chain(starts, small)):
@@ -108,6 +125,8 @@ def _shows(comparator: Comparator, segment: Segment, sample: Sample, *, keep: bo
         return False
     # An input that one model rejects, such as one of another size, may be none that it was made for.
     rows = [row for row in trial.layers(segment, sample) if row[1].verdict in _SHOWN]
+    if comparator.conversion:  # A runtime's own functions lose a digit on such values, which is no fault of a rule.
+        rows = [row for row in rows if not (row[1].isolated and row[1].isolated.max_rel <= _APPROXIMATE)]
     if keep and rows and not any(sample is known for known in comparator.samples):
         comparator.samples.append(sample)
     for link, layer, _ in rows if keep else ():

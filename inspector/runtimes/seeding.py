@@ -173,7 +173,7 @@ class _Seeder:
         if dtype.itemsize == 1 or math.isfinite(domain.high - domain.low):
             return self._spanning(min(math.ceil(low), math.floor(high)), math.floor(high), shape)
         if self.gain == 1 or domain != ANY or not is_plain_integer(self.graph, name):
-            return np.minimum(self.random.integers(1, 8, shape) + math.ceil(max(low, 0)), math.floor(high))
+            return np.minimum(self.random.integers(1, 8, shape) + math.ceil(max(low, 0)), min(math.floor(high), 2**62))
         if self.gain > 1:
             signs = self.random.choice([-1, 1], shape) if low else 1
             return signs * self.random.integers(2 ** self.random.integers(1, _WIDE_BITS, shape, endpoint=True))

@@ -11,6 +11,7 @@ from inspector import examples
 from inspector.comparison import Verdict
 from inspector.formats import caffe
 from inspector.graph import Held
+from inspector.oplab.catalog import entries_of
 from inspector.runtimes.interpreter import Interpreter
 from tests.comparison.models import blamed, model, node, normal, proto, residual_net
 
@@ -200,3 +201,19 @@ def test_a_detector_verifies():
 @pytest.mark.caffe
 def test_real_caffe_is_the_judge_where_there_is_one():
     assert "Caffe 1.0" in verify(residual_net()).runtimes[1]
+
+
+@pytest.mark.parametrize(
+    ("source", "op", "case"),
+    [
+        ("onnx", "DFT", "DFT"),
+        ("onnx", "STFT", "STFT"),
+        ("onnx", "ReduceLogSum", "data=1x4x5x6-range"),
+        ("onnx", "Flatten", "uint64"),
+        ("caffe", "LSTMUnit", "LSTMUnit"),
+        ("caffe", "Proposal", "roi_scores=True-dialect=opencv"),
+    ],
+)
+def test_right_conversions_that_seeded_inputs_could_hold_back(source, op, case):
+    graph = next(x for entry in entries_of(op, source) for x in entry.grid if case in repr(x)).graph
+    inspector.compare(inspector.convert(graph, "caffe" if source == "onnx" else "onnx")).assert_ok()

@@ -7,7 +7,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import inspector
-from tests.comparison.models import blamed, model, node, normal, proto
+from tests.comparison.models import blamed, model, node, normal, proto, written
 
 MASKS = [np.where(np.arange(16) < 12, 0, low).astype(np.float32) for low in (-1e9, np.finfo(np.float32).min)]
 
@@ -150,6 +150,8 @@ def test_few_decimals_are_not_taken_for_int8(form, tmp_path):
     assert report.ok and "int" not in report.runtimes[1] and "last digit" in report.summary()
     h = x @ w * (1 + 10 * 0.1 ** int(form[2]))
     assert blamed(inspector.compare(graph, printed(tmp_path, form, h=h, y=np.tanh(h)))) == [{"h"}]
+    arrays = {name: np.loadtxt(tmp_path / f"{name}.txt", np.float32) for name in "hy"}
+    assert blamed(report := inspector.compare(graph, arrays, x)) == [{"h"}] and "int" not in report.runtimes[1]
 
 
 @pytest.mark.parametrize("suffix", ["raw", "npy"])
@@ -180,6 +182,32 @@ def test_a_device_with_channels_last_needs_no_transpose_before_its_convolutions(
 def test_a_dump_without_the_output_is_not_called_the_same():
     graph, x = model([node("Neg", "x", "h"), node("Relu", "h", "y")], {"x": (4, 8)}), normal(4, 8)
     assert inspector.compare(graph, {"h": -x}, x).verdict.endswith("no fault; the dump lacks an output")
+
+
+def test_a_file_that_is_named_output_is_compared_however_wrong():
+    graph, x = written("Tanh x h; Relu h y"), normal(2, 16)
+    assert blamed(inspector.compare(graph, {"h": np.tanh(x), "output_0": -x}, x)) == [{"y"}]
+
+
+def test_the_last_digit_of_a_long_integer():
+    a, b = (written("Add x k y", {"x": ((2, 16), np.int64)}, k=-(2**60) + last) for last in (0, 1))
+    assert blamed(inspector.compare(a, b)) == [{"y"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs", "op", "wrong"),
+    [
+        ("Clip x zero top y", None, "Clip", "Relu"),
+        ("MatMul x w m; Min m top y", None, "Min", "Identity"),
+        ("Abs x y", {"x": ()}, "Abs", "Identity"),
+    ],
+)
+def test_a_rule_of_the_user_is_tried_on_further_inputs(text, inputs, op, wrong):
+    graph, rules = written(text, inputs, zero=0.0, top=5000.0, w=normal(16, 16)), inspector.Registry()
+    rules.rule(op, source="onnx", to="onnx")(lambda node, b: b.op(op, b.inputs(node)))
+    assert inspector.compare(inspector.convert(graph, "onnx", rules=rules)).verdict.endswith("no difference")
+    rules.rule(op, source="onnx", to="onnx")(lambda node, b: b.op(wrong, b.inputs(node)[:1]))
+    assert blamed(inspector.compare(inspector.convert(graph, "onnx", rules=rules))) == [{"y"}]
 
 
 def int8(values, rounding=np.rint):

@@ -42,5 +42,16 @@ def test_an_op_that_only_b_has_is_tried_on_other_inputs():
     assert blamed(inspector.compare(a, b), "b") == [{"y"}]
 
 
+def test_an_input_that_only_a_passes_on():
+    a = written("Relu x y", None, "yx")
+    assert inspector.compare(a, written("Relu x y")).problems == ("B has no output for 'x'.",)
+    assert inspector.compare(a, written("Relu x y; Identity x z", None, "yz")).ok
+
+
+def test_a_squeeze_that_names_no_axes_meets_a_size_of_one():
+    a, b = (written(text, {"x": (2, "length", 4)}) for text in ("Relu x y", "Relu x r; Squeeze r y"))
+    assert blamed(inspector.compare(a, b), "b") == [{"y"}]
+
+
 def test_a_scalar_fits_an_input_of_one_element():
     assert inspector.run(written("Neg x y", {"x": (1,)}), {"x": np.float32(2)})["y"].tolist() == [-2]

@@ -5,6 +5,7 @@ That tensor is then the one whose place an entry must take for later entries to 
 """
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, takewhile
@@ -26,6 +27,8 @@ from inspector.runtimes.runtime import Arrays
 
 _EXACT, _TIGHT, _LOOSE = 1e-3, 0.05, 0.3
 """Relative L2 errors: of float rounding, of int8 rounding, and of tensors that are still alike."""
+
+_OUTPUT = re.compile(r"(?i)(out|output|result)s?[_-]?\d*")
 
 _SKETCH, _FEWEST = 1024, 8
 _PLACES, _TRIES, _AHEAD = 12, 3, 12
@@ -179,9 +182,10 @@ class _Search:
         return [m for m in likely if m.distance < (limit if np.prod(self.shapes[m.name]) >= _FEWEST else _EXACT)]
 
     def renamed(self, matches: list[_Match]) -> list[_Match]:
-        """An entry whose name is a tensor's with an ending that a tool adds."""
+        """An entry whose name is a tensor's with an ending that a tool adds, or says only that it is an output."""
         stems = ((match, file_name(match.key).removeprefix(file_name(match.name))) for match in matches)
-        return sorted((match for match, rest in stems if rest in ADDED_ENDINGS), key=_by_distance)[:1]
+        ends = (match for match in matches if match.name in self.store.graph.outputs and _OUTPUT.fullmatch(match.key))
+        return sorted((*(match for match, rest in stems if rest in ADDED_ENDINGS), *ends), key=_by_distance)[:1]
 
     def _unexplained(self, matches: list[_Match]) -> dict[str, list[_Match]]:
         """The matches of the first tensors that no later, agreeing one vouches for."""

@@ -75,6 +75,8 @@ def samples_for(
         edges.insert(3, replace(edges[1], label=TIES, arrays=tied))
     edges = [replace(sample, ignores_nan=is_lenient) for sample in edges]
     resized = _resized(models if is_lenient else _Models(models.graph), plain[0], seed)
+    if other is not None and inputs is None:
+        resized += _squeezed(models.graph, other, seed)
     resized = [replace(sample, is_edge=other is not None) for sample in resized]
     # Real Caffe loads a layer again whenever the size changes.
     is_same_size = all(sample.shapes == plain[-1].shapes for sample in edges)
@@ -176,12 +178,23 @@ def _resized(models: _Models, first: Sample, seed: int) -> list[Sample]:
     for name in graph.inputs:
         declared, shape = graph.tensors[name].shape or (), first.arrays[name].shape
         sizes.update((axis, size) for axis, size in zip(declared, shape, strict=False) if isinstance(axis, str))
-    samples = []
-    for other in _other_sizes(models, sizes):
-        arrays = seeded_inputs(graph, seed + 2, other)
-        shapes = ", ".join(shape_text(values.shape) for values in arrays.values())
-        samples.append(Sample(f"seeded inputs of {shapes}", arrays, is_plain=False, is_resized=True))
-    return samples
+    return [_at_sizes(graph, other, seed) for other in _other_sizes(models, sizes)]
+
+
+def _squeezed(graph: Graph, other: Graph, seed: int) -> list[Sample]:
+    """Dynamic axes of size 1, if a Squeeze that names no axes would drop them."""
+    squeezes = (node for model in (graph, other) for node in model.nodes if node.op == "Squeeze")
+    if not any(not any(node.inputs[1:]) and "axes" not in node.attrs for node in squeezes):
+        return []
+    sizes = _usual(models := _Models(graph))
+    ones = _first_taken(models, sizes, [dict.fromkeys(sizes, 1), *(sizes | {axis: 1} for axis in sizes)])
+    return [_at_sizes(graph, ones, seed)] if ones else []
+
+
+def _at_sizes(graph: Graph, sizes: Sizes, seed: int) -> Sample:
+    arrays = seeded_inputs(graph, seed + 2, sizes)
+    shapes = ", ".join(shape_text(values.shape) for values in arrays.values())
+    return Sample(f"seeded inputs of {shapes}", arrays, is_plain=False, is_resized=True)
 
 
 def _other_sizes(models: _Models, sizes: Sizes) -> list[Sizes]:

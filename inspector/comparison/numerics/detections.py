@@ -7,7 +7,7 @@ import numpy as np
 
 from inspector.base.text import count
 from inspector.comparison.findings import Metrics, Verdict
-from inspector.comparison.numerics.metrics import UNBOUNDED, Check, measure
+from inspector.comparison.numerics.metrics import UNBOUNDED, Check, distance, measure
 
 _SSD_COLUMNS, _SSD_LABEL, _SSD_SCORE = 7, 1, 2
 
@@ -40,6 +40,8 @@ def _partners(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
         first = np.searchsorted(keys, row[column] - slack[column])
         near = order[first : np.searchsorted(keys, row[column] + slack[column], "right")]
         near = near[free[near] & np.isclose(b[near], row, rtol=0, atol=slack, equal_nan=True).all(axis=1)]
+        if len(near) > 1:  # The nearest, since another may be the only one that a later row can take.
+            near = near[[np.argmin(distance(row[None], b[near]).max(axis=1))]]
         if len(near):
             partners[index], free[near[0]] = near[0], False
     return partners

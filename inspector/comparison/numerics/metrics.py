@@ -94,6 +94,9 @@ def measure(want: np.ndarray, got: np.ndarray) -> Metrics:
     if want.dtype.kind in "OSU" or got.dtype.kind in "OSU":
         unequal = int(np.count_nonzero(want != got))
         return replace(UNBOUNDED, unmatched=unequal) if unequal else Metrics(0.0, 0.0, 1.0, math.inf, 1.0)
+    if _are_long(want, got) and (largest := float(distance(want, got).max())):
+        rounded = measure(want.astype(np.float64), got.astype(np.float64))
+        return replace(rounded, max_abs=largest, max_rel=largest / (rounded.scale or 1))
     a, b = (values.reshape(-1) for values in _as_floats(want, got))
     with np.errstate(all="ignore"):
         sums = _Sums.of(a, b)
@@ -106,6 +109,12 @@ def measure(want: np.ndarray, got: np.ndarray) -> Metrics:
     scale = float(np.abs(a).max(initial=0, where=_ordinary(a, a)))
     counts = (int(np.count_nonzero(x)) for x in (np.isnan(a), np.isnan(b), np.isinf(a), np.isinf(b), unmatched))
     return Metrics(errors.max_abs, errors.max_abs / (scale or 1), errors.cosine, errors.snr_db, scale, *counts)
+
+
+def _are_long(want: np.ndarray, got: np.ndarray) -> bool:
+    """Whether they are integers of one type with more digits than a float64 holds."""
+    is_wide = want.dtype == got.dtype and want.dtype.kind in "iu" and want.dtype.itemsize == 8
+    return is_wide and max(int(want.max(initial=0)), -int(want.min(initial=0))) >= 2**53
 
 
 def _as_floats(want: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -124,6 +133,9 @@ def distance(want: np.ndarray, got: np.ndarray) -> np.ndarray:
     """
     if want.dtype.kind == "c" or got.dtype.kind == "c":
         return np.maximum(distance(want.real, got.real), distance(want.imag, got.imag))
+    if _are_long(want, got):
+        high, low = (np.asarray(pick(want, got)).astype(np.uint64) for pick in (np.maximum, np.minimum))
+        return np.asarray(np.subtract(high, low), np.float64)
     a, b = _as_floats(want, got)
     with np.errstate(all="ignore"):
         errors = np.asarray(np.abs(b - a))

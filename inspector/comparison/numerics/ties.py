@@ -28,8 +28,8 @@ def differ_by_definition(judge: Judge, runner_b: Runner, nodes_b: Group, differi
     if any(t.ranking or t.approximated for t in traits) or not any(node.traits.stepwise for node in nodes_a):
         return False
     # A constant such as 1/3 is itself rounded, unless side a has it too.
-    own = np.float32(landmarks(b.graph, nodes_b))
-    if not np.all(_is_short(own) | np.isin(own, np.float32(landmarks(a.graph, nodes_a)))):
+    ours, theirs = (np.array(landmarks(*side), np.float32) for side in ((a.graph, nodes_a), (b.graph, nodes_b)))
+    if not np.all(_is_short(theirs) | np.isin(theirs, ours)):
         return False
     return bool(np.any(differing & _is_exact(a, nodes_a, judge.feeds, differing.shape)))
 
