@@ -154,3 +154,47 @@ def test_the_command_imports_nothing_that_runs_a_model(tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "onnx" in imported
     assert not imported & {"inspector.runtimes.runtime", "inspector.formats.caffe", "networkx", "onnxruntime"}
+
+
+def assert_same_at(source, *shapes):
+    proto = to_proto(inspector.convert(source, "onnx").result)
+    onnx.checker.check_model(proto, full_check=True)
+    for shape in shapes:
+        inputs = {"x": np.arange(np.prod(shape), dtype=np.float32).reshape(shape)}
+        np.testing.assert_array_equal(run(proto, inputs)[0], run(source, inputs)[0], strict=True)
+
+
+def test_a_merged_reshape_takes_an_empty_batch():
+    source = model(
+        "(float[N, L, 4] x) => (float[?, ?, ?, ?, ?] y)",
+        "a = Unsqueeze (x, one)  y = Unsqueeze (a, one)",
+        one=[1],
+    )
+    assert_same_at(source, (0, 3, 4), (2, 0, 4), (2, 3, 4))
+
+
+@pytest.mark.parametrize("body", ["y = Squeeze (x)", "s = Squeeze (x)  y = Transpose <perm = [0]> (s)"])
+def test_a_squeeze_of_every_axis_stays(body):
+    assert_same_at(model("(float[N] x) => (float[N] y)", body), (3,), *[(1,)] * ("perm" not in body))
+
+
+@pytest.mark.parametrize("simplify", [True, False])
+@pytest.mark.parametrize(
+    ("outputs", "body"),
+    [
+        ("float[N, 4] y, float[4] b", "y = Mul (x, b)"),
+        ("float[N, 4] y, float[4] c", "c = Sqrt (b)  y = Mul (x, c)"),
+        ("float[N, 4] y, float[N, 4] y", "y = Mul (x, b)"),
+        ("seq(float[N, 4]) y, seq(float[N, 4]) z", "y = SequenceConstruct (x)  z = SequenceConstruct (x)"),
+    ],
+    ids=["a weight", "a folded constant", "listed twice", "equal sequences"],
+)
+def test_an_output_with_a_second_role(outputs, body, simplify):
+    converted(model(f"(float[N, 4] x) => ({outputs})", body, b=(4,)), opset=13, simplify=simplify)
+
+
+def test_a_sparse_weight_is_written_in_full():
+    source = model(ROWS, "y = Add (x, k)")
+    values, places = onnx.numpy_helper.from_array(np.float32([2]), "k"), onnx.numpy_helper.from_array(np.int64([1]))
+    source.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [4]))
+    converted(source)

@@ -250,7 +250,8 @@ class OnnxBuilder(Builder):
 
         def drafted() -> Tensor:
             adopted = constant
-            if self.model.tensors.get(constant.name) is not constant:
+            # An output's name goes to the op that gives it.
+            if self.model.tensors.get(constant.name) is not constant or constant.name in self.model.outputs:
                 adopted = replace(constant, name=self.scratch_name(), label=constant.label or role)
             self.draft.tensors.append(adopted)
             return adopted
@@ -301,9 +302,11 @@ class OnnxBuilder(Builder):
         nodes = ancestors(graph.nodes, (*graph.outputs, *unread))
         used = {*graph.inputs, *graph.outputs, *(name for node in nodes for name in (*node.reads, *node.writes))}
         tensors = {name: tensor for name, tensor in graph.tensors.items() if name in used}
-        model = replace(
-            make_graph(graph.name, nodes, tensors, graph.inputs, graph.outputs, self.opset), sizes=graph.sizes
-        )
+        for name in graph.outputs:  # ONNX's checker wants the rank of an output, which the copy of a value may lack.
+            if tensors[name].shape is None and name in source.tensors:
+                tensors[name] = replace(tensors[name], shape=source.tensors[name].shape)
+        outputs = source.outputs if self.outputs == set(graph.outputs) else graph.outputs  # One may be listed twice.
+        model = replace(make_graph(graph.name, nodes, tensors, graph.inputs, outputs, self.opset), sizes=graph.sizes)
         if source.format != "onnx":
             return model
         model = replace(model, notes=(*model.notes, *_notes_on_defaults(source)))

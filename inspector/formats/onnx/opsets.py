@@ -34,7 +34,11 @@ def with_records(graph: Graph, source: Model, opset: int, functions: Mapping[Fun
     header.functions.extend(used.functions.values())
     header.ir_version = lowest_ir(header, used.opsets)
     # The file still holds the weights and describes the inputs and outputs. Its ops no longer apply.
-    body = replace(source.body, nodes=(), outputs=())
+    # Sparse weights are written in full, since ONNX's checker lets no standard op read one.
+    dense = {
+        name: x for name, x in source.body.weights.items() if isinstance(source.body.records.get(name), TensorProto)
+    }
+    body = replace(source.body, nodes=(), outputs=(), weights=dense)
     return replace(graph, native=replace(used, proto=header, body=body), metadata=metadata_of(header))
 
 

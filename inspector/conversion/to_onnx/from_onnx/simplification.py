@@ -12,8 +12,8 @@ from inspector.conversion.to_onnx.from_onnx.fusion import producer
 from inspector.formats.onnx.attrs import Attributes
 from inspector.formats.onnx.folding import is_random, small_value
 from inspector.formats.onnx.sizes import known_sizes
-from inspector.graph import Dim, Node, Shape, Tensor
-from inspector.graph.sizes import factors
+from inspector.formats.onnx.values import Container
+from inspector.graph import Node, Shape, Tensor
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
@@ -25,6 +25,8 @@ def simplified(node: Node, b: OnnxBuilder) -> Results | None:
     """The op's results in fewer ops than it would take as it is, or None."""
     if node.domain or node.problems:
         return None
+    if any(name in b.outputs and isinstance(b.source.tensors[name], Container) for name in node.writes):
+        return None  # It would need a copy, and older opsets have no Identity for a sequence.
     if (kept := _unchanged_operand(node, b)) is not None and not any(map(b.is_used, node.outputs[1:])):
         b.explain("Its result equals its operand, so it is dropped.")
         return b.value(kept)
@@ -110,17 +112,18 @@ def _unchanged_operand(node: Node, b: OnnxBuilder) -> str | None:
 def _reshape(node: Node, b: OnnxBuilder) -> Tensor | None:
     """Consecutive reshapes are one, and a computed shape is a constant where 0 and -1 can say it."""
     name, wanted = node.inputs[0], b.output(node).shape
+    if _has_dynamic_rank(node, b):
+        return None
     chain = [name]
-    while earlier := producer(b, chain[-1], *_RESHAPES):
+    while (earlier := producer(b, chain[-1], *_RESHAPES)) and not _has_dynamic_rank(earlier, b):
         chain.append(earlier.inputs[0])
     has_computed_shape = any(not b.source.tensors[other].is_constant for other in node.inputs[1:] if other)
     for start in reversed(chain):
         shape = b.source.tensors[start].shape
         if (sizes := _constant_shape(shape, wanted)) is None or shape is None:
             continue
-        copied = [own for size, own in zip(sizes, shape, strict=False) if size == 0]
-        if -1 in sizes and not all(_is_of_the_inputs(b, size) for size in copied):
-            continue  # A count of detections, say, can be 0, and beside an empty axis -1 has no meaning.
+        if -1 in sizes and 0 in sizes and not _infers_axis(node, b, sizes.index(-1)):
+            continue  # A dynamic axis can be empty, and beside an empty axis -1 has no meaning.
         if len(sizes) == len(shape) and all(size in (0, -1, own) for size, own in zip(sizes, shape, strict=True)):
             b.explain("The shape ends up as it was, so no op is needed.")
             return b.value(start)
@@ -133,11 +136,17 @@ def _reshape(node: Node, b: OnnxBuilder) -> Tensor | None:
     return None
 
 
-def _is_of_the_inputs(b: OnnxBuilder, size: Dim) -> bool:
-    """Whether the size is a product of the sizes of the model's inputs."""
-    known = factors(own for name in b.model.inputs for own in b.model.tensors[name].shape or () if own is not None)
-    found = factors([size])
-    return known is not None and found is not None and found[1].keys() <= known[1].keys()
+def _has_dynamic_rank(node: Node, b: OnnxBuilder) -> bool:
+    """A Squeeze with no axes drops a dynamic one whenever it is 1, whatever shape the file declares."""
+    if node.op != "Squeeze" or b.source.tensors[node.inputs[0]].is_fixed:
+        return False
+    return not b.setting(node, "axes")
+
+
+def _infers_axis(node: Node, b: OnnxBuilder, axis: int) -> bool:
+    """Whether the op is a Reshape that has its own -1 there."""
+    sizes = known_sizes(b.source.tensors[node.inputs[1]]) if node.op == "Reshape" else None
+    return sizes is not None and sizes[axis] == -1
 
 
 def _constant_shape(shape: Shape | None, wanted: Shape | None) -> list[int] | None:

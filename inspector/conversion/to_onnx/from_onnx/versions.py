@@ -171,6 +171,8 @@ def _reshape(op: Restatement) -> None:
     """A zero that is computed differs only for an empty result, which the old Reshape then fails to make."""
     if op.falls_below(14) and op.attrs.pop("allowzero", 0):
         op.needs(14, "allowzero", 0 in (op.b.output(op.node).shape or ()))
+        if not op.b.output(op.node).is_fixed:
+            op.b.note("Before opset 14, Reshape has no allowzero. The model may fail where a dynamic axis is empty.")
 
 
 @_adapter("Resize")
