@@ -83,13 +83,25 @@ class _Driver:
         try:
             values = self.builder.apply(node)
             return self._commit(node, rule, draft, values)
-        except Objection as objection:
-            return self._fail(node, rule, Status.UNSUPPORTED, objection.reason, objection.way_out)
-        except InputError as error:
-            return self._fail(node, rule, Status.UNSUPPORTED, str(error))
+        except (Objection, InputError) as error:
+            return self._fail(node, rule, Status.UNSUPPORTED, *self._explained(node, error))
         except Exception as error:
             way_out = "Please report this; meanwhile, write a rule for it." if rule.builtin else "Correct the rule."
             return self._fail(node, rule, Status.CRASHED, _crash_text(rule, error), way_out)
+
+    def _explained(self, node: Node, error: Objection | InputError) -> tuple[str, str]:
+        """The reason and the way out. An op whose settings are among missing weights looks data-dependent to a rule."""
+        tensors, problems = self.graph.tensors, self.source.blocking
+        if problems and all(tensors[name].is_fixed for name in node.reads):
+            lacking = [repr(name) for name in node.inputs if name and _is_missing_setting(tensors[name])]
+            if lacking and not all(tensors[name].is_fixed for name in node.writes):
+                reason = f"The shape of its result cannot be inferred without the values of {' and '.join(lacking)}."
+                return f"{reason} {problems[0].reason}", problems[0].way_out
+        if isinstance(error, Objection):
+            return error.reason, error.way_out
+        text = str(error)
+        way_out = next((one.way_out for one in problems if one.way_out and text.endswith(str(one))), "")
+        return text.removesuffix(way_out).strip(), way_out
 
     def _commit(self, node: Node, rule: Rule, draft: Draft, values: dict[str, Tensor]) -> Step:
         consumed = (node, *draft.fused)
@@ -246,6 +258,17 @@ def _as_finished(step: Step, result: Graph) -> Step:
     elif status is Status.COMPOSED:
         status = _status_by_count(len(emitted))
     return replace(step, emitted=emitted, tensors=tensors, status=status, why=why)
+
+
+def _is_missing_setting(tensor: Tensor) -> bool:
+    """Whether it is a constant as short as a shape or its pads, whose values cannot be had."""
+    if not tensor.is_constant or len(tensor.dims) > 1 or tensor.size > 2 * limits.MAX_RANK:
+        return False
+    try:
+        tensor.read()
+    except InputError:
+        return True
+    return False
 
 
 def _status_by_count(emitted: int) -> Status:

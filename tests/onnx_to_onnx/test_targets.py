@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import onnx
 import pytest
 
 import inspector
@@ -190,3 +191,24 @@ def test_a_setting_that_the_target_lacks_is_said_another_way(op, setting, body):
     limit = Limit(op, f"has no {setting}", lambda attrs, shapes: attrs.get(setting) in plain)
     conversion, _ = converted(source, ONNX.derive("chip", limits=[limit]))
     assert f"has no {setting}" in str(conversion.steps[-1].declined)
+
+
+def without_its_weights(folder, body, **weights):
+    proto = model("(float[1, 4, 6, 6] x) => (float[?, ?, ?, ?] y)", body, **weights)
+    onnx.save(proto, path := folder / "m.onnx", save_as_external_data=True, size_threshold=0, location="m.data")
+    (folder / "m.data").unlink()
+    return path
+
+
+@pytest.mark.parametrize("target", ["caffe", "onnx-rknn"])
+@pytest.mark.parametrize("body", ["y = Resize (x, , k)", "s = Abs (k)  y = Resize (x, , s)"])
+def test_a_shape_that_needs_missing_weights_is_blamed_on_them(target, body, tmp_path):
+    (step,) = inspector.convert(without_its_weights(tmp_path, body, k=(4,)), target).blockers
+    assert "cannot be inferred without the values of" in step.reason
+    assert "'m.data', which is missing" in step.reason
+    assert step.way_out == "Put it beside the model."
+
+
+def test_a_simplification_that_needs_missing_weights_is_no_blocker(tmp_path):
+    path = without_its_weights(tmp_path, "p = Pad (x, pads)  y = Conv (p, w)", pads=[0, 0, 1, 1] * 2, w=(4, 4, 1, 1))
+    assert inspector.convert(path, "onnx").ok

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from inspector.base.errors import InputError
 from inspector.conversion.registry import Refusal, Results
 from inspector.conversion.to_onnx.builder import OnnxBuilder
 from inspector.conversion.to_onnx.from_onnx import fusion
@@ -35,7 +36,7 @@ def simplified(node: Node, b: OnnxBuilder) -> Results | None:
         return [b.value(name) if name else None for name in earlier.outputs]
     if simplify := _BY_OP.get(node.op):
         mark = b.draft.mark()
-        with suppress(Refusal):
+        with suppress(Refusal, InputError):  # The latter, where the weights are missing.
             if (results := simplify(node, b)) is not None:
                 return results
         b.draft.roll_back(mark)
