@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import inspector
 from inspector.base.errors import InputError
+from inspector.base.text import count
 from inspector.drawing.markup import action, button, muted
 from inspector.graph import FORMATS, Graph
 from widgets.activity import Activity
@@ -45,8 +46,14 @@ class Picker(VStack):
         self._form = VStack([choices, path], "gi-picker")
         super().__init__([self._form, activity])
 
-    def _open(self, make: Callable[[], Graph]) -> None:
+    def _open(self, make: Callable[[], Graph], drops_edits: bool = False) -> None:
         with self._activity.running("Opening the model"):
+            if self.view is not None and self.view.comm and (edits := self.view.session.edits) and not drops_edits:
+                self._activity.offer("Open it anyway", lambda: self._open(make, drops_edits=True))
+                raise InputError(
+                    f"That would close {self.view.graph.title}, with its {count(len(edits), 'edit')}. "
+                    "Save it first, or copy the Python from its Edits tab."
+                )
             view = ModelView(make(), before_work=self._adopt, **self._view_options)
             if self.picture:
                 self.picture.follow(view.graph_view)

@@ -47,10 +47,12 @@ def _verdict(report: "Report") -> str:
 def _cut(conversion: Conversion) -> str:
     if (cut := conversion.cut) is None:
         return ""
-    sides = (("from", cut.inputs), ("to", cut.outputs))
+    sides = (("from", cut.inputs), ("up to", cut.outputs))
     where = " ".join(f"{word} {clipped(', '.join(map(repr, names)), 160)}" for word, names in sides if names)
     text = muted(f"The part {where} has {count(cut.kept, 'op')}, and leaves the blockers outside.")
-    return f'<div class="gi-buttons">{text}{button("Cut it out", "cut", tip="An edit, which Undo takes back")}</div>'
+    return (
+        f'<div class="gi-buttons">{text}{button("Keep that part", "cut", tip="An edit, which Undo takes back")}</div>'
+    )
 
 
 def _blocker(step: Step) -> str:

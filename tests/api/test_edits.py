@@ -316,3 +316,16 @@ def test_a_pooling_layer_takes_one_side_too():
     graph = edits.cut(examples.classifier("caffe"), outputs="pool")
     attrs = edits.set_attribute(graph, "pool", "kernel_w", 2).node("pool").attrs
     assert (attrs["kernel_h"], attrs["kernel_w"], "kernel_size" in attrs) == (3, 2, False)
+
+
+def test_the_script_says_what_it_cannot_repeat(tmp_path):
+    np.save(path := tmp_path / "bias.npy", np.arange(4))
+    given = np.ones(4)
+    calls = [EditCall(edits.set_weight, ("dense.bias", values)) for values in (ArrayFile(str(path)), given)]
+    calls[0](examples.classifier())
+    given[:] = 7
+    assert "#" not in script(calls, "") and "[1.0, 1.0, 1.0, 1.0]" in script(calls, "")
+    np.save(path, np.arange(4)[::-1])
+    assert "has changed since" in script(calls, "")
+    text = script([EditCall(edits.set_weight, ("w", np.zeros((500, 500), "f")))], "")
+    assert "float32 500×500 array that you gave" in text and len(text) < 300

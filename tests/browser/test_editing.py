@@ -88,7 +88,7 @@ def test_cutting_keeps_the_target_and_the_activations(notebook):
     )
     drawing = Drawing(cell)
     expect(cell.locator(".gi-status")).not_to_contain_text("--")
-    press(cell, "Cut it out")
+    press(cell, "Keep that part")
     expect(cell.locator(".gi-status")).to_contain_text("No blockers")
     press(cell, "Undo")
     press(cell, "Edit")

@@ -147,6 +147,13 @@ def test_uploads_add_up(notebook, tmp_path):
         assert cell.get_by_role("alert").inner_text().startswith(name) and message in cell.inner_text()
     assert notebook.value("picker.view.graph.problems") == ()
 
+    enter(cell, "Shape of image", "2,1,24,24")
+    expect(cell.get_by_role("tab", name="Edits")).to_be_visible()
+    upload(tmp_path / "blocked.onnx")
+    expect(cell.get_by_role("alert")).to_contain_text("with its 1 edit")
+    press(cell, "Open it anyway")
+    expect(cell.locator(".gi-title")).to_contain_text("blocked.onnx")
+
 
 def test_a_report_of_two_files_can_be_gone_back_to(shown, notebook):
     cell = notebook.run(

@@ -21,6 +21,8 @@ def test_a_click_on_the_curve_chooses_the_model_to_save(notebook, tmp_path):
     expect(cell.get_by_label("Histograms")).to_contain_text("B's range is")
     cell.locator(".gi-curve button").nth(1).click()
     expect(cell.locator(".gi-mix")).to_contain_text("back in float32")
+    cell.get_by_title("The point with more layers").click()
+    expect(cell.locator(".gi-curve button").nth(2)).to_have_attribute("aria-pressed", "true")
     enter(cell, "Ratio to reach", "30")
     expect(cell.locator('.gi-curve [aria-pressed="true"]')).to_have_count(0)
     cell.get_by_role("button", name="Save this model").click()

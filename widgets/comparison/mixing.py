@@ -91,6 +91,11 @@ class MixingView(Markup):
         value = f'value="{html.escape(self._aim)}" {markup.action("aim")}'
         field = f'<input type="text" size="4" aria-label="Ratio to reach" {value}>'
         ask = f"<label>{markup.muted('Click a point, or search for')} {field} {markup.muted('dB')}</label>"
+        # Points that cost almost nothing lie on top of each other.
+        at, last = -1 if self._point is None else self._point, len(self._report.search.curve) - 1 if self._report else 0
+        back = markup.button("‹", "point", max(at - 1, 0), "The point with fewer layers in float32")
+        on = markup.button("›", "point", min(at + 1, last), "The point with more layers in float32")
+        ask = f'<span class="gi-keys">{back}{on}</span>{ask}'
         if self.mix is None:
             return f'<div class="gi-bar gi-mix">{ask}</div>'
         found = f"<b>{escape(self.mix.headline)}</b> {markup.muted(some(self.mix.float_ops))}"

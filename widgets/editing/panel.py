@@ -22,9 +22,11 @@ class EditsPanel(Panel):
 
     def _update(self) -> None:
         session, earlier = self.session, self.diff_view
-        if not self.is_open or (earlier and earlier.diff.b is session.graph):
+        if not self.is_open:
             return
         self.code.text = script(session.edits, session.opening)
+        if earlier and earlier.diff.b is session.graph:
+            return
         with session.activity.running("Finding the differences"):
             diff = inspector.diff(session.original, session.graph)
             self.diff_view = DiffView(diff, inputs=session.given_inputs, activity=session.activity)
