@@ -167,6 +167,8 @@ class NanTracer:
             variance = reads[4] if len(node.inputs) > 4 else reads[2]
             if self._statistics(variance).least < 0 and is_nan:
                 yield f"Its variance {variance!r} has a negative value, of which it takes the square root."
+        if is_nan and isinstance(epsilon := node.attrs.get("epsilon", node.attrs.get("eps")), float) and epsilon < 0:
+            yield f"Its epsilon is {epsilon:.6g}, so it takes the square root of a negative number."
         if node.traits.category == "control":
             yield "It is made inside the op's body."
         greatest = float(ml_dtypes.finfo(dtype).max)

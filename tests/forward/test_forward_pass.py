@@ -236,3 +236,10 @@ def test_the_command(tmp_path, capsys):
     assert "Sample 1: log (Log) gives 32 NaN" in capsys.readouterr().out
     assert np.isnan(np.load(out)["y"][1]).all()
     assert main(["run", model]) == 2
+
+
+@pytest.mark.parametrize(("format", "name"), [("onnx", "epsilon"), ("caffe", "eps")])
+def test_a_negative_epsilon_is_the_reason(format, name):
+    graph = inspector.edits.set_attribute(inspector.examples.classifier(format), "norm1", name, -100.0)
+    found = inspector.activations(graph).first_nan
+    assert found.op == "norm1" and "epsilon is -100" in found.reason
