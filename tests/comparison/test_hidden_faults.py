@@ -172,10 +172,10 @@ def test_a_skipped_transpose_does_not_pass_for_channels_last(shape, suffix, tmp_
 
 
 def test_a_device_with_channels_last_needs_no_transpose_before_its_convolutions(tmp_path):
-    nodes = [node("Transpose", "x", "t", perm=[0, 2, 1]), node("Conv", "t w", "y")]
-    x, w = normal(1, 10, 4), normal(6, 4, 1)
+    nodes = [node("Transpose", "x", "t", perm=[0, 2, 1]), node("Conv", "t w", "c"), node("Add", "c t", "y")]
+    x, w = normal(1, 10, 4), normal(4, 4, 1)
     x.tofile(tmp_path / "t.raw")
-    (x @ w[:, :, 0].T).tofile(tmp_path / "y.raw")
+    (x @ w[:, :, 0].T + x).tofile(tmp_path / "y.raw")
     assert inspector.compare(model(nodes, {"x": x.shape}, weights={"w": w}), tmp_path, x).ok
 
 

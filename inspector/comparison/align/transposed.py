@@ -48,9 +48,12 @@ def _orders(store: DumpSide, cache: ActivationCache, names: list[str]) -> Iterat
 
 def _transposed(graph: Graph) -> set[str]:
     """The results of Transposes, and what follows from them without any weights: that may be right in any order."""
-    names: set[str] = set()
+    names, weighted = set[str](), set[str]()
     for node in graph.nodes:
-        follows = not node.traits.heavy and node.traits.family != "Pooling" and not names.isdisjoint(node.reads)
-        if follows or node.traits.family == "Transpose":
+        if node.traits.family == "Transpose":
+            names.update(node.writes)
+        elif node.traits.heavy or node.traits.family == "Pooling" or not weighted.isdisjoint(node.reads):
+            weighted.update(() if node.traits.reads_shape else node.writes)
+        elif not names.isdisjoint(node.reads):
             names.update(node.writes)
     return names
