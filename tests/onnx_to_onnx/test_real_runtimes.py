@@ -57,6 +57,7 @@ MASKED = model(
 REFLECTED = model(
     "(float[1, 2, 9] x) => (float[1, 2, 13] y)", 'y = Pad <mode = "reflect"> (x, pads)', pads=[0, 0, 2, 0, 0, 2]
 )
+TALL = model("(float[2, R, 2] x) => (float[2, R, 2] y)", "y = Trilu (x)")
 
 
 def judge(runtime, file, source, inputs, tolerance=1e-3):
@@ -74,12 +75,12 @@ def without_known_faults(runtime):
     return replace(find_target(f"onnx-{runtime}"), faults=())
 
 
-KNOWN = {"gate": GATE, "gelu": GELU, "gemm": QUANTIZED, "mask": MASKED, "pad": REFLECTED}
+KNOWN = {"gate": GATE, "gelu": GELU, "gemm": QUANTIZED, "mask": MASKED, "pad": REFLECTED, "tall": TALL}
 
 
 @pytest.mark.parametrize(
     ("runtime", "name"),
-    [("opencv", name) for name in ("gate", "gelu", "gemm")]
+    [("opencv", name) for name in ("gate", "gelu", "gemm", "tall")]
     + [pytest.param("opencv4", name, marks=pytest.mark.opencv4) for name in ("gate", "gelu", "mask", "pad")],
 )
 def test_a_known_fault_is_avoided_with_no_run(runtime, name, tmp_path):

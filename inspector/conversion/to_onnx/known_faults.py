@@ -67,6 +67,13 @@ def _is_quantized_bias(graph: Graph, node: Node) -> bool:
     return any(_readers(graph, gemm, "QuantizeLinear") for gemm in gemms)
 
 
+def _may_be_tall(graph: Graph, node: Node) -> bool:
+    """Whether it takes the upper triangle of a matrix that could have more rows than columns."""
+    rows, columns = (graph.tensors[node.inputs[0]].shape or (None, None))[-2:]
+    is_wide = rows <= columns if isinstance(rows, int) and isinstance(columns, int) else rows and rows == columns
+    return bool(attributes(graph, node)["upper"]) and not is_wide
+
+
 def _is_grouped(graph: Graph, node: Node) -> bool:
     """Rockchip turns an average over the whole picture into a depthwise convolution."""
     if node.op == "AveragePool":
@@ -121,6 +128,14 @@ QUANTIZED_GEMM_BIAS = KnownFault(
     Repair(
         "OpenCV 5 is known to reject a quantized Gemm whose bias is dequantized, so the bias is stored as floats.",
         avoid=frozenset({"DequantizeLinear"}),
+    ),
+)
+TALL_TRIANGLE = KnownFault(
+    "Trilu",
+    _may_be_tall,
+    Repair(
+        "OpenCV 5 is known to get the upper triangle wrong where rows outnumber columns, so Trilu is decomposed.",
+        avoid=frozenset({"Trilu"}),
     ),
 )
 REORDERED_GROUPS = tuple(

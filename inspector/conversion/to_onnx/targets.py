@@ -1,7 +1,13 @@
 """The built-in targets for particular runtimes, and what each is known to lack or get wrong."""
 
 from inspector.conversion.target import Limit, add_target
-from inspector.conversion.to_onnx.known_faults import ERF_GELU, HARD_SIGMOID_GATE, QUANTIZED_GEMM_BIAS, REORDERED_GROUPS
+from inspector.conversion.to_onnx.known_faults import (
+    ERF_GELU,
+    HARD_SIGMOID_GATE,
+    QUANTIZED_GEMM_BIAS,
+    REORDERED_GROUPS,
+    TALL_TRIANGLE,
+)
 from inspector.conversion.to_onnx.target import ONNX
 
 _NOT_IN_OPENCV4 = """
@@ -20,7 +26,7 @@ OPENCV = ONNX.derive(
     "OpenCV 5's dnn module.",
     runtime="opencv",
     functions=False,
-    faults=(HARD_SIGMOID_GATE, ERF_GELU, QUANTIZED_GEMM_BIAS),
+    faults=(HARD_SIGMOID_GATE, ERF_GELU, QUANTIZED_GEMM_BIAS, TALL_TRIANGLE),
 )
 
 OPENCV4 = ONNX.derive(
