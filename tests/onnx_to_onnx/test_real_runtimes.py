@@ -58,6 +58,7 @@ REFLECTED = model(
     "(float[1, 2, 9] x) => (float[1, 2, 13] y)", 'y = Pad <mode = "reflect"> (x, pads)', pads=[0, 0, 2, 0, 0, 2]
 )
 TALL = model("(float[2, R, 2] x) => (float[2, R, 2] y)", "y = Trilu (x)")
+RESIZED = model("(float[1, 2, H, W] x) => (float[1, 2, ?, ?] y)", "y = Resize (x, , s)", s=np.float32([1, 1, 2, 2]))
 
 
 def judge(runtime, file, source, inputs, tolerance=1e-3):
@@ -91,7 +92,9 @@ def test_a_known_fault_is_avoided_with_no_run(runtime, name, tmp_path):
     judge(runtime, tmp_path / "out.onnx", source, inputs)
 
 
-@pytest.mark.parametrize("proto", [GATE, GELU, QUANTIZED, NORMALISED], ids=["gate", "gelu", "gemm", "norm"])
+@pytest.mark.parametrize(
+    "proto", [GATE, GELU, QUANTIZED, NORMALISED, RESIZED], ids=["gate", "gelu", "gemm", "norm", "mode"]
+)
 def test_evidence_alone_repairs_it(proto, tmp_path):
     source, inputs = written(proto, tmp_path)
     assert "Repair: " in inspector.convert(source, without_known_faults("opencv")).save(tmp_path / "out.onnx")

@@ -24,7 +24,8 @@ def forms(node: Node, b: OnnxBuilder) -> list[Callable[[], Results | None]]:
     is_plain = not node.domain and isinstance(node.attrs, Attributes) and not node.attrs.bodies
     if not (is_plain and (b.repair or b.target.limits) and b.target.has(node.op) and len(b.lowering) == 1):
         return []
-    offered = (with_its_axis_from_the_front, with_its_operands_swapped, on_four_axes, without_broadcasting)
+    offered = [with_its_axis_from_the_front, with_its_operands_swapped, on_four_axes, without_broadcasting]
+    offered += [with_its_defaults_stated] if b.repair else []  # A limit sees the defaults either way.
     return [partial(form, node, b) for form in offered] if len(node.outputs) == 1 else []
 
 
@@ -39,6 +40,12 @@ def with_its_axis_from_the_front(node: Node, b: OnnxBuilder) -> Tensor | None:
     if not isinstance(axis, int) or axis >= 0 or node.op in _AXIS_OF_THE_RESULT:
         return None
     return _again(node, b, operands, axis=b.axis(operands[0], axis))
+
+
+def with_its_defaults_stated(node: Node, b: OnnxBuilder) -> Tensor | None:
+    """The attributes that it left at their defaults are written out."""
+    attrs = b.attrs(node)
+    return _again(node, b, b.inputs(node), **attrs) if len(attrs) > len(node.attrs) else None
 
 
 def with_its_operands_swapped(node: Node, b: OnnxBuilder) -> Tensor | None:
