@@ -198,3 +198,14 @@ def test_a_sparse_weight_is_written_in_full():
     values, places = onnx.numpy_helper.from_array(np.float32([2]), "k"), onnx.numpy_helper.from_array(np.int64([1]))
     source.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [4]))
     converted(source)
+
+
+def test_a_slice_of_a_dynamic_axis_may_be_shorter_than_asked():
+    source = model(
+        "(float[N, L] x) => (float[?, ?] y)",
+        """rows = Shape <end = 1> (x)  cut = Slice (x, zero, rows, one)
+           square = Concat <axis = 0> (rows, rows)  y = Expand (cut, square)""",
+        zero=[0],
+        one=[1],
+    )
+    assert_same_at(source, (3, 5), (3, 1))

@@ -103,8 +103,10 @@ def _sliced(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
         return len(range(size)[slice_of(start, end, step, size)])
     if (start, step) != (0, 1):
         return None
-    # A table cut to a named length, as position embeddings are, is taken to be long enough.
-    return end if isinstance(end, str) else size if isinstance(end, int) and end >= 2**31 - 1 else None
+    if isinstance(end, str):
+        # A table cut to a named length, as position embeddings are, is taken to be long enough. No dynamic axis is.
+        return end if size == end or (isinstance(size, int) and size > 1) else None
+    return size if isinstance(end, int) and end >= 2**31 - 1 else None
 
 
 def _pad(node: Node, x: Sequence[Any], found: Shape | None) -> Shape | None:
