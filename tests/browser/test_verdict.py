@@ -9,9 +9,9 @@ rules = inspector.Registry()
 
 @rules.rule("Relu", to="caffe")
 def relu(node, b):
-    return b.layer("Clip", b.inputs(node), min=0.0, max=1e9)
+    return b.layer("Clip", b.inputs(node), min=0.0, max=1e10)
 
-np.save("bright.npy", np.float32([[1, -2, 3e9, 4]]))
+np.save("bright.npy", np.float32([[1, -2, 3e10, 4]]))
 conversion = inspector.convert(onnx.parser.parse_model(text), "caffe-master", rules=rules)
 assert inspector.compare(conversion).ok
 view = show(inspector.compare(conversion, inputs="bright.npy"), picture=False)"""

@@ -39,9 +39,9 @@ def run_cell(text):
 
 
 def test_the_view_keeps_the_settings_of_its_report(tmp_path):
-    settings = {"tolerance": 1e-9, "runtimes": ("reference", "numpy"), "seed": 4}
-    assert inspector.compare(leaky(1e-7)).ok
-    view = show(report := inspector.compare(leaky(1e-7), **settings))
+    settings = {"tolerance": 1e-12, "runtimes": ("reference", "numpy"), "seed": 4}
+    assert inspector.compare(leaky(1e-10)).ok
+    view = show(report := inspector.compare(leaky(1e-10), **settings))
     for _ in range(2):
         with pytest.raises(inspector.VerificationError) as caught:
             view.conversion.save(tmp_path / "out.prototxt")
