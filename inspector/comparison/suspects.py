@@ -21,7 +21,7 @@ from inspector.comparison.findings import Clue, Verdict
 from inspector.comparison.numerics.tolerances import float_types
 from inspector.comparison.segments import Segment
 from inspector.conversion.steps import Step
-from inspector.graph import Graph
+from inspector.graph import FORMATS, Graph
 from inspector.graph.traversal import ancestors
 from inspector.runtimes.runtime import Arrays
 
@@ -98,6 +98,8 @@ def probing_samples(comparator: Comparator, b: Graph, segment: Segment) -> Itera
     for number, start in enumerate(chain(starts, small)):
         found = chain(_changed_rows(a, b, segment, start.arrays), probes(a, nodes, start.arrays, (b, segment.b)))
         for label, arrays in found:
+            if FORMATS[b.format].only_float32 and any(map(_is_long, arrays.values())):
+                continue
             label += f", in {start.label}" * bool(number)
             yield Sample(label, arrays, False, True, _LARGEST, is_lenient, is_lenient)  # type: ignore[arg-type]
 
@@ -136,6 +138,11 @@ def _shows(comparator: Comparator, segment: Segment, sample: Sample, *, keep: bo
 
 
 _SHOWN = (Verdict.DIFFERS, Verdict.NAN, Verdict.SHAPE)
+
+
+def _is_long(value: object) -> bool:
+    """Whether these are integers with about as many digits as float32 has, or more."""
+    return isinstance(value, np.ndarray) and value.dtype.kind in "iu" and bool((np.abs(value / 2**23) > 1).any())
 
 
 def _is_nan(value: object) -> bool:

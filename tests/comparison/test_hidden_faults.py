@@ -210,6 +210,12 @@ def test_a_rule_of_the_user_is_tried_on_further_inputs(text, inputs, op, wrong):
     assert blamed(inspector.compare(inspector.convert(graph, "onnx", rules=rules))) == [{"y"}]
 
 
+def test_a_rule_to_caffe_is_not_tried_on_integers_that_float32_rounds():
+    graph, rules = written("Max x k y", {"x": ((2, 16), np.int64)}, k=2**24 - 1), inspector.Registry()
+    rules.rule("Max", to="caffe")(rules.find("onnx", "", "Max", "caffe").function)
+    inspector.compare(inspector.convert(graph, "caffe", rules=rules)).assert_ok()
+
+
 def int8(values, rounding=np.rint):
     step = np.abs(values).max() / 127
     return (rounding(values / step) * step).astype(np.float32)
