@@ -1,6 +1,7 @@
 """Running every segment on every sample, then each model whole; and any one segment again on demand."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -17,10 +18,10 @@ from inspector.comparison.execute.sides import ModelSide, Side
 from inspector.comparison.findings import Clue, Layer, Verdict
 from inspector.comparison.report import CulpritModel, Report
 from inspector.comparison.segments import Link, Segment, Sides, Trial, laid_out
-from inspector.comparison.whole import Outputs, WholeModels
+from inspector.comparison.whole import Outputs, WholeModels, is_for_background
 from inspector.graph import Graph
 from inspector.runtimes.filling import filling_notes
-from inspector.workers.background import background
+from inspector.workers.background import background, half_the_cores_for_blas
 
 if TYPE_CHECKING:
     from inspector.conversion.conversion import Conversion
@@ -58,9 +59,10 @@ class Comparator:
 
     def run(self, *, whole: bool = True) -> None:
         """Unless side b is a `whole` model, with every output, only its segments are run."""
+        is_long = is_for_background(self.a.runner, self.samples[0].arrays)
         for first in range(0, len(self.samples), _AT_ONCE):
             numbers = range(len(self.samples))[first : first + _AT_ONCE]
-            with background() as submit:
+            with half_the_cores_for_blas() if is_long else nullcontext(), background() as submit:
                 if whole:
                     self.whole.run_ahead(submit, numbers)
                 outputs = self._run_segments(numbers)

@@ -38,10 +38,11 @@ _CHAOTIC = 1e-2
 """Where rounding alone moves the outputs by this much, they could hide a fault, so parts of the model are run too."""
 
 
-def is_for_background(runner: Runner) -> bool:
-    """Whether a run of its model may go to a second process, and is long enough to gain by that."""
-    is_long = sum(tensor.nbytes for tensor in runner.graph.tensors.values()) > _BACKGROUND_BYTES
-    return is_long and runner.runtime.runs_in_background
+def is_for_background(runner: Runner, inputs: Arrays) -> bool:
+    """Whether a run of its model may go to a second thread, and is long enough to gain by that."""
+    guess = max((getattr(values, "nbytes", 0) for values in inputs.values()), default=0)  # For dynamic shapes.
+    nbytes = sum(tensor.nbytes if tensor.is_fixed else guess for tensor in runner.graph.tensors.values())
+    return nbytes > _BACKGROUND_BYTES and runner.runtime.runs_in_background
 
 
 @dataclass
@@ -95,7 +96,7 @@ class _Model:
                     done[number] = loaded(self._typed(inputs))
             return done
 
-        is_wanted = samples and is_for_background(self.runner) and not self.failure
+        is_wanted = not self.failure and any(is_for_background(self.runner, inputs) for inputs in samples.values())
         self._ahead = submit(run_all) if is_wanted else None
 
     def run(self, number: int, inputs: Arrays) -> Mapping[str, Value]:
@@ -152,8 +153,11 @@ class WholeModels:
         """Let the whole models run on these samples while the layers are compared."""
         samples = {number: self.comparator.samples[number] for number in numbers}
         for model in self.b:
-            model.run_ahead(submit, {number: self.comparator.b.inputs(x.arrays) for number, x in samples.items()})
-        self.a.run_ahead(submit, {number: sample.arrays for number, sample in samples.items() if sample.is_plain})
+            # If the runtime fuses nothing, the layers of a plain sample make up a whole run.
+            needed = {number: x for number, x in samples.items() if model.runner.runtime.optimises or not x.is_plain}
+            model.run_ahead(submit, {number: self.comparator.b.inputs(x.arrays) for number, x in needed.items()})
+        if self.a.runner.runtime.optimises:
+            self.a.run_ahead(submit, {number: sample.arrays for number, sample in samples.items() if sample.is_plain})
 
     def check(self, number: int, outputs: Outputs) -> None:
         """Compare the outputs of each whole model with those of side a's ops."""

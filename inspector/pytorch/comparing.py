@@ -185,7 +185,8 @@ class _Pair:
         """If the trace proves not to give the module's outputs, it starts again with a `checked` one."""
         call = binding.arguments
         with background() as submit:
-            ahead = submit(self._record, binding.arrays) if is_for_background(self.side.runner) else None
+            is_long = is_for_background(self.side.runner, binding.arrays)
+            ahead = submit(self._record, binding.arrays) if is_long else None
             traced = trace(self.module, call.args, call.kwargs, list(call.tensors), checked=checked)
             values, stop = ahead.result() if ahead else self._record(binding.arrays)
         escapes = (escape for found in traced.escapes.values() for escape in found if escape.kind != "size")

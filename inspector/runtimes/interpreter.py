@@ -25,6 +25,7 @@ class Interpreter(Runtime):
     name = "numpy"
     formats = ("caffe",)
     optimises = False
+    runs_in_background = True
 
     def describe(self) -> str:
         return f"the built-in Caffe interpreter (NumPy {np.__version__})"

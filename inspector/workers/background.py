@@ -1,13 +1,27 @@
-"""Running models on a second thread, in library processes of its own, so that both cores work."""
+"""Running models on a second thread, in library processes of its own, so that two cores work."""
 
+import os
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any
 
+from inspector.base.progress import shown_by
 from inspector.workers.process import Process, use_second_processes
 
 Submit = Callable[..., Future[Any]]
+
+
+class _Stop(threading.Event):
+    """Stands in for the thread's progress bars: it shows nothing, and once set it ends the loop that reports to it."""
+
+    def update(self, n: int, /) -> None:
+        if self.is_set():
+            raise CancelledError
+
+    def close(self) -> None:
+        pass
 
 
 @contextmanager
@@ -15,15 +29,21 @@ def background() -> Iterator[Submit]:
     """Yield a function that queues a call. What has not finished when the block ends is stopped."""
     futures: list[Future[Any]] = []
     used: set[Process] = set()
+    stop = _Stop()
+
+    def call(function: Callable[..., Any], *arguments: Any) -> Any:
+        with shown_by(lambda *_: stop):
+            return function(*arguments)
 
     def submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        futures.append(pool.submit(function, *arguments))
+        futures.append(pool.submit(call, function, *arguments))
         return futures[-1]
 
     with ThreadPoolExecutor(1, initializer=use_second_processes, initargs=(used.add,)) as pool:
         try:
             yield submit
         finally:
+            stop.set()
             pool.shutdown(wait=False, cancel_futures=True)
             try:
                 while running := [future for future in futures if not future.done()]:
@@ -33,3 +53,14 @@ def background() -> Iterator[Submit]:
             finally:
                 for process in list(used):
                     process.is_halted = False
+
+
+@contextmanager
+def half_the_cores_for_blas() -> Iterator[None]:
+    """Between NumPy's matrix products its threads spin, which takes the cores from the runtimes' processes."""
+    from threadpoolctl import ThreadpoolController
+
+    blas = ThreadpoolController().select(user_api="blas")
+    threads = min((library["num_threads"] for library in blas.info()), default=1)
+    with blas.limit(limits=max(1, min(threads, (os.cpu_count() or 1) // 2))):
+        yield

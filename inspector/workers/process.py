@@ -54,7 +54,7 @@ class _Child:
                 stdin=their_input,
                 stdout=their_output,
                 stderr=self.log,
-                env=_environment(python),
+                env=_environment(python, library),
                 **hosts.DETACHED,  # Interrupting a cell is for us to handle.
             )
         except OSError as error:
@@ -117,11 +117,13 @@ class _Child:
         return ": ".join([ending, *map(_tidy, reasons[:1])])
 
 
-def _environment(python: str) -> dict[str, str]:
+def _environment(python: str, library: str) -> dict[str, str]:
     environment = {**os.environ, "GLOG_minloglevel": "2", "MPLBACKEND": "agg", "LC_ALL": "C.UTF-8"}
     environment["ORT_DISABLE_TELEMETRY"] = "1"  # Or it would report each model that it loads to its makers.
     # Large pages: much of a cheap op's time otherwise goes to faulting in the memory for its result.
     environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+    if library == "onnxruntime":  # It has no use for NumPy's threads, which spin while they wait.
+        environment["OPENBLAS_NUM_THREADS"] = "1"
     if python == sys.executable:
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     return environment

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import CancelledError
 
 import numpy as np
 import onnx
@@ -12,6 +14,7 @@ from onnx import helper
 import inspector
 from inspector import runtimes
 from inspector.base.errors import RunError
+from inspector.base.progress import track
 from inspector.comparison import Verdict, whole
 from inspector.runtimes.builtin import OnnxRuntime
 from inspector.workers.background import background
@@ -73,6 +76,33 @@ def test_wrong_values_from_the_background_are_judged(tmp_path, monkeypatch):
     path = saved(tmp_path / "m.onnx", [*gate("x", "a"), node("Tanh", "a", "y")])
     assert blamed(inspector.compare(path, **ON_OPENCV)) == [{"a_gate", "a"}]
     inspector.compare(path, path).assert_ok()
+
+
+@pytest.mark.parametrize("changed", [{}, {"w2": normal(6, 6, 3, 3, seed=9)}])
+@pytest.mark.parametrize("to", ["onnx", "caffe"])
+def test_whole_runs_in_the_background_change_no_report(monkeypatch, to, changed):
+    a, b = residual_net(), inspector.convert(residual_net(changed), to).result
+    alone = inspector.compare(a, b)
+    assert alone.ok == (not changed)
+    monkeypatch.setattr(whole, "_BACKGROUND_BYTES", 0)
+    shared = inspector.compare(a, b)
+    assert (shared.layers, shared.summary()) == (alone.layers, alone.summary())
+
+
+def test_an_interrupt_ends_a_loop_of_our_own_in_the_background():
+    started = threading.Event()
+
+    def run():
+        for _ in track(range(100_000), "Running"):
+            started.set()
+            time.sleep(0.01)
+
+    with pytest.raises(KeyboardInterrupt), background() as submit:
+        future = submit(run)
+        assert started.wait(60)
+        raise KeyboardInterrupt
+    with pytest.raises(CancelledError):
+        future.result()
 
 
 def test_an_interrupt_ends_a_run_in_the_background():
