@@ -111,6 +111,15 @@ def test_rounded_weights_are_called_that(name, dtype):
     assert change.details[0].endswith(f"are A's rounded to {np.dtype(dtype)}.")
 
 
+def test_quantized_weights_are_told_by_their_type():
+    table = normal(8, 4)
+    a, b = (
+        model([node("Gather", "table x", "y")], {"x": ((2,), np.int64)}, weights={"table": values})
+        for values in (table, (table * 40).astype(np.int8))
+    )
+    assert "The weights data are float32 in A and int8 in B." in inspector.diff(a, b).summary()
+
+
 def test_weights_that_barely_differ_are_not_called_permuted():
     (change,) = inspector.diff(
         residual_net(), residual_net({"w2": WEIGHTS["w2"] + normal(6, 6, 3, 3, seed=1) * 1e-7})

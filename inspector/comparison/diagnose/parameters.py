@@ -164,7 +164,8 @@ def weight_clue(
         if exactly and x.shape != y.shape and are_equal(x, y.reshape(x.shape)):
             return _other_shape(name, x.shape, y.shape)
         y = y.reshape(x.shape)
-    if exactly and x.dtype != y.dtype and are_equal(x, y):
+    is_quantized = (x.dtype.kind in "iu") != (y.dtype.kind in "iu") and x.shape == y.shape and x.size > _FEW
+    if exactly and x.dtype != y.dtype and (is_quantized or are_equal(x, y)):
         return _other_type(name, x.dtype, y.dtype)
     if are_equal(x, y) or (x.shape == y.shape and rescaled and _is_alike(x, y, rescaled)):
         return None
@@ -226,4 +227,6 @@ def _sorted_along(x: np.ndarray, axis: int) -> np.ndarray:
 def _is_alike(x: np.ndarray, y: np.ndarray, rescaled: bool) -> bool:
     if rescaled:
         x, y = _directions(x), _directions(y)
-    return bool(np.allclose(x, y, rtol=1e-5, atol=1e-5 * float(np.abs(x).max(initial=0))))
+    atol = 1e-5 * float(np.abs(x).max(initial=0))
+    # Most guesses fail in the first few values.
+    return all(np.allclose(ours, theirs, rtol=1e-5, atol=atol) for ours, theirs in ((x.flat[:64], y.flat[:64]), (x, y)))
