@@ -54,7 +54,9 @@ def test_edit_undo_repeat_compare_and_save(notebook, suffix, stride):
     notebook.until("len(view.session.edits)", 5)
     drawing.click("mean")
     press(cell, "Add as output")
+    drawing.until("boxes", lambda boxes: boxes.count("mean") == 2)  # The op, and the new output.
     drawing.click("softmax")
+    expect(cell.get_by_label("Name of the op")).to_have_value("softmax")
     press(cell, "Remove")
     drawing.until("boxes", lambda boxes: "softmax" not in boxes)
     press(cell, "Undo")

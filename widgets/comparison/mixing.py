@@ -98,7 +98,8 @@ class MixingView(Markup):
         ask = f'<span class="gi-keys">{back}{on}</span>{ask}'
         if self.mix is None:
             return f'<div class="gi-bar gi-mix">{ask}</div>'
-        found = f"<b>{escape(self.mix.headline)}</b> {markup.muted(some(self.mix.float_ops))}"
+        names = markup.muted(some(self.mix.float_ops)) if self.mix.float_ops else ""
+        found = f"<b>{escape(self.mix.headline)}</b> {names}"
         save = markup.button("Save this model", "save")
         saved = markup.note(self._saved) if self._saved else ""
         return f'<div class="gi-bar gi-mix">{ask}<span class="gi-grow">{found}</span>{save}</div>{saved}'
