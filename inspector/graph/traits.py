@@ -33,8 +33,8 @@ class Traits:
     """Runtimes compute it to an absolute accuracy, however small the result."""
     statistics: bool = False
     """It sums over a whole feature map."""
-    errs_evenly: bool = False
-    """It multiplies by rounded sines or gates, so a result that should be zero may err as much as the largest."""
+    even_axes: int = 0
+    """It multiplies by rounded sines or gates, so along this many last axes a zero may err as much as the largest."""
     cumulative: bool = False
     """Its last element sums a whole axis."""
     ranking: bool = False

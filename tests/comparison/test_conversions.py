@@ -9,6 +9,8 @@ from onnx import helper
 import inspector
 from inspector import examples
 from inspector.comparison import Verdict
+from inspector.comparison.execute.runner import Runner
+from inspector.comparison.numerics.tolerances import Judge
 from inspector.formats import caffe
 from inspector.graph import Held
 from inspector.oplab.catalog import entries_of
@@ -217,3 +219,12 @@ def test_real_caffe_is_the_judge_where_there_is_one():
 def test_right_conversions_that_seeded_inputs_could_hold_back(source, op, case):
     graph = next(x for entry in entries_of(op, source) for x in entry.grid if case in repr(x)).graph
     inspector.compare(inspector.convert(graph, "caffe" if source == "onnx" else "onnx")).assert_ok()
+
+
+def test_a_loud_signal_does_not_hide_a_fault_in_the_spectrum_of_a_quiet_one():
+    x = normal(2, 32, 1) * np.float32([1000, 1])[:, None, None]
+    gains = [np.float32([1, gain])[:, None, None] for gain in (1, 1.001)]
+    a, b = (model([node("Mul", "x k", "m"), node("DFT", "m", "y")], {"x": x.shape}, weights={"k": k}) for k in gains)
+    want, got = (inspector.run(graph, x)["y"] for graph in (a, b))
+    judge = Judge(Runner(a, inspector.runtimes.get("onnxruntime")), a.nodes[1:], {"m": x})
+    assert not judge.check("y", want, got).ok

@@ -165,8 +165,8 @@ class DriftJudge:
             if producer and not producer.pointwise:
                 # A sum rounds at the size of its terms, however small the result.
                 reach = reach + (values != 0) * (local_scale(value) / 4)
-            if producer and producer.errs_evenly:
-                reach = reach + np.abs(values).max() / 4
+            if producer and producer.even_axes:
+                reach = reach + local_scale(value, producer.even_axes) / 4
             if breaks_ties:
                 reach = reach + 1e-20
             if signs is not None:

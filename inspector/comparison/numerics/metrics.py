@@ -151,11 +151,11 @@ def movement(want: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(moved), moved, 0)
 
 
-def local_scale(want: np.ndarray) -> np.ndarray:
+def local_scale(want: np.ndarray, even_axes: int = 0) -> np.ndarray:
     """The magnitude that each element's error is relative to, as an array that broadcasts to `want`.
 
     It is the tensor's largest magnitude, but less in a channel, row or range that is far smaller than that, and no
-    mask counts for any element but its own.
+    mask counts for any element but its own. The last `even_axes` share one scale.
 
     >>> local_scale(np.array([[640.0] * 16, [0.5] * 16]))[:, 0].tolist()
     [640.0, 4.0]
@@ -163,6 +163,10 @@ def local_scale(want: np.ndarray) -> np.ndarray:
     if want.dtype.kind == "c":
         want = np.abs(want)
     values = _as_floats(want, want)[0]
+    if even_axes:
+        axes = tuple(range(values.ndim))[-even_axes:]
+        largest = np.abs(values).max(axes, keepdims=True, initial=0, where=np.isfinite(values))
+        values = np.broadcast_to(largest, want.shape)
     magnitudes = np.asarray(np.abs(values))
     if _ordinary_limit(values.min(initial=0), values.max(initial=0)) == math.inf:
         return scale_by_group(magnitudes)

@@ -87,8 +87,8 @@ class Judge:
             return replace(outcome, verdict=Verdict.NOT_COMPARED, note="It is all NaN on both sides.", weak=True)
         if want.dtype.kind in "OSU" or (outcome.ok and metrics.max_abs <= rtol * least_scale(metrics.scale)):
             return outcome
-        is_local = tolerance_of(want.dtype) and not any(node.traits.errs_evenly for node in self.nodes)
-        scale = local_scale(want) if is_local else np.asarray(metrics.scale or 1)
+        even_axes = self.nodes[-1].traits.even_axes if self.nodes else 0
+        scale = local_scale(want, even_axes) if tolerance_of(want.dtype) else np.asarray(metrics.scale or 1)
         allowed = self._allowed(scale, outcome, rtol)
         if outcome.ok and metrics.max_abs <= allowed.min():
             return outcome

@@ -81,7 +81,7 @@ add("Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf GRU Gelu HardSigmoid LSTM
 add("Mish RNN Selu Sigmoid Sin Sinh Softplus Swish Tanh", approximated=True)
 add("GroupNormalization InstanceNormalization MeanVarianceNormalization", statistics=True)
 add("Add And Equal Max Mean Min Mul Or Sum Xor", commutative=True)
-add("DFT STFT", errs_evenly=True)
+add("DFT STFT", even_axes=2)
 add("CumSum", cumulative=True)
 add("ArgMax ArgMin Hardmax TopK", ranking=True)
 add("Cast DequantizeLinear DynamicQuantizeLinear QuantizeLinear", quantizing=True)
