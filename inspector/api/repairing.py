@@ -170,6 +170,8 @@ class _Candidate:
             at(node, f"the {node.op} takes another form", skip=n) for n in range(_MOST_FORMS + 1) for node in nodes
         ]
         changes += [barrier(node) for node in (*nodes, *before) if node not in inner]
+        fence = "a LeakyRelu of slope 1 precedes the {}, as a barrier against fusion"
+        changes += [at(node, fence.format(node.op), fences=frozenset({node.op})) for node in nodes]
         return list(dict.fromkeys(changes))
 
 

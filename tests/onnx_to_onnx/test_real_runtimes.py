@@ -161,6 +161,13 @@ def test_rockchip_gets_no_chance_to_reorder_a_grouped_convolution(name, tmp_path
     judge("rknn", tmp_path / "out.onnx", source, inputs, 5e-3)
 
 
+@pytest.mark.rknn
+def test_evidence_alone_finds_a_barrier_that_rockchip_respects(tmp_path):
+    source, inputs = written(reordering(next(iter(REORDERED.values()))), tmp_path)
+    assert "Repair: " in inspector.convert(source, without_known_faults("rknn")).save(tmp_path / "out.onnx")
+    judge("rknn", tmp_path / "out.onnx", source, inputs, 5e-3)
+
+
 def test_only_reordered_groups_get_a_barrier():
     for body in REORDERED.values():
         assert ops(converted(reordering(body), "onnx-rknn")[1]).count("LeakyRelu") == 1

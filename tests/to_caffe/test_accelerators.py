@@ -98,6 +98,11 @@ def depthwise_then_channels_last(m):
     return m.op("Transpose", maps, perm=[0, 2, 3, 1])
 
 
+def channels_exchanged_after_a_mean_over_time(m):
+    means = m.op("GlobalAveragePool", m.input(normal(1, 8, 6)))
+    return m.op("Concat", *reversed(m.op("Split", means, [4, 4], axis=1, outputs=2)), axis=1)
+
+
 def channels_exchanged_after_groups(m):
     def grouped(x, groups):
         return m.op("Conv", x, normal(24, 24 // groups, 3, 3), group=groups, pads=[1] * 4)
@@ -123,7 +128,7 @@ NETS = [
     *(focus, yolo_head, channel_shuffle, squeeze_and_excite, biases_and_gains_off_the_channels, exponential),
     *(scalar_input, upsampling_of_many_channels, linear_layer_after_a_reshape, flattened_and_joined),
     *(average_with_padded_rows, space_to_depth, transformer_block, unused_input),
-    *(depthwise_then_channels_last, channels_exchanged_after_groups),
+    *(depthwise_then_channels_last, channels_exchanged_after_groups, channels_exchanged_after_a_mean_over_time),
 ]
 
 

@@ -183,8 +183,11 @@ class ViewBuilder(CaffeBuilder):
         return bottoms
 
     def _fenced(self, blob: Tensor) -> Tensor:
-        """The same values, from a layer that Rockchip's optimizer does not see through."""
-        return super()._layer("Eltwise", [blob, blob], [], {"operation": "MAX"})[0]
+        """The same values, from a layer that Rockchip's optimizer does not see through.
+
+        An Eltwise MAX will not do: on the shape 1×C×1 that optimizer never ends.
+        """
+        return super()._layer("ReLU", [blob], [], {"negative_slope": 1.0})[0]
 
     def _calls(self, node: Node, bottoms: list[Tensor], asked: _Call, tops: list[Tensor]) -> Iterator[_Call]:
         """The ways to write a layer, those that need no Reshape first."""
