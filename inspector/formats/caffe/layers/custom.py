@@ -1,5 +1,6 @@
 """Layers that we do not know, and the declarations with which a user makes them known."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -24,6 +25,9 @@ class Declaration:
 
 
 DECLARED: dict[str, Declaration] = {}
+
+_ONE_AT_A_TIME = threading.RLock()
+"""Comparing runs a model on two threads, and a user's function may keep buffers, or return one that it fills again."""
 
 
 def declare_layer(
@@ -104,8 +108,9 @@ class Custom(Layer):
             raise LayerError("It has no forward pass.", f"Give one with declare_layer({self.key!r}, forward=...).")
         try:
             # Copies, since a function that works in place must not change what other layers read.
-            tops = function([x.copy() for x in bottoms], [blob.copy() for blob in blobs], self.fields)
-            arrays = [np.asarray(top, np.float32) for top in ([tops] if isinstance(tops, np.ndarray) else tops)]
+            with _ONE_AT_A_TIME:
+                tops = function([x.copy() for x in bottoms], [blob.copy() for blob in blobs], self.fields)
+                arrays = [np.array(top, np.float32) for top in ([tops] if isinstance(tops, np.ndarray) else tops)]
         except Exception as error:
             raise LayerError(f"Its declared forward pass raised {error!r}.") from error
         return self._counted(arrays, "array")
