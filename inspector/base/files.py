@@ -113,7 +113,7 @@ def staged(
                 if companions:
                     _swap([*companions, path], new, old)
                 else:
-                    (new / path.name).replace(path)
+                    _move(new / path.name, path, path)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}.") from error
 
@@ -163,13 +163,23 @@ def is_among(path: Path, files: Iterable[Path]) -> bool:
     return any(file.exists() and path.samefile(file) for file in files)
 
 
+def _move(origin: Path, destination: Path, replaced: Path) -> None:
+    try:
+        origin.replace(destination)
+    except PermissionError as error:
+        if os.name != "nt" or not replaced.exists():
+            raise
+        # Windows says no more than "Access is denied".
+        raise InputError(f"{replaced}: cannot be written: it is open in another program, or is read-only.") from error
+
+
 def _swap(paths: list[Path], new: Path, old: Path) -> None:
     """The old main file (last in `paths`) is moved out first and the new one in last, so no mixed pair is seen."""
     moves = [(path, old / path.name) for path in reversed(paths) if path.exists()]
     moves += [(new / path.name, path) for path in paths]
     try:
         for origin, destination in moves:
-            origin.replace(destination)
+            _move(origin, destination, paths[-1].with_name(origin.name))
     except BaseException:
         for origin, destination in reversed(moves):
             if destination.exists() and not origin.exists():

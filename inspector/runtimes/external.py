@@ -28,7 +28,7 @@ class _External(StagedRuntime):
 
     @property
     def process(self) -> Process:
-        return process_for(self.library, os.environ[self.variable])
+        return process_for(self.library, self.variable)
 
     def describe(self) -> str:
         return self.title if self.absence() else f"{self.title.split()[0]} {self.process.about()['version']}"

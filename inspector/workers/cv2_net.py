@@ -1,5 +1,6 @@
 """OpenCV, in its own process: version 4 reads Caffe's files and ONNX, and 5 only ONNX."""
 
+import os
 from typing import Any
 
 import cv2
@@ -13,10 +14,18 @@ def about() -> Any:
 class OpenCVNet:
     def __init__(self, model: str, weights: str = "", fuses: bool = True) -> None:
         if weights:
-            self.net = cv2.dnn.readNetFromCaffe(model, weights)  # type: ignore[attr-defined]
+            files = [model, weights] if _can_open(model + weights) else [_content(model), _content(weights)]
+            self.net = cv2.dnn.readNetFromCaffe(*files)  # type: ignore[attr-defined]
             self.net.enableFusion(fuses)
-        else:
+        elif _can_open(model):
             self.net = cv2.dnn.readNetFromONNX(model)
+        else:
+            before, (folder, name) = os.getcwd(), os.path.split(model)  # noqa: PTH109
+            os.chdir(folder)  # Where it then looks for external weights.
+            try:
+                self.net = cv2.dnn.readNetFromONNX(name if _can_open(name) else _content(name))
+            finally:
+                os.chdir(before)
 
     def tensors(self, inputs: Any, wanted: Any) -> Any:
         self._feed(inputs)
@@ -35,6 +44,15 @@ class OpenCVNet:
     def _feed(self, inputs: Any) -> None:
         for name, values in inputs.items():
             self.net.setInput(values, name)
+
+
+def _can_open(path: str) -> bool:
+    """On Windows, OpenCV opens only paths in ASCII, which a user's temporary folder need not be."""
+    return os.name != "nt" or path.isascii()
+
+
+def _content(path: str) -> np.ndarray:
+    return np.fromfile(path, np.uint8)
 
 
 def _array(values: Any) -> np.ndarray:

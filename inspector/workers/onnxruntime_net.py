@@ -1,4 +1,4 @@
-"""onnxruntime, in its own process.
+"""onnxruntime, in its own process. It keeps to Python 3.8, as an environment with a GPU build may be old.
 
 It exchanges the types that are not NumPy's own only as raw memory. Such a tensor travels as a dict of TensorProto's
 fields: `dims`, `data_type` and `raw_data`.
@@ -60,7 +60,7 @@ class OrtNet:
             options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
         options.add_session_config_entry("session.disable_prepacking", str(int(not prepacks)))
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if provider == "CUDAExecutionProvider":
+        if provider == "CUDAExecutionProvider" and hasattr(onnxruntime, "preload_dlls"):  # New in 1.21.
             onnxruntime.preload_dlls()
         source = model if isinstance(model, str) else model.tobytes()
         self.session = onnxruntime.InferenceSession(source, options, providers=[provider], enable_fallback=0)
@@ -70,19 +70,19 @@ class OrtNet:
 
     def hold(self, inputs: dict[str, Any]) -> None:
         """Keep these inputs for every run."""
-        self.held |= _feeds(inputs)
+        self.held.update(_feeds(inputs))
 
     def hold_from_file(self, name: str, path: str, offset: int, dtype: str, shape: list[int]) -> None:
         self.held[name] = np.fromfile(path, dtype, math.prod(shape), offset=offset).reshape(shape)
 
     def run(self, inputs: dict[str, Any], outputs: list[str], raw: list[str]) -> list[Any]:
         """Those of the outputs that are in `raw` come back as raw memory."""
-        feeds = _feeds(inputs) | self.held
+        feeds = {**_feeds(inputs), **self.held}
         if not raw:
             return self.session.run(outputs, feeds)
         wrap = onnxruntime.OrtValue.ortvalue_from_numpy
         feeds = {name: wrap(value) if isinstance(value, np.ndarray) else value for name, value in feeds.items()}
-        results = zip(outputs, self.session.run_with_ort_values(outputs, feeds), strict=True)
+        results = zip(outputs, self.session.run_with_ort_values(outputs, feeds))  # noqa: B905
         return [_to_raw(value) if name in raw else value.numpy() for name, value in results]
 
     def end_profile(self) -> str:

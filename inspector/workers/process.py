@@ -136,8 +136,9 @@ def _tidy(said: str) -> str:
 class Process:
     """It starts when it is first needed, and again after it has died. It ends with ours, however that ends."""
 
-    def __init__(self, python: str, library: str) -> None:
+    def __init__(self, python: str, library: str, variable: str = "") -> None:
         self.python, self.library = python, library
+        self._subject = f"{variable} is {python}, which" if variable else python
         self.starts, self.is_halted = 0, False
         self._about: dict[str, Any] = {}
         self._child: _Child | None = None
@@ -201,7 +202,7 @@ class Process:
             try:
                 self._about = child.ask(None)
             except RunError as error:
-                raise RunError(f"{self.python} cannot import {self.library}: {error}") from error
+                raise RunError(f"{self._subject} cannot import {self.library}: {error}.") from error
             child.has_answered = True
             if "warning" in self._about:
                 warnings.warn(self._about["warning"], stacklevel=1)
@@ -216,9 +217,10 @@ def use_second_processes(on_use: Callable[[Process], None]) -> None:
     _on_use.set(on_use)
 
 
-def process_for(library: str, python: str = sys.executable) -> Process:
-    on_use = _on_use.get()
-    process = _process(library, python, on_use is not None)
+def process_for(library: str, variable: str = "") -> Process:
+    """In the Python that this environment variable names, or else in ours."""
+    on_use, python = _on_use.get(), os.environ.get(variable) if variable else None
+    process = _process(library, python or sys.executable, variable if python else "", on_use is not None)
     if on_use:
         on_use(process)
     return process
@@ -226,19 +228,14 @@ def process_for(library: str, python: str = sys.executable) -> Process:
 
 def onnxruntime_process() -> Process:
     """ONNXRUNTIME_PYTHON may name another environment's build, such as one for a GPU."""
-    return process_for("onnxruntime", _checked(os.environ.get("ONNXRUNTIME_PYTHON") or sys.executable))
+    return process_for("onnxruntime", "ONNXRUNTIME_PYTHON")
 
 
 @cache
-def _checked(python: str) -> str:
-    if not shutil.which(python):
-        raise InputError(f"ONNXRUNTIME_PYTHON is {python}, which is not a program.")
-    return python
-
-
-@cache
-def _process(library: str, python: str, is_second: bool) -> Process:
-    return Process(python, library)
+def _process(library: str, python: str, variable: str, is_second: bool) -> Process:
+    if variable and not shutil.which(python):
+        raise InputError(f"{variable} is {python}, which is not a program.")
+    return Process(python, library, variable)
 
 
 class RemoteNet:

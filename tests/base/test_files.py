@@ -35,3 +35,15 @@ def test_a_sequence_is_written_member_by_member(tmp_path):
     write_npz(tmp_path / "y.npz", [("y", [np.ones(3), np.ones(1)])])
     with np.load(tmp_path / "y.npz") as archive:
         assert {name: values.shape for name, values in archive.items()} == {"y[0]": (3,), "y[1]": (1,)}
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows refuses to replace an open file")
+@pytest.mark.parametrize(("names", "held"), [("a", "a"), ("ab", "a"), ("ab", "b")])
+def test_a_file_that_is_open_elsewhere_is_named_and_kept(tmp_path, names, held):
+    for name in names:
+        (tmp_path / name).write_text("old")
+    refused = pytest.raises(InputError, match=f"{held}: cannot be written: it is open in another program")
+    with (tmp_path / held).open(), refused, staged(tmp_path / "a", check=lambda _: None) as scratch:
+        for name in names:
+            scratch.with_name(name).write_text("new")
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == dict.fromkeys(names, "old")

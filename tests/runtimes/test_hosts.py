@@ -5,7 +5,9 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import threading
+import venv
 
 import numpy as np
 import onnx
@@ -112,6 +114,20 @@ def test_any_tensor_can_be_dumped(name, tmp_path):
     assert report.ok and [layer.tensor_a for layer in report.layers] == [name]
 
 
+@pytest.mark.parametrize(("name", "external"), [("模 型.onnx", False), ("模 型.onnx", True), ("model.onnx", True)])
+def test_opencv_opens_files_under_any_name(name, external, tmp_path, monkeypatch):
+    (folder := tmp_path / "é 李").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    model = parse("g (float[1, 3] x) => (float[1, 3] y) { y = Mul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([[1, 2, 3]]), "w"))
+    if external:
+        onnx.external_data_helper.set_external_data(weight := model.graph.initializer[0], "weights")
+        (folder / "weights").write_bytes(weight.raw_data)
+        weight.ClearField("raw_data")
+    (folder / name).write_bytes(model.SerializeToString())
+    inspector.compare(folder / name, runtimes=("onnxruntime", "opencv")).assert_ok()
+
+
 def with_fake_onnxruntime(folder, build, *others):
     """What a new Python says of its runtimes, and its warnings, where this build has the folder."""
     (folder / "onnxruntime").mkdir()
@@ -144,6 +160,14 @@ def test_a_working_gpu_build_is_offered_with_its_telemetry_off(tmp_path):
 def test_a_wrong_python_for_onnxruntime_is_named(monkeypatch):
     monkeypatch.setenv("ONNXRUNTIME_PYTHON", "no-such-python")
     with pytest.raises(InputError, match="ONNXRUNTIME_PYTHON is no-such-python"):
+        looping()(1)
+
+
+@pytest.mark.linux
+def test_a_python_without_onnxruntime_is_named(monkeypatch, tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    monkeypatch.setenv("ONNXRUNTIME_PYTHON", str(tmp_path / "bin" / "python"))
+    with pytest.raises(RunError, match=r"ONNXRUNTIME_PYTHON is .*, which cannot import onnxruntime: .*No module.*'\.$"):
         looping()(1)
 
 
