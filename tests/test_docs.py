@@ -22,11 +22,23 @@ def test_examples_run(page, tmp_path):
     run_examples(page, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+    places = re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", prose)
+    assert [(file, name) for file, name in places if name not in anchors(page.parent / (file or page.name))] == []
+
+
+def test_each_problem_in_the_readme_leads_to_one_page_and_one_notebook():
+    rows = re.findall(r"^\| (?:My|I) .*", PAGES[0].read_text("utf-8"), re.MULTILINE)
+    assert [re.findall(r"\]\((\w+)/", row) for row in rows] == [["docs", "notebooks"]] * 5
 
 
 def test_the_api_reference_is_current():
