@@ -27,6 +27,7 @@ MODELS = [rich_model(), parse(LAYERS, weights={"w": normal(16, 2, 3, 3)})]
 MODELS += map(parse, (BRANCHES, CALLS, DEFINED, FOR, SCAN, HEADS))
 
 
+@pytest.mark.linux
 def test_each_is_refused_under_a_cap_on_memory(tmp_path):
     files = hostile.files(tmp_path)
     for (path, expected), (said, _) in zip(files.items(), hostile.opened_under_cap(files), strict=True):
@@ -34,6 +35,7 @@ def test_each_is_refused_under_a_cap_on_memory(tmp_path):
         assert said == "opened" or said.startswith(f"{path}: ")
 
 
+@pytest.mark.linux
 def test_no_op_aborts_onnxs_own_inference(tmp_path):
     """That is compiled code, and it runs in the user's process."""
     schemas = [schema for schema in onnx.defs.get_all_schemas_with_history() if not schema.domain]

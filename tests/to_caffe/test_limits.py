@@ -101,6 +101,7 @@ def said():
     return json.loads(subprocess.check_output(command, input=models, text=True, env=environment, cwd=root))
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("name", CASES)
 def test_huge_shapes_take_little_memory(said, name):
     assert CASES[name][2] in said[name]
