@@ -2,7 +2,8 @@
 
     python -m benchmarks.mutations [PAIRS] [--first SEED]
 
-Even seeds mutate a model, and half of those rewrite it too. Odd seeds only rewrite it, which must raise no alarm.
+Even seeds mutate a model, and half of those rewrite it too. Odd seeds only rewrite it, which must raise no alarm
+unless plain onnxruntime tells the two apart all the same.
 """
 
 import argparse
@@ -90,6 +91,8 @@ def outcome(seed):
     """The kind of change, whether the verdict was right, and the report."""
     a, b, kind = draw(seed)
     report = inspector.compare(to_proto(a), to_proto(b))
+    if kind == "rewritten" and not report.ok and are_told_apart(a, b, np.random.default_rng(seed)):
+        kind = "rewritten, and told apart by a rounding"  # Such as that of a Softmax to 1, before a Floor.
     return kind, report.ok == (kind == "rewritten"), report
 
 

@@ -21,7 +21,7 @@ from inspector.comparison.findings import Clue, Verdict
 from inspector.comparison.numerics.tolerances import float_types
 from inspector.comparison.segments import Segment
 from inspector.conversion.steps import Step
-from inspector.graph import FORMATS, Graph
+from inspector.graph import FORMATS, Graph, Node, Tensor
 from inspector.graph.traversal import ancestors
 from inspector.runtimes.runtime import Arrays
 
@@ -106,16 +106,23 @@ def probing_samples(comparator: Comparator, b: Graph, segment: Segment) -> Itera
 
 def _changed_rows(a: Graph, b: Graph, segment: Segment, inputs: Arrays) -> Iterator[tuple[str, Arrays]]:
     """Indices of the rows in which two tables differ, for each input that may hold such indices."""
-    for node, twin in zip(segment.a, segment.b, strict=False):
-        if node.op != twin.op or node.traits.roles.get(1) != "index" or node.traits.tables:
-            continue
-        ours, theirs = a.tensors[node.inputs[0]], b.tensors[twin.inputs[0]]
-        if ours.is_constant and theirs.is_constant and ours.shape == theirs.shape:
-            rows = np.unique(np.nonzero(ours.read() != theirs.read())[node.attrs.get("axis", 0)])
+    for (ours, axis), (theirs, _) in zip(_tables(a, segment.a), _tables(b, segment.b), strict=False):
+        if ours.shape == theirs.shape:
+            rows = np.unique(np.nonzero(ours.read() != theirs.read())[axis])
             for name, values in inputs.items() if rows.size else ():
                 if values.dtype.kind in "iu":
                     changed = np.resize(rows, values.shape).astype(values.dtype)
                     yield f"{name!r} pointing at the rows that differ", {**inputs, name: changed}
+
+
+def _tables(graph: Graph, nodes: Iterable[Node]) -> Iterator[tuple[Tensor, int]]:
+    """The constants that these ops look rows up in, in their bodies too, each with the axis of its rows."""
+    for node in nodes:
+        is_lookup = node.traits.roles.get(1) == "index" and not node.traits.tables
+        if is_lookup and (table := graph.tensors[node.inputs[0]]).is_constant:
+            yield table, node.attrs.get("axis", 0)
+        for _, body in sorted(FORMATS[graph.format].bodies(graph, node).items()):
+            yield from _tables(body, body.nodes)
 
 
 def _shows(comparator: Comparator, segment: Segment, sample: Sample, *, keep: bool = False) -> bool:

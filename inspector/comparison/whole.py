@@ -25,6 +25,7 @@ from inspector.comparison.numerics.drift import COARSE_LIMIT, NOTABLE, DriftJudg
 from inspector.comparison.numerics.metrics import Check
 from inspector.comparison.segments import Link, Segment, paired
 from inspector.graph import Graph
+from inspector.graph.traversal import descendants
 from inspector.runtimes.runtime import Arrays, Runtime, WholeModel
 from inspector.workers.background import Submit
 
@@ -58,9 +59,7 @@ class Outputs:
     def defined(self, graph: Graph) -> "Outputs":
         """Only the outputs that no undefined tensor of the graph leads to."""
         reached = set(self.undefined if self.undefined <= graph.tensors.keys() else graph.tensors)
-        for node in graph.nodes if reached else ():
-            if not reached.isdisjoint(node.reads):
-                reached.update(node.writes)
+        reached.update(name for node in descendants(graph.nodes, reached) for name in node.writes)
         want, op_by_op = ({k: x for k, x in each.items() if k.a not in reached} for each in (self.want, self.op_by_op))
         return Outputs(want, op_by_op, self.undefined)
 
@@ -319,7 +318,12 @@ class WholeModels:
 
     def _reduce(self, model: _Model) -> None:
         number = model.failure[0] if model.failure else model.chaotic or 0
-        known = {node for segment, _ in self.results.faults() for node in getattr(segment, model.side)}
+        faults = [(getattr(segment, model.side), layer.verdict) for segment, layer in self.results.faults()]
+        known = {node for nodes, _ in faults for node in nodes}
+        if not model.runner.runtime.needs_context:
+            # The model's own NaN flows on from there, and a fused op need not treat it as a lone one does.
+            origins = (name for nodes, verdict in faults if verdict is Verdict.NAN for n in nodes for name in n.writes)
+            known.update(descendants(model.runner.graph.nodes, origins))
         reducer, before = self._reducer(model, number), len(self.subgraphs)
         if model.failure and self.comparator.conversion:
             reducer.deadline = time.monotonic() + limits.MAX_REDUCTION_SECONDS

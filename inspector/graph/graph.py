@@ -12,7 +12,7 @@ from inspector.base.text import bytes_text, count, html_summary, shape_text, sug
 from inspector.graph.format import FORMATS
 from inspector.graph.node import Node, Problem
 from inspector.graph.tensor import Tensor
-from inspector.graph.traversal import ancestors
+from inspector.graph.traversal import ancestors, descendants
 
 if TYPE_CHECKING:
     import networkx
@@ -196,9 +196,7 @@ class Graph:
         part = self.part(kept, ends)
         # A constant that becomes an input takes with it all that was computed from it.
         freed = {name for name in starts if self.tensors[name].is_constant}
-        for node in part.nodes:
-            if not freed.isdisjoint(node.reads):
-                freed.update(node.writes)
+        freed.update(name for node in descendants(part.nodes, freed) for name in node.writes)
         tensors = {name: replace(t, data=None) if name in freed else t for name, t in part.tensors.items()}
         tensors |= {name: replace(tensors[name], label="") for name in (*starts, *ends)}
         return replace(part, tensors=tensors, inputs=tuple(dict.fromkeys((*starts, *part.inputs))), basis=None)

@@ -22,6 +22,16 @@ def ancestors(
     return found[::-1]
 
 
+def descendants(nodes: Iterable[Node], tensors: Iterable[str]) -> list[Node]:
+    """Those of the nodes, which are in topological order, whose results depend on these tensors."""
+    reached, found = set(tensors), []
+    for node in nodes if reached else ():
+        if not reached.isdisjoint(node.reads):
+            reached.update(node.writes)
+            found.append(node)
+    return found
+
+
 class ReadsLeft(Counter):
     """How often each value has still to be read, so that it can be freed after its last reader."""
 

@@ -22,7 +22,7 @@ def tower(kernels, *more):
     for number in range(len(kernels)):
         nodes.append(node("Conv", f"{last} w{number}", f"conv{number}", pads=[1] * 4))
         nodes.append(node("Relu", f"conv{number}", last := f"relu{number}"))
-    weights = {f"w{number}": kernel for number, kernel in enumerate(kernels)}
+    weights = {f"w{number}": kernel for number, kernel in enumerate(kernels)} | {"scales": [1.0, 1.0, 2.0, 2.0]}
     return model([*nodes, node("Neg", last, "end"), *more], {"x": (1, 4, 6, 6)}, weights=weights)
 
 
@@ -35,6 +35,21 @@ def pairs_of(report):
 def test_two_layers_with_their_neighbours_weights_are_two_culprits(names, more):
     spoilt = tower([KERNELS[1], KERNELS[2], *KERNELS[2:]], *more)
     assert blamed(inspector.compare(tower(KERNELS), names(spoilt))) == [{"conv0"}, {"conv1"}]
+
+
+def test_a_missing_layer_is_found_though_a_resize_has_become_a_deconvolution():
+    resize = onnx.helper.make_node("Resize", ["end", "", "scales"], ["large"], "large", mode="nearest")
+    a, b = tower(KERNELS, resize), inspector.convert(tower([KERNELS[0], *KERNELS[2:]], resize), "caffe").result
+    assert [op.op for op in b.nodes].count("Deconvolution") == 1
+    assert blamed(inspector.compare(a, planting.renamed(b))) == [{"conv1", "relu1"}]
+
+
+def test_what_a_nan_does_in_fused_ops_is_no_further_culprit():
+    kernel = normal(16, 16, 3, 3)
+    spoilt = np.where(kernel == kernel.max(), np.nan, kernel)
+    nodes = [node("Conv", "x w", "conv"), node("MaxPool", "conv", "pool", kernel_shape=[3, 3], strides=[3, 3])]
+    a, b = (model(nodes, {"x": (1, 16, 14, 14)}, weights={"w": w}) for w in (kernel, spoilt))
+    assert blamed(inspector.compare(a, b)) == [{"conv"}]
 
 
 def test_numbered_names_that_have_shifted_are_not_trusted():

@@ -34,6 +34,7 @@ def test_ops_that_define_a_tie_differently_are_not_excused_by_it(ours, theirs):
     ("ours", "theirs"),
     [
         ("Greater x k y", "LessOrEqual x k less; Not less y"),
+        ("Greater x k c; Where c x k y", "GreaterOrEqual x k c; Where c x k y"),
         ("Ceil x y", "Neg x n; Floor n f; Neg f y"),
         ("Div x three m; Floor m y", "Mul x third m; Floor m y"),
         ("Div x k m; Floor m y", "Reciprocal k r; Mul x r m; Floor m y"),

@@ -42,7 +42,9 @@ class Pairing:
         self.alignment, self.a, self.b = alignment, alignment.a, alignment.b
         self._expected = {**expected, **alignment.given}
         self._claims = {ours: theirs for theirs, ours in self._expected.items()}
-        self._surplus = _heavy(self.b.nodes) - _heavy(self.a.nodes)
+        # The totals can be equal by chance, as when a Resize has become a Deconvolution and a Conv is missing.
+        convs_a, convs_b = (sum(node.traits.family == "Conv" for node in side.nodes) for side in (self.a, self.b))
+        self._surplus = _heavy(self.b.nodes) - _heavy(self.a.nodes) or convs_b - convs_a
         self.open: dict[str, int] = {}
         """Side b's tensors that have been computed and have no partner yet, and how many ops from a pair each is."""
         self._seen = set(self.b.graph.inputs)
@@ -362,10 +364,9 @@ class Pairing:
         return kinds_a[0] == kinds_b[0] or (len(kinds_a) == len(kinds_b) == 1 and self._reads_alike(link))
 
     def _likeliest(self, name: str, candidates: list[Link]) -> Link | None:
-        if self.b.graph.producers[name].traits.family == "QuantizeLinear" or "DequantizeLinear" in self.b.next_families(
-            name
-        ):
-            # Its whole numbers wait for their scale.
+        is_quantized = self.b.graph.producers[name].traits.family == "QuantizeLinear"
+        if is_quantized or "DequantizeLinear" in self.b.next_families(name):
+            # Quantized integers cannot be compared by value before they are dequantized, so structure must agree.
             candidates = [link for link in candidates if self._is_alike(link) and self._reads_alike(link)]
         rounds = all(node.traits.quantizing for node in self.alignment.group_b(name)[0])
         scored = []

@@ -44,7 +44,7 @@ def _is_doubtful(group: Sequence[Segment], sample: int) -> bool:
     """Whether one side has ops there that the other lacks, or other ops that agreed on the sample that paired them."""
     if any(node.traits.quantizing for segment in group for node in segment.b):
         return False
-    is_uneven = any(len(segment.a) != len(segment.b) for segment in group)
+    is_uneven = any([n.traits.family for n in s.a] != [n.traits.family for n in s.b] for s in group)
     return len(group) > 1 and (any(not (segment.a and segment.b) for segment in group) or (is_uneven and sample > 0))
 
 
