@@ -264,3 +264,9 @@ def test_raw_float16_is_told_from_float32_where_the_size_cannot_tell(values, dty
     graph, values = model([node("Abs", "x", "y")], {"x": (1, "length")}), values.astype(dtype)
     values.tofile(tmp_path / "x.raw")
     assert inspector.read_inputs(graph, tmp_path / "x.raw")[0]["x"].tolist() == [values.tolist()]
+
+
+@pytest.mark.parametrize("reduction", ["ReduceMean", "ReduceMax", "ReduceMin"])
+def test_another_threshold_on_a_reduction_is_found(reduction):
+    a, b = (written(f"{reduction} x r; Greater r k y", {"x": (8, 64)}, k=k) for k in (20.5, 20.6))
+    assert blamed(inspector.compare(a, b)) == [{"y"}]

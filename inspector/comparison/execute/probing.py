@@ -18,7 +18,7 @@ TIES = "values that meet exact ties"
 _MAGNITUDES = (1, 10, 1e3, 1e6, 0.1, 1e-3, 1e-6)
 _HALVES = (1, 0.5, -0.5, 0, -1, 1.5, -1.5, 2.5, -2.5, 2, -2)
 _LARGEST_LANDMARK = 1e9
-_MOST_LANDMARKS = 12
+_MOST_LANDMARKS, _MOST_GAPS = 12, 3
 _SMALL_CONSTANT = 32
 _SMALL_AXIS = 8
 
@@ -34,7 +34,7 @@ def probes(
     arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray) and x.size}
     floats = _signals(nodes, arrays)
     integers = {name: x for name, x in arrays.items() if x.dtype.kind in "iu" and is_plain_integer(part, name)}
-    marks = [*landmarks(graph, nodes), *(landmarks(*others) if others else ())]
+    ours, theirs = landmarks(graph, nodes), landmarks(*others) if others else []
 
     def drawn(shapes: Mapping[str, tuple[int, ...]], scale: float, centre: float = 0) -> dict[str, np.ndarray]:
         return {name: centre + scale * random.standard_normal(shape) for name, shape in shapes.items()}
@@ -62,10 +62,13 @@ def probes(
         yield "values that tie", typed({name: np.sign(x) for name, x in drawn(shapes, 1).items()})
     if tied := ties(graph, nodes, arrays):
         yield TIES, {**feeds, **tied}
-    for mark in islice(dict.fromkeys(marks), _MOST_LANDMARKS):
+    for mark in islice(dict.fromkeys((*ours, *theirs)), _MOST_LANDMARKS):
         # Some elements are the landmark itself, which tells < from <=.
         steps = {name: np.round(x) / 2 for name, x in drawn(shapes, 2).items()}
         yield f"values around {mark:g}", typed({name: mark + x * (abs(mark) or 1) for name, x in steps.items()})
+    # Two thresholds differ only between them, and a mean or a maximum gets there only if all the values do.
+    for x, y in islice(((x, y) for x, y in zip(ours, theirs, strict=False) if x != y), _MOST_GAPS):
+        yield f"values between {x:g} and {y:g}", typed(drawn(shapes, abs(x - y) / 16, (x + y) / 2))
 
 
 def ties(graph: Graph, nodes: Group, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray] | None:
