@@ -4,9 +4,10 @@ import pytest
 
 from benchmarks import mutations
 
-RARE = [1290, 1404, 1780, 2422, 2193, 2751]
-"""The first four differ only on small values in a second branch, at a small size, on large values in a second branch,
-and in one row of a table in a branch. In the others, half of a split Clip equals another tensor on the first sample."""
+RARE = [1290, 1404, 1780, 2422, 3470, 4100, 2193, 2751]
+"""The first six differ only on small values in a second branch, at a small size, on large values in a second branch, in
+one row of a table in a branch, in a condition's threshold, and in its operand. In the others, half of a split Clip
+equals another tensor on the first sample."""
 
 
 @pytest.mark.parametrize("seed", [*range(100), *RARE])

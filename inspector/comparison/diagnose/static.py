@@ -7,7 +7,7 @@ from dataclasses import replace
 from inspector.base.errors import InspectorError
 from inspector.comparison.diagnose.edits import Differ
 from inspector.comparison.diagnose.parameters import op_clue
-from inspector.comparison.execute.runner import Group
+from inspector.comparison.execute.runner import Group, reads_of
 from inspector.comparison.findings import Clue
 from inspector.comparison.segments import Segment
 from inspector.graph import FORMATS, Graph, Node
@@ -64,6 +64,7 @@ def unpaired_clues(lost: list[Node], spare: list[Node]) -> Iterator[Clue]:
 
 def wiring_clues(a: Graph, segment: Segment) -> Iterator[Clue]:
     """Where both sides end in the same kind of op, which of side a's tensors each one's operands are."""
+    yield from _rewired_within(a, segment)
     if segment.step is not None or not segment.a or len(segment.b) != 1:
         return
     node, (twin,) = segment.a[-1], segment.b
@@ -77,10 +78,24 @@ def wiring_clues(a: Graph, segment: Segment) -> Iterator[Clue]:
         mine, other = next(pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1])
         producer = a.producers.get(mine)
         if producer not in segment.a or theirs.count(other) > 1:
-            text = f"B is wired to another tensor: it reads {other!r} where A reads {mine!r}."
-            yield Clue("wiring", text, a=mine, b=other)
+            yield _other_operand(mine, other)
     elif not node.traits.commutative:
         yield Clue("wiring", "B reads the same operands in another order.", a=ours, b=theirs)
+
+
+def _rewired_within(a: Graph, segment: Segment) -> Iterator[Clue]:
+    """Where both sides have the same several ops, those that are fed another tensor in side b."""
+    if segment.step is not None or len(segment.a) < 2 or [n.op for n in segment.a] != [n.op for n in segment.b]:
+        return
+    partners, fed = {link.b: link.a for link in segment.feeds}, reads_of(a, segment.a)
+    for node, twin in zip(segment.a, segment.b, strict=True):
+        ours, theirs = [x for x in node.inputs if x in fed], [partners[y] for y in twin.inputs if y in partners]
+        if len(ours) == len(theirs) and sorted(ours) != sorted(theirs):
+            yield _other_operand(*next(pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]))
+
+
+def _other_operand(mine: str, other: str) -> Clue:
+    return Clue("wiring", f"B is wired to another tensor: it reads {other!r} where A reads {mine!r}.", a=mine, b=other)
 
 
 def twins_in(nodes_a: Group, nodes_b: Group) -> tuple[list[tuple[Node, Node]], list[Node], list[Node]]:
