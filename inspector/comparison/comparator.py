@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 _AT_ONCE = 8
 """Samples that go through the models side by side, so that each op's weights are loaded once for all of them."""
 
+_AT_ONCE_BYTES = 128 * 2**20
+"""Fewer do where the largest tensors of all of them would take more than this, and more than the weights."""
+
 
 @dataclass
 class Comparator:
@@ -60,8 +63,9 @@ class Comparator:
     def run(self, *, whole: bool = True) -> None:
         """Unless side b is a `whole` model, with every output, only its segments are run."""
         is_long = is_for_background(self.a.runner, self.samples[0].arrays)
-        for first in range(0, len(self.samples), _AT_ONCE):
-            numbers = range(len(self.samples))[first : first + _AT_ONCE]
+        at_once = _samples_at_once(self.a.runner.graph)
+        for first in range(0, len(self.samples), at_once):
+            numbers = range(len(self.samples))[first : first + at_once]
             with half_the_cores_for_blas() if is_long else nullcontext(), background() as submit:
                 if whole:
                     self.whole.run_ahead(submit, numbers)
@@ -189,6 +193,12 @@ class Comparator:
             "b": trial.runner_b and culprit_model(trial.runner_b, segment.b, trial.feeds_b, expected_b),
         }
         return {side: case for side, case in cases.items() if case}
+
+
+def _samples_at_once(graph: Graph) -> int:
+    largest = max((graph.tensors[name].nbytes for name in graph.producers), default=0)
+    room = max(_AT_ONCE_BYTES, sum(tensor.nbytes for tensor in graph.weights))
+    return min(max(room // max(largest, 1), 1), _AT_ONCE)
 
 
 def culprit_model(

@@ -15,7 +15,7 @@ import inspector
 from inspector import runtimes
 from inspector.base.errors import RunError
 from inspector.base.progress import track
-from inspector.comparison import Verdict, whole
+from inspector.comparison import Verdict, comparator, whole
 from inspector.runtimes.builtin import OnnxRuntime
 from inspector.workers.background import background
 from tests.comparison.models import blamed, kinds, model, node, normal, proto, residual_net
@@ -87,6 +87,13 @@ def test_whole_runs_in_the_background_change_no_report(monkeypatch, to, changed)
     monkeypatch.setattr(whole, "_BACKGROUND_BYTES", 0)
     shared = inspector.compare(a, b)
     assert (shared.layers, shared.summary()) == (alone.layers, alone.summary())
+
+
+def test_samples_one_at_a_time_change_no_report(monkeypatch):
+    a, b = (model([node("Clip", "x low k", "y")], {"x": (2, 16)}, weights={"low": 0.0, "k": k}) for k in (6.0, 7.0))
+    together = inspector.compare(a, b)
+    monkeypatch.setattr(comparator, "_AT_ONCE_BYTES", 0)
+    assert not together.ok and inspector.compare(a, b).layers == together.layers
 
 
 def test_an_interrupt_ends_a_loop_of_our_own_in_the_background():
