@@ -170,6 +170,7 @@ def test_advice_gains_what_it_says(quantized):
     assert advice["per-channel"].gain_db == pytest.approx(snr(a, per_channel, X) - snr(a, b, X), abs=2)
     assert advice["exclude"].gain_db == pytest.approx(snr(a, excluded, X) - snr(a, b, X), abs=2)
     assert advice["per-channel"].gain_db > 6 and "calibration" not in advice
+    assert advice["exclude"].gain_db > 6  # With `middle` alone excluded, onnxruntime would quantize it again.
 
 
 def test_calibration_on_other_data_shows_as_clipping(quantized):

@@ -96,6 +96,12 @@ def _excluded(study: Study, snr_db: float, min_snr: float | None) -> Iterator[Ad
     first = next((at for at, point in enumerate(search.curve) if at and point.snr_db >= aim), len(search.path))
     # A runtime may quantize an excluded op by itself, between quantized neighbours. Then these must go too.
     tried = [freed for step in _FURTHER for freed in search.path[:-1][first + step :][:1]]
+    if tried:
+        readers = (
+            reader for site in study.pairing.sites.values() if site.writer in tried[0] for reader in site.readers
+        )
+        tried = sorted(dict.fromkeys([*tried, tried[0].union(readers), search.path[-2]]), key=search.cost)
+        tried = [freed for freed in tried if freed != search.path[-1]]
     wanted = min_snr if min_snr is not None and snr_db < min_snr else snr_db + _AIM / 2
     if tried:
         freed = next((freed for freed in tried if search.measured(freed) >= wanted), None) or max(
