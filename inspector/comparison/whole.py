@@ -267,6 +267,8 @@ class WholeModels:
         """Name the ops behind each model that fails as a whole."""
         for model in (self.a, *self.b):
             model.close()
+            if self._is_spoilt(model) and (hazard := model.runner.runtime.hazard(model.runner.graph)):
+                self.notes += [hazard] * (hazard not in self.notes)
         for model in self.b:
             if model.runner.runtime.needs_context and model.runner is self.comparator.b.runner:
                 self._acquit_lone_ops(model)
@@ -281,6 +283,10 @@ class WholeModels:
                 self.notes.append(self._sentence(self.a))
             else:
                 self._reduce(self.a)
+
+    def _is_spoilt(self, model: _Model) -> bool:
+        """Whether it gave other outputs as a whole than op by op."""
+        return bool(model.failure) or model.is_excused
 
     def among(self, segments: Sequence[Segment]) -> list[Segment]:
         """The segments, with each group that fails only together after the last that has one of its ops."""

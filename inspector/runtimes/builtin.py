@@ -10,7 +10,7 @@ import onnx
 
 from inspector.base.errors import RunError
 from inspector.graph import Graph
-from inspector.runtimes.engines import ort
+from inspector.runtimes.engines import ort, saturation
 from inspector.runtimes.engines.old_releases import first_fault
 from inspector.runtimes.runtime import Arrays, Runtime, WholeModel
 from inspector.runtimes.staging import Loaded, StagedRuntime, fitted
@@ -57,7 +57,12 @@ class OnnxRuntime(StagedRuntime):
     def load(self, graph: Graph) -> Loaded:
         if fault := self._fault(graph):
             raise fault
+        if self.provider == ort.CPU and not self.optimised:
+            graph = saturation.exact(graph)
         return ort.GraphSession(graph, self.provider, optimised=self.optimised)
+
+    def hazard(self, graph: Graph) -> str | None:
+        return saturation.CAUSE if self.provider == ort.CPU and saturation.may_saturate(graph) else None
 
     def open_whole(self, graph: Graph) -> WholeModel:
         self.check(graph)

@@ -46,6 +46,10 @@ class Runtime(ABC):
         """Whether it has all the graph's ops. Only then is it chosen by default."""
         return True
 
+    def hazard(self, graph: Graph) -> str | None:
+        """A known reason why it may get the whole model wrong on this machine, for a report to give if it does."""
+        return None
+
     def variants(self) -> list["Runtime"]:
         """What `runtimes.every` lists for it: itself, and the same runtime on any other devices here."""
         return [self]

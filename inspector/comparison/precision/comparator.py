@@ -30,6 +30,9 @@ from inspector.runtimes.headroom import SEEDED
 _APART = 6.0
 """In dB. Two runs of a rounded model differ by chance, and by far less than this."""
 
+_NOISIER = 1.0
+"""In dB. A whole model that loses this much beside its ops is worth explaining."""
+
 _AMPLE = 20.0
 """So far above a type's default ratio, a single value that rounds the other way makes a gap of many dB."""
 
@@ -95,6 +98,12 @@ class RoundedModels(WholeModels):
     @property
     def snr_db(self) -> float:
         return min((noise.snr_db for noise in self.noise.values()), default=-math.inf)
+
+    def _is_spoilt(self, model: _Model) -> bool:
+        is_noisier = {model, None} <= self.noise.keys() and self.noise[model].snr_db < self.noise[
+            None
+        ].snr_db - _NOISIER
+        return is_noisier or super()._is_spoilt(model)
 
     def explain(self) -> None:
         super().explain()

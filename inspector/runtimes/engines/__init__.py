@@ -14,7 +14,7 @@ def evaluate(
     node: Node, opset: int, operands: Sequence[np.ndarray | None], results: Sequence[Tensor]
 ) -> list[np.ndarray]:
     """The values of an op's `results`, from onnxruntime, or from the reference evaluator where that lacks the op."""
-    from inspector.runtimes.engines import ort
+    from inspector.runtimes.engines import ort, saturation
 
     names = ["" if array is None else f"input_{at}" for at, array in enumerate(operands)]
     outputs = [name and f"output_{at}" for at, name in enumerate(node.outputs)]
@@ -24,7 +24,7 @@ def evaluate(
     tensors += map(variable, results, alone.writes)
     graph = make_graph(node.op, [alone], tensors, list(values), alone.writes, opset)
     if ort.can_run(graph):
-        return ort.GraphSession(graph)(values)
+        return ort.GraphSession(saturation.exact(graph))(values)
     from inspector.runtimes.engines import reference
 
     return list(reference.load(graph)(values))
